@@ -1,0 +1,1 @@
+"""Certified robustness of quantum classifiers to errors in their gate angles."""

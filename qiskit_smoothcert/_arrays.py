@@ -1,0 +1,11 @@
+"""The array types that annotations use."""
+
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.float64]
+Ints: TypeAlias = NDArray[np.int64]
+Bools: TypeAlias = NDArray[np.bool_]
+Amplitudes: TypeAlias = NDArray[np.complex128]
