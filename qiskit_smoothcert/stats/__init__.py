@@ -1,0 +1,1 @@
+"""Confidence bounds for randomized smoothing, on NumPy and SciPy alone."""
