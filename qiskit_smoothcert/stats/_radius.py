@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .._arrays import Floats
+from .._arrays import Floats, Ints
 
 _NEAREST = 2.0**-53  # The least distance from 1 that a float can express.
 
@@ -21,3 +21,9 @@ def probability_for(radius: float) -> float:
     from scipy.special import ndtr
 
     return float(np.nextafter(ndtr(radius), 1.0))
+
+
+def two_largest(counts: Ints) -> tuple[Ints, Ints]:
+    """Return the largest and the second largest count along the last axis."""
+    ordered = np.partition(counts, -2, axis=-1)
+    return ordered[..., -1], ordered[..., -2]

@@ -1,0 +1,165 @@
+"""The judges that rest on confidence sequences, and so may stop for any reason."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from .._arrays import Bools, Floats, Ints
+from . import _betting, _bounded_mean, _clopper_pearson
+from ._judge import Judge, Verdict
+from ._radius import radius_from, two_largest
+from ._settings import Settings
+
+
+class Anytime(Judge):
+    """Intervals that hold for all classes at all looks together, with probability 1 - alpha.
+
+    Whatever is concluded from them is then true, whichever class leads and whenever it stops.
+    """
+
+    def leader_and_rivals(self, look: Ints, totals: Ints) -> tuple[Floats, Floats]:
+        """Bound the leading class from below, and (unless binary) all others from above."""
+        raise NotImplementedError
+
+    def first_and_second(self, look: Ints, totals: Ints) -> tuple[Floats, Floats]:
+        """Bound the largest probability from above, and (unless binary) the next from below."""
+        raise NotImplementedError
+
+    def verdict(self, look: Ints, totals: Ints, w: Floats | float = 1.0) -> Verdict:
+        top, rival = self.leader_and_rivals(look, totals)
+        rival = np.minimum(1 - top, rival)
+        return Verdict(top, rival, radius_from(top, rival))
+
+    def ceiling(self, look: Ints, totals: Ints) -> Floats:
+        """Return an upper bound on the radius that unlimited draws would certify."""
+        first, second = self.first_and_second(look, totals)
+        if self.binary:
+            return radius_from(first, 1 - first)
+        if self.settings.exhaustive:
+            second = np.maximum(second, (1 - first) / (self.settings.num_classes - 1))
+        return radius_from(first, second)
+
+    def refuted(self, look: Ints, totals: Ints) -> Bools:
+        if self.settings.target_radius is None:
+            return super().refuted(look, totals)
+        return self.ceiling(look, totals) < self.settings.target_radius
+
+    def stops(self, look: Ints, totals: Ints) -> Bools:
+        s = self.settings
+        if s.predicting:
+            return self.verdict(look, totals).radius > 0
+        if s.target_radius is not None:
+            certified = self.verdict(look, totals).radius >= s.target_radius
+            return certified | self.refuted(look, totals)
+        if s.precision is not None:
+            # Unanimous votes have no finite ceiling, but the budget of draws sets one.
+            ceiling = np.minimum(self.ceiling(look, totals), self.largest_radius)
+            radius = self.verdict(look, totals).radius
+            hidden = (radius == 0) & (ceiling == self.largest_radius)
+            stops: Bools = (ceiling - radius < s.precision) & ~hidden
+            return stops
+        return super().stops(look, totals)
+
+
+class VoteSequence(Anytime):
+    """The betting or the union-bound sequence on each class's votes."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        # If two classes share all the votes, an interval for one is an interval for the other.
+        complements = settings.num_classes == 2 and settings.exhaustive
+        self.level = settings.alpha / (1 if complements else settings.num_classes)
+
+    def lower(self, look: Ints, counts: Ints) -> Floats:
+        # Many inputs have the same count, which is then solved once.
+        keys, inverse = np.unique(counts * len(self.looks) + look, return_inverse=True)
+        counts, look = np.divmod(keys, len(self.looks))
+        if self.settings.method == "betting":
+            return _betting.lower(counts, self.looks[look], self.level)[inverse]
+        levels = np.array(self.settings.shares)[look] * self.level / 2
+        return _clopper_pearson.lower(counts, self.looks[look], levels)[inverse]
+
+    def upper(self, look: Ints, counts: Ints) -> Floats:
+        return 1 - self.lower(look, self.looks[look] - counts)
+
+    def leader_and_rivals(self, look: Ints, totals: Ints) -> tuple[Floats, Floats]:
+        first, second = two_largest(totals)
+        rival = np.ones(len(look)) if self.binary else self.upper(look, second)
+        return self.lower(look, first), rival
+
+    def first_and_second(self, look: Ints, totals: Ints) -> tuple[Floats, Floats]:
+        first, second = two_largest(totals)
+        runner_up = np.zeros(len(look)) if self.binary else self.lower(look, second)
+        return self.upper(look, first), runner_up
+
+    def stops(self, look: Ints, totals: Ints) -> Bools:
+        if not self.binary or self.settings.target_radius is None:
+            return super().stops(look, totals)
+        first = totals.max(axis=1)
+        stops: Bools = (first >= self.certify_at[look]) | (first <= self.quit_at[look])
+        return stops
+
+    @cached_property
+    def certify_at(self) -> Ints:
+        """At each look, the least count whose binary bound reaches the target."""
+        target = self.settings.target_radius
+        assert target is not None
+        return self._least_count(lambda look, totals: self.verdict(look, totals).radius >= target)
+
+    @cached_property
+    def quit_at(self) -> Ints:
+        """At each look, the largest count that refutes the target in the binary bound."""
+        return self._least_count(lambda look, totals: ~self.refuted(look, totals)) - 1
+
+    def _least_count(self, holds: Callable[[Ints, Ints], Bools]) -> Ints:
+        low, high = np.full_like(self.looks, -1), self.looks + 1
+        while len(look := np.flatnonzero(high - low > 1)):
+            middle = (low[look] + high[look]) // 2
+            held = holds(look, np.stack([middle, 0 * middle], axis=1))
+            high[look[held]], low[look[~held]] = middle[held], middle[~held]
+        return high
+
+
+class MeanSequence(Anytime):
+    """The bounded-mean sequence on each class's scores, on both sides.
+
+    A class's totals are its votes and then the histogram of its scores.
+    """
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        assert settings.grid and settings.num_bets  # noqa: PT018
+        self.steps = np.arange(settings.grid + 1)
+        self.values = self.steps / settings.grid
+        self.num_bets = settings.num_bets
+        self.level = settings.alpha / (2 * settings.num_classes)
+
+    def lower(self, totals: Ints) -> Floats:
+        return _bounded_mean.lower(self.values, totals[..., 1:], self.level, self.num_bets)
+
+    def upper(self, totals: Ints) -> Floats:
+        return _bounded_mean.upper(self.values, totals[..., 1:], self.level, self.num_bets)
+
+    def label(self, totals: Ints) -> Ints:
+        return super().label(totals[..., 1:] @ self.steps)
+
+    def leader_and_rivals(self, look: Ints, totals: Ints) -> tuple[Floats, Floats]:
+        leads = self.label(totals)[:, None] == np.arange(totals.shape[1])
+        top = self.lower(totals[leads])
+        if self.binary:
+            return top, np.ones(len(look))
+        return top, self.upper(totals[~leads]).reshape(-1, totals.shape[1] - 1).max(axis=1)
+
+    def first_and_second(self, look: Ints, totals: Ints) -> tuple[Floats, Floats]:
+        first = self.upper(totals).max(axis=1)
+        if self.binary:
+            return first, np.zeros(len(look))
+        # The smaller mean of any two classes is at most the second largest of all.
+        leaders = np.argsort(totals[..., 1:] @ self.steps, axis=1, kind="stable")[:, -2:]
+        return first, self.lower(np.take_along_axis(totals, leaders[..., None], 1)).min(axis=1)
+
+    def unanimous(self) -> Ints:
+        totals = np.zeros((len(self.looks), 2, len(self.steps) + 1), dtype=np.int64)
+        totals[:, 0, 0] = totals[:, 0, -1] = totals[:, 1, 1] = self.looks
+        return totals
