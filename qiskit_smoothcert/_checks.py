@@ -11,7 +11,7 @@ def whole_number(name: str, value: object, *, least: int = 1, most: int | None =
         raise TypeError(f"{name} must be a whole number, got {value!r}")
     if value != value or value in (math.inf, -math.inf) or value != math.floor(value):
         raise ValueError(f"{name} must be a whole number, got {value!r}")
-    number = math.floor(value)
+    number = int(math.floor(value))  # noqa: RUF046
     if number < least:
         raise ValueError(f"{name} must be at least {least}, got {value!r}")
     if most is not None and number > most:

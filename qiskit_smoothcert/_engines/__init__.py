@@ -1,0 +1,1 @@
+"""Engines turn angles into class scores; `base` has their protocol."""

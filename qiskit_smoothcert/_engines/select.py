@@ -1,0 +1,67 @@
+"""Chooses the engine for a model and settles what ``shots="auto"`` means on it."""
+
+from concurrent.futures import Executor
+from typing import Any
+
+from .._checks import whole_number
+from .._model.model import Model
+from .._model.readout import ObservableReadout
+from .base import Engine
+from .runner import Runner
+
+DEFAULT_SHOTS = 1024
+MAX_SHOTS = 10_000_000
+
+
+def build_runner(
+    model: Model,
+    *,
+    sampler: Any = None,
+    shots: int | str | None = "auto",
+    pass_manager: Any = None,
+    pool: Executor | None = None,
+    draws_per_job: int | None = None,
+) -> Runner:
+    """Check where and how a model is to run; nothing is submitted."""
+    if isinstance(shots, str) and shots != "auto":
+        raise ValueError(f'shots must be a whole number, None or "auto"; got {shots!r}')
+    count = None if shots in (None, "auto") else whole_number("shots", shots, most=MAX_SHOTS)
+    if draws_per_job is not None:
+        draws_per_job = whole_number("draws_per_job", draws_per_job)
+    if pool is not None and not isinstance(pool, Executor):
+        raise TypeError(
+            f"pool must be a concurrent.futures.Executor, got {type(pool).__name__}; "
+            "for Dask, pass client.get_executor()"
+        )
+    engine: Engine
+    if (reason := _why_a_sampler_is_needed(model, sampler, count)) is None:
+        from .statevector import StatevectorEngine
+
+        engine = StatevectorEngine(model)
+    elif shots is None:
+        raise ValueError(
+            f"shots=None asks for exact votes, which only the built-in simulator gives, but "
+            f"{reason}; pass shots={DEFAULT_SHOTS}"
+        )
+    else:
+        from .sampler import sampler_engine
+
+        count = count or DEFAULT_SHOTS
+        engine = sampler_engine(model, sampler, count, pass_manager)
+    runner = Runner(model, engine, count, pool, draws_per_job)
+    if runner.remote and pool is not None:
+        raise ValueError(
+            "a pool cannot be used with an IBM service, whose jobs already run side by side and "
+            "whose credentials must stay in this process; pass pool=None"
+        )
+    return runner
+
+
+def _why_a_sampler_is_needed(model: Model, sampler: Any, shots: int | None) -> str | None:
+    if sampler is not None:
+        return "a sampler was given"
+    if shots is not None and isinstance(model.readout, ObservableReadout):
+        return "observables are to be estimated from shots"
+    from .statevector import unsupported_reason
+
+    return unsupported_reason(model)

@@ -1,0 +1,1 @@
+"""What is classified and how: the circuit, its readout, its noise sites and its inputs."""

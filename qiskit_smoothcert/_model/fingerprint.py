@@ -1,0 +1,91 @@
+"""Hashes that are equal for equal circuits, however and wherever they were built.
+
+QPY's bytes differ between two builds of one circuit, so a canonical gate list is hashed instead.
+"""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Mapping
+
+import numpy as np
+from qiskit import ClassicalRegister, QuantumCircuit
+from qiskit.circuit import CircuitInstruction, Clbit, Parameter, ParameterExpression
+from qiskit.circuit.classical import expr
+
+from .circuit import walk
+from .expressions import value_at
+from .readout import ObservableReadout, Readout
+
+
+def digest(parts: Iterable[object]) -> str:
+    """The SHA-256 of a sequence of arrays and of values with a stable ``repr``."""
+    total = hashlib.sha256()
+    for part in parts:
+        data = part.tobytes() if isinstance(part, np.ndarray) else repr(part).encode()
+        total.update(len(data).to_bytes(8, "little") + data)
+    return total.hexdigest()
+
+
+def describe_circuit(flat: QuantumCircuit, column_of: Mapping[Parameter, int]) -> Iterator[object]:
+    """The parts of a flattened circuit that define what it computes."""
+    yield flat.num_qubits
+    for step, qubits, clbits in walk(flat):
+        yield step.name, qubits, clbits
+        if step.is_control_flow() or step.name == "store":
+            yield from _describe_classical(step, flat)
+        if step.name == "delay":
+            yield step.operation.unit
+        for argument in step.params:
+            if isinstance(argument, QuantumCircuit):
+                yield len(argument.data)
+            elif isinstance(argument, ParameterExpression | float):
+                yield _describe_angle(argument, column_of)
+            else:
+                yield np.asarray(argument) if isinstance(argument, np.generic) else argument
+
+
+def _describe_angle(angle: object, column_of: Mapping[Parameter, int]) -> object:
+    """An expression by its values at fixed points, since its printed form is not canonical."""
+    free = angle.parameters if isinstance(angle, ParameterExpression) else ()
+    columns = {parameter: column_of.get(parameter, -1) for parameter in free}
+    values = [
+        value_at(
+            angle, {p: scale * (0.1 + (c + 2) * 0.6180339887 % 0.8) for p, c in columns.items()}
+        )
+        for scale in (1.0, -1.3, 7.1)
+    ]
+    return sorted(columns.values()), [f"{value + 0.0:.10e}" for value in values]
+
+
+def _describe_classical(step: CircuitInstruction, flat: QuantumCircuit) -> Iterator[object]:
+    def describe(node: object) -> object:
+        if isinstance(node, Clbit):
+            return flat.find_bit(node).index if node in flat.clbits else "clbit"
+        if isinstance(node, ClassicalRegister | tuple | list):
+            return [describe(item) for item in node]
+        if isinstance(node, expr.Var):
+            return node.name or describe(node.var)
+        if isinstance(node, expr.Expr):
+            fields = ("op", "operand", "left", "right", "target", "index", "value")
+            return [describe(getattr(node, name, None)) for name in fields]
+        return str(int(node) if isinstance(node, bool) else node)
+
+    for name in ("condition", "target", "lvalue", "rvalue"):
+        yield describe(getattr(step.operation, name, None))
+    if step.name == "switch_case":
+        yield [describe(values) for values, _ in step.operation.cases_specifier()]
+
+
+def describe_readout(readout: Readout) -> Iterator[object]:
+    """The parts that define a readout; one too wide to tabulate is known by 256 fixed outcomes."""
+    if isinstance(readout, ObservableReadout):
+        for operator in readout.operators:
+            yield sorted((label, float(c.real) + 0.0) for label, c in operator.to_list())
+        return
+    yield readout.clbits, readout.num_classes
+    if readout.table is not None:
+        yield readout.table.astype("<i8")
+        return
+    stream = hashlib.shake_256(b"probes").digest(256 * len(readout.clbits))
+    # Probes run from nearly all zeros to nearly all ones, so that thresholds on weight show too.
+    probes = np.frombuffer(stream, np.uint8).reshape(256, -1) < np.arange(256)[:, None]
+    yield readout.classes_of(probes).astype("<i8")

@@ -1,0 +1,94 @@
+"""Which parameters provably cannot affect the class scores of the ideal circuit."""
+
+from collections.abc import Iterator
+from functools import cache
+
+import numpy as np
+from qiskit import QuantumCircuit
+from qiskit.circuit import CircuitInstruction, Parameter
+from qiskit.circuit.library import get_standard_gate_name_mapping
+
+from .expressions import parameters_of
+from .readout import ObservableReadout, Readout
+
+# What the rest of the circuit sees of a qubit: nothing, its value in the Z basis, or all of it.
+_UNSEEN, _Z_ONLY, _SEEN = range(3)
+
+# The angle of a one-qubit gate that acts as a Z rotation, first or last.
+_FIRST_Z_ANGLE = {"u": 2, "u3": 2, "u2": 1}
+_LAST_Z_ANGLE = {"u": 1, "u3": 1, "u2": 0}
+
+
+def effective_parameters(
+    template: QuantumCircuit, readout: Readout, *, starts_in_zero: bool
+) -> set[Parameter]:
+    """The parameters that may affect the scores; all others are sure not to."""
+    if template.has_control_flow_op():
+        return set(template.parameters)
+    steps = [
+        (step, [template.find_bit(qubit).index for qubit in step.qubits])
+        for step in template.data
+        if step.name != "barrier"
+    ]
+    idle = set(_hidden_from_readout(steps, _seen_at_end(template, readout)))
+    if starts_in_zero:
+        idle.update(_acting_on_basis_states(steps))
+    return {
+        parameter
+        for position, (step, _) in enumerate(steps)
+        for index, angle in enumerate(step.params)
+        if (position, index) not in idle
+        for parameter in parameters_of(angle)
+    }
+
+
+def _seen_at_end(template: QuantumCircuit, readout: Readout) -> list[int]:
+    seen = np.full(template.num_qubits, _UNSEEN)
+    for operator in readout.operators if isinstance(readout, ObservableReadout) else ():
+        seen = np.maximum(seen, _Z_ONLY * operator.paulis.z.any(axis=0))
+        seen = np.maximum(seen, _SEEN * operator.paulis.x.any(axis=0))
+    return list(seen)
+
+
+def _hidden_from_readout(
+    steps: list[tuple[CircuitInstruction, list[int]]], seen: list[int]
+) -> Iterator[tuple[int, int]]:
+    for position, (step, qubits) in reversed(list(enumerate(steps))):
+        keeps_z = dict(zip(qubits, _keeps_z(step), strict=True))
+        hidden = all(seen[q] == _UNSEEN or (seen[q] == _Z_ONLY and keeps_z[q]) for q in qubits)
+        if hidden and step.is_standard_gate():
+            yield from ((position, index) for index in range(len(step.params)))
+            continue
+        if step.is_standard_gate() and step.name in _LAST_Z_ANGLE and seen[qubits[0]] == _Z_ONLY:
+            yield position, _LAST_Z_ANGLE[step.name]
+        for qubit in qubits:
+            seen[qubit] = max(seen[qubit], _Z_ONLY if keeps_z[qubit] else _SEEN)
+
+
+def _acting_on_basis_states(
+    steps: list[tuple[CircuitInstruction, list[int]]],
+) -> Iterator[tuple[int, int]]:
+    moved: set[int] = set()
+    for position, (step, qubits) in enumerate(steps):
+        keeps_z = _keeps_z(step)
+        if step.is_standard_gate() and moved.isdisjoint(qubits):
+            if all(keeps_z):
+                yield from ((position, index) for index in range(len(step.params)))
+            elif step.name in _FIRST_Z_ANGLE:
+                yield position, _FIRST_Z_ANGLE[step.name]
+        moved.update(qubit for qubit, kept in zip(qubits, keeps_z, strict=True) if not kept)
+
+
+def _keeps_z(step: CircuitInstruction) -> tuple[bool, ...]:
+    """For each of its qubits, whether the instruction commutes with Z at every angle."""
+    if step.is_standard_gate():
+        return _standard_keeps_z(step.name)
+    return (step.name in ("measure", "delay"),) * len(step.qubits)
+
+
+@cache
+def _standard_keeps_z(name: str) -> tuple[bool, ...]:
+    gate = get_standard_gate_name_mapping()[name]
+    generic_angles = [0.7, 1.1, 1.9, 2.3][: len(gate.params)]
+    rows, columns = np.nonzero(np.abs(gate.base_class(*generic_angles).to_matrix()) > 1e-12)
+    return tuple(not np.any((rows ^ columns) >> qubit & 1) for qubit in range(gate.num_qubits))

@@ -1,0 +1,186 @@
+"""X in every ordinary form: rows of features, quantum states, or nothing."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from qiskit import QuantumCircuit
+from qiskit.circuit.library import Initialize
+from qiskit.quantum_info import Statevector
+
+from .._arrays import Amplitudes, Floats, Ints
+from .circuit import flattened, walk
+from .fingerprint import describe_circuit
+from .model import Model
+
+
+@dataclass(frozen=True, eq=False)
+class InputState:
+    """A pure state on the model's `input_qubits`, as the user gave it."""
+
+    given: Statevector | QuantumCircuit
+    """Normalized amplitudes, or a flattened preparation circuit with no clbits."""
+
+    @cached_property
+    def amplitudes(self) -> Amplitudes:
+        return np.ascontiguousarray(Statevector(self.given).data, dtype=np.complex128)
+
+    def describe(self) -> Iterator[object]:
+        if isinstance(self.given, QuantumCircuit):
+            yield from describe_circuit(self.given, {})
+        else:
+            # Rounded, so that states computed again on another machine still match.
+            yield np.round(self.amplitudes, 8) + 0j
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """A flat list of inputs, copied from the user's, and the shape that they came in."""
+
+    features: Floats
+    """One row for each input; no columns if the model has no features."""
+    states: tuple[InputState, ...] | None
+    """None if every input starts from the all-zero state."""
+    shape: tuple[int, ...]
+
+    def __len__(self) -> int:
+        return len(self.features)
+
+    def take(self, indices: Sequence[int] | Ints) -> "Inputs":
+        states = None if self.states is None else tuple(self.states[i] for i in indices)
+        return Inputs(self.features[np.asarray(indices, dtype=int)], states, (len(indices),))
+
+
+def read_inputs(X: Any, model: Model) -> Inputs:
+    """Check X against the model."""
+    if isinstance(X, Iterator):
+        X = list(X)
+    if model.features:
+        inputs = _read_features(X, [parameter.name for parameter in model.features])
+    elif X is None:
+        inputs = Inputs(np.empty((1, 0)), None, (1,))
+    else:
+        inputs = _read_states(X, len(model.input_qubits))
+    if not len(inputs):
+        raise ValueError("X is empty; pass at least one input")
+    return inputs
+
+
+def real_array(name: str, given: Any) -> Floats:
+    """A finite float array that shares no memory with `given`."""
+    try:
+        array = np.asarray(given.toarray() if hasattr(given, "toarray") else given)
+        if array.dtype.kind == "c" and not array.imag.any():
+            array = array.real
+        if array.dtype.kind in "cMm":
+            raise TypeError(f"it holds {array.dtype} values")
+        numbers = np.array(array, dtype=np.float64, order="C")
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"{name} must be a rectangular array of real numbers, but {error}; remove or convert "
+            "what is missing or not a number"
+        ) from None
+    if np.ma.isMaskedArray(given):
+        numbers[np.ma.getmaskarray(given)] = np.nan
+    if not np.isfinite(numbers).all():
+        where = tuple(np.argwhere(~np.isfinite(numbers))[0].tolist())
+        raise ValueError(
+            f"{name} must be finite, but it has {numbers[where]} at index {list(where)}; "
+            "replace or remove NaN and infinite values"
+        )
+    return numbers
+
+
+def _read_features(X: Any, names: list[str]) -> Inputs:
+    width = len(names)
+    first = X[0] if isinstance(X, list | tuple) and X else X
+    if first is None or isinstance(first, Statevector | QuantumCircuit):
+        raise TypeError(
+            f"X must be rows of {width} features, one for each of input_params, got "
+            f"{type(first).__name__}; states are inputs only when there are no input_params"
+        )
+    if sorted(map(str, getattr(X, "columns", ()))) == sorted(names):
+        X = X[names]
+    features = real_array("X", X)
+    if width == 1 and features.ndim < 2 and features.shape != (1,):
+        features = features.reshape(-1, 1)
+    if features.size and features.shape[-1:] != (width,):
+        raise ValueError(
+            f"X has shape {features.shape} but there are {width} input_params; pass rows with "
+            f"one column for each of them, shape (inputs, {width})"
+        )
+    return Inputs(features.reshape(-1, width), None, features.shape[:-1])
+
+
+def _read_states(X: Any, num_qubits: int) -> Inputs:
+    def gather(item: Any) -> tuple[list[Any], tuple[int, ...]]:
+        if isinstance(item, Statevector | QuantumCircuit):
+            return [item], ()
+        if isinstance(item, str) or not hasattr(item, "__iter__"):
+            raise TypeError(
+                f"X must hold Statevectors or preparation circuits, got {type(item).__name__}; "
+                "for rows of features, pass input_params= to the classifier"
+            )
+        members = item.to_numpy() if hasattr(item, "to_numpy") else item
+        if len(members) and np.isscalar(next(iter(members))):
+            return [members], ()
+        parts = [gather(member) for member in members]
+        if len({shape for _, shape in parts}) > 1:
+            raise ValueError("X nests its states unevenly; pass a flat list of states")
+        inner = parts[0][1] if parts else ()
+        return [state for states, _ in parts for state in states], (len(parts), *inner)
+
+    given, shape = gather(X)
+    states = tuple(
+        InputState(_checked_state(state, f"input {index}", num_qubits))
+        for index, state in enumerate(given)
+    )
+    return Inputs(np.empty((len(states), 0)), states, shape or (1,))
+
+
+def _checked_state(state: Any, name: str, num_qubits: int) -> Statevector | QuantumCircuit:
+    if isinstance(state, QuantumCircuit):
+        return _checked_preparation(state, name, num_qubits)
+    try:
+        amplitudes = np.array(state.data if isinstance(state, Statevector) else state, complex)
+    except (TypeError, ValueError):
+        raise TypeError(f"{name} is not a state; pass a Statevector or a circuit") from None
+    if amplitudes.shape != (2**num_qubits,):
+        raise ValueError(
+            f"{name} has {amplitudes.size} amplitudes but the circuit's {num_qubits} qubits need "
+            f"2**{num_qubits}; for rows of features, pass input_params= to the classifier"
+        )
+    norm = float(np.linalg.norm(amplitudes))
+    if not abs(norm - 1) < 1e-5:
+        raise ValueError(
+            f"{name} has norm {norm:.6g} but a state must be normalized; divide it by its norm "
+            "or, for rows of features, pass input_params= to the classifier"
+        )
+    return Statevector(amplitudes / norm)
+
+
+def _checked_preparation(circuit: QuantumCircuit, name: str, num_qubits: int) -> QuantumCircuit:
+    if circuit.num_qubits != num_qubits or circuit.layout is not None:
+        raise ValueError(
+            f"{name} must be an untranspiled circuit on {num_qubits} qubits, got one on "
+            f"{circuit.num_qubits}; prepare the state on the classifier's original qubits"
+        )
+    if circuit.num_parameters:
+        raise ValueError(f"{name} has unbound parameters; bind them with assign_parameters")
+    preparation = QuantumCircuit(num_qubits)
+    used: set[int] = set()
+    for step, qubits, clbits in walk(flattened(circuit)):
+        resets = step.name == "reset" or isinstance(step.operation, Initialize)
+        if clbits or step.is_control_flow() or (resets and used.intersection(qubits)):
+            raise ValueError(
+                f"{name} has a {step.name}, so it need not prepare one pure state; remove it, "
+                "for example with remove_final_measurements()"
+            )
+        if step.is_standard_gate():
+            real_array(f"the angles of {name}", step.params)
+        if step.name not in ("barrier", "reset"):
+            preparation.append(step.operation, qubits)
+            used.update(qubits)
+    return preparation

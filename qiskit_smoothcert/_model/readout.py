@@ -1,0 +1,201 @@
+"""How a circuit's output becomes one score for each class."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from qiskit.quantum_info import Operator, Pauli, SparseObservable, SparsePauliOp
+
+from .._arrays import Ints
+from .._checks import whole_number
+
+MAX_CLASSES = 1024
+MAX_TABULATED_BITS = 20
+NO_CLASS = -1
+
+Interpret: TypeAlias = Callable[[int], Any]
+
+
+@dataclass(frozen=True, eq=False)
+class OutcomeReadout:
+    """Classes by measured outcome; a class's score is its probability or its share of the shots.
+
+    A *pattern* packs only the clbits that are measured: its bit i is clbit ``clbits[i]``.
+    """
+
+    clbits: tuple[int, ...]
+    num_classes: int
+    table: Ints | None
+    """The class of each pattern, or `NO_CLASS`; None if there are too many patterns to list."""
+    interpret: Interpret | None = None
+    """Kept only where there is no table."""
+
+    @property
+    def scale(self) -> float:
+        """An upper bound on the size of a score."""
+        return 1.0
+
+    @property
+    def exhaustive(self) -> bool:
+        """Whether every outcome is known to belong to a class."""
+        return self.table is not None and bool(np.all(self.table != NO_CLASS))
+
+    @property
+    def unreachable(self) -> list[int]:
+        """The classes that no outcome is known to map to."""
+        if self.table is None:
+            return []
+        return sorted(set(range(self.num_classes)) - set(np.unique(self.table).tolist()))
+
+    def classes_of(self, bits: NDArray[Any]) -> Ints:
+        """The class, or `NO_CLASS`, of each shot; the last axis of `bits` follows `clbits`."""
+        if self.table is not None:
+            return self.table[bits.astype(np.int64) @ (1 << np.arange(len(self.clbits)))]
+        whole = np.zeros((bits.size // len(self.clbits), self.clbits[-1] + 1), dtype=bool)
+        whole[:, self.clbits] = bits.reshape(len(whole), -1)
+        packed = np.packbits(whole, axis=1, bitorder="little")
+        distinct, position = np.unique(packed, axis=0, return_inverse=True)
+        outcomes = [int.from_bytes(row.tobytes(), "little") for row in distinct]
+        classes = _interpreted(self.interpret, outcomes, self.num_classes)
+        return classes[position.ravel()].reshape(bits.shape[:-1])
+
+
+@dataclass(frozen=True, eq=False)
+class ObservableReadout:
+    """Classes by expectation value; a single observable O stands here as the pair (-O, O)."""
+
+    operators: tuple[SparsePauliOp, ...]
+    """One for each class, as wide as the circuit, simplified and with real coefficients."""
+
+    @property
+    def num_classes(self) -> int:
+        return len(self.operators)
+
+    @property
+    def scale(self) -> float:
+        return max(float(np.abs(operator.coeffs).sum()) for operator in self.operators)
+
+    @property
+    def exhaustive(self) -> bool:
+        return True
+
+    @property
+    def unreachable(self) -> list[int]:
+        return []
+
+
+Readout: TypeAlias = OutcomeReadout | ObservableReadout
+
+
+def outcome_readout(
+    clbits: tuple[int, ...], interpret: Interpret | None, num_classes: int | None
+) -> OutcomeReadout:
+    """Tabulate `interpret` where that is possible, and infer the number of classes."""
+    if interpret is not None and not callable(interpret):
+        raise TypeError(
+            f"interpret must be a function from outcome to class, got {interpret!r}; "
+            "for example interpret=lambda outcome: outcome % 2"
+        )
+    if num_classes is not None:
+        num_classes = whole_number("num_classes", num_classes, least=2, most=MAX_CLASSES)
+    elif interpret is None and sum(1 << clbit for clbit in clbits) >= MAX_CLASSES:
+        raise ValueError(
+            f"outcomes of {clbits[-1] + 1} bits make more than the limit of {MAX_CLASSES} "
+            "classes; pass interpret= to map them to fewer, or measure fewer qubits"
+        )
+    if len(clbits) > MAX_TABULATED_BITS:
+        if num_classes is None:
+            raise ValueError(
+                f"the classes cannot be counted for {len(clbits)} measured bits (the limit is "
+                f"{MAX_TABULATED_BITS}); pass num_classes="
+            )
+        _interpreted(interpret, [0, sum(1 << clbit for clbit in clbits)], num_classes)
+        return OutcomeReadout(clbits, num_classes, None, interpret)
+    outcomes = [0]
+    for clbit in clbits:
+        outcomes += [outcome | 1 << clbit for outcome in outcomes]
+    table = _interpreted(interpret, outcomes, num_classes)
+    readout = OutcomeReadout(clbits, num_classes or int(table.max()) + 1, table)
+    if len(np.setdiff1d(table, [NO_CLASS])) < 2:
+        raise ValueError(
+            "interpret gives fewer than two classes for the circuit's outcomes, so there is "
+            "nothing to decide; check it and the measurements"
+        )
+    if num_classes is not None and readout.unreachable:
+        raise ValueError(
+            f"num_classes is {num_classes} but no outcome maps to class {readout.unreachable[0]}; "
+            f"pass an interpret that reaches every class, such as lambda b: b % {num_classes}"
+        )
+    return readout
+
+
+def _interpreted(interpret: Interpret | None, outcomes: Sequence[int], limit: int | None) -> Ints:
+    bound = limit or MAX_CLASSES
+    if interpret is None:
+        return np.array([b if b < bound else NO_CLASS for b in outcomes], dtype=np.int64)
+    classes = []
+    for outcome in outcomes:
+        try:
+            found = interpret(outcome)
+        except Exception as error:
+            error.add_note(f"interpret was called with the outcome {outcome}, an integer")
+            raise
+        whole = type(found) is int or (isinstance(found, Real | np.bool_) and found % 1 == 0)
+        if found is not None and not (whole and 0 <= found < bound):
+            raise ValueError(
+                f"interpret({outcome}) is {found!r} but a class index must be an integer in "
+                f"[0, {bound}); return such an index, or None for an outcome of no class"
+            )
+        classes.append(NO_CLASS if found is None else int(found))
+    return np.array(classes, dtype=np.int64)
+
+
+def observable_readout(
+    observables: Any, num_classes: int | None, num_qubits: int, final_qubits: Sequence[int]
+) -> ObservableReadout:
+    """Read observables on all the circuit's qubits or, if narrower, on its original ones."""
+    single = (str, dict, Pauli, SparsePauliOp, SparseObservable, Operator)
+    if isinstance(observables, single) or not isinstance(observables, Iterable):
+        observables = [observables]
+    operators = [_hermitian(given) for given in observables]
+    for index, operator in enumerate(operators):
+        if operator.num_qubits not in (num_qubits, len(final_qubits)):
+            raise ValueError(
+                f"observable {index} acts on {operator.num_qubits} qubits but the circuit has "
+                f"{len(final_qubits)}; pad it with identities"
+            )
+        if operator.num_qubits != num_qubits:
+            operators[index] = operator.apply_layout(list(final_qubits), num_qubits)
+    if len(operators) == 1:
+        operators.insert(0, -operators[0])
+    whole_number("the number of observables", len(operators), most=MAX_CLASSES)
+    if num_classes is not None and num_classes != len(operators):
+        raise ValueError(
+            f"num_classes is {num_classes} but the observables give {len(operators)} classes; "
+            "leave num_classes out"
+        )
+    return ObservableReadout(tuple(operators))
+
+
+def _hermitian(given: Any) -> SparsePauliOp:
+    try:
+        if isinstance(given, SparseObservable):
+            given = SparsePauliOp.from_sparse_observable(given)
+        elif isinstance(given, Operator):
+            given = SparsePauliOp.from_operator(given, atol=1e-14, rtol=1e-14)
+        elif isinstance(given, dict):
+            given = SparsePauliOp.from_list(list(given.items()))
+        operator = SparsePauliOp(given).simplify(atol=0, rtol=0)
+        coefficients = np.asarray(operator.coeffs, dtype=complex)
+    except Exception as error:
+        raise TypeError(
+            "an observable must be a SparsePauliOp, Pauli, label, SparseObservable or Operator "
+            f"with numeric coefficients, got {given!r}"
+        ) from error
+    size = np.abs(coefficients).sum()
+    if not np.isfinite(size) or np.abs(coefficients.imag).sum() > 1e-10 * size:
+        raise ValueError(f"an observable needs real, finite coefficients, got {coefficients}")
+    return SparsePauliOp(operator.paulis, coefficients.real)

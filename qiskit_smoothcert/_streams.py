@@ -1,0 +1,40 @@
+"""Random streams that depend on (seed, purpose, key) alone, never on threads or restarts."""
+
+from enum import IntEnum
+
+import numpy as np
+
+from ._checks import whole_number
+
+
+class Purpose(IntEnum):
+    """Streams of different purposes are independent. Journals rest on these numbers."""
+
+    CERTIFICATION = 0
+    PREDICTION = 1
+    TRAINING = 2
+    VALIDATION = 3
+    SWEEP = 4
+    PILOT = 5
+    PROBABILITIES = 6
+    INJECTION = 7
+    SAMPLER = 8
+
+
+def resolve_seed(seed: object) -> int:
+    """The seed as an integer, drawn once if there is none."""
+    if seed is None or isinstance(seed, np.random.Generator):
+        # Below 2**53, so that every JSON reader keeps it exactly.
+        return int(np.random.default_rng(seed).integers(2**53))
+    return whole_number("seed", seed, least=0, most=2**128 - 1)
+
+
+def stream(seed: int, purpose: Purpose, *key: int) -> np.random.Generator:
+    """The generator for one key of integers below 2**32; different keys are independent."""
+    sequence = np.random.SeedSequence(seed, spawn_key=(int(purpose), *key))
+    return np.random.Generator(np.random.SFC64(sequence))
+
+
+def sampler_seed(seed: int, purpose: Purpose, *key: int) -> int:
+    """A 62-bit seed for the shots of one job."""
+    return int(stream(seed, purpose, *key).integers(2**62))
