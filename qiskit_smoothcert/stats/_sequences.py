@@ -38,7 +38,7 @@ class Anytime(Judge):
             return radius_from(first, 1 - first)
         if self.settings.exhaustive:
             second = np.maximum(second, (1 - first) / (self.settings.num_classes - 1))
-        return radius_from(first, second)
+        return np.where(second > 0, radius_from(first, second), np.inf)
 
     def refuted(self, look: Ints, totals: Ints) -> Bools:
         if self.settings.target_radius is None:
@@ -56,8 +56,8 @@ class Anytime(Judge):
             # Unanimous votes have no finite ceiling, but the budget of draws sets one.
             ceiling = np.minimum(self.ceiling(look, totals), self.largest_radius)
             radius = self.verdict(look, totals).radius
-            hidden = (radius == 0) & (ceiling == self.largest_radius)
-            stops: Bools = (ceiling - radius < s.precision) & ~hidden
+            nothing_known = (radius == 0) & (ceiling == self.largest_radius)
+            stops: Bools = (ceiling - radius < s.precision) & ~nothing_known
             return stops
         return super().stops(look, totals)
 
@@ -158,6 +158,20 @@ class MeanSequence(Anytime):
         # The smaller mean of any two classes is at most the second largest of all.
         leaders = np.argsort(totals[..., 1:] @ self.steps, axis=1, kind="stable")[:, -2:]
         return first, self.lower(np.take_along_axis(totals, leaders[..., None], 1)).min(axis=1)
+
+    def stops(self, look: Ints, totals: Ints) -> Bools:
+        target = self.settings.target_radius
+        if target is None:
+            return super().stops(look, totals)
+        # These bounds are slow to solve, and the sample means show which one could decide.
+        first, second = two_largest(totals[..., 1:] @ self.steps)
+        scale = self.looks[look] * self.steps[-1]
+        rival = 1 - first / scale if self.binary else np.minimum(1 - first / scale, second / scale)
+        high = radius_from(first / scale, rival) >= target
+        stops = np.empty(len(look), dtype=bool)
+        stops[high] = self.verdict(look[high], totals[high]).radius >= target
+        stops[~high] = self.refuted(look[~high], totals[~high])
+        return stops
 
     def unanimous(self) -> Ints:
         totals = np.zeros((len(self.looks), 2, len(self.steps) + 1), dtype=np.int64)

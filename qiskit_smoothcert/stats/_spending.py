@@ -43,7 +43,7 @@ def upper_thresholds(looks: Sequence[int], shares: Sequence[float], p: float, le
 
 def lower_thresholds(looks: Sequence[int], shares: Sequence[float], p: float, level: float) -> Ints:
     """Return for each look the largest count that shows the probability to be below `p`."""
-    return np.array(looks, dtype=np.int64) - upper_thresholds(looks, shares, 1 - p, level)
+    return np.asarray(np.array(looks) - upper_thresholds(looks, shares, 1 - p, level))
 
 
 def selected_thresholds(
