@@ -1,0 +1,62 @@
+"""How kernels are compiled and cached."""
+
+import hashlib
+from collections.abc import Callable
+from functools import cache
+from importlib.resources import files
+from types import FunctionType
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core.registry import cpu_target
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_TARGET = cpu_target.target_context.codegen().magic_tuple()
+VECTOR_BYTES = 64 if "+avx512f" in _TARGET[2] else 32
+
+# Kernels allocate nothing, so they can do without reference counts.
+_OPTIONS = {
+    "_nrt": False,
+    "error_model": "numpy",
+    "fastmath": {"contract"},
+    "no_cfunc_wrapper": True,
+}
+
+
+def kernel(function: Function) -> Function:
+    """A function that only other kernels call."""
+    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+def inlined(function: Function) -> Function:
+    """A small function that becomes part of its callers."""
+    compile_ = numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
+    return cast(Function, compile_(function))
+
+
+@cache
+def entry_point(function: Function, variant: str) -> Function:
+    """`function` for calling from Python without the GIL, cached on disk where that is possible.
+
+    Numba notices changes to the function's own file only, and processes that add variants to one
+    cache entry at the same time can mix them up. So each variant of each version of the sources
+    has a name, and thereby a cache entry, of its own.
+    """
+    named = FunctionType(function.__code__, function.__globals__)
+    named.__qualname__ = f"{function.__name__}_{variant}_{_version()}"
+    try:
+        return cast(Function, numba.njit(nogil=True, cache=True, **_OPTIONS)(named))
+    except RuntimeError:  # There is no folder to write to.
+        return cast(Function, numba.njit(nogil=True, **_OPTIONS)(named))
+
+
+@cache
+def _version() -> str:
+    package = files(__name__.rsplit(".", 2)[0])
+    sources = [package / "layout.py", *(package / "kernels").iterdir()]
+    digest = hashlib.sha256(repr(_TARGET).encode())
+    for source in sorted(sources, key=lambda source: source.name):
+        if source.name.endswith(".py"):
+            digest.update(source.read_bytes())
+    return digest.hexdigest()[:16]

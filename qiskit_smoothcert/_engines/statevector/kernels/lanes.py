@@ -1,0 +1,119 @@
+"""A Numba type for a SIMD vector, in portable LLVM IR that any processor can run.
+
+``Real`` stands for one such vector, and ``Complex`` for a pair of them. Vectors are read from and
+written to contiguous arrays whose last axis is the lanes; an index counts whole vectors.
+"""
+
+import operator
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from .compiling import VECTOR_BYTES
+
+Real: TypeAlias = Any
+Complex: TypeAlias = tuple[Real, Real]
+
+_INDEX = ir.IntType(32)
+
+
+class _Lanes(types.Type):  # type: ignore[misc]
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+        self.count = 8 * VECTOR_BYTES // dtype.bitwidth
+        super().__init__(f"Lanes({dtype})")
+
+    @property
+    def vector(self) -> Any:
+        element = ir.FloatType() if self.dtype.bitwidth == 32 else ir.DoubleType()
+        return ir.VectorType(element, self.count)
+
+
+@register_model(_Lanes)
+class _LanesModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, lanes: _Lanes) -> None:
+        super().__init__(manager, lanes, lanes.vector)
+
+
+def _define(symbol: Any, instruction: str) -> None:
+    def typer(a: Any, b: Any) -> Any:
+        return a if isinstance(a, _Lanes) and a == b else None
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return getattr(builder, instruction)(*args, flags=("contract",))
+
+    type_callable(symbol)(lambda context: typer)
+    lower_builtin(symbol, _Lanes, _Lanes)(emit)
+
+
+_define(operator.add, "fadd")
+_define(operator.sub, "fsub")
+_define(operator.mul, "fmul")
+
+
+def _pointer(context: Any, builder: Any, signature: Any, args: Any, vector: Any) -> Any:
+    data = context.make_array(signature.args[0])(context, builder, args[0]).data
+    return builder.gep(builder.bitcast(data, vector.as_pointer()), [args[1]])
+
+
+@intrinsic
+def load(_: Any, array: Any, index: Any) -> Any:
+    """``load(array, index)``"""
+    lanes = _Lanes(array.dtype)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_pointer(context, builder, signature, args, lanes.vector), align=4)
+
+    return lanes(array, types.int64), emit
+
+
+@intrinsic
+def store(_: Any, array: Any, index: Any, value: Any) -> Any:
+    """``store(array, index, value)``"""
+    lanes = _Lanes(array.dtype)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[2], _pointer(context, builder, signature, args, lanes.vector), align=4)
+
+    return types.void(array, types.int64, lanes), emit
+
+
+@intrinsic
+def add_to(_: Any, totals: Any, index: Any, value: Any) -> Any:
+    """``add_to(totals, index, value)``, where the totals are in double precision."""
+    wide = ir.VectorType(ir.DoubleType(), value.count)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        pointer = _pointer(context, builder, signature, args, wide)
+        term = args[2] if value.vector == wide else builder.fpext(args[2], wide)
+        builder.store(builder.fadd(builder.load(pointer, align=8), term), pointer, align=8)
+
+    return types.void(totals, types.int64, value), emit
+
+
+@intrinsic
+def splat(_: Any, like: Any, number: Any) -> Any:
+    """``splat(like, number)``: the number in every lane, in the precision of the array `like`."""
+    lanes = _Lanes(like.dtype)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        first = builder.insert_element(lanes.vector(ir.Undefined), args[1], _INDEX(0))
+        return builder.shuffle_vector(first, first, ir.VectorType(_INDEX, lanes.count)(None))
+
+    return lanes(like, like.dtype), emit
+
+
+@intrinsic
+def switch_at(_: Any, lane: Any, before: Any, after: Any) -> Any:
+    """``switch_at(lane, before, after)``: one vector up to that lane, the other from it on."""
+    indices = ir.VectorType(_INDEX, before.count)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        first = builder.insert_element(indices(ir.Undefined), args[0], _INDEX(0))
+        edge = builder.shuffle_vector(first, first, indices(None))
+        earlier = builder.icmp_signed("<", indices(list(range(before.count))), edge)
+        return builder.select(earlier, args[1], args[2])
+
+    return before(types.int32, before, after), emit

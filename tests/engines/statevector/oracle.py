@@ -1,0 +1,55 @@
+"""Batches for the engine, and their scores by Qiskit's `Statevector`."""
+
+import numpy as np
+from qiskit import QuantumCircuit
+from qiskit.quantum_info import Statevector
+
+from qiskit_smoothcert._engines.base import Batch
+from qiskit_smoothcert._model.inputs import InputState
+from qiskit_smoothcert._model.model import Source
+from qiskit_smoothcert._model.readout import ObservableReadout
+
+
+def model_of(circuit, noise_on="parameters", **readout):
+    return Source.of(circuit, **readout).model(noise_on)
+
+
+def batch_of(model, repeats=(3,), *, states=None, varying=None, sigma=0.3, theta=None, seed=0):
+    rng = np.random.default_rng(seed)
+    features = rng.uniform(0.2, 3, (len(repeats), len(model.features)))
+    theta = rng.uniform(-3, 3, len(model.weights)) if theta is None else theta
+    varying = model.site_columns if varying is None else np.array(varying, dtype=np.int64)
+    offsets = sigma * rng.standard_normal((sum(repeats), len(varying)))
+    states = states and tuple(InputState(state) for state in states)
+    values = model.values(features, theta)
+    return Batch(values, states, np.array(repeats), varying, offsets, 0, "test")
+
+
+def true_scores(model, batch):
+    template = model.template
+    gates, qubit_of = QuantumCircuit(template.num_qubits), {}
+    for step in template.data:
+        qubits = [template.find_bit(qubit).index for qubit in step.qubits]
+        if step.name == "measure":
+            qubit_of[template.find_bit(step.clbits[0]).index] = qubits[0]
+        else:
+            gates.append(step.operation, qubits)
+    owners = np.repeat(np.arange(len(batch.repeats)), batch.repeats)
+    scores = []
+    for owner, row in zip(owners, batch.rows(), strict=True):
+        start = np.zeros(2**gates.num_qubits, dtype=complex)
+        given = batch.states[owner].amplitudes if batch.states else [1]
+        for index, amplitude in enumerate(given):
+            start[sum((index >> i & 1) << q for i, q in enumerate(model.input_qubits))] = amplitude
+        bound = gates.assign_parameters({p: row[model.column_of[p]] for p in gates.parameters})
+        scores.append(_read(Statevector(start).evolve(bound), model.readout, qubit_of))
+    return np.array(scores)
+
+
+def _read(state, readout, qubit_of):
+    if isinstance(readout, ObservableReadout):
+        return [state.expectation_value(operator).real for operator in readout.operators]
+    indices = np.arange(len(state))
+    bits = np.stack([indices >> qubit_of[clbit] & 1 for clbit in readout.clbits], axis=-1)
+    classes, probabilities = readout.classes_of(bits), state.probabilities()
+    return [probabilities[classes == label].sum() for label in range(readout.num_classes)]
