@@ -43,7 +43,8 @@ def upper_thresholds(looks: Sequence[int], shares: Sequence[float], p: float, le
 
 def lower_thresholds(looks: Sequence[int], shares: Sequence[float], p: float, level: float) -> Ints:
     """Return for each look the largest count that shows the probability to be below `p`."""
-    return np.asarray(np.array(looks) - upper_thresholds(looks, shares, 1 - p, level))
+    failures = upper_thresholds(looks, shares, 1 - p, level)
+    return np.array(looks, dtype=np.int64) - failures
 
 
 def selected_thresholds(
@@ -56,7 +57,8 @@ def selected_thresholds(
     probability q < p stops with probability at most ``(q / p) * level * p``, and the q sum to 1.
     """
     least = np.ceil(p * (np.array(looks) - 1)).astype(np.int64) + 1
-    return np.maximum(upper_thresholds(looks, shares, p, level * p), least)
+    thresholds: Ints = np.maximum(upper_thresholds(looks, shares, p, level * p), least)
+    return thresholds
 
 
 def _binomial(trials: int, p: float, negligible: float) -> tuple[Floats, int]:

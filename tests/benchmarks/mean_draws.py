@@ -159,12 +159,13 @@ def decide(procedure, probabilities):
     tracker = procedure.start(len(probabilities))
     for draws in np.diff([0, *procedure.looks]):
         if len(tracker.active):
-            tallies = rng.multinomial(draws, probabilities[tracker.active])
             if procedure.rule == "mean":
-                steps = np.arange(procedure.grid + 1)
-                scores = binom.pmf(steps, procedure.grid, probabilities[tracker.active, :, None])
-                scores /= scores.sum(axis=-1, keepdims=True)
-                tallies = np.dstack([tallies, rng.multinomial(draws, scores)])
+                scores = (
+                    rng.multinomial(100, p, draws) / 100 for p in probabilities[tracker.active]
+                )
+                tallies = [procedure.tally(rows.argmax(axis=1), rows, rng) for rows in scores]
+            else:
+                tallies = rng.multinomial(draws, probabilities[tracker.active])
             start = time.process_time()
             tracker.observe(tallies)
             seconds += time.process_time() - start

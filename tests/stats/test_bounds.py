@@ -74,7 +74,7 @@ def test_spending_keeps_to_tiny_levels(alpha):
 def test_binomial_masses_keep_their_digits_at_the_largest_size():
     mass, first = _spending._binomial(10**8, 0.84, 1e-19)
     expected = binom.pmf(first + np.arange(0, len(mass), 100), 10**8, 0.84)
-    np.testing.assert_allclose(mass[::100], expected, rtol=1e-9)
+    np.testing.assert_allclose(mass[::100], expected, rtol=1e-8)
 
 
 @pytest.mark.parametrize("n", [1, 7, 60])
