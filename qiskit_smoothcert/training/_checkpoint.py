@@ -1,0 +1,133 @@
+"""How far a fit has come, and the file that lets it go on from there."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from .._arrays import Floats
+from .._files import FilePath, read_document, write_document
+from .._model.fingerprint import digest
+from .._streams import resolve_seed
+from ._course import Course, State
+from ._history import QUANTITIES, History
+
+VERSION = 1
+_KIND = "checkpoint"
+
+
+@dataclass(eq=False)
+class Progress:
+    """The state of a fit with what it has recorded. `records` may run ahead of `state`."""
+
+    state: State
+    best: State | None = None
+    """The state with the best validation so far, if early stopping is on."""
+    records: list[dict[str, float]] = field(default_factory=list)
+    spent: float = 0.0
+    starts: list[str] = field(default_factory=list)
+    """Hashes of the theta and sigma that the fit began with, and of each pair that it returned."""
+
+    def history(self, course: Course, stopped_by: str) -> History:
+        records = self.records[: self.state.iteration]
+        names = np.array(course.runner.model.site_names, dtype=object)
+        return History(
+            iteration=np.arange(1, len(records) + 1, dtype=np.int64),
+            **{key: np.array([row.get(key, np.nan) for row in records]) for key in QUANTITIES},
+            inert_sites=tuple(names[course.space.inert_sites]),
+            stopped_by=stopped_by,
+            best_iteration=(self.best or self.state).iteration,
+        )
+
+
+def start_hash(theta: Floats | None, sigma: Floats) -> str:
+    return digest([None if theta is None else theta + 0.0, sigma + 0.0])
+
+
+def identity(course: Course) -> dict[str, Any]:
+    """All that defines a fit but its start, in plain JSON."""
+    options, runner, settings = course.options, course.runner, course.options.settings
+    described = {
+        "circuit": runner.model.fingerprint,
+        "engine": runner.engine.name,
+        "shots": runner.shots,
+        "seed": course.work.seed,
+        "optimizer": {"name": type(settings).__name__, **asdict(settings)},
+        "iterations": course.iterations,
+        "robustness": options.robustness,
+        "objective": options.objective,
+        "batch_size": course.batch_size,
+        "frozen": np.flatnonzero(options.frozen_mask(runner.model.weights)).tolist(),
+        "patience": options.patience,
+        "training data": None,
+        "validation data": None,
+        "draws_per_job": runner.draws_per_job,
+    }
+    for purpose, (inputs, targets) in course.work.data.items():
+        states = chain.from_iterable(state.describe() for state in inputs.states or ())
+        parts = chain([inputs.features + 0.0, targets.tolist()], states)
+        described[f"{purpose.name.lower()} data"] = digest(parts)
+    return dict(json.loads(json.dumps(described)))
+
+
+def save(path: FilePath, settings: dict[str, Any], progress: Progress) -> None:
+    def plain(state: State) -> dict[str, Any]:
+        return {name: np.asarray(value).tolist() for name, value in state._asdict().items()}
+
+    content = {
+        "settings": settings,
+        "starts": progress.starts,
+        "state": plain(progress.state),
+        "best": None if progress.best is None else plain(progress.best),
+        "records": progress.records[: progress.state.iteration],
+        "spent": progress.spent,
+    }
+    write_document(path, _KIND, VERSION, {**content, "checksum": _checksum(content)})
+
+
+def read(path: FilePath) -> dict[str, Any]:
+    """The content of an intact checkpoint."""
+    content = read_document(path, _KIND, VERSION)
+    del content["format"], content["version"]
+    if content.pop("checksum", None) != _checksum(content):
+        raise ValueError(
+            f"the checkpoint {path} is damaged: its checksum does not match; restore it, or "
+            "delete it to start again"
+        )
+    return content
+
+
+def recorded_seed(content: dict[str, Any]) -> int:
+    return resolve_seed(content["settings"]["seed"])
+
+
+def resume(
+    path: FilePath, content: dict[str, Any], settings: dict[str, Any], start: str
+) -> Progress:
+    """The recorded progress, if it is of this very fit."""
+    remedy = "repeat the original call, or give this one a new path"
+    for name, value in settings.items():
+        if (recorded := content["settings"].get(name)) != value:
+            raise ValueError(
+                f"the checkpoint {path} belongs to a fit that differs in {name} "
+                f"({recorded!r:.200} there, {value!r:.200} here); {remedy}"
+            )
+    if start not in content["starts"]:
+        raise ValueError(
+            f"the checkpoint {path} belongs to a fit that began at another theta or sigma; {remedy}"
+        )
+
+    def state(plain: dict[str, Any]) -> State:
+        arrays = (np.array(plain[name], dtype=np.float64) for name in State._fields[1:])
+        return State(plain["iteration"], *arrays)
+
+    best = None if content["best"] is None else state(content["best"])
+    return Progress(
+        state(content["state"]), best, content["records"], content["spent"], content["starts"]
+    )
+
+
+def _checksum(content: dict[str, Any]) -> str:
+    return digest([json.dumps(content, sort_keys=True)])

@@ -1,0 +1,200 @@
+"""The training loop, with its callback, early stopping, budget and checkpoints."""
+
+import tempfile
+import time
+import warnings
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from .._arrays import Floats, Ints
+from .._engines.base import Batch
+from .._engines.control import BudgetSpent, Control
+from .._engines.journal import Journal
+from .._engines.runner import Runner
+from .._model.inputs import Inputs
+from .._progress import progress_bar
+from .._streams import Purpose
+from . import _checkpoint
+from ._checkpoint import Progress
+from ._course import Course, Labelled
+from ._history import History
+from ._options import FitOptions
+from ._work import Run
+
+__all__ = ["FitOptions", "Trained", "planned_batches", "train"]
+
+_SECONDS_BETWEEN_SAVES = 5.0
+
+
+class Trained(NamedTuple):
+    theta: Floats
+    sigma: Floats
+    history: History
+
+
+def train(
+    runner: Runner,
+    inputs: Inputs,
+    targets: Ints,
+    *,
+    theta: Floats | None,
+    sigma: Floats,
+    seed: int,
+    seed_given: bool,
+    options: FitOptions,
+    validation: Labelled | None = None,
+) -> Trained:
+    """Learn theta and sigma, going on from the checkpoint if there is one."""
+    path, data = options.checkpoint, _data(inputs, targets, validation)
+    saved = _checkpoint.read(path) if path is not None and Path(path).exists() else None
+    if saved is not None and not seed_given:
+        seed = _checkpoint.recorded_seed(saved)
+    course = Course.of(runner, data, theta, sigma, seed, options)
+    settings = _checkpoint.identity(course) if path is not None or runner.remote else {}
+    start = _checkpoint.start_hash(theta, sigma)
+    progress = Progress(course.first_state(), starts=[start])
+    if path is not None and saved is not None:
+        progress = _checkpoint.resume(path, saved, settings, start)
+
+    with ExitStack() as stack:
+        journal = None
+        if path is not None and runner.remote:
+            journal = stack.enter_context(closing(Journal(f"{path}.journal")))
+            journal.begin({**settings, "start": progress.starts[0]})
+        control = Control(journal=journal, budget=options.budget)
+        control.spent = max(control.spent, progress.spent)
+
+        def save() -> None:
+            if path is not None:
+                _checkpoint.save(path, settings, progress)
+
+        save()
+        try:
+            with course.runner.open(course.work, control) as run:
+                stopped_by = _iterate(course, progress, run, control, save)
+        except BaseException as error:
+            if path is None and runner.remote and progress.state.iteration:
+                path = Path(tempfile.mkdtemp(prefix="smoothcert-")) / "checkpoint.json"
+            save()
+            if path is not None:
+                error.add_note(
+                    f"{progress.state.iteration} iterations are saved; repeat the call with "
+                    f"checkpoint={str(path)!r} to go on from there"
+                )
+            raise
+        kept = progress.best or progress.state
+        theta, sigma = course.space.theta(kept.center), course.space.sigma(kept.scale)
+        # The caller now holds these, and calling it again must resume as well.
+        progress.starts = [*dict.fromkeys([*progress.starts, _checkpoint.start_hash(theta, sigma)])]
+        save()
+    if stopped_by == "budget":
+        _warn_of_budget(course, progress)
+    return Trained(theta, sigma, progress.history(course, stopped_by))
+
+
+def planned_batches(
+    runner: Runner, inputs: Inputs, options: FitOptions, validation: Labelled | None = None
+) -> list[tuple[Batch, int]]:
+    """The batches of one iteration and one check, each with the times that a full fit runs it."""
+    model, data = runner.model, _data(inputs, np.zeros(len(inputs), dtype=np.int64), validation)
+    theta, sigma = np.full(len(model.weights), 0.5), np.full(len(model.sites), 0.01)
+    course = Course.of(runner, data, theta, sigma, 0, options)
+    times = {
+        Purpose.TRAINING: course.iterations,
+        Purpose.VALIDATION: -(-course.iterations // course.check_every),
+    }
+    return [
+        (course.work.batch(task), times[purpose])
+        for purpose in data
+        for task in course.tasks(purpose, course.first_state())
+    ]
+
+
+def _data(inputs: Inputs, targets: Ints, validation: Labelled | None) -> dict[Purpose, Labelled]:
+    held_out = {} if validation is None else {Purpose.VALIDATION: validation}
+    return {Purpose.TRAINING: (inputs, targets), **held_out}
+
+
+def _iterate(
+    course: Course, progress: Progress, run: Run, control: Control, save: Callable[[], None]
+) -> str:
+    """Advance `progress` until something stops the fit, and say what did."""
+    options, last_save = course.options, time.monotonic()
+    with progress_bar(options.progress, "Training", course.iterations, " iterations") as bar:
+        bar.update(progress.state.iteration)
+        while True:
+            try:
+                _check_if_due(course, progress, run)
+                if stopped_by := _reason_to_stop(course, progress):
+                    return stopped_by
+                state, record = course.step(run, progress.state)
+                progress.records.append(record)
+                progress.state = state
+                if course.runner.engine.queued or (
+                    time.monotonic() - last_save > _SECONDS_BETWEEN_SAVES
+                ):
+                    progress.spent, last_save = control.spent, time.monotonic()
+                    save()
+                _check_if_due(course, progress, run)
+            except BudgetSpent:
+                return "budget"
+            finally:
+                progress.spent = control.spent
+            bar.set_postfix(loss=f"{record['loss']:.3f}", refresh=False)
+            bar.update()
+            if options.callback is not None and _callback_stops(course, progress):
+                return "callback"
+
+
+def _check_if_due(course: Course, progress: Progress, run: Run) -> None:
+    """Validate the current state, unless that is done; a fit may be interrupted just before."""
+    state, records, best = progress.state, progress.records, progress.best
+    if not (records and course.is_checked(state.iteration)) or "validation_loss" in records[-1]:
+        return
+    record = records[-1] | course.validate(run, state)
+    if course.options.patience is not None and (
+        best is None
+        or best.iteration == state.iteration
+        or course.penalized(record) < course.penalized(records[best.iteration - 1])
+    ):
+        progress.best = state
+    records[-1] = record
+
+
+def _reason_to_stop(course: Course, progress: Progress) -> str | None:
+    done, patience, best = progress.state.iteration, course.options.patience, progress.best
+    if done == course.iterations:
+        return "iterations"
+    if patience and best and course.is_checked(done) and done - best.iteration >= patience:
+        return "patience"
+    return None
+
+
+def _callback_stops(course: Course, progress: Progress) -> bool:
+    state, callback = progress.state, course.options.callback
+    record = {
+        "iteration": state.iteration,
+        **progress.records[-1],
+        "theta": course.space.theta(state.center),
+        "sigma": course.space.sigma(state.scale),
+    }
+    try:
+        return callback is not None and bool(callback(record))
+    except StopIteration:
+        return True
+
+
+def _warn_of_budget(course: Course, progress: Progress) -> None:
+    again = (
+        "fit again" if course.options.checkpoint is None else "repeat the call with a larger one"
+    )
+    warnings.warn(
+        f"the budget of {course.options.budget:g} QPU seconds ran out after "
+        f"{progress.state.iteration} of {course.iterations} iterations, so theta and sigma are "
+        f"those reached by then; {again} to go on",
+        stacklevel=4,
+    )

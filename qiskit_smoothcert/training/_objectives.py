@@ -1,0 +1,68 @@
+"""The loss of each draw, and its slope in the class scores."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+from scipy.special import ndtri
+
+from .._arrays import Floats, Ints
+from .._model.readout import ObservableReadout, Readout
+
+OBJECTIVES = ("log-loss", "paper")
+TEMPERATURE = 0.03
+_CLIP = 1e-6
+
+
+@dataclass(frozen=True)
+class LogLoss:
+    """The log-loss of ``softmax(scores / temperature)``, which stands in for a vote."""
+
+    temperature: float
+
+    def __call__(self, scores: Floats, targets: Ints) -> tuple[Floats, Floats]:
+        rows = np.arange(len(scores))
+        logits = (scores - scores.max(axis=1, keepdims=True)) / self.temperature
+        chances = np.exp(logits)
+        total = chances.sum(axis=1)
+        chances /= total[:, None]
+        chances[rows, targets] -= 1
+        return np.log(total) - logits[rows, targets], chances / self.temperature
+
+
+@dataclass(frozen=True)
+class PaperLoss:
+    """Minus the radius that the draw's own class probabilities would give as vote shares."""
+
+    def __call__(self, scores: Floats, targets: Ints) -> tuple[Floats, Floats]:
+        rows = np.arange(len(scores))
+        others = scores.copy()
+        others[rows, targets] = -np.inf
+        losses, slopes = np.zeros(len(scores)), np.zeros_like(scores)
+        for sign, classes in ((-0.5, targets), (0.5, others.argmax(axis=1))):
+            chance = scores[rows, classes]
+            quantile = ndtri(np.clip(chance, _CLIP, 1 - _CLIP))
+            losses += sign * quantile
+            inside = (chance > _CLIP) & (chance < 1 - _CLIP)
+            slopes[rows, classes] = sign * inside * np.sqrt(2 * np.pi) * np.exp(quantile**2 / 2)
+        return losses, slopes
+
+
+Loss: TypeAlias = LogLoss | PaperLoss
+
+
+def build_loss(objective: str, readout: Readout, shots: int | None) -> Loss:
+    """The loss for votes of this many shots."""
+    by_observables = isinstance(readout, ObservableReadout)
+    if objective == "paper":
+        if by_observables:
+            raise ValueError(
+                'objective="paper" needs class probabilities, but the readout is by observables; '
+                'pass objective="log-loss"'
+            )
+        return PaperLoss()
+    # A lead in shots has a deviation near sqrt(0.7 / shots), and a logistic curve of
+    # temperature T is close to a normal one of deviation 1.7 T.
+    shot_noise = 0.0 if shots is None else 0.5 / np.sqrt(shots)
+    span = (2 * readout.scale or 1.0) if by_observables else 1.0
+    return LogLoss(span * float(np.hypot(TEMPERATURE, shot_noise)))
