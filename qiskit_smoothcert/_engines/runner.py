@@ -76,7 +76,7 @@ class Runner:
 
             def run_round(tasks: Iterable[Task]) -> Iterator[Done[Result]]:
                 current.close()
-                results: Generator[Done[Result], None, None] = run(tasks)
+                results = cast(Generator[Done[Result], None, None], run(tasks))
                 return current.enter_context(closing(results))
 
             yield run_round

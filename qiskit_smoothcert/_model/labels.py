@@ -3,10 +3,12 @@
 `classes` is an array whose entry k is the label of class k; for one-hot labels it is a matrix.
 """
 
+import warnings
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.strings import decode
 from numpy.typing import NDArray
 
 from .._arrays import Ints
@@ -123,3 +125,26 @@ def check_reachable(indices: Ints, classes: Labels, readout: Readout) -> None:
                 f"no outcome maps to class {index} (label {classes.tolist()[index]!r}); pass an "
                 "interpret that reaches every class, or measure more qubits"
             )
+
+
+def classes_to_json(classes: Labels) -> dict[str, Any]:
+    """Classes as plain JSON. Labels that are arbitrary objects can only be kept as their text."""
+    if classes.dtype.kind in "SMm":
+        plain = classes.astype(np.int64) if classes.dtype.kind != "S" else decode(classes, "latin1")
+        return {"dtype": classes.dtype.str, "labels": plain.tolist()}
+    labels = classes.tolist()
+    if not all(isinstance(label, str | int | float | list) for label in labels):
+        warnings.warn(
+            f"labels such as {labels[0]!r} are saved as text, since files hold no pickles",
+            stacklevel=4,
+        )
+        return {"dtype": "U", "labels": [str(label) for label in labels]}
+    return {"dtype": "U" if classes.dtype.kind in "UT" else classes.dtype.str, "labels": labels}
+
+
+def classes_from_json(saved: dict[str, Any]) -> Labels:
+    """The inverse of `classes_to_json`."""
+    dtype = np.dtype(saved["dtype"])
+    if dtype.kind == "S":
+        return np.array([label.encode("latin1") for label in saved["labels"]])
+    return np.array(saved["labels"], dtype=str if dtype.kind == "U" else dtype)

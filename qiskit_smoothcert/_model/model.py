@@ -1,7 +1,7 @@
 """A circuit, its readout and its noise sites: all that is fixed while theta and sigma change."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 from typing import Any
@@ -16,7 +16,7 @@ from . import circuit as circuits
 from .expressions import AngleFunction, is_proportional, parameters_of, value_at
 from .fingerprint import describe_circuit, describe_readout, digest
 from .inert import effective_parameters
-from .readout import Interpret, Readout, observable_readout, outcome_readout
+from .readout import Interpret, ObservableReadout, Readout, observable_readout, outcome_readout
 from .sites import NOISE_MODELS, Site, SiteChoice, place_sites
 
 
@@ -152,6 +152,20 @@ class Source:
             readout = observable_readout(observables, num_classes, flat.num_qubits, final_qubits)
         _check_fixed_angles(flat)
         return cls(flat, features, weights, readout)
+
+    def compiled(self, pass_manager: Any) -> "Source":
+        """The same classifier in a device's gates; a circuit that has a layout is left alone."""
+        if self.circuit.layout is not None:
+            return self
+        flat, readout = circuits.flattened(pass_manager.run(self.circuit.copy())), self.readout
+        if isinstance(readout, ObservableReadout):
+            _, final_qubits = circuits.original_qubits(flat)
+            readout = ObservableReadout(
+                tuple(
+                    o.apply_layout(list(final_qubits), flat.num_qubits) for o in readout.operators
+                )
+            )
+        return replace(self, circuit=flat, readout=readout)
 
     def model(self, noise_on: str = "parameters", sites: SiteChoice = None) -> Model:
         """The model with the chosen noise sites in place."""

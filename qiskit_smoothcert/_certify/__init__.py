@@ -1,0 +1,1 @@
+"""Draw, vote, bound: from a request to its certificates."""

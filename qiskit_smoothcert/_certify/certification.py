@@ -1,0 +1,110 @@
+"""The options of a certification, and the way from PUBs to their certificates."""
+
+import threading
+from dataclasses import dataclass, fields
+from typing import Any
+
+from .._checks import real_number
+from .._engines.runner import Runner
+from .._files import FilePath
+from .._model.inputs import real_array
+from .._model.labels import Labels
+from .._model.readout import ObservableReadout
+from .._streams import Purpose
+from ..stats._procedure import Procedure
+from .call import Call, Seed
+from .certificates import Certificates
+from .claims import records
+from .request import Pub, Request
+
+
+@dataclass(frozen=True)
+class CertifyOptions:
+    """The keywords of `SmoothedClassifier.certify`, in its order."""
+
+    num_samples: int = 10_000
+    alpha: float = 0.001
+    method: str | None = None
+    target_radius: float | None = None
+    journal: FilePath | None = None
+    precision: float | None = None
+    bound: str | None = None
+    rule: str = "votes"
+    simultaneous: bool = False
+    budget: float | None = None
+    progress: bool | None = None
+
+    @classmethod
+    def of(cls, options: dict[str, Any]) -> "CertifyOptions":
+        names = [field.name for field in fields(cls)]
+        if unknown := sorted(set(options) - set(names)):
+            raise TypeError(
+                f"{unknown[0]!r} is not an option of certify, which takes {', '.join(names)}; "
+                "set shots or the sampler with clf.with_options(...)"
+            )
+        return cls(**options)
+
+    def procedure(self, runner: Runner, num_inputs: int) -> Procedure:
+        alpha = real_number("alpha", self.alpha, below=1)
+        return Procedure.choose(
+            num_samples=self.num_samples,
+            alpha=alpha / num_inputs if self.simultaneous else alpha,
+            method=self.method,
+            target_radius=self.target_radius,
+            precision=self.precision,
+            bound=self.bound,
+            **_setting(runner, self.rule),
+        )
+
+
+def prediction_procedure(runner: Runner, num_samples: int, alpha: float, rule: str) -> Procedure:
+    """The procedure that stops as soon as the winner is clear."""
+    return Procedure.for_prediction(num_samples=num_samples, alpha=alpha, **_setting(runner, rule))
+
+
+def _setting(runner: Runner, rule: str) -> dict[str, Any]:
+    readout = runner.model.readout
+    if rule == "mean" and isinstance(readout, ObservableReadout):
+        raise ValueError(
+            'rule="mean" averages class probabilities, which observables do not give; use '
+            'rule="votes"'
+        )
+    return {
+        "num_classes": readout.num_classes,
+        "exhaustive": readout.exhaustive,
+        "queued": runner.engine.queued,
+        "rule": rule,
+    }
+
+
+class Certification:
+    """A checked snapshot of what is to be certified."""
+
+    def __init__(
+        self, runner: Runner, pubs: list[Pub], options: CertifyOptions, classes: Labels, seed: Seed
+    ) -> None:
+        self._runner, self._pubs, self._options, self._classes = runner, pubs, options, classes
+        request = Request.of(runner.model, pubs)
+        real_array("the angle at each site", runner.model.site_angles(request.values))
+        self._call = Call(
+            runner,
+            request,
+            options.procedure(runner, len(request)),
+            seed,
+            Purpose.CERTIFICATION,
+            journal=options.journal,
+            budget=options.budget,
+            progress=options.progress,
+        )
+
+    def perform(self, cancelled: threading.Event | None = None) -> list[Certificates]:
+        made = records(
+            self._runner,
+            self._call.voting,
+            self._call.perform(cancelled),
+            self._pubs,
+            self._classes,
+            alpha=float(self._options.alpha),
+            simultaneous=bool(self._options.simultaneous),
+        )
+        return [Certificates(record) for record in made]

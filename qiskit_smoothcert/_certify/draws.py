@@ -1,0 +1,134 @@
+"""Gaussian draws of the angles, cut into chunks, and the votes that come back for them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from .._arrays import Floats, Ints
+from .._engines.base import Batch
+from .._engines.votes import cast_votes, sample_shots
+from .._model.model import Model
+from .._streams import Purpose, sampler_seed, stream
+from ..stats._procedure import Procedure
+from .request import Request
+
+# Journals rest on these: changing one changes the draws of a run that is being resumed.
+BLOCK = 1024
+_NOISE, _VOTES, _SAMPLER, _UNIFORMS = range(4)
+
+
+class Chunk(NamedTuple):
+    """One task or job: for each of its spans, an input's draws from `start` up to `stop`."""
+
+    look: int
+    number: int
+    spans: list[tuple[int, int, int]]
+
+    @property
+    def name(self) -> str:
+        return f"{self.look}-{self.number}"
+
+    @property
+    def inputs(self) -> Ints:
+        return np.array([index for index, _, _ in self.spans], dtype=np.int64)
+
+    @property
+    def repeats(self) -> Ints:
+        return np.array([stop - start for _, start, stop in self.spans], dtype=np.int64)
+
+
+def chunks(
+    look: int, inputs: Ints, start: int, stop: int, capacity: tuple[int, int]
+) -> Iterator[Chunk]:
+    """Pack the draws from `start` up to `stop` of each input into full chunks."""
+    most_rows, most_inputs = capacity
+    chunk, room = Chunk(look, 0, []), most_rows
+    for index in inputs.tolist():
+        first = start
+        while first < stop:
+            taken = min(room, stop - first)
+            chunk.spans.append((index, first, first + taken))
+            first, room = first + taken, room - taken
+            if room == 0 or len(chunk.spans) == most_inputs:
+                yield chunk
+                chunk, room = Chunk(look, chunk.number + 1, []), most_rows
+    if chunk.spans:
+        yield chunk
+
+
+@dataclass(frozen=True, eq=False)
+class Voting:
+    """The work of a certification. An input's draw i depends on the seed, its key and i alone."""
+
+    model: Model
+    request: Request
+    procedure: Procedure
+    seed: int
+    purpose: Purpose
+    simulated_shots: int | None
+    """The shots to sample from an exact engine's probabilities."""
+
+    def batch(self, chunk: Chunk) -> Batch:
+        repeats, smoothed = chunk.repeats, self.request.smoothed
+        offsets = np.empty((repeats.sum(), len(smoothed)))
+        for (index, start, _), rows in zip(chunk.spans, _slices(repeats), strict=True):
+            sigma = self.request.sigma[index, smoothed]
+            if sigma.all():
+                self._fill_normal(offsets[rows], index, start)
+            else:
+                # Only its own sites take numbers, so that other PUBs do not shift its draws.
+                own = np.empty((rows.stop - rows.start, np.count_nonzero(sigma)))
+                self._fill_normal(own, index, start)
+                offsets[rows] = 0
+                offsets[rows, sigma > 0] = own
+            offsets[rows] *= sigma
+        return self.outline(chunk, offsets)
+
+    def outline(self, chunk: Chunk, offsets: Floats) -> Batch:
+        inputs = chunk.inputs
+        return Batch(
+            values=self.request.values[inputs],
+            states=self.request.states_of(inputs),
+            repeats=chunk.repeats,
+            varying=self.model.site_columns[self.request.smoothed],
+            offsets=offsets,
+            seed=sampler_seed(self.seed, self.purpose, _SAMPLER, chunk.look, chunk.number),
+            name=chunk.name,
+        )
+
+    def _fill_normal(self, out: Floats, index: int, start: int) -> None:
+        key, filled = self.request.keys[index].tolist(), 0
+        while filled < len(out):
+            block, skipped = divmod(start + filled, BLOCK)
+            rng = stream(self.seed, self.purpose, _NOISE, *key, block)
+            if skipped:
+                rng.standard_normal(skipped * out.shape[1])
+            rng.standard_normal(out=out[filled : filled + BLOCK - skipped])
+            filled += BLOCK - skipped
+
+    def reduce(self, chunk: Chunk, scores: Floats) -> Ints:
+        """One tally for each span; a draw is one vote, however many shots it had."""
+        repeats = chunk.repeats
+        if scores.shape != (repeats.sum(), self.procedure.num_classes):
+            raise RuntimeError(f"the engine gave scores of shape {scores.shape} for {chunk.name}")
+        rng = stream(self.seed, self.purpose, _VOTES, chunk.look, chunk.number)
+        if self.simulated_shots is not None:
+            scores = sample_shots(scores, self.simulated_shots, rng)
+        votes = cast_votes(scores, self.model.readout, rng)
+        return np.array(
+            [self.procedure.tally(votes[rows], scores[rows], rng) for rows in _slices(repeats)]
+        )
+
+    def uniforms(self) -> Floats:
+        """Each input's numbers for a randomized bound, drawn once from the seed."""
+        drawn = np.empty((len(self.request), self.procedure.num_uniforms))
+        for row, key in zip(drawn, self.request.keys.tolist() if drawn.size else (), strict=False):
+            stream(self.seed, self.purpose, _UNIFORMS, *key).random(out=row)
+        return drawn
+
+
+def _slices(repeats: Ints) -> Iterator[slice]:
+    ends = np.cumsum(repeats).tolist()
+    return map(slice, [0, *ends[:-1]], ends)

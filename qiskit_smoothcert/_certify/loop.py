@@ -1,0 +1,103 @@
+"""The draw-vote-bound loop."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._arrays import Floats, Ints
+from .._engines.control import BudgetSpent, Control
+from .._engines.runner import Done, Runner
+from .._progress import progress_bar
+from ..stats._procedure import Outcome
+from .draws import Chunk, Voting, chunks
+
+
+@dataclass(frozen=True, eq=False)
+class Gathered:
+    """What a call's draws showed."""
+
+    outcome: Outcome
+    uniforms: Floats
+    job_ids: list[str]
+    budget_spent: BudgetSpent | None
+
+
+def gather(
+    runner: Runner,
+    voting: Voting,
+    capacity: tuple[int, int],
+    control: Control,
+    progress: bool | None,
+) -> Gathered:
+    """Draw for each input until the procedure stops it.
+
+    The procedure's guarantee holds because each input's votes are independent and identically
+    distributed, and because it sees them only at its own looks, complete and in the order in
+    which they were drawn. Nothing about a vote decides whether it is counted.
+    """
+    procedure, num_inputs = voting.procedure, len(voting.request)
+    uniforms = voting.uniforms()
+    tracker = procedure.start(num_inputs, uniforms)
+    job_ids: dict[str, None] = {}
+    total = num_inputs * procedure.num_samples
+    with (
+        runner.open(voting, control) as run,
+        progress_bar(progress, voting.purpose.name.capitalize(), total, " draws") as bar,
+    ):
+        for look, (start, stop) in enumerate(zip((0, *procedure.looks), procedure.looks)):  # noqa: B905
+            active = np.asarray(tracker.active)
+            if not active.size:
+                break
+            bar.total = bar.n + active.size * (procedure.num_samples - start)
+            tallies = np.zeros((num_inputs, *procedure.tally_shape), dtype=np.int64)
+            drawn = np.zeros(num_inputs, dtype=np.int64)
+            try:
+                wanted = chunks(look, active, start, stop, capacity)
+                for chunk, done in _recorded_or_run(wanted, run, control):
+                    inputs, repeats = chunk.inputs, chunk.repeats
+                    tallies[inputs] += done.result
+                    drawn[inputs] += repeats
+                    job_ids.update(dict.fromkeys(done.job_ids))
+                    bar.update(int(repeats.sum()))
+            except BudgetSpent as spent:
+                # The budget is charged without regard to votes, so whole looks remain valid.
+                evidence = list(tracker.outcome().tallies)
+                for index in np.flatnonzero(drawn == stop - start):
+                    evidence[index] = np.concatenate([evidence[index], tallies[None, index]])
+                return Gathered(procedure.replay(evidence, uniforms), uniforms, [*job_ids], spent)
+            if (drawn[active] != stop - start).any():
+                raise RuntimeError("the engine ended before it had scored every draw")
+            tracker.observe(tallies[active])
+    return Gathered(tracker.outcome(), uniforms, [*job_ids], None)
+
+
+def _recorded_or_run(
+    wanted: Iterator[Chunk],
+    run: Callable[[Iterable[Chunk]], Iterator[Done[Ints]]],
+    control: Control,
+) -> Iterator[tuple[Chunk, Done[Ints]]]:
+    """Each chunk's tallies exactly once: from the journal, or from the engine and into it."""
+    journal = control.journal
+    if journal is not None:
+        missing = []
+        for chunk in wanted:
+            if records := journal.records("done", chunk.name):
+                yield chunk, Done(np.array(records[0]["tallies"]), tuple(records[0]["job_ids"]))
+            else:
+                missing.append(chunk)
+        wanted = iter(missing)
+    sent: deque[Chunk] = deque()
+
+    def noted() -> Iterator[Chunk]:
+        for chunk in wanted:
+            sent.append(chunk)
+            yield chunk
+
+    for done in run(noted()):
+        chunk = sent.popleft()
+        if journal is not None:
+            journal.append("done", chunk.name, tallies=done.result.tolist(), job_ids=done.job_ids)
+        yield chunk, done
+        control.check_cancelled()

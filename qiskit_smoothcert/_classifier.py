@@ -1,0 +1,508 @@
+"""The smoothed classifier: it checks what the user passes, and delegates."""
+
+import copy
+import threading
+from collections.abc import Callable, Iterable
+from concurrent.futures import Executor
+from typing import Any, Self
+
+import numpy as np
+from qiskit import QuantumCircuit
+from qiskit.circuit import Parameter
+from qiskit.primitives import BasePrimitiveJob, PrimitiveResult
+
+from . import _saving
+from ._arrays import Floats
+from ._certify import injection
+from ._certify.call import Call, Seed, checked_budget
+from ._certify.certificates import Certificates
+from ._certify.certification import Certification, CertifyOptions, prediction_procedure
+from ._certify.plan import Advice, Plan, advise, plan_certification, price
+from ._certify.probabilities import bare_scores
+from ._certify.request import Pub, Request, read_pubs
+from ._checks import real_number, whole_number
+from ._engines.select import build_runner
+from ._files import FilePath
+from ._job import Job
+from ._model import labels
+from ._model.design import Design, compiled_for_pulses
+from ._model.inputs import Inputs, read_inputs
+from ._model.model import Source
+from ._model.sites import SiteChoice
+from ._model.vectors import per_site, read_theta
+from ._streams import Purpose, resolve_seed
+from .training import History
+from .training._fit import FitOptions, planned_batches, train
+
+_RUNNER_OPTIONS = ("sampler", "shots", "pass_manager", "pool", "draws_per_job")
+_MODEL_OPTIONS = ("noise_on", "sites", "theta", "sigma", "seed")
+
+
+class SmoothedClassifier:
+    """A parameterized circuit, made certifiable by Gaussian noise on its angles.
+
+    A *draw* runs the circuit at ``theta + sigma * s`` with standard normal ``s``, and casts one
+    vote. The smoothed classifier gives the class that is most probable to get that vote.
+
+    Args:
+        circuit: Its measurements define the outcome integer, clbit 0 being the low bit. Without
+            any, all its original qubits are measured.
+        input_params: The data parameters, in the order of the columns of ``X``. The others are
+            weights, in ``circuit.parameters`` order. Without any, ``X`` holds quantum states, or
+            is ``None`` for the all-zero state.
+        interpret: Maps an outcome to a class index, or to ``None`` for no class. By default each
+            outcome is its own class.
+        num_classes: Needed only if more than 20 bits are measured.
+        observables: Instead of ``interpret``, one operator for each class; the largest expectation
+            wins. A single one decides by its sign, positive being class 1.
+        theta: The weights. They must be given, or found by :meth:`fit`.
+        sigma: The standard deviation of the noise in radians, for all sites or for each. A site
+            with sigma 0 is not smoothed.
+        noise_on: ``"parameters"`` for a noise site on each weight, ``"angles"`` on each gate angle,
+            ``"pulses"`` on each physical rotation of a circuit compiled for a device.
+        shots: A vote is the plurality of this many shots; ``None`` is the exact argmax. ``"auto"``
+            is exact on the built-in simulator, and 1024 elsewhere.
+        sampler: Any ``BaseSamplerV2`` or ``BackendV2``. ``None`` is the built-in simulator, or Aer
+            for a circuit that it cannot run.
+        pass_manager: Compiles the circuit for the sampler, in place of a preset one.
+        pool: Spreads the work over a ``concurrent.futures.Executor``.
+        seed: Fixes every random draw. If ``None``, one is drawn now and recorded.
+        sites: Keeps only some noise sites: their names, or a function that tests a name.
+        draws_per_job: An upper limit on the draws in one job, below the sampler's own.
+
+    Example:
+        >>> from qiskit.circuit import Parameter, QuantumCircuit
+        >>> circuit = QuantumCircuit(1)
+        >>> _ = circuit.ry(Parameter("t"), 0)
+        >>> result = SmoothedClassifier(circuit, theta=[1.4], sigma=0.1, seed=0).certify(None)
+        >>> print(result.data.label[0], round(result.data.semi_axes[0, 0], 2))
+        0 0.16
+    """
+
+    def __init__(
+        self,
+        circuit: QuantumCircuit,
+        *,
+        input_params: Iterable[Parameter] = (),
+        interpret: Callable[[int], Any] | None = None,
+        num_classes: int | None = None,
+        observables: Any = None,
+        theta: Any = None,
+        sigma: Any = 0.1,
+        noise_on: str = "parameters",
+        shots: int | str | None = "auto",
+        sampler: Any = None,
+        pass_manager: Any = None,
+        pool: Executor | None = None,
+        seed: int | None = None,
+        sites: SiteChoice = None,
+        draws_per_job: int | None = None,
+    ) -> None:
+        source = Source.of(
+            circuit,
+            input_params=input_params,
+            interpret=interpret,
+            num_classes=num_classes,
+            observables=observables,
+        )
+        compiled = compiled_for_pulses(source, noise_on, pass_manager)
+        self._classes: labels.Labels | None = None
+        self._history: History | None = None
+        self._seed = Seed(resolve_seed(seed), given=seed is not None)
+        self._set_up(
+            Design.of(source, noise_on, sites, compiled),
+            theta,
+            sigma,
+            sampler=sampler,
+            shots=shots,
+            pass_manager=pass_manager,
+            pool=pool,
+            draws_per_job=draws_per_job,
+        )
+
+    def _set_up(self, design: Design, theta: Any, sigma: Any, **where: Any) -> None:
+        self._design, self._model, self._where = design, design.model, where
+        self.theta, self.sigma = theta, sigma
+        self._runner = build_runner(design.model, **where)
+
+    @property
+    def theta(self) -> Floats | None:
+        """The weights, or ``None`` until they are set or fitted."""
+        return self._theta
+
+    @theta.setter
+    def theta(self, theta: Any) -> None:
+        unset = theta is None and self._model.weights
+        self._theta = None if unset else read_theta(theta, self._model)
+
+    @property
+    def sigma(self) -> Floats:
+        """The standard deviation at each of :attr:`sites`."""
+        return self._sigma
+
+    @sigma.setter
+    def sigma(self, sigma: Any) -> None:
+        self._sigma = per_site("sigma", sigma, self._model.site_names)
+
+    @property
+    def classes(self) -> labels.Labels:
+        """The label of each class; the class indices until they are set or fitted."""
+        unset = self._classes is None
+        return np.arange(self._model.readout.num_classes) if unset else np.array(self._classes)
+
+    @classes.setter
+    def classes(self, classes: Any) -> None:
+        self._classes = labels.given_classes(classes, self._model.readout)
+
+    @property
+    def history(self) -> History | None:
+        """What happened in the last :meth:`fit`."""
+        return self._history
+
+    @property
+    def sites(self) -> list[str]:
+        """The names of the noise sites, in the order of :attr:`sigma`.
+
+        A weight's site has its name. ``"ry#2:q0"`` is the third ``ry`` gate, which is on qubit 0;
+        a gate with several angles adds their index, as in ``"u#0:q1:2"``.
+        """
+        return list(self._model.site_names)
+
+    @property
+    def uncovered_gates(self) -> list[str]:
+        """The gates and gate angles whose errors a certificate says nothing about."""
+        return self._model.uncovered_gates(self._sigma > 0)
+
+    @property
+    def shots(self) -> int | None:
+        """The shots behind each vote, or ``None`` for exact votes."""
+        return self._runner.shots
+
+    @property
+    def seed(self) -> int:
+        """The seed that was given, or the one that was drawn in its place."""
+        return self._seed.value
+
+    @property
+    def fingerprint(self) -> str:
+        """A hash of the circuit, its readout and its noise sites, as certificates record it."""
+        return self._model.fingerprint
+
+    def with_options(self, **options: Any) -> Self:
+        """A copy that keeps theta, sigma and the classes: train here, certify there.
+
+        Args:
+            **options: New values for any of ``sampler``, ``shots``, ``pass_manager``, ``pool``,
+                ``draws_per_job``, ``noise_on``, ``sites``, ``theta``, ``sigma`` and ``seed``.
+        """
+        if unknown := sorted(set(options) - {*_RUNNER_OPTIONS, *_MODEL_OPTIONS}):
+            raise TypeError(
+                f"with_options takes {', '.join(_RUNNER_OPTIONS + _MODEL_OPTIONS)}, not "
+                f"{unknown[0]!r}; build a new classifier to change anything else"
+            )
+        where = {name: options.get(name, self._where[name]) for name in _RUNNER_OPTIONS}
+        design = self._design.varied(options, where["pass_manager"])
+        sigma = options.get("sigma")
+        if "sigma" not in options:
+            sigma = self._design.carried_sigma(self._sigma, design)
+        other = copy.copy(self)
+        if "seed" in options:
+            other._seed = Seed(resolve_seed(options["seed"]), given=options["seed"] is not None)
+        other._set_up(design, options.get("theta", self._theta), sigma, **where)
+        return other
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        optimizer: Any = "snes",
+        classes: Any = None,
+        validation: tuple[Any, Any] | None = None,
+        **options: Any,
+    ) -> Self:
+        """Train theta and sigma together, starting from their present values.
+
+        Args:
+            X: Rows of features, or quantum states.
+            y: A label of any type for each input, or one-hot rows.
+            optimizer: ``"snes"``, ``"gradient"`` (built-in simulator only), or their settings from
+                :mod:`qiskit_smoothcert.training`.
+            classes: The labels in the order of the class indices. By default, integers below the
+                number of classes are the indices, and other labels are sorted.
+            validation: Held-out ``(X, y)``, scored during training.
+            **options: ``iterations``, ``robustness``, ``objective``, ``batch_size``, ``frozen``,
+                ``patience``, ``checkpoint``, ``callback``, ``budget`` and ``progress``; see
+                :doc:`/training`.
+        """
+        settings = FitOptions(optimizer=optimizer, **options)
+        checked_budget(settings.budget, self._runner)
+        readout, given = self._model.readout, labels.read_labels(y)
+        if classes is None:
+            names = labels.infer_classes(given, readout, self._classes)
+        else:
+            names = labels.given_classes(classes, readout)
+        inputs, targets = self._labelled(X, given, names)
+        labels.check_reachable(targets, names, readout)
+        trained = train(
+            self._runner,
+            inputs,
+            targets,
+            theta=None if self._theta is None else read_theta(self._theta, self._model),
+            sigma=per_site("sigma", self._sigma, self._model.site_names),
+            seed=self._seed.value,
+            seed_given=self._seed.given,
+            options=settings,
+            validation=None if validation is None else self._labelled(*_pair(validation), names),
+        )
+        self.theta, self.sigma = trained.theta, trained.sigma
+        self._classes, self._history = names, trained.history
+        return self
+
+    def predict(
+        self,
+        X: Any,
+        *,
+        num_samples: int = 1000,
+        alpha: float = 0.001,
+        rule: str = "votes",
+        return_abstained: bool = False,
+        error: Any = None,
+        journal: FilePath | None = None,
+        budget: float | None = None,
+        progress: bool | None = None,
+    ) -> Any:
+        """The smoothed classifier's labels. Each input stops drawing once its winner is clear.
+
+        Args:
+            X: The inputs.
+            num_samples: The most draws for an input. One that is still unclear then gets the label
+                with the top count, and counts as abstained.
+            alpha: The probability that an input is not abstained and yet gets a label other than
+                the smoothed classifier's.
+            rule: ``"votes"``, or ``"mean"`` to average the class probabilities.
+            return_abstained: Whether to return ``(labels, abstained)``.
+            error: An error in radians to add at the sites, to try a certificate out: one value
+                for each site, or a row of them for each input.
+            journal: As for :meth:`certify`.
+            budget: As for :meth:`certify`.
+            progress: As for :meth:`certify`.
+        """
+        pub = self._pub(X)
+        request = Request.of(self._model, [pub])
+        if error is not None:
+            request = request.with_error(self._model, pub.error_rows(error, self._model))
+        procedure = prediction_procedure(self._runner, num_samples, alpha, rule)
+        call = Call(
+            self._runner,
+            request,
+            procedure,
+            self._seed,
+            Purpose.PREDICTION,
+            journal=journal,
+            budget=budget,
+            progress=progress,
+        )
+        outcome = call.perform(every_input=True).outcome
+        predicted = self.classes[outcome.label.reshape(pub.shape)]
+        return (predicted, outcome.abstained.reshape(pub.shape)) if return_abstained else predicted
+
+    def probabilities(self, X: Any, theta: Any = None) -> Floats:
+        """The bare circuit's class probabilities, or expectations, with shape (inputs, classes).
+
+        They are exact on the built-in simulator, and estimated from :attr:`shots` on a sampler.
+        A single observable with expectation ``E`` gives the two columns ``-E`` and ``E``.
+        """
+        pub = self._pub(X, theta)
+        scores = bare_scores(self._runner, Request.of(self._model, [pub]), self._seed.value)
+        return scores.reshape(*pub.shape, -1)
+
+    def certify(
+        self,
+        X: Any,
+        *,
+        num_samples: int = 10_000,
+        alpha: float = 0.001,
+        method: str | None = None,
+        target_radius: float | None = None,
+        journal: FilePath | None = None,
+        precision: float | None = None,
+        bound: str | None = None,
+        rule: str = "votes",
+        simultaneous: bool = False,
+        budget: float | None = None,
+        progress: bool | None = None,
+    ) -> Certificates:
+        """Give each input a certified ellipsoid of angle errors, or abstain.
+
+        Args:
+            X: Rows of features, quantum states, or ``None`` for the all-zero state.
+            num_samples: The draws for each input; the cap, if the method stops early.
+            alpha: For each input, the most probability of a false certificate.
+            method: ``"clopper-pearson"`` (the default), ``"randomized-clopper-pearson"``,
+                ``"union-bound"``, ``"betting"`` (the default with ``precision``) or ``"spending"``
+                (the default with ``target_radius``).
+            target_radius: Only decide whether R reaches this, in units of sigma, with just enough
+                draws. By default "refuted" then means that the top class's probability is under
+                ``Phi(target_radius)``; ``bound="multiclass"`` may still reach the target.
+            journal: A file that records the run. Repeating the call resumes it with the same
+                draws, and pays for nothing twice.
+            precision: Stop once R is known to within this, in units of sigma.
+            bound: ``"binary"`` bounds the top class alone. ``"multiclass"`` bounds its rivals too,
+                and is the default for more than two classes, except with ``"spending"``.
+            rule: ``"votes"``, or ``"mean"`` to certify the classifier that averages class
+                probabilities. That is another classifier, with smaller radii.
+            simultaneous: Whether ``alpha`` is to hold for all inputs of the call together.
+            budget: The most estimated QPU seconds, checked before each job. When it is spent, the
+                inputs that were not decided abstain.
+            progress: Whether to show a progress bar; by default, on long work that is watched.
+        """
+        options = CertifyOptions(
+            num_samples, alpha, method, target_radius, journal,
+            precision, bound, rule, simultaneous, budget, progress,
+        )  # fmt: skip
+        return self._certification([self._pub(X)], options).perform()[0]
+
+    def run(self, pubs: Iterable[tuple[Any, ...]], **options: Any) -> BasePrimitiveJob:
+        """Certify in the background, as a Qiskit primitive.
+
+        Everything is checked, and the model copied, before this returns.
+
+        Args:
+            pubs: Tuples ``(X,)``, ``(X, theta)`` or ``(X, theta, sigma)``. The last axes are
+                features, weights and sites; the leading axes broadcast.
+            **options: Those of :meth:`certify`.
+
+        Returns:
+            A job that can be cancelled. Its result has one :class:`Certificates` for each PUB.
+        """
+        checked = read_pubs(pubs, self._model, self._theta, self._sigma)
+        certification = self._certification(checked, CertifyOptions.of(options))
+
+        def work(cancelled: threading.Event) -> PrimitiveResult:
+            return PrimitiveResult(certification.perform(cancelled), metadata={"version": 2})
+
+        return Job(work)
+
+    def plan(self, X: Any, **options: Any) -> Plan:
+        """What :meth:`certify` would cost at most with these options. Nothing is submitted."""
+        request = Request.of(self._model, [self._pub(X)])
+        procedure = CertifyOptions.of(options).procedure(self._runner, len(request))
+        return plan_certification(self._runner, request, procedure)
+
+    def plan_fit(
+        self, X: Any, *, validation: tuple[Any, Any] | None = None, **options: Any
+    ) -> Plan:
+        """What :meth:`fit` would cost at most with these options. Nothing is submitted."""
+        held_out = None
+        if validation is not None:
+            inputs = self._flat_inputs(_pair(validation)[0])
+            held_out = inputs, np.zeros(len(inputs), dtype=np.int64)
+        settings = FitOptions(**options)
+        batches = planned_batches(self._runner, self._flat_inputs(X), settings, held_out)
+        return price(self._runner, batches, None)
+
+    def advise(self, X: Any, *, executions: int, alpha: float = 0.001) -> Advice:
+        """Split circuit executions between draws and shots, from a noiseless simulated pilot.
+
+        Args:
+            X: The inputs that are to be certified; the pilot uses up to 20 of them.
+            executions: The total that can be paid for: inputs times draws times shots.
+            alpha: As for :meth:`certify`.
+        """
+        request = Request.of(self._model, [self._pub(X)])
+        total, level = whole_number("executions", executions), real_number("alpha", alpha, below=1)
+        return advise(self._runner, request, total, level, self._seed.value)
+
+    def stress_test(
+        self,
+        X: Any,
+        y: Any,
+        tau: Any,
+        *,
+        trials: int = 20,
+        num_samples: int = 200,
+        progress: bool | None = None,
+    ) -> injection.StressTest:
+        """Inject Gaussian angle errors, and compare the bare circuit with the smoothed classifier.
+
+        Args:
+            X: The inputs.
+            y: Their true labels.
+            tau: The standard deviation of the errors in radians, for all sites or for each.
+            trials: How many faulty devices to simulate; each keeps one error for all inputs.
+            num_samples: The most draws for one smoothed prediction.
+            progress: As for :meth:`certify`.
+        """
+        request = Request.of(self._model, [self._pub(X)])
+        return injection.stress_test(
+            self._runner,
+            request,
+            labels.class_indices(y, self.classes, len(request)),
+            per_site("tau", tau, self._model.site_names),
+            trials=whole_number("trials", trials, least=2),
+            prediction=prediction_procedure(self._runner, num_samples, 0.001, "votes"),
+            seed=self._seed,
+            progress=progress,
+        )
+
+    def save(self, path: FilePath) -> None:
+        """Write the circuit, readout, theta, sigma and classes to one versioned JSON file.
+
+        The sampler, pass manager and pool are not saved, so the file holds no credential.
+        """
+        # A count that "auto" resolved to is kept, since other shots make another classifier.
+        shots = self._where["shots"] if self.shots is None else self.shots
+        _saving.write(
+            path,
+            _saving.Saved(
+                self._design, self._theta, self._sigma, self._classes, shots, self._seed,
+                self._history,
+            ),
+        )  # fmt: skip
+
+    @classmethod
+    def load(
+        cls, path: FilePath, *, sampler: Any = None, interpret: Callable[[int], Any] | None = None
+    ) -> Self:
+        """Read a file that :meth:`save` wrote.
+
+        Args:
+            path: The file.
+            sampler: Where the classifier is to run.
+            interpret: The original function, needed only if more than 20 bits are measured.
+        """
+        saved, loaded = _saving.read(path, interpret), cls.__new__(cls)
+        loaded._classes, loaded._history, loaded._seed = saved.classes, saved.history, saved.seed
+        where = dict.fromkeys(_RUNNER_OPTIONS) | {"sampler": sampler, "shots": saved.shots}
+        loaded._set_up(saved.design, saved.theta, saved.sigma, **where)
+        return loaded
+
+    def __repr__(self) -> str:
+        model = self._model
+        return (
+            f"<SmoothedClassifier: {len(model.input_qubits)} qubits, {len(model.features)} "
+            f"features, {len(model.weights)} weights, {model.readout.num_classes} classes, "
+            f"noise on {len(model.sites)} {model.noise_on}, {self._runner.engine.name}>"
+        )
+
+    def _pub(self, X: Any, theta: Any = None) -> Pub:
+        pub = Pub.of(self._model, X, self._theta if theta is None else theta, self._sigma)
+        return pub if pub.shape else Pub(pub.inputs, pub.theta, pub.sigma, (1,))
+
+    def _flat_inputs(self, X: Any) -> Inputs:
+        inputs = read_inputs(X, self._model)
+        return inputs.take(np.arange(len(inputs)))
+
+    def _labelled(self, X: Any, y: Any, classes: labels.Labels) -> tuple[Inputs, Any]:
+        inputs = self._flat_inputs(X)
+        return inputs, labels.class_indices(y, classes, len(inputs))
+
+    def _certification(self, pubs: list[Pub], options: CertifyOptions) -> Certification:
+        return Certification(self._runner, pubs, options, self.classes, self._seed)
+
+
+def _pair(validation: Any) -> tuple[Any, Any]:
+    if not isinstance(validation, tuple | list) or len(validation) != 2:
+        raise TypeError(f"validation must be a pair (X, y), got {validation!r:.60}")
+    return validation[0], validation[1]

@@ -1,0 +1,133 @@
+"""A design as plain JSON: circuits as QPY, and the readout as a table or as Pauli terms."""
+
+import base64
+import hashlib
+import io
+import zlib
+from typing import Any
+
+import numpy as np
+from qiskit import qpy
+from qiskit.circuit import Parameter
+from qiskit.quantum_info import SparsePauliOp
+
+from .circuit import written_clbits
+from .design import Design
+from .fingerprint import describe_readout, digest
+from .model import Source
+from .readout import (
+    MAX_CLASSES,
+    NO_CLASS,
+    Interpret,
+    ObservableReadout,
+    OutcomeReadout,
+    Readout,
+    outcome_readout,
+)
+
+# Fixed, so that every supported Qiskit reads what any other wrote.
+_QPY_VERSION = 17
+
+
+class ReadoutNeeded(ValueError):
+    """The file is whole, but the `interpret` that it needs is missing or is another."""
+
+
+def design_to_json(design: Design) -> dict[str, Any]:
+    """Describe a design, having checked that the description gives it back."""
+    source, readout = design.source, design.source.readout
+    try:
+        saved = {
+            "input_params": [parameter.name for parameter in source.features],
+            "weights": [parameter.name for parameter in source.weights],
+            "source": _source_to_json(source),
+            "compiled": None if design.placed_in is source else _source_to_json(design.placed_in),
+            "noise_on": design.model.noise_on,
+            "chosen_sites": design.chosen,
+            "sites": design.model.site_names,
+        }
+        interpret = readout.interpret if isinstance(readout, OutcomeReadout) else None
+        if design_from_json(saved, interpret).model.fingerprint != design.model.fingerprint:
+            raise ValueError("it reads back as another circuit")
+    except Exception as error:
+        raise ValueError(
+            f"QPY cannot hold this circuit ({error}); build it from standard gates, and meanwhile "
+            "keep clf.theta and clf.sigma with numpy.savez"
+        ) from error
+    return saved
+
+
+def design_from_json(saved: dict[str, Any], interpret: Interpret | None) -> Design:
+    """The inverse of `design_to_json`."""
+    source = _source_from_json(saved, "source", interpret)
+    compiled = _source_from_json(saved, "compiled", interpret) if saved["compiled"] else None
+    design = Design.of(source, saved["noise_on"], saved["chosen_sites"], compiled)
+    if list(design.model.site_names) != list(saved["sites"]):
+        raise ValueError("its circuit does not have the noise sites that it lists")
+    return design
+
+
+def _source_to_json(source: Source) -> dict[str, Any]:
+    buffer = io.BytesIO()
+    qpy.dump(source.circuit, buffer, version=_QPY_VERSION)
+    return {"qpy": _packed(buffer.getvalue()), "readout": _readout_to_json(source.readout)}
+
+
+def _source_from_json(saved: dict[str, Any], part: str, interpret: Interpret | None) -> Source:
+    (circuit,) = qpy.load(io.BytesIO(_unpacked(saved[part]["qpy"])))
+    present = {parameter.name: parameter for parameter in circuit.parameters}
+    if not set(present) <= {*saved["input_params"], *saved["weights"]}:
+        raise ValueError("its circuit has parameters that are neither inputs nor weights")
+    # A parameter that compiling dropped still has its place in X or theta.
+    features, weights = (
+        tuple(present[name] if name in present else Parameter(name) for name in saved[role])
+        for role in ("input_params", "weights")
+    )
+    readout = _readout_from_json(saved[part]["readout"], written_clbits(circuit), interpret)
+    return Source(circuit, features, weights, readout)
+
+
+def _readout_to_json(readout: Readout) -> dict[str, Any]:
+    if isinstance(readout, ObservableReadout):
+        terms = [[(label, c.real) for label, c in o.to_list()] for o in readout.operators]
+        return {"observables": terms}
+    if readout.table is not None:
+        table = _packed(readout.table.astype("<i2").tobytes())
+        return {"num_classes": readout.num_classes, "table": table}
+    return {"num_classes": readout.num_classes, "probes": digest(describe_readout(readout))}
+
+
+def _readout_from_json(
+    saved: dict[str, Any], clbits: tuple[int, ...], interpret: Interpret | None
+) -> Readout:
+    if "observables" in saved:
+        return ObservableReadout(tuple(map(SparsePauliOp.from_list, saved["observables"])))
+    count = saved["num_classes"]
+    if "table" in saved:
+        table = np.frombuffer(_unpacked(saved["table"]), "<i2").astype(np.int64)
+        in_range = NO_CLASS <= table.min() <= table.max() < count <= MAX_CLASSES
+        if len(table) != 2 ** len(clbits) or not in_range:
+            raise ValueError("its readout table does not fit its circuit")
+        return OutcomeReadout(clbits, count, table)
+    readout = outcome_readout(clbits, interpret, count)
+    if digest(describe_readout(readout)) != saved["probes"]:
+        raise ReadoutNeeded(
+            f"a readout of {len(clbits)} bits is too wide to be saved, and "
+            f"{'none was given' if interpret is None else 'this one gives other classes'}; pass "
+            "the original function, as in SmoothedClassifier.load(path, interpret=...)"
+        )
+    return readout
+
+
+def _packed(data: bytes) -> dict[str, str]:
+    return {
+        "sha256": hashlib.sha256(data).hexdigest(),
+        "zlib_base64": base64.b64encode(zlib.compress(data)).decode(),
+    }
+
+
+def _unpacked(packed: dict[str, str]) -> bytes:
+    data = zlib.decompress(base64.b64decode(packed["zlib_base64"]))
+    if hashlib.sha256(data).hexdigest() != packed["sha256"]:
+        raise ValueError("a checksum does not match")
+    return data

@@ -1,0 +1,71 @@
+"""Arrays with one entry for each weight or site, in the forms that users give them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._arrays import Floats
+from .inputs import real_array
+from .model import Model
+
+
+def read_theta(theta: Any, model: Model, *, leading_axes: bool = False) -> Floats:
+    """Weights in ``circuit.parameters`` order, from an array or a mapping by parameter."""
+    names = [weight.name for weight in model.weights]
+    if theta is None and names:
+        raise ValueError(
+            f"theta is not set for the circuit's {len(names)} weights; call fit first, or pass "
+            "theta= to the classifier"
+        )
+    given = () if theta is None else _ordered("theta", theta, names)
+    values = np.atleast_1d(real_array("theta", given))
+    if values.shape[-1] != len(names) or (values.ndim > 1 and not leading_axes):
+        raise ValueError(
+            f"theta has shape {values.shape} but the circuit has {len(names)} weights; pass one "
+            "value for each parameter that is not in input_params, in circuit.parameters order"
+        )
+    return values
+
+
+def per_site(
+    name: str,
+    given: Any,
+    sites: Sequence[str],
+    *,
+    leading_axes: bool = False,
+    signed: bool = False,
+) -> Floats:
+    """One value for each site, from a scalar, an array or a mapping by site.
+
+    Errors are `signed`, and are 0 on the sites that a mapping leaves out.
+    """
+    values = real_array(name, _ordered(name, given, sites, 0.0 if signed else None))
+    if values.ndim == 0:
+        values = np.full(len(sites), values)
+    if values.ndim > 1 and not leading_axes:
+        raise ValueError(f"{name} has shape {values.shape}; pass a scalar or a flat array")
+    if values.shape[-1] != len(sites):
+        raise ValueError(
+            f"{name} has {values.shape[-1]} entries but the circuit has {len(sites)} noise sites; "
+            "pass a scalar or one value for each of clf.sites"
+        )
+    if not signed and (values < 0).any():
+        raise ValueError(
+            f"{name} must not be negative, got {values.min():g}; pass a size in radians, or 0 to "
+            "leave a site out"
+        )
+    return values
+
+
+def _ordered(name: str, given: Any, names: Sequence[str], default: float | None = None) -> Any:
+    index = getattr(given, "index", None)
+    is_named_series = hasattr(index, "dtype") and any(key in names for key in index)  # type: ignore[union-attr]
+    if not isinstance(given, Mapping) and not is_named_series:
+        return given
+    by_name = {getattr(key, "name", key): value for key, value in given.items()}
+    if unknown := [key for key in by_name if key not in set(names)]:
+        raise ValueError(f"{name} names {unknown[0]!r}, which is not among {list(names[:4])}...")
+    if default is None and (missing := [key for key in names if key not in by_name]):
+        raise ValueError(f"{name} has no value for {missing[0]!r}; give one for each")
+    return [by_name.get(key, default) for key in names]
