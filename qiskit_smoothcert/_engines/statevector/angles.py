@@ -95,10 +95,10 @@ class AngleTable:
             values, offsets = np.column_stack([values, *fixed]), np.column_stack([offsets, *drawn])
         # Any other layout would be compiled for all over again.
         return Draws(
-            np.require(values, np.float64, "CAW"),
+            np.require(values, np.float64, ("C", "A", "W")),
             owners,
-            np.require(varying, np.int64, "CAW"),
-            np.require(offsets, np.float64, "CAW"),
+            np.require(varying, np.int64, ("C", "A", "W")),
+            np.require(offsets, np.float64, ("C", "A", "W")),
         )
 
     def pull_back(self, batch: Batch, slopes: Floats) -> Floats:
@@ -156,4 +156,4 @@ def _slope(function: AngleFunction, rows: Floats, column: int) -> Floats:
     rows[:, column] = below = centre - step
     rise -= function(rows)
     rows[:, column] = centre
-    return np.nan_to_num(rise / (above - below), nan=0.0, posinf=0.0, neginf=0.0)
+    return np.where(np.isfinite(rise), rise / (above - below), 0.0)

@@ -128,5 +128,5 @@ class StatevectorEngine:
         if (width := len(self._cone.qubits.union(self._model.input_qubits))) > MAX_QUBITS:
             raise ValueError(
                 f"with input states the circuit needs {width} qubits but the built-in simulator's "
-                f"limit is {MAX_QUBITS}; pass sampler=, for example qiskit_aer.primitives.SamplerV2()"
+                f"limit is {MAX_QUBITS}; pass a sampler, such as sampler=AerSimulator()"
             )

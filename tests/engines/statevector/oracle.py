@@ -1,5 +1,7 @@
 """Batches for the engine, and their scores by Qiskit's `Statevector`."""
 
+from dataclasses import replace
+
 import numpy as np
 from qiskit import QuantumCircuit
 from qiskit.quantum_info import Statevector
@@ -23,6 +25,20 @@ def batch_of(model, repeats=(3,), *, states=None, varying=None, sigma=0.3, theta
     states = states and tuple(InputState(state) for state in states)
     values = model.values(features, theta)
     return Batch(values, states, np.array(repeats), varying, offsets, 0, "test")
+
+
+def without_noise(batch, rows=None):
+    """The same rows, each as an input of its own."""
+    rows = batch.rows() if rows is None else rows
+    owners = np.repeat(np.arange(len(batch.repeats)), batch.repeats)
+    return replace(
+        batch,
+        values=rows,
+        states=batch.states and tuple(batch.states[owner] for owner in owners),
+        repeats=np.ones(len(rows), dtype=int),
+        varying=np.empty(0, dtype=int),
+        offsets=np.empty((len(rows), 0)),
+    )
 
 
 def true_scores(model, batch):

@@ -35,6 +35,11 @@ def inlined(function: Function) -> Function:
     return cast(Function, compile_(function))
 
 
+def intrinsic(typer: Callable[..., Any]) -> Callable[..., Any]:
+    """A function that is given by its signature and its LLVM IR."""
+    return cast(Callable[..., Any], numba.extending.intrinsic(typer))
+
+
 @cache
 def entry_point(function: Function, variant: str) -> Function:
     """`function` for calling from Python without the GIL, cached on disk where that is possible.

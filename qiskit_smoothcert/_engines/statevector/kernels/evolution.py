@@ -34,36 +34,38 @@ def evolve(program: Program, matrices: Array, state: Array, spare: Array) -> Non
             for index in range(step.first, step.size):
                 put(state, index, constant(state, 0j))
         elif step.kind == layout.DENSE_GATE:
-            apply_dense(program, step.matrix, step.size, state, spare)
-        elif step.kind == layout.REAL_BLOCK:
-            apply_real(matrices[step.matrix], step.first, step.second, step.size, state)
+            apply_dense(program, step.matrix, step.size, False, state, spare)
         else:
-            apply_complex(matrices[step.matrix], step.first, step.second, step.size, state)
+            a, b, matrix = step.first, step.second, matrices[step.matrix]
+            apply_block(step.kind, matrix, a, b, 0, step.size - 1 - a - b, step.size // 4, state)
 
 
 @kernel
-def apply_complex(matrix: Array, a: int, b: int, size: int, state: Array) -> None:
-    """Apply a 4x4 matrix whose low and high bits are the bits `a` and `b` of the state's index."""
-    index, free = 0, size - 1 - a - b
-    for _ in range(size // 4):
+def apply_block(
+    kind: int, matrix: Array, a: int, b: int, index: int, free: int, count: int, state: Array
+) -> int:
+    """Apply a 4x4 matrix whose low and high bits are the bits `a` and `b` of the state's index.
+
+    It covers `count` groups of four amplitudes, from `index` on through the `free` bits, and
+    returns the index of the next.
+    """
+    if kind == layout.REAL_BLOCK:
+        for _ in range(count):
+            old = gather(state, index, a, b)
+            put(state, index, _real_row_times(matrix, 0, old))
+            put(state, index + a, _real_row_times(matrix, 4, old))
+            put(state, index + b, _real_row_times(matrix, 8, old))
+            put(state, index + a + b, _real_row_times(matrix, 12, old))
+            index = following(index, free)
+        return index
+    for _ in range(count):
         old = gather(state, index, a, b)
         put(state, index, _row_times(matrix, 0, old))
         put(state, index + a, _row_times(matrix, 4, old))
         put(state, index + b, _row_times(matrix, 8, old))
         put(state, index + a + b, _row_times(matrix, 12, old))
         index = following(index, free)
-
-
-@kernel
-def apply_real(matrix: Array, a: int, b: int, size: int, state: Array) -> None:
-    index, free = 0, size - 1 - a - b
-    for _ in range(size // 4):
-        old = gather(state, index, a, b)
-        put(state, index, _real_row_times(matrix, 0, old))
-        put(state, index + a, _real_row_times(matrix, 4, old))
-        put(state, index + b, _real_row_times(matrix, 8, old))
-        put(state, index + a + b, _real_row_times(matrix, 12, old))
-        index = following(index, free)
+    return index
 
 
 @inlined
@@ -95,18 +97,25 @@ def _real_row_times(matrix: Array, start: int, old: Four) -> Complex:
 
 
 @kernel
-def apply_dense(program: Program, which: int, size: int, state: Array, spare: Array) -> None:
-    """Apply a constant matrix on any number of qubits."""
+def apply_dense(
+    program: Program, which: int, size: int, inverse: bool, state: Array, spare: Array
+) -> None:
+    """Apply a constant matrix on any number of qubits, or its conjugate transpose."""
     gate = program.dense[which]
+    places, values = program.places[gate.places :], program.values[gate.values :]
+    sources, targets = (gate.rows, gate.columns) if inverse else (gate.columns, gate.rows)
     index, free = 0, size - 1 - gate.mask
     for _ in range(size // gate.rows):
-        for column in range(gate.columns):
-            put(spare, column, get(state, index + program.places[gate.places + column]))
-        for row in range(gate.rows):
+        for source in range(sources):
+            put(spare, source, get(state, index + places[source]))
+        for target in range(gate.rows):
             total = constant(state, 0j)
-            for column in range(gate.columns):
-                value = program.values[gate.values + row * gate.columns + column]
+            for source in range(sources if target < targets else 0):
+                if inverse:
+                    value = values[source * gate.columns + target].conjugate()
+                else:
+                    value = values[target * gate.columns + source]
                 if value != 0:
-                    total = plus_product(total, constant(state, value), get(spare, column))
-            put(state, index + program.places[gate.places + row], total)
+                    total = plus_product(total, constant(state, value), get(spare, source))
+            put(state, index + places[target], total)
         index = following(index, free)

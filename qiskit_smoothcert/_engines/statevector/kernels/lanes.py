@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
-from .compiling import VECTOR_BYTES
+from .compiling import VECTOR_BYTES, intrinsic
 
 Real: TypeAlias = Any
 Complex: TypeAlias = tuple[Real, Real]
