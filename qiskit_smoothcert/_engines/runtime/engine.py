@@ -1,0 +1,116 @@
+"""Packs each batch into one Runtime job, and gives the scores in order."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from qiskit import QuantumCircuit
+
+from ..base import Batch, Scores
+from ..control import BudgetSpent, Control
+from ..sampler.adapter import UnusableResult, checked_registers
+from ..sampler.engine import ShotEngine
+from ..sampler.program import Piece, Program
+from ..sampler.readings import Reading
+from ..sampler.runtime_sampler import RuntimeAdapter
+from .jobs import Jobs, Order
+from .ledger import Ledger
+from .service import Service
+
+JOBS_IN_FLIGHT = 4
+
+
+class _Pub(NamedTuple):
+    circuit: QuantumCircuit
+    rows: slice
+    reading: Reading
+
+
+class _Sent(NamedTuple):
+    """A job and how to read it; its draws are not kept while it waits."""
+
+    job: Any
+    pubs: list[_Pub]
+
+
+class RuntimeEngine(ShotEngine):
+    """A `RemoteEngine` for an ``IBMBackend``, or a Runtime sampler in any execution mode."""
+
+    def __init__(self, program: Program, adapter: RuntimeAdapter) -> None:
+        super().__init__(program)
+        self._adapter = adapter
+
+    @contextmanager
+    def open(self, control: Control) -> Iterator[Callable[[Iterable[Batch]], Iterator[Scores]]]:
+        ledger, program = Ledger(control), self.program
+        if (body := ledger.recorded_body()) is not None:
+            program = Program(program.model, program.adapter, program.shots, body)
+        service = Service(self._adapter, program.shots)
+        jobs = Jobs(service, ledger, control)
+        finished = False
+        try:
+            yield partial(self._round, program, ledger, jobs)
+            finished = True
+        finally:
+            # After an error the jobs run on, unless no journal could lead back to them.
+            if control.cancelled.is_set() or not (finished or ledger.durable):
+                jobs.cancel_all()
+            service.close()
+
+    def _round(
+        self, program: Program, ledger: Ledger, jobs: Jobs, batches: Iterable[Batch]
+    ) -> Iterator[Scores]:
+        sent: deque[_Sent] = deque()
+        spent = None
+        try:
+            for batch in batches:
+                pieces = list(program.pieces(batch))
+                job = jobs.obtain(batch, partial(self._order, program, ledger, batch, pieces))
+                sent.append(_Sent(job, [_outline(piece) for piece in pieces]))
+                if len(sent) >= JOBS_IN_FLIGHT:
+                    yield self._scores(jobs, sent.popleft())
+        except BudgetSpent as error:
+            spent = error
+        while sent:
+            yield self._scores(jobs, sent.popleft())
+        if spent is not None:
+            raise spent
+
+    def _order(self, program: Program, ledger: Ledger, batch: Batch, pieces: list[Piece]) -> Order:
+        """Check a job as the client does not, before anything is charged."""
+        device, seconds = self._adapter.current_device(), program.seconds(batch)
+        for piece in pieces:
+            if violation := device.violation(piece.runnable.circuit):
+                raise ValueError(
+                    f"the compiled circuit no longer fits the device: {violation}; wait for its "
+                    "next calibration, or start again with a new classifier and journal"
+                )
+        if seconds > (limit := self._adapter.option("max_execution_time") or np.inf):
+            raise ValueError(
+                f"a job would take about {seconds:.0f} s and be cut off, paid but without a "
+                f"result, by max_execution_time={limit}; raise that, or lower draws_per_job"
+            )
+        pubs = [(p.runnable.circuit, p.runnable.values(p.table), program.shots) for p in pieces]
+        ledger.note_body(program.body)
+        return Order(pubs, seconds)
+
+    def _scores(self, jobs: Jobs, sent: _Sent) -> Scores:
+        job, pubs = sent
+        asked = [(pub.circuit, pub.rows.stop - pub.rows.start) for pub in pubs]
+        try:
+            self._adapter.refuse_dry_run(job)
+            results = checked_registers(jobs.result(job), asked, self.program.shots)
+        except UnusableResult as error:
+            raise jobs.lose(job, f"has no usable result: {error}") from error
+        scores = np.zeros((pubs[-1].rows.stop, self.program.model.readout.num_classes))
+        for pub, registers in zip(pubs, results, strict=True):
+            scores[pub.rows] += pub.reading.scores(registers)
+        return Scores(scores, (job.job_id(),))
+
+
+def _outline(piece: Piece) -> _Pub:
+    rows = slice(piece.first_row, piece.first_row + len(piece.table))
+    return _Pub(piece.runnable.circuit, rows, piece.reading)

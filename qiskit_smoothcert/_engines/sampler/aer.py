@@ -1,0 +1,141 @@
+"""Aer's sampler, and the backends that Aer simulates."""
+
+import copy
+import json
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any
+
+from qiskit import QuantumCircuit
+from qiskit.circuit import CircuitInstruction
+from qiskit.circuit.library import RXGate
+from qiskit.primitives import BaseSamplerV2
+from qiskit.providers import BackendV2
+
+from ..._model.expressions import parameters_of
+from ..._model.fingerprint import digest
+from .adapter import AER_ROW_SEED_STEP, Adapter
+from .device import Device, device_of
+from .rewrite import Steps, rewritten
+from .runnable import Runnable
+
+_OPTIONS_THAT_SHAPE_OUTCOMES = (
+    "method",
+    "precision",
+    "matrix_product_state_max_bond_dimension",
+    "matrix_product_state_truncation_threshold",
+)
+
+
+class BackendAdapter(Adapter):
+    """A sampler on a backend which may be Aer underneath; `overrides` beat its options."""
+
+    def __init__(self, backend: BackendV2, overrides: dict[str, Any] | None = None) -> None:
+        self._options = {**dict(backend.options.items()), **(overrides or {})}
+        self._noise = self._options.get("noise_model")
+        self.name = backend.name
+        self.device = device_of(backend)
+        self.seeded = self._options.get("seed_simulator") is not None
+        if self.device is None:
+            self.basis = self._simulator_gates(backend)
+
+    def _simulator_gates(self, backend: BackendV2) -> set[str] | None:
+        if not hasattr(backend, "available_methods"):
+            return None if backend.target is None else set(backend.operation_names)
+        from qiskit_aer import AerSimulator
+
+        # In the noise model's gates, since any other gate would run without noise.
+        described = AerSimulator(method=self._options.get("method"), noise_model=self._noise)
+        return {"unitary", *described.configuration().basis_gates}
+
+    def settings(self) -> dict[str, Any]:
+        options = {name: self._options.get(name) for name in _OPTIONS_THAT_SHAPE_OUTCOMES}
+        return {"noise": self._noise_digest, **options}
+
+    @cached_property
+    def _noise_digest(self) -> str | None:
+        if self._noise is not None:
+            errors = self._noise.to_dict(serializable=True)["errors"]
+            # An error's id is random.
+            return digest(sorted(json.dumps({**e, "id": 0}, sort_keys=True) for e in errors))
+        return None if self.device is None else digest(self.device.describe())
+
+    def check(self, runnable: Runnable, shots: int) -> None:
+        if self._options.get("runtime_parameter_bind_enable") and runnable.traits.control_flow:
+            raise ValueError(
+                "Aer crashes on control flow when runtime_parameter_bind_enable is True; turn "
+                "that option off"
+            )
+
+    def for_pulses(self, circuit: QuantumCircuit, pulse_of: dict[str, str]) -> QuantumCircuit:
+        if self.device is not None or self._noise is None:
+            return circuit
+        noisy = set(self._noise.noise_instructions)
+
+        def label(step: CircuitInstruction) -> Steps | None:
+            # Aer attaches noise by label, so an rx keeps that of the sx or x that it stands for.
+            for parameter in parameters_of(step.params[0]) if step.name == "rx" else ():
+                if pulse_of.get(parameter.name) in noisy:
+                    return [(RXGate(step.params[0], label=pulse_of[parameter.name]), [0])]
+            return None
+
+        return rewritten(circuit, label)
+
+    def most_shots(self, runnable: Runnable) -> int | None:
+        ideal = self.device is None and self._noise is None
+        statevector = self._options.get("method") in ("automatic", "statevector")
+        return None if ideal and statevector and sampled_at_once(runnable) else AER_ROW_SEED_STEP
+
+
+def sampled_at_once(runnable: Runnable) -> bool:
+    """Whether Aer, without noise, takes all of a row's shots from one final state."""
+    return not (runnable.traits.collapses or runnable.traits.partly_initialized)
+
+
+class AerAdapter(BackendAdapter):
+    """Aer's ``SamplerV2`` with all of the user's options, a GPU's included."""
+
+    controlled_rotations = "disguise"
+
+    def __init__(self, sampler: BaseSamplerV2) -> None:
+        from qiskit_aer.primitives import SamplerV2
+
+        super().__init__(sampler._backend, sampler.options.run_options)
+        self._sampler = sampler
+        self.seeded |= sampler.seed is not None
+        self.tabulate = type(sampler) is SamplerV2
+
+    def reseeded(self, runnable: Runnable, shots: int, seed: int) -> BaseSamplerV2:
+        sampler = copy.copy(self._sampler)
+        sampler._seed = seed
+        return sampler
+
+
+class SimulatedDevice(BackendAdapter):
+    """A fake or generic backend, run on Aer with its noise, which is built on first use."""
+
+    controlled_rotations = "disguise"
+    tabulate = True
+    device: Device
+
+    def __init__(self, backend: BackendV2) -> None:
+        super().__init__(backend)
+        self._backend = backend
+
+    def settings(self) -> dict[str, Any]:
+        # The backend's first run stores its noise model among its options, which changes nothing.
+        return {**super().settings(), "noise": digest(self.device.describe())}
+
+    @cached_property
+    def _simulator(self) -> Callable[..., BaseSamplerV2]:
+        from qiskit_aer import AerSimulator
+        from qiskit_aer.noise import NoiseModel
+        from qiskit_aer.primitives import SamplerV2
+
+        relaxes = self._backend.target.qubit_properties is not None
+        noise = self._noise or NoiseModel.from_backend(self._backend, thermal_relaxation=relaxes)
+        options = {name: value for name, value in self._options.items() if value is not None}
+        return partial(SamplerV2.from_backend, AerSimulator(**{**options, "noise_model": noise}))
+
+    def reseeded(self, runnable: Runnable, shots: int, seed: int) -> BaseSamplerV2:
+        return self._simulator(seed=seed)

@@ -1,0 +1,132 @@
+"""What a device accepts, how long it takes, and IBM's limits on one job."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from qiskit import QuantumCircuit
+from qiskit.providers import BackendV2
+from qiskit.transpiler import Target
+
+from ..._model.circuit import walk
+from .runnable import Runnable
+
+MAX_EXECUTIONS = 10_000_000
+MAX_SECONDS = 3 * 3600
+SECONDS_PER_JOB = 2.0
+
+# A job's 300 MB, shared out.
+_BYTES_FOR_VALUES = 220_000_000
+_BYTES_FOR_CIRCUITS = 80_000_000
+_BYTES_PER_VALUE = 11
+_BYTES_PER_GATE = 100
+
+_REP_DELAY = 250e-6
+_DURATION_IF_UNKNOWN = 100e-6
+_TWO_QUBIT_ERROR_IF_UNKNOWN = 0.005
+_SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "ps": 1e-12}
+
+
+class Device:
+    """A backend with particular qubits and gates: hardware, or a model of hardware."""
+
+    def __init__(self, backend: BackendV2, rep_delay: float | None = None) -> None:
+        self.name: str = backend.name
+        self.target: Target = backend.target
+        configuration = backend.configuration() if hasattr(backend, "configuration") else None
+        default = getattr(configuration, "default_rep_delay", None) or _REP_DELAY
+        self.rep_delay = float(default if rep_delay is None else rep_delay)
+        self.limits_rzz = {"rzz", "rx", "rz"} <= set(self.target.operation_names)
+        """Whether it has IBM's fractional gates, whose rzz takes angles in [0, pi/2] only."""
+
+    def violation(self, circuit: QuantumCircuit) -> str | None:
+        """Why the device cannot run the circuit as it is, if it cannot."""
+        if circuit.num_qubits > self.target.num_qubits:
+            return (
+                f"it has {circuit.num_qubits} qubits but {self.name} has {self.target.num_qubits}"
+            )
+        for step, qubits, _ in walk(circuit):
+            if step.name in ("barrier", "store"):
+                continue
+            where = None if step.is_control_flow() else tuple(qubits)
+            if not self.target.instruction_supported(step.name, where):
+                return f"{self.name} has no {step.name} on the qubits {qubits}"
+        return None
+
+    def duration(self, circuit: QuantumCircuit) -> float | None:
+        """The longest path in seconds, every branch taken once; None if no time is known."""
+        clock = [0.0] * circuit.num_qubits
+        known = False
+        for step, qubits, properties in self._calibrated(circuit):
+            seconds = getattr(properties, "duration", None)
+            known |= seconds is not None
+            if step.name == "delay" and isinstance(step.params[0], int | float):
+                seconds = step.params[0] * _SECONDS.get(step.operation.unit, self.target.dt or 0)
+            end = max((clock[qubit] for qubit in qubits), default=0) + (seconds or 0)
+            for qubit in qubits:
+                clock[qubit] = end
+        return max(clock) if known else None
+
+    def seconds_per_execution(self, circuit: QuantumCircuit) -> float:
+        duration = self.duration(circuit)
+        return self.rep_delay + (_DURATION_IF_UNKNOWN if duration is None else duration)
+
+    def most_rows(self, runnables: Sequence[Runnable], shots: int) -> int:
+        """How many rows fit one job if each runs all these circuits."""
+        seconds = shots * sum(self.seconds_per_execution(r.circuit) for r in runnables)
+        size = _BYTES_PER_VALUE * max(1, sum(r.circuit.num_parameters for r in runnables))
+        rows = MAX_EXECUTIONS // (shots * len(runnables))
+        if (
+            other := min((MAX_SECONDS - SECONDS_PER_JOB) / seconds, _BYTES_FOR_VALUES / size)
+        ) < rows:
+            rows = _steady(other)
+        if rows < 1:
+            raise ValueError(
+                f"one draw takes {shots * len(runnables):,} executions and {seconds:.0f} s, but "
+                f"a job holds {MAX_EXECUTIONS:,} and {MAX_SECONDS} s; lower shots"
+            )
+        return rows
+
+    def fidelity(self, circuit: QuantumCircuit) -> float:
+        """The chance that no gate errs, by the calibration."""
+        chances = []
+        for step, qubits, properties in self._calibrated(circuit):
+            error = getattr(properties, "error", None)
+            if error is None and len(qubits) > 1 and step.is_standard_gate():
+                error = _TWO_QUBIT_ERROR_IF_UNKNOWN
+            chances.append(1 - (error or 0))
+        return float(math.prod(chances))
+
+    def describe(self) -> Iterator[object]:
+        """The calibration, from which a simulated device takes its noise."""
+        for name in sorted(self.target.operation_names):
+            for qubits, properties in self.target[name].items():
+                if properties is not None:
+                    yield name, qubits, properties.duration, properties.error
+        for qubit in self.target.qubit_properties or ():
+            yield getattr(qubit, "t1", None), getattr(qubit, "t2", None)
+
+    def _calibrated(self, circuit: QuantumCircuit) -> Iterator[tuple[Any, list[int], Any]]:
+        tables = {name: self.target[name] for name in self.target.operation_names}
+        for step, qubits, _ in walk(circuit):
+            yield step, qubits, tables.get(step.name, {}).get(tuple(qubits))
+
+
+def device_of(backend: BackendV2, rep_delay: float | None = None) -> Device | None:
+    """The backend as a device, or None for a simulator that takes any gate on any qubits."""
+    if hasattr(backend, "available_methods"):
+        # Aer makes up a target on demand unless it was built from a device's.
+        particular = backend._target is not None
+    else:
+        particular = backend.target is not None and backend.target.qargs is not None
+    return Device(backend, rep_delay) if particular else None
+
+
+def most_circuits(gates: int) -> int:
+    """How many inputs fit one job if each sends circuits with this many gates in all."""
+    return max(1, _steady(min(_BYTES_FOR_CIRCUITS / (_BYTES_PER_GATE * gates), 256)))
+
+
+def _steady(limit: float) -> int:
+    """Down to a power of two, so that a new calibration seldom changes how a run is cut up."""
+    return 1 << int(limit).bit_length() >> 1

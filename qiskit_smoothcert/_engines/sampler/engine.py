@@ -1,0 +1,132 @@
+"""The engine for samplers that answer in this process, and what it shares with the remote one."""
+
+import warnings
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..._arrays import Floats
+from ..._model.fingerprint import describe_circuit, digest
+from ..._model.inputs import InputState
+from ..base import Batch, Cost, Scores
+from .device import most_circuits
+from .program import Program
+from .readings import BasisReading
+from .runnable import RZZ_LIMIT
+
+_SIGMAS_INSIDE_RANGE = 8
+_MEANINGFUL_FIDELITY = 0.5
+
+_LOCAL_ROWS = 2048
+_LOCAL_EXECUTIONS = 2**19
+_LOCAL_STATES = 16
+
+
+class ShotEngine:
+    """Limits, costs and caveats of a compiled program."""
+
+    exact = False
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.name = program.adapter.name
+        self.queued = program.adapter.device is not None
+        self.capacity(None)
+
+    @cached_property
+    def notes(self) -> tuple[str, ...]:
+        """What the way of running does to the claim, in plain sentences."""
+        program, notes = self.program, []
+        if folds := program.circuits(None).runnables[0].folds:
+            notes.append(
+                f"Angles are folded into the device's range of [0, pi/2] on {folds} of the rzz "
+                "gates: these are certified in their logical angles only, and the gates that "
+                "folding adds are not covered."
+            )
+        if self.queued and program.model.noise_on == "angles":
+            notes.append(
+                "The noise sites are the angles of the circuit as it was given, not those of "
+                "the gates that it was compiled into."
+            )
+        bases = [r.letters for r in program.readings if isinstance(r, BasisReading)]
+        if any(set(letters.values()) != {"Z"} for letters in bases):
+            notes.append("The gates that change the measurement basis are not covered.")
+        return (*notes, *program.adapter.notes)
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        """What shapes the votes besides the model and the shots, as plain JSON."""
+        adapter = self.program.adapter
+        settings = adapter.settings()
+        # A remote engine keeps the compiled circuit in the journal instead, and an ideal
+        # simulator gives the same votes however the circuit was compiled.
+        if not adapter.remote and (self.queued or settings.get("noise")):
+            circuit, model = self.program.body.circuit, self.program.model
+            column = {parameter.name: i for i, parameter in enumerate(model.columns)}
+            columns = {parameter: column[parameter.name] for parameter in circuit.parameters}
+            settings["compiled_circuit"] = digest(describe_circuit(circuit, columns))
+        return settings
+
+    def capacity(self, states: tuple[InputState, ...] | None) -> tuple[int, int]:
+        program, device = self.program, self.program.adapter.device
+        inputs = [program.circuits(state) for state in states or [None]]
+        if device is None:
+            executions = program.shots * len(program.readings)
+            # Batches are the steps of progress and cancellation, so wide circuits get short ones.
+            qubits = inputs[0].runnables[0].traits.qubits
+            rows = min(_LOCAL_ROWS, _LOCAL_EXECUTIONS // executions, max(32, 2**24 >> qubits))
+            return max(1, rows), max(1, rows) if states is None else _LOCAL_STATES
+        if deep := [i for i, c in enumerate(inputs) if c.fidelity < _MEANINGFUL_FIDELITY]:
+            warnings.warn(
+                f"preparing {len(deep)} of the {len(inputs)} input states on {self.name} is "
+                f"too deep to mean anything: input {deep[0]} has a chance of "
+                f"{inputs[deep[0]].fidelity:.1g} of no gate error, so the certificate would "
+                "be about a noisy state; pass shallow preparation circuits as X",
+                stacklevel=2,
+            )
+        slowest = max(inputs, key=lambda circuits: circuits.seconds)
+        if states is None:
+            rows = device.most_rows(slowest.runnables, program.shots)
+            return rows, rows
+        gates = max(sum(len(r.circuit.data) for r in c.runnables) for c in inputs)
+        return device.most_rows(slowest.runnables, program.shots), most_circuits(gates)
+
+    def cost(self, batch: Batch) -> Cost | None:
+        if not self.queued:
+            return None
+        program = self.program
+        executions = program.shots * len(program.readings) * int(batch.repeats.sum())
+        return Cost(executions, program.seconds(batch))
+
+    def check_noise(self, values: Floats, sigma: Floats) -> None:
+        """Refuse an rzz pulse that a draw could push out of the device's range."""
+        model, device = self.program.model, self.program.adapter.device
+        if model.noise_on != "pulses" or device is None or not device.limits_rzz:
+            return
+        angles = model.site_angles(values)
+        sigma = np.broadcast_to(sigma, angles.shape)
+        inside = np.minimum(angles, RZZ_LIMIT - angles) >= _SIGMAS_INSIDE_RANGE * sigma
+        is_rzz = np.array([name.startswith("rzz#") for name in model.site_names], dtype=bool)
+        if len(faults := np.argwhere(is_rzz & ~inside)):
+            row, site = faults[0]
+            raise ValueError(
+                f"{self.name} takes rzz in [0, pi/2] only, so a pulse must lie "
+                f"{_SIGMAS_INSIDE_RANGE} sigma inside that range, but {model.site_names[site]} is "
+                f"at {angles[row, site]:.4g} with sigma {sigma[row, site]:.4g} for input {row}; "
+                "compile the circuit to cz, lower that sigma, or leave the gate out with sites="
+            )
+
+
+class SamplerEngine(ShotEngine):
+    """Runs each batch on a copy of the sampler that is seeded from the batch."""
+
+    def score(self, batch: Batch) -> Scores:
+        program, rng = self.program, np.random.default_rng(batch.seed)
+        scores = np.zeros((int(batch.repeats.sum()), program.model.readout.num_classes))
+        for runnable, table, row, reading in program.pieces(batch):
+            for registers in program.adapter.sample(runnable, table, program.shots, rng):
+                part = reading.scores(registers)
+                scores[row : row + len(part)] += part
+                row += len(part)
+        return Scores(scores)

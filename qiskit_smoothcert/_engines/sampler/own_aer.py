@@ -1,0 +1,72 @@
+"""Aer with options chosen by circuit, for what the built-in simulator cannot run."""
+
+from typing import Any
+
+from qiskit import QuantumCircuit
+from qiskit.primitives import BaseSamplerV2
+
+from .adapter import AER_ROW_SEED_STEP, Adapter
+from .aer import sampled_at_once
+from .runnable import Runnable
+from .traits import Traits
+
+MAX_STATEVECTOR_QUBITS = 28
+MAX_BOND_BITS = 10
+
+_ALWAYS_STATEVECTOR_QUBITS = 16
+_FUSION_QUBITS = 10
+
+
+class OwnAer(Adapter):
+    """An ideal simulator: a state vector, or an untruncated matrix product state."""
+
+    name = "aer_simulator"
+    controlled_rotations = "disguise"
+    tabulate = True
+
+    def __init__(self, template: QuantumCircuit) -> None:
+        from qiskit_aer import AerSimulator
+
+        # The gates of the second method suit the first too.
+        self._narrow = Traits.of(template).qubits <= _ALWAYS_STATEVECTOR_QUBITS
+        method = "statevector" if self._narrow else "matrix_product_state"
+        self.basis = set(AerSimulator(method=method).configuration().basis_gates)
+
+    def check(self, runnable: Runnable, shots: int) -> None:
+        traits = runnable.traits
+        if traits.qubits > MAX_STATEVECTOR_QUBITS and not self._as_matrix_product(traits):
+            raise ValueError(
+                f"the circuit acts on {traits.qubits} qubits and may need a bond dimension of "
+                f"2**{traits.bond_bits}, but simulation stops at {MAX_STATEVECTOR_QUBITS} qubits "
+                f"or a bond dimension of 2**{MAX_BOND_BITS}; pass a device as sampler=, or "
+                'sampler=AerSimulator(method="matrix_product_state") to try regardless'
+            )
+
+    def _as_matrix_product(self, traits: Traits) -> bool:
+        if self._narrow:
+            return False
+        if traits.qubits > MAX_STATEVECTOR_QUBITS:
+            return traits.bond_bits <= MAX_BOND_BITS
+        # A gate costs about the cube of the bond dimension, and each shot a sweep of the chain.
+        return 3 * traits.bond_bits + 11 <= traits.qubits
+
+    def options(self, traits: Traits) -> dict[str, Any]:
+        if self._as_matrix_product(traits):
+            return {"method": "matrix_product_state"}
+        if traits.qubits < _FUSION_QUBITS:
+            return {"method": "statevector"}
+        return {
+            "method": "statevector",
+            "precision": "single",
+            "fusion_threshold": 1,
+            "fusion_max_qubit": 2,
+        }
+
+    def most_shots(self, runnable: Runnable) -> int | None:
+        at_once = sampled_at_once(runnable) and not self._as_matrix_product(runnable.traits)
+        return None if at_once else AER_ROW_SEED_STEP
+
+    def reseeded(self, runnable: Runnable, shots: int, seed: int) -> BaseSamplerV2:
+        from qiskit_aer.primitives import SamplerV2
+
+        return SamplerV2(seed=seed, options={"run_options": self.options(runnable.traits)})

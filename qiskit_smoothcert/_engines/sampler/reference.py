@@ -1,0 +1,79 @@
+"""The two samplers that come with Qiskit."""
+
+import copy
+import dataclasses
+
+import numpy as np
+from qiskit.primitives import BackendSamplerV2, BaseSamplerV2, StatevectorSampler
+from qiskit.providers import BackendV2
+
+from .adapter import Adapter
+from .aer import BackendAdapter
+from .runnable import Runnable
+
+_MAX_STATEVECTOR_QUBITS = 28
+
+
+class StatevectorAdapter(Adapter):
+    """``StatevectorSampler``, which gives every row the same shots if its seed is an integer."""
+
+    def __init__(self, sampler: StatevectorSampler) -> None:
+        self._sampler = sampler
+        self.name = type(sampler).__name__
+        self.seeded = sampler.seed is not None
+
+    def check(self, runnable: Runnable, shots: int) -> None:
+        if runnable.traits.collapses:
+            # It would raise for the others, but runs a reset once for all of a row's shots.
+            raise ValueError(
+                "StatevectorSampler cannot run mid-circuit measurement, reset or control flow; "
+                "use Aer's sampler, or sampler=None"
+            )
+        if runnable.circuit.num_qubits > _MAX_STATEVECTOR_QUBITS:
+            raise ValueError(
+                f"StatevectorSampler would hold all {runnable.circuit.num_qubits} qubits, and "
+                f"the limit is {_MAX_STATEVECTOR_QUBITS}; use Aer's sampler, or sampler=None"
+            )
+
+    def reseeded(self, runnable: Runnable, shots: int, seed: int) -> BaseSamplerV2:
+        sampler = copy.copy(self._sampler)
+        sampler._seed = np.random.default_rng(seed)
+        return sampler
+
+
+class BackendSamplerAdapter(BackendAdapter):
+    """``BackendSamplerV2``, which binds each row itself and passes one seed to ``backend.run``."""
+
+    def __init__(self, sampler: BackendSamplerV2) -> None:
+        run_options = sampler.options.run_options or {}
+        super().__init__(sampler.backend, run_options)
+        if self._options.get("init_qubits") is False or run_options.get("meas_level", 2) != 2:
+            raise ValueError(
+                "votes need classified bits from qubits that are reset before each shot, got "
+                f"init_qubits={self._options.get('init_qubits')} and "
+                f"meas_level={run_options.get('meas_level')}; leave both options out"
+            )
+        self._sampler = copy.copy(sampler)
+        self._sampler._backend = private_copy(sampler.backend)
+        self.seeded |= sampler.options.seed_simulator is not None
+        self._takes_seed = self.seeded or "seed_simulator" in self._options
+        # More rows would be split over several runs that share the seed.
+        self.most_rows = sampler.backend.max_circuits
+
+    def reseeded(self, runnable: Runnable, shots: int, seed: int) -> BaseSamplerV2:
+        sampler = copy.copy(self._sampler)
+        if self._takes_seed:
+            sampler._options = dataclasses.replace(sampler.options, seed_simulator=seed)
+        return sampler
+
+
+def private_copy(backend: BackendV2) -> BackendV2:
+    """A backend that may store its noise model, or a run's options, as some simulators do."""
+    if not type(backend).__module__.startswith(("qiskit.", "qiskit_ibm_runtime.fake_provider")):
+        return backend
+    other = copy.copy(backend)
+    other._options = copy.copy(backend.options)
+    for name in ("sim", "_sim"):
+        if getattr(other, name, None) is not None:
+            setattr(other, name, copy.copy(getattr(other, name)))
+    return other

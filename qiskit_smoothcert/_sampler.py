@@ -1,0 +1,207 @@
+"""A sampler that runs every shot, or group of shots, at freshly perturbed angles."""
+
+import threading
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from qiskit.circuit import Parameter, ParameterVector
+from qiskit.primitives import (
+    BasePrimitiveJob,
+    BaseSamplerV2,
+    BitArray,
+    DataBin,
+    PrimitiveResult,
+    SamplerPubLike,
+    SamplerPubResult,
+)
+from qiskit.primitives.containers.sampler_pub import SamplerPub
+
+from ._arrays import Floats
+from ._checks import real_number, whole_number
+from ._engines.sampler.recognize import adapt
+from ._engines.sampler.runnable import Runnable
+from ._engines.sampler.smoothing import SmoothingAdapter
+from ._engines.select import DEFAULT_SHOTS
+from ._job import Job
+from ._streams import Purpose, resolve_seed, stream
+
+_counting = threading.Lock()
+
+
+class SmoothedSampler(BaseSamplerV2):  # type: ignore[misc]
+    """Wraps a sampler so that Gaussian noise is added to the parameter values of every PUB.
+
+    It goes wherever a sampler does. Its counts average over the noise, which is no certificate:
+    for that, use :class:`SmoothedClassifier`. As that class's ``sampler``, it emulates a device
+    whose angles err.
+
+    Args:
+        sampler: Any ``BaseSamplerV2`` or ``BackendV2``. It is not changed, and the circuits
+            must be ones that it takes: they are not transpiled.
+        sigma: The noise's standard deviation in radians: one number, or a mapping from
+            parameters, parameter vectors or names, in which case other parameters have none.
+        parameters: The parameters to perturb, matched by name. ``None`` perturbs them all,
+            those that carry data included.
+        shots_per_draw: How many consecutive shots share one draw of the noise. A row's last
+            group is smaller if the shots are not a multiple of it.
+        seed: Makes a sequence of calls reproducible; each call still has draws of its own.
+
+    Example:
+        >>> from qiskit.circuit import Parameter, QuantumCircuit
+        >>> from qiskit.primitives import StatevectorSampler
+        >>> circuit = QuantumCircuit(1)
+        >>> _ = circuit.ry(Parameter("t"), 0)
+        >>> circuit.measure_all()
+        >>> sampler = SmoothedSampler(StatevectorSampler(), sigma=0.3, seed=0)
+        >>> sampler.run([(circuit, [0.0])], shots=100).result()[0].data.meas.num_shots
+        100
+    """
+
+    def __init__(
+        self,
+        sampler: Any,
+        sigma: float | Mapping[Any, float],
+        *,
+        parameters: Iterable[Parameter | str] | None = None,
+        shots_per_draw: int = 1,
+        seed: int | None = None,
+    ) -> None:
+        self._shots_per_draw = whole_number("shots_per_draw", shots_per_draw)
+        self._smoothing = SmoothingAdapter(
+            adapt(sampler), _sigma_by_name(sigma, parameters), self._shots_per_draw
+        )
+        self._seed = None if seed is None else resolve_seed(seed)
+        self._calls = 0
+        options = getattr(sampler, "options", None)
+        defaults = (getattr(holder, "default_shots", None) for holder in (sampler, options))
+        self._default_shots = next((n for n in defaults if isinstance(n, int)), DEFAULT_SHOTS)
+
+    @property
+    def default_shots(self) -> int:
+        """The shots of a PUB that names none: the wrapped sampler's default, or else 1024."""
+        return self._default_shots
+
+    def run(self, pubs: Iterable[SamplerPubLike], *, shots: int | None = None) -> BasePrimitiveJob:
+        """Check the PUBs and start sampling them.
+
+        Args:
+            pubs: Circuits, or tuples of a circuit, parameter values and optionally shots.
+            shots: The shots of each PUB that names none.
+
+        Returns:
+            A job whose result has, for each PUB, a ``BitArray`` of the PUB's shape and shots
+            for each classical register.
+        """
+        shots = self._default_shots if shots is None else shots
+        coerced = [SamplerPub.coerce(pub, shots) for pub in pubs]
+        # PUBs of one circuit share the wrapped sampler's jobs; a SamplerQNN sends one a row.
+        groups: dict[tuple[int, int], _Group] = {}
+        for position, pub in enumerate(coerced):
+            if (key := (id(pub.circuit), pub.shots)) not in groups:
+                groups[key] = _Group(self._prepared(pub), pub.shots, [])
+            metadata = {
+                "shots": pub.shots,
+                "shots_per_draw": self._shots_per_draw,
+                "circuit_metadata": dict(pub.circuit.metadata),
+            }
+            groups[key].members.append(_Member(position, _table(pub), pub.shape, metadata))
+        with _counting:
+            call, self._calls = self._calls, self._calls + 1
+        rng = stream(resolve_seed(self._seed), Purpose.SAMPLER, call)
+
+        def work(cancelled: threading.Event) -> PrimitiveResult:
+            results: dict[int, SamplerPubResult] = {}
+            for group in groups.values():
+                results |= self._sample(group, rng, cancelled)
+            return PrimitiveResult([results[i] for i in sorted(results)], metadata={"version": 2})
+
+        return Job(work)
+
+    def _prepared(self, pub: SamplerPub) -> Runnable:
+        if not pub.circuit.cregs:
+            raise ValueError(
+                f"the circuit {pub.circuit.name!r} has no classical register, so there is "
+                "nothing to sample; add measurements, for example with measure_all()"
+            )
+        if (device := self._smoothing.device) and (violation := device.violation(pub.circuit)):
+            raise ValueError(
+                f"the circuit {pub.circuit.name!r} does not fit the backend: {violation}; "
+                "compile it with generate_preset_pass_manager(backend=backend) first"
+            )
+        runnable = self._smoothing.prepare(pub.circuit)
+        self._smoothing.check(runnable, pub.shots)
+        return runnable
+
+    def _sample(
+        self, group: "_Group", rng: np.random.Generator, cancelled: threading.Event
+    ) -> dict[int, SamplerPubResult]:
+        table = np.concatenate([member.table for member in group.members])
+        parts = list(self._smoothing.sample(group.runnable, table, group.shots, rng, cancelled))
+        ends = np.cumsum([len(member.table) for member in group.members])
+        fields: list[dict[str, BitArray]] = [{} for _ in group.members]
+        for register in group.runnable.circuit.cregs:
+            empty = np.zeros((0, group.shots, -(-register.size // 8)), dtype=np.uint8)
+            packed = np.concatenate([empty, *(part[register.name] for part in parts)])
+            for own, member, rows in zip(
+                fields, group.members, np.split(packed, ends), strict=False
+            ):
+                own[register.name] = BitArray(
+                    rows.reshape(*member.shape, *packed.shape[1:]), register.size
+                )
+        return {
+            member.position: SamplerPubResult(DataBin(**own, shape=member.shape), member.metadata)
+            for own, member in zip(fields, group.members, strict=True)
+        }
+
+
+class _Member(NamedTuple):
+    position: int
+    table: Floats
+    shape: tuple[int, ...]
+    metadata: dict[str, Any]
+
+
+class _Group(NamedTuple):
+    runnable: Runnable
+    shots: int
+    members: list[_Member]
+
+
+def _table(pub: SamplerPub) -> Floats:
+    values = pub.parameter_values.as_array(pub.circuit.parameters)
+    table = np.array(values, dtype=float).reshape(pub.size, pub.circuit.num_parameters)
+    if not np.isfinite(table).all():
+        raise ValueError(
+            f"parameter values must be finite, got {table[~np.isfinite(table)][0]}; replace or "
+            "remove NaN and infinite values"
+        )
+    return table
+
+
+def _sigma_by_name(sigma: Any, parameters: Any) -> float | dict[str, float]:
+    chosen = None if parameters is None else _names(parameters)
+    if not isinstance(sigma, Mapping):
+        if np.ndim(sigma):
+            raise TypeError(
+                f"sigma must be one number or a mapping, got {sigma!r:.60}; for one value a "
+                "parameter, pass dict(zip(parameters, sigma))"
+            )
+        number = real_number("sigma", np.asarray(sigma).item(), zero=True)
+        return number if chosen is None else dict.fromkeys(chosen, number)
+    by_name = {
+        name: real_number(f"the sigma of {name}", value, zero=True)
+        for key, value in sigma.items()
+        for name in _names(key)
+    }
+    if missing := [name for name in chosen or () if name not in by_name]:
+        raise ValueError(f"parameters has {missing[0]} but sigma does not; give it a sigma")
+    return by_name if chosen is None else {name: by_name[name] for name in chosen}
+
+
+def _names(given: Any) -> list[str]:
+    if isinstance(given, Parameter | str):
+        return [given if isinstance(given, str) else given.name]
+    if not isinstance(given, Iterable | ParameterVector):
+        raise TypeError(f"a parameter must be a Parameter or its name, got {given!r}")
+    return [name for item in given for name in _names(item)]
