@@ -36,8 +36,10 @@ class Draws(NamedTuple):
     varying: Ints
     offsets: Floats
 
-    def take(self, rows: Ints) -> "Draws":
-        return self._replace(owners=self.owners[rows], offsets=self.offsets[rows])
+    def take(self, rows: Ints | slice) -> tuple["Draws", Ints]:
+        """Some of the rows, in rising order, and the inputs that they belong to."""
+        inputs, owners = np.unique(self.owners[rows], return_inverse=True)
+        return Draws(self.values[inputs], owners, self.varying, self.offsets[rows]), inputs
 
 
 class _Derived(NamedTuple):
@@ -52,22 +54,17 @@ class AngleTable:
     def __init__(self, model: Model) -> None:
         self._column_of = model.column_of
         self._derived: list[_Derived] = []
-        self._forms: dict[str, Affine] = {}
+        self._known: dict[str, tuple[ParameterExpression, Affine]] = {}
         # Gates outside the light cone count too, so that all engines refuse the same draws.
-        for step in model.template.data:
-            for angle in step.params if step.is_standard_gate() else ():
-                if parameters_of(angle) and (text := _identity(angle)) not in self._forms:
-                    self._forms[text] = self._affine(angle) or self._derive(angle)
+        self.forms = [
+            [self._form(angle) for angle in step.params] if step.is_standard_gate() else []
+            for step in model.template.data
+        ]
+        """The angles of each of the template's instructions."""
 
     @property
     def num_columns(self) -> int:
         return len(self._column_of) + len(self._derived)
-
-    def form(self, angle: float | ParameterExpression) -> Affine:
-        """One of the template's angles."""
-        if not parameters_of(angle):
-            return Affine(value_at(angle, {}))
-        return self._forms[_identity(angle)]
 
     def moving(self, varying: Ints) -> list[int]:
         """The `varying` columns, then the derived columns that depend on them."""
@@ -114,9 +111,17 @@ class AngleTable:
                     total[:, target] += slopes[:, source] * _slope(derived.function, rows, inner)
         return total
 
-    def _affine(self, angle: ParameterExpression) -> Affine | None:
+    def _form(self, angle: float | ParameterExpression) -> Affine:
         if isinstance(angle, Parameter):
             return Affine(0.0, ((self._column_of[angle], 1.0),))
+        if not parameters_of(angle):
+            return Affine(value_at(angle, {}))
+        text = str(angle)
+        if text not in self._known or self._known[text][0] != angle:
+            self._known[text] = angle, self._affine(angle) or self._derive(angle)
+        return self._known[text][1]
+
+    def _affine(self, angle: ParameterExpression) -> Affine | None:
         if _FUNCTION_CALL.search(str(angle)):
             return None
         parameters = sorted(angle.parameters, key=self._column_of.__getitem__)
@@ -138,13 +143,6 @@ class AngleTable:
         columns = frozenset(self._column_of[parameter] for parameter in angle.parameters)
         self._derived.append(_Derived(angle, AngleFunction(angle, self._column_of), columns))
         return Affine(0.0, ((self.num_columns - 1, 1.0),))
-
-
-def _identity(angle: ParameterExpression) -> str:
-    """Equal only for equal expressions, whatever their parameters are called."""
-    if isinstance(angle, Parameter):
-        return f"p{angle.uuid.hex}"
-    return str(angle.subs({p: Parameter(f"p{p.uuid.hex}") for p in angle.parameters}))
 
 
 def _slope(function: AngleFunction, rows: Floats, column: int) -> Floats:

@@ -27,6 +27,8 @@ class UnsupportedError(ValueError):
 class Gate(NamedTuple):
     operation: Instruction
     qubits: tuple[int, ...]
+    position: int
+    """Its place among the template's instructions."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,8 +37,8 @@ class Cone:
 
     gates: list[Gate]
     read: tuple[int, ...]
-    classes: Ints | None
-    """The class of each outcome of the `read` qubits, low bit first; None for observables."""
+    classes: Ints
+    """The class of each outcome of the `read` qubits, low bit first; empty for observables."""
 
     @property
     def qubits(self) -> set[int]:
@@ -64,7 +66,7 @@ def light_cone(model: Model) -> Cone:
         paulis = [operator.paulis for operator in model.readout.operators]
         flipped = {int(q) for p in paulis for q in np.flatnonzero(p.x.any(axis=0))}
         support = flipped | {int(q) for p in paulis for q in np.flatnonzero(p.z.any(axis=0))}
-        cone = Cone(_reaching(gates, support, flipped), tuple(sorted(support)), None)
+        cone = Cone(_reaching(gates, support, flipped), tuple(sorted(support)), np.empty(0, int))
     if (width := len(cone.qubits)) > MAX_QUBITS:
         raise UnsupportedError(
             f"{width} qubits can affect the readout and the limit is {MAX_QUBITS} qubits"
@@ -77,7 +79,7 @@ def _gates_and_measurements(model: Model) -> tuple[list[Gate], dict[int, int]]:
     gates = []
     measured: set[int] = set()
     qubit_of = {}
-    for step, qubits, clbits in walk(model.template):
+    for position, (step, qubits, clbits) in enumerate(walk(model.template)):
         if step.is_control_flow():
             raise UnsupportedError(f"the circuit has control flow ({step.name})")
         if step.name in ("barrier", "delay", "id"):
@@ -96,7 +98,7 @@ def _gates_and_measurements(model: Model) -> tuple[list[Gate], dict[int, int]]:
         elif measured.intersection(qubits):
             raise UnsupportedError("the circuit has a mid-circuit measurement")
         else:
-            gates.append(Gate(step.operation, tuple(qubits)))
+            gates.append(Gate(step.operation, tuple(qubits), position))
     return gates, qubit_of
 
 

@@ -2,18 +2,20 @@
 
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..._arrays import Floats, Ints
+from ..._arrays import Amplitudes, Floats, Ints
 from ..._model.inputs import InputState
 from ..._model.model import Model
 from ..base import Batch, Cost, Scores
 from .angles import AngleTable, Draws
 from .cone import MAX_QUBITS, light_cone
-from .layout import Array
 from .plan import Plan, make_plan
+
+if TYPE_CHECKING:
+    from .kernels.launch import Run
 
 _OPERATIONS_PER_BATCH = 2_000_000_000
 _BYTES_PER_BATCH = 32 << 20
@@ -45,9 +47,9 @@ class StatevectorEngine:
         plan = self.plan(self._model.site_columns, has_states=states is not None)
         numbers = self._table.num_columns + self._model.readout.num_classes
         # Building matrices, drawing and voting, in the time of so many multiply-adds.
-        each = plan.operations + 50 * len(plan.program.entries) + 500 * numbers
-        rows = max(16, min(_OPERATIONS_PER_BATCH // each, _BYTES_PER_BATCH // (8 * numbers)))
-        rows -= rows % (1024 if rows > 1024 else 16)
+        each = plan.operations + 20 * len(plan.program.turns) + 300 * numbers
+        rows = max(64, min(_OPERATIONS_PER_BATCH // each, _BYTES_PER_BATCH // (8 * numbers)))
+        rows -= rows % (1024 if rows > 1024 else 64)
         amplitudes = plan.prefix.size if plan.prefix else 1
         if states is not None:
             amplitudes = max(amplitudes, 1 << len(self._model.input_qubits))
@@ -71,7 +73,13 @@ class StatevectorEngine:
     def score(self, batch: Batch) -> Scores:
         """Each row's class probabilities or expectations."""
         plan, draws, starts = self._prepared(batch)
-        return Scores(self._scores(plan, draws, starts))
+        # Without noise there is one row for each input, so double precision costs little.
+        if not len(draws.varying):
+            return Scores(self._exact_scores(plan, draws, starts))
+        run = self._run(plan, draws, starts, np.float32)
+        scores, leads = run.scores, run.leads
+        del run  # Frees its state before another is allocated.
+        return Scores(self._settled(plan, draws, starts, scores, leads))
 
     def gradient(
         self, batch: Batch, cotangent: Callable[[Floats, slice], Floats]
@@ -86,13 +94,18 @@ class StatevectorEngine:
         from .kernels import launch
 
         plan, draws, starts = self._prepared(batch)
-        scores = self._scores(plan, draws, starts)
-        weights = np.empty_like(scores)
-        weights[:] = cotangent(scores, slice(0, len(scores)))
-        slopes = launch.slopes(plan.program, plan.reading, draws, starts, weights)
+        scores = np.empty((len(draws.owners), self._model.readout.num_classes))
+        slopes = np.empty(draws.offsets.shape)
+        step = launch.rows_to_keep(plan.program)
+        for first in range(0, len(scores), step):
+            rows = slice(first, min(first + step, len(scores)))
+            part, inputs = draws.take(rows)
+            run = self._run(plan, part, starts[inputs], np.float32, keep_states=True)
+            scores[rows] = self._settled(plan, part, starts[inputs], run.scores, run.leads)
+            slopes[rows] = run.slopes(cotangent(scores[rows], rows))
         return scores, self._table.pull_back(batch, slopes)
 
-    def _prepared(self, batch: Batch) -> tuple[Plan, Draws, Array]:
+    def _prepared(self, batch: Batch) -> tuple[Plan, Draws, Amplitudes]:
         """The plan, the table and each input's state where the noise begins."""
         from .kernels import launch
 
@@ -106,23 +119,39 @@ class StatevectorEngine:
             starts = launch.final_states(plan.prefix, draws.values, starts)
         return plan, draws, starts
 
-    def _scores(self, plan: Plan, draws: Draws, starts: Array) -> Floats:
-        from .kernels import launch
+    def _run(
+        self,
+        plan: Plan,
+        draws: Draws,
+        starts: Amplitudes,
+        precision: Any,
+        keep_states: bool = False,
+    ) -> "Run":
+        from .kernels.launch import Run
 
-        readout = self._model.readout
-        # Without noise there is one row for each input, so double precision costs little.
-        precision = np.float32 if len(draws.varying) else np.float64
-        job = plan.program, plan.reading, readout.num_classes
-        scores, leads = launch.scores(*job, draws, starts, precision)
-        doubtful = ~(leads > 2 * plan.error * readout.scale)
-        if precision is np.float32 and (rows := np.flatnonzero(doubtful)).size:
-            scores[rows], leads[rows] = launch.scores(*job, draws.take(rows), starts, np.float64)
-        if np.isnan(leads).any():
+        job = plan.program, plan.reading, self._model.readout.num_classes
+        return Run(*job, draws, starts, precision, keep_states=keep_states)
+
+    def _settled(
+        self, plan: Plan, draws: Draws, starts: Amplitudes, scores: Floats, leads: Floats
+    ) -> Floats:
+        """Single-precision scores, with the rows that rounding could have decided done again.
+
+        A top probability near zero is among them, since it cannot lead by more than itself.
+        """
+        if (rows := np.flatnonzero(~(leads > plan.error * self._model.readout.scale))).size:
+            doubtful, inputs = draws.take(rows)
+            scores[rows] = self._exact_scores(plan, doubtful, starts[inputs])
+        return scores
+
+    def _exact_scores(self, plan: Plan, draws: Draws, starts: Amplitudes) -> Floats:
+        run = self._run(plan, draws, starts, np.float64)
+        if np.isnan(run.leads).any():
             raise ValueError(
                 "a gate angle is not finite for some draws; check X, theta and sigma for values "
                 "that are NaN, infinite or far too large"
             )
-        return scores
+        return run.scores
 
     def _check_room_for_states(self) -> None:
         if (width := len(self._cone.qubits.union(self._model.input_qubits))) > MAX_QUBITS:

@@ -1,8 +1,9 @@
 """Every gate as a product of factors: constant matrices, and rotations by one angle."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from qiskit import QuantumCircuit
@@ -41,16 +42,13 @@ def factors_of(gates: list[Gate], table: AngleTable, occupied: set[int]) -> list
     """Lower gates; all qubits but the `occupied` ones start in 0."""
     occupied = set(occupied)
     factors: list[Factor] = []
-    for operation, qubits in gates:
+    for operation, qubits, position in gates:
+        forms = table.forms[position]
         if _lists_amplitudes(operation) and occupied.isdisjoint(qubits):
             column = np.array(operation.params, dtype=complex)[:, None]
             factors.append(Factor(qubits, column / np.linalg.norm(column)))
-        elif any(parameters_of(angle) for angle in operation.params):
-            forms = [table.form(angle) for angle in operation.params]
-            factors += [
-                Factor(tuple(qubits[q] for q in on), matrix, angle and _substituted(angle, forms))
-                for on, matrix, angle in _recipe(operation.name)
-            ]
+        elif forms:
+            factors += _rotations(operation.name, qubits, forms)
         else:
             factors += _constants(operation, qubits)
         occupied.update(qubits)
@@ -73,8 +71,19 @@ def _constants(operation: Instruction, qubits: tuple[int, ...]) -> Iterator[Fact
         yield Factor(qubits, np.asarray(operation.to_matrix(), dtype=complex))
 
 
+def _rotations(name: str, qubits: Sequence[int], forms: list[Affine]) -> Iterator[Factor]:
+    """A standard gate that has angles; those that are mere numbers give constant factors."""
+    for on, matrix, angle in _pattern(name):
+        angle = angle and _substituted(angle, forms)
+        if angle and not angle.terms:
+            cosine, sine = math.cos(angle.constant), math.sin(angle.constant)
+            matrix = np.eye(len(matrix)) + (cosine - 1) * matrix @ matrix - 1j * sine * matrix
+            angle = None
+        yield Factor(tuple(qubits[q] for q in on), matrix, angle)
+
+
 @cache
-def _recipe(name: str) -> list[Factor]:
+def _pattern(name: str) -> list[Factor]:
     """A standard gate's factors, with its arguments standing as columns 0, 1 and so on."""
     if name in _GENERATORS:
         on = (0,) if len(_GENERATORS[name]) == 2 else (0, 1)
@@ -85,14 +94,11 @@ def _recipe(name: str) -> list[Factor]:
     arguments = ParameterVector("argument", len(gate.params))
     factors: list[Factor] = []
     for step, qubits, _ in walk(_definition(gate.base_class(*arguments))):
-        if not any(parameters_of(angle) for angle in step.params):
+        if step.params:
+            forms = [_linear(angle) for angle in step.params]
+            factors += _rotations(step.name, qubits, forms)
+        else:
             factors += _constants(step.operation, tuple(qubits))
-            continue
-        forms = [_linear(angle, arguments) for angle in step.params]
-        factors += [
-            Factor(tuple(qubits[q] for q in on), matrix, angle and _substituted(angle, forms))
-            for on, matrix, angle in _recipe(step.name)
-        ]
     return factors
 
 
@@ -107,10 +113,10 @@ def _definition(gate: Instruction) -> QuantumCircuit:
     return euler
 
 
-def _linear(angle: object, arguments: ParameterVector) -> Affine:
+def _linear(angle: Any) -> Affine:
     """An angle in a standard gate's definition; all of them are affine in its arguments."""
     present = parameters_of(angle)
-    slopes = ((p.index, value_at(angle.gradient(p), {})) for p in present)  # type: ignore[attr-defined]
+    slopes = ((p.index, value_at(angle.gradient(p), {})) for p in present)
     return Affine(value_at(angle, dict.fromkeys(present, 0.0)), tuple(sorted(slopes)))
 
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._arrays import Amplitudes, Ints
+from ..._arrays import Amplitudes, Floats, Ints
 
 Array: TypeAlias = NDArray[Any]
 
@@ -17,21 +17,18 @@ def _record(**fields: type) -> np.dtype[Any]:
 # `begin` and `end` always delimit a record's part of the array that is named beside it.
 ANGLE = _record(constant=float, begin=int, end=int)  # terms
 TERM = _record(column=int, coefficient=float)
-MATRIX = _record(begin=int, end=int)  # factors
-FACTOR = _record(angle=int, begin=int, end=int)  # entries, by row
-ENTRY = _record(row=int, column=int, weight=int, value=complex)
+MATRIX = _record(real=bool, depth=int, begin=int, end=int)  # turns
+TURN = _record(first=int, second=int, angle=int)
+SWEEP = _record(inside=int, outside=int, begin=int, end=int)  # steps
 STEP = _record(kind=int, size=int, matrix=int, first=int, second=int)
-DENSE = _record(mask=int, rows=int, columns=int, places=int, values=int)
+DENSE = _record(rows=int, columns=int, places=int, values=int)
 SUM = _record(label=int, begin=int, end=int)  # outcomes
 PAULI = _record(label=int, x=int, z=int, phase=complex, coefficient=float)
 
-# A step applies a 4x4 matrix to the bits `first` and `second` of a state of `size` amplitudes,
-# or a dense gate, or pads the state of `first` amplitudes with zeros.
+# A step works on the index bits `first` and `second` of a state of `size` amplitudes. A block
+# applies a 4x4 matrix to two single bits. For the other kinds `first` holds all of their bits:
+# those of a dense gate, or those that are new and must be filled with zeros.
 COMPLEX_BLOCK, REAL_BLOCK, DENSE_GATE, GROW = range(4)
-
-# An entry's value is multiplied by a weight: 1, or the cosine or the sine of one of the angles.
-WEIGHT_ONE = 0
-NO_ANGLE = -1
 
 LONGEST_SUM = 32
 """The most terms that are added up in single precision."""
@@ -43,8 +40,11 @@ class Program(NamedTuple):
     angles: Array
     terms: Array
     matrices: Array
-    factors: Array
-    entries: Array
+    origins: Floats
+    """For each matrix, the 32 numbers that its turns start from."""
+    turns: Array
+    sweeps: Array
+    """Runs of steps that mix only the `inside` bits, and so can go through the state in tiles."""
     steps: Array
     dense: Array
     places: Ints

@@ -1,5 +1,6 @@
 """A model lowered for one kind of batch, with its cost and its rounding error."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,7 +13,8 @@ from .cone import Cone
 from .fusion import fused, scheduled, split_before_noise
 from .gates import Factor, factors_of
 from .layout import Program, Reading
-from .program import ProgramWriter, reading_of
+from .program import ProgramWriter
+from .reading import reading_of
 
 _ROUNDOFF = 2.0**-24
 
@@ -30,7 +32,7 @@ class Plan:
         """The real multiply-adds that one draw spends on its state, readout included."""
         steps, dense = self.program.steps, self.program.dense
         each = np.select(
-            [steps["kind"] == layout.COMPLEX_BLOCK, steps["kind"] == layout.REAL_BLOCK], [16, 8]
+            [steps["kind"] == layout.COMPLEX_BLOCK, steps["kind"] == layout.REAL_BLOCK], [12, 8]
         )
         each[steps["kind"] == layout.DENSE_GATE] = 4 * dense["columns"]
         reading = 2 * len(self.reading.outcomes) + 4 * len(self.reading.paulis) * self.program.size
@@ -38,23 +40,24 @@ class Plan:
 
     @cached_property
     def error(self) -> float:
-        """A bound on the single-precision error of a score, for a readout of scale 1.
+        """A worst-case bound on how far single precision moves a score, or a difference of two.
 
-        A sum of n rounded products is off by at most n roundoffs times the sum of their sizes.
-        For a unitary with k entries a row, that moves a unit state by 2k * sqrt(2k) roundoffs,
-        and rounding the entries adds a few. Errors of unitaries add, and a score has twice the
-        error of the state.
+        It is for a readout of scale 1. In roundoffs, the errors of unitaries add up to:
+
+        * 3 for each turn on a matrix's column, and twice the worst column's for the matrix;
+        * 28 for applying a block, whose partial sums are images under parts of a unitary;
+        * for a dense gate, 2 for each of its sums' terms, and its entries' own rounding.
+
+        An expectation has twice the error of the state, and that of its own sum.
         """
         program = self.program
-        per_row = np.ceil((program.factors["end"] - program.factors["begin"]) / 4)
-        up_to = np.concatenate([[0], np.cumsum((2 * per_row) ** 1.5 + 4)])
-        matrices = up_to[program.matrices["end"]] - up_to[program.matrices["begin"]]
-        is_block = program.steps["kind"] < layout.DENSE_GATE
-        # A matrix is built column by column, and its norm is at most twice the worst column's.
-        blocks = (2 * matrices[program.steps["matrix"][is_block]] + 8**1.5).sum()
-        dense = ((2 * program.dense["columns"] + 1.0) ** 1.5).sum()
-        state = _ROUNDOFF * float(1 + blocks + dense)
-        return 2 * state + state**2 + 4 * layout.LONGEST_SUM * _ROUNDOFF
+        used = program.steps["matrix"][program.steps["kind"] < layout.DENSE_GATE]
+        blocks = (2 * (1 + 3 * program.matrices["depth"][used]) + 28).sum()
+        dense = (5 * program.dense["columns"] + 1).sum()
+        state = math.expm1(_ROUNDOFF * float(1 + blocks + dense))
+        expectation = 2 * state + state**2 + 4 * layout.LONGEST_SUM * _ROUNDOFF
+        # A difference of two probabilities is itself an expectation of scale 1.
+        return expectation * (2 if len(self.reading.paulis) else 1)
 
 
 def make_plan(

@@ -1,8 +1,8 @@
-"""Slopes by the adjoint method: run forward, then undo the circuit on the state and a costate.
+"""Slopes by the adjoint method: undo the circuit on the final state and on a costate.
 
-With the costate O|state> for a loss <state|O|state>, the slope by the angle of a factor
-exp(a K) is 2 Re <costate|K|state> just after that factor. Within a block this needs only the
-block's *moments*, the 4x4 matrix |state><costate| traced over all other qubits.
+For a loss <state|O|state> the costate is O|state>. Half the loss's slope by a block's matrix is
+then |costate after the block><state before it|, traced over all other qubits: its *moments*.
+Undoing a matrix's turns on it and on its moments gives the slope by each turn's angle.
 """
 
 from typing import NamedTuple
@@ -11,14 +11,26 @@ from ...._arrays import Floats
 from .. import layout
 from ..angles import Draws
 from ..layout import Array, Program, Reading
-from .arithmetic import constant, following, get, plus_overlap, plus_product, put
+from .arithmetic import (
+    choices,
+    constant,
+    following,
+    get,
+    parity_sign,
+    plus_overlap,
+    plus_product,
+    put,
+)
+from .blocks import apply_block
 from .compiling import inlined, kernel
-from .evolution import apply_block, apply_dense, gather
-from .forward import Workspace, parity_sign, run_group
-from .lanes import add_to, load, splat
+from .evolution import apply_dense
+from .forward import Workspace
+from .lanes import Complex, add_to, load, splat, store
+from .matrices import IMAGINARY, REAL, build_matrices, complete, turn_rows
+from .sines import fill_table, take_sines
 
-_GROUPS_AT_ONCE = 16
-"""So many groups of four amplitudes stay in the first-level cache for all that is done to them."""
+_PIECE = 0b111111
+"""A piece with these bits and a block's own stays in the first-level cache while it is undone."""
 
 
 class AdjointSpace(NamedTuple):
@@ -26,47 +38,50 @@ class AdjointSpace(NamedTuple):
 
     cotangent: Array
     costate: Array
+    inverse: Array
     moments: Array
     by_angle: Floats
+    by_column: Floats
 
 
 def backward(
     program: Program,
     reading: Reading,
     draws: Draws,
-    starts: Array,
     work: Workspace,
     space: AdjointSpace,
     cotangent: Floats,
     slopes: Floats,
 ) -> None:
-    """Fill each row's `slopes` of ``cotangent @ scores`` by the varying columns."""
-    lanes = work.state.shape[2]
+    """Fill each row's `slopes` of ``cotangent @ scores``, using up the states that were kept."""
+    lanes = work.table.shape[1]
     for first in range(0, len(slopes), lanes):
-        run_group(program, draws, starts, first, work)
+        state = work.states[first // lanes]
+        fill_table(draws, first, work.centres, work.table)
+        take_sines(program, work.table, work.angles, work.sines)
+        build_matrices(program, work.sines, work.matrices)
         for lane in range(lanes):
             for label in range(cotangent.shape[1]):
                 space.cotangent[label, lane] = cotangent[min(first + lane, len(slopes) - 1), label]
-        _start_costate(reading, program.size, space.cotangent, work.state, space.costate)
-        _undo_steps(program, work, space)
-        _undo_factors(program, work.weights, space.moments, work.spare, space.by_angle)
-        _collect(program, space.by_angle, work.table)
+        _start_costate(reading, space.cotangent, state, space.costate)
+        _undo_steps(program, work.matrices, state, work.spare, space)
+        _undo_turns(program, work.sines, work.matrices, space.moments, space.by_angle)
+        _collect(program, space.by_angle, space.by_column)
         for lane in range(min(lanes, len(slopes) - first)):
             for index in range(len(draws.varying)):
-                slopes[first + lane, index] = work.table[draws.varying[index], lane]
+                slopes[first + lane, index] = space.by_column[draws.varying[index], lane]
 
 
 @kernel
-def _clear(array: Array, size: int) -> None:
-    for index in range(size):
-        put(array, index, constant(array, 0j))
+def _clear(array: Array) -> None:
+    for index in range(array.size):
+        array.flat[index] = 0
 
 
 @kernel
-def _start_costate(
-    reading: Reading, size: int, cotangent: Array, state: Array, costate: Array
-) -> None:
-    _clear(costate, size)
+def _start_costate(reading: Reading, cotangent: Array, state: Array, costate: Array) -> None:
+    if len(reading.outcomes) < len(state):
+        _clear(costate)
     for part in reading.sums:
         weight = load(cotangent, part.label)
         for position in range(part.begin, part.end):
@@ -75,95 +90,93 @@ def _start_costate(
             put(costate, index, (weight * value[0], weight * value[1]))
     for term in reading.paulis:
         weight, phase = load(cotangent, term.label), constant(state, term.coefficient * term.phase)
-        for index in range(size):
+        for index in range(len(state)):
             signed = weight * splat(state, parity_sign(index & term.z))
             factor, target = (signed * phase[0], signed * phase[1]), index ^ term.x
             put(costate, target, plus_product(get(costate, target), factor, get(state, index)))
 
 
 @kernel
-def _undo_steps(program: Program, work: Workspace, space: AdjointSpace) -> None:
+def _undo_steps(
+    program: Program, matrices: Array, state: Array, spare: Array, space: AdjointSpace
+) -> None:
     """Blocks that share a matrix add up their moments."""
-    state, costate, inverse = work.state, space.costate, work.spare
-    for matrix in range(len(space.moments)):
-        _clear(space.moments[matrix], 16)
+    costate, inverse = space.costate, space.inverse
+    _clear(space.moments)
     for position in range(len(program.steps) - 1, -1, -1):
         step = program.steps[position]
+        a, b, free = step.first, step.second, step.size - 1 - step.first - step.second
         if step.kind == layout.DENSE_GATE:
-            apply_dense(program, step.matrix, step.size, True, state, work.spare)
-            apply_dense(program, step.matrix, step.size, True, costate, work.spare)
+            apply_dense(program, step.matrix, True, 0, free, state, spare)
+            apply_dense(program, step.matrix, True, 0, free, costate, spare)
         elif step.kind != layout.GROW:
-            for entry in range(16):
-                real, imag = get(work.matrices, 16 * step.matrix + entry)
-                put(inverse, 4 * (entry % 4) + entry // 4, (real, splat(state, 0.0) - imag))
-            a, b, moments = step.first, step.second, space.moments[step.matrix]
-            index, free = 0, step.size - 1 - a - b
-            count = min(step.size // 4, _GROUPS_AT_ONCE)
-            for _ in range(step.size // 4 // count):
-                _add_moments(a, b, index, free, count, state, costate, moments)
-                apply_block(step.kind, inverse, a, b, index, free, count, state)
-                index = apply_block(step.kind, inverse, a, b, index, free, count, costate)
+            _invert(matrices[step.matrix], inverse)
+            inside, base = free & _PIECE, 0
+            for _ in range(choices(free - inside)):
+                apply_block(step.kind, inverse, a, b, base, inside, state)
+                _add_moments(a, b, base, inside, state, costate, space.moments[step.matrix])
+                apply_block(step.kind, inverse, a, b, base, inside, costate)
+                base = following(base, free - inside)
+
+
+@inlined
+def _invert(matrix: Array, inverse: Array) -> None:
+    for entry in range(16):
+        mirrored = 4 * (entry % 4) + entry // 4
+        store(inverse, REAL + mirrored, load(matrix, REAL + entry))
+        store(inverse, IMAGINARY + mirrored, splat(matrix, 0.0) - load(matrix, IMAGINARY + entry))
+    complete(inverse)
 
 
 @kernel
 def _add_moments(
-    a: int, b: int, begin: int, free: int, count: int, state: Array, costate: Array, moments: Array
+    a: int, b: int, base: int, free: int, state: Array, costate: Array, moments: Array
 ) -> None:
     for row in range(4):
-        p, q, r, s = gather(moments, 4 * row, 1, 2)
-        index, offset = begin, row % 2 * a + row // 2 * b
-        for _ in range(count):
-            value, co = get(state, index + offset), gather(costate, index, a, b)
-            p, q = plus_overlap(p, co[0], value), plus_overlap(q, co[1], value)
-            r, s = plus_overlap(r, co[2], value), plus_overlap(s, co[3], value)
-            index = following(index, free)
-        put(moments, 4 * row, p)
-        put(moments, 4 * row + 1, q)
-        put(moments, 4 * row + 2, r)
-        put(moments, 4 * row + 3, s)
+        p = q = r = s = constant(state, 0j)
+        offset = 0
+        for _ in range(choices(free)):
+            index = base + offset
+            value = get(costate, index + row % 2 * a + row // 2 * b)
+            p = plus_overlap(p, get(state, index), value)
+            q = plus_overlap(q, get(state, index + a), value)
+            r = plus_overlap(r, get(state, index + b), value)
+            s = plus_overlap(s, get(state, index + a + b), value)
+            offset = following(offset, free)
+        _add_moment(moments, 4 * row, p)
+        _add_moment(moments, 4 * row + 1, q)
+        _add_moment(moments, 4 * row + 2, r)
+        _add_moment(moments, 4 * row + 3, s)
+
+
+@inlined
+def _add_moment(moments: Array, entry: int, value: Complex) -> None:
+    store(moments, REAL + entry, load(moments, REAL + entry) + value[0])
+    store(moments, IMAGINARY + entry, load(moments, IMAGINARY + entry) + value[1])
 
 
 @kernel
-def _undo_factors(
-    program: Program, weights: Array, all_moments: Array, spare: Array, by_angle: Floats
+def _undo_turns(
+    program: Program, sines: Array, matrices: Array, all_moments: Array, by_angle: Floats
 ) -> None:
-    """Carry each matrix's moments back through its factors, reading off half of each slope."""
-    for angle in range(len(by_angle)):
-        for lane in range(by_angle.shape[1]):
-            by_angle[angle, lane] = 0
+    _clear(by_angle)
     for index in range(len(program.matrices)):
-        matrix, moments = program.matrices[index], all_moments[index]
-        for position in range(matrix.end - 1, matrix.begin - 1, -1):
-            factor = program.factors[position]
-            entries = program.entries[factor.begin : factor.end]
-            if factor.angle != layout.NO_ANGLE:
-                trace = constant(moments, 0j)
-                for entry in entries:
-                    if entry.weight == 2 * factor.angle + 2:  # The sine's entries are those of K.
-                        moment = get(moments, 4 * entry.column + entry.row)
-                        trace = plus_product(trace, constant(moments, entry.value), moment)
-                add_to(by_angle, factor.angle, trace[0])
-            _adjoint_times(moments, entries, weights, spare)
-            _adjoint_times(spare, entries, weights, moments)
-
-
-@kernel
-def _adjoint_times(source: Array, entries: Array, weights: Array, target: Array) -> None:
-    """``target = source.conj().T @ factor``; done twice, it conjugates by the factor."""
-    _clear(target, 16)
-    for entry in entries:
-        weight, value = load(weights, entry.weight), constant(source, entry.value)
-        value = weight * value[0], weight * value[1]
-        for row in range(4):
-            place, old = 4 * row + entry.column, get(source, 4 * entry.row + row)
-            put(target, place, plus_overlap(get(target, place), old, value))
+        recipe, matrix, moments = program.matrices[index], matrices[index], all_moments[index]
+        for position in range(recipe.end - 1, recipe.begin - 1, -1):
+            turn, slope = program.turns[position], splat(matrix, 0.0)
+            for column in range(4):
+                first, second = 4 * turn.first + column, 4 * turn.second + column
+                slope = slope + load(moments, second) * load(matrix, first)
+                slope = slope - load(moments, first) * load(matrix, second)
+            add_to(by_angle, turn.angle, slope)
+            cosine, sine = load(sines, 2 * turn.angle), load(sines, 2 * turn.angle + 1)
+            turn_rows(matrix, turn.second, turn.first, cosine, sine)
+            turn_rows(moments, turn.second, turn.first, cosine, sine)
 
 
 @inlined
 def _collect(program: Program, by_angle: Floats, by_column: Floats) -> None:
-    for column in range(len(by_column)):
-        for lane in range(by_column.shape[1]):
-            by_column[column, lane] = 0
+    _clear(by_column)
     for index in range(len(program.angles)):
         for term in program.terms[program.angles[index].begin : program.angles[index].end]:
             for lane in range(by_column.shape[1]):

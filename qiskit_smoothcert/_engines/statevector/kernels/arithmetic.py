@@ -2,7 +2,7 @@
 
 from ..layout import Array
 from .compiling import inlined
-from .lanes import Complex, load, splat, store
+from .lanes import Complex, bit_count, load, splat, store
 
 
 @inlined
@@ -22,11 +22,6 @@ def constant(like: Array, value: complex) -> Complex:
 
 
 @inlined
-def times(a: Complex, b: Complex) -> Complex:
-    return a[0] * b[0] - a[1] * b[1], a[0] * b[1] + a[1] * b[0]
-
-
-@inlined
 def plus_product(total: Complex, a: Complex, b: Complex) -> Complex:
     return total[0] + a[0] * b[0] - a[1] * b[1], total[1] + a[0] * b[1] + a[1] * b[0]
 
@@ -38,6 +33,18 @@ def plus_overlap(total: Complex, a: Complex, b: Complex) -> Complex:
 
 
 @inlined
+def parity_sign(bits: int) -> int:
+    """-1 if an odd number of bits is set, else 1."""
+    return -1 if bit_count(bits) & 1 else 1
+
+
+@inlined
+def choices(free: int) -> int:
+    """How many numbers have all their bits among the `free` ones."""
+    return 1 << int(bit_count(free))
+
+
+@inlined
 def following(index: int, free: int) -> int:
-    """The next larger number whose bits are all among the `free` ones."""
+    """The next larger of those numbers; 0 after the last."""
     return (index - free) & free

@@ -3,11 +3,10 @@
 from ...._arrays import Ints
 from .. import layout
 from ..layout import Array, Program
-from .arithmetic import constant, following, get, plus_product, put, times
+from .arithmetic import choices, constant, following, get, plus_product, put
+from .blocks import apply_block
 from .compiling import inlined, kernel
-from .lanes import Complex, load, splat, store, switch_at
-
-Four = tuple[Complex, Complex, Complex, Complex]
+from .lanes import load, splat, store, switch_at
 
 
 @kernel
@@ -29,85 +28,43 @@ def load_starts(starts: Array, owners: Ints, first: int, state: Array) -> None:
 
 @kernel
 def evolve(program: Program, matrices: Array, state: Array, spare: Array) -> None:
-    for step in program.steps:
-        if step.kind == layout.GROW:
-            for index in range(step.first, step.size):
-                put(state, index, constant(state, 0j))
-        elif step.kind == layout.DENSE_GATE:
-            apply_dense(program, step.matrix, step.size, False, state, spare)
-        else:
-            a, b, matrix = step.first, step.second, matrices[step.matrix]
-            apply_block(step.kind, matrix, a, b, 0, step.size - 1 - a - b, step.size // 4, state)
-
-
-@kernel
-def apply_block(
-    kind: int, matrix: Array, a: int, b: int, index: int, free: int, count: int, state: Array
-) -> int:
-    """Apply a 4x4 matrix whose low and high bits are the bits `a` and `b` of the state's index.
-
-    It covers `count` groups of four amplitudes, from `index` on through the `free` bits, and
-    returns the index of the next.
-    """
-    if kind == layout.REAL_BLOCK:
-        for _ in range(count):
-            old = gather(state, index, a, b)
-            put(state, index, _real_row_times(matrix, 0, old))
-            put(state, index + a, _real_row_times(matrix, 4, old))
-            put(state, index + b, _real_row_times(matrix, 8, old))
-            put(state, index + a + b, _real_row_times(matrix, 12, old))
-            index = following(index, free)
-        return index
-    for _ in range(count):
-        old = gather(state, index, a, b)
-        put(state, index, _row_times(matrix, 0, old))
-        put(state, index + a, _row_times(matrix, 4, old))
-        put(state, index + b, _row_times(matrix, 8, old))
-        put(state, index + a + b, _row_times(matrix, 12, old))
-        index = following(index, free)
-    return index
+    """Take each tile through all the steps of a sweep while it is in the cache."""
+    for sweep in program.sweeps:
+        tile = 0
+        for _ in range(choices(sweep.outside)):
+            for step in program.steps[sweep.begin : sweep.end]:
+                free = sweep.inside & step.size - 1 - step.first - step.second
+                if step.kind == layout.GROW:
+                    _grow(step.first, tile, free, state)
+                elif step.kind == layout.DENSE_GATE:
+                    apply_dense(program, step.matrix, False, tile, free, state, spare)
+                else:
+                    matrix = matrices[step.matrix]
+                    apply_block(step.kind, matrix, step.first, step.second, tile, free, state)
+            tile = following(tile, sweep.outside)
 
 
 @inlined
-def gather(state: Array, index: int, a: int, b: int) -> Four:
-    return (
-        get(state, index),
-        get(state, index + a),
-        get(state, index + b),
-        get(state, index + a + b),
-    )
-
-
-@inlined
-def _row_times(matrix: Array, start: int, old: Four) -> Complex:
-    total = times(get(matrix, start), old[0])
-    total = plus_product(total, get(matrix, start + 1), old[1])
-    total = plus_product(total, get(matrix, start + 2), old[2])
-    return plus_product(total, get(matrix, start + 3), old[3])
-
-
-@inlined
-def _real_row_times(matrix: Array, start: int, old: Four) -> Complex:
-    p, q = load(matrix, 2 * start), load(matrix, 2 * start + 2)
-    r, s = load(matrix, 2 * start + 4), load(matrix, 2 * start + 6)
-    return (
-        p * old[0][0] + q * old[1][0] + r * old[2][0] + s * old[3][0],
-        p * old[0][1] + q * old[1][1] + r * old[2][1] + s * old[3][1],
-    )
+def _grow(new: int, base: int, free: int, state: Array) -> None:
+    """Zero the amplitudes in which any of the `new` bits is set."""
+    offset = new & -new
+    while offset:
+        put(state, base + offset, constant(state, 0j))
+        offset = following(offset, free | new)
 
 
 @kernel
 def apply_dense(
-    program: Program, which: int, size: int, inverse: bool, state: Array, spare: Array
+    program: Program, which: int, inverse: bool, base: int, free: int, state: Array, spare: Array
 ) -> None:
     """Apply a constant matrix on any number of qubits, or its conjugate transpose."""
     gate = program.dense[which]
     places, values = program.places[gate.places :], program.values[gate.values :]
     sources, targets = (gate.rows, gate.columns) if inverse else (gate.columns, gate.rows)
-    index, free = 0, size - 1 - gate.mask
-    for _ in range(size // gate.rows):
+    offset = 0
+    for _ in range(choices(free)):
         for source in range(sources):
-            put(spare, source, get(state, index + places[source]))
+            put(spare, source, get(state, base + offset + places[source]))
         for target in range(gate.rows):
             total = constant(state, 0j)
             for source in range(sources if target < targets else 0):
@@ -117,5 +74,5 @@ def apply_dense(
                     value = values[target * gate.columns + source]
                 if value != 0:
                     total = plus_product(total, constant(state, value), get(spare, source))
-            put(state, index + places[target], total)
-        index = following(index, free)
+            put(state, base + offset + places[target], total)
+        offset = following(offset, free)

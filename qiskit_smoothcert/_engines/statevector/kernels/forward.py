@@ -6,24 +6,27 @@ from ...._arrays import Floats
 from .. import layout
 from ..angles import Draws
 from ..layout import Array, Program, Reading
-from .arithmetic import constant, get, plus_overlap
+from .arithmetic import constant, get, parity_sign, plus_overlap
 from .compiling import inlined, kernel
 from .evolution import evolve, load_starts
 from .lanes import add_to, splat
-from .matrices import build_matrices, form_angles, take_sines
+from .matrices import build_matrices
+from .sines import fill_table, take_sines
 
 
 class Workspace(NamedTuple):
     """The memory for one group of draws; the last axis of each array is the lanes."""
 
+    centres: Floats
     table: Floats
     angles: Floats
     totals: Floats
     """A row for each class, and a last one for the Pauli string at hand."""
-    weights: Array
+    sines: Array
     matrices: Array
     spare: Array
-    state: Array
+    states: Array
+    """The groups take these in turn, so with enough of them all final states are kept."""
 
 
 def forward(
@@ -34,32 +37,23 @@ def forward(
     work: Workspace,
     scores: Floats,
     leads: Floats,
-    states: Array,
 ) -> None:
-    """Fill each row's `scores`, its `leads` and, if they have any columns, its `states`."""
-    lanes = work.state.shape[2]
+    """Fill each row's `scores`, and `leads` with how far its top score is ahead."""
+    lanes = work.table.shape[1]
     for first in range(0, len(scores), lanes):
-        run_group(program, draws, starts, first, work)
-        _read(reading, program.size, work.state, work.totals)
+        state = work.states[first // lanes % len(work.states)]
+        fill_table(draws, first, work.centres, work.table)
+        take_sines(program, work.table, work.angles, work.sines)
+        build_matrices(program, work.sines, work.matrices)
+        load_starts(starts, draws.owners, first, state)
+        evolve(program, work.matrices, state, work.spare)
+        _read(reading, state, work.totals)
         for lane in range(min(lanes, len(scores) - first)):
-            row = first + lane
-            leads[row] = _hand_over(work.totals, lane, scores[row])
-            for index in range(states.shape[1]):
-                states[row, index] = work.state[index // 2, index % 2, lane]
+            leads[first + lane] = _hand_over(work.totals, lane, scores[first + lane])
 
 
 @kernel
-def run_group(program: Program, draws: Draws, starts: Array, first: int, work: Workspace) -> None:
-    """Leave the final states of the rows from `first` on in the workspace."""
-    form_angles(program, draws, first, work.table, work.angles)
-    take_sines(work.angles, work.weights)
-    build_matrices(program, work.weights, work.matrices, work.spare)
-    load_starts(starts, draws.owners, first, work.state)
-    evolve(program, work.matrices, work.state, work.spare)
-
-
-@kernel
-def _read(reading: Reading, size: int, state: Array, totals: Floats) -> None:
+def _read(reading: Reading, state: Array, totals: Floats) -> None:
     for label in range(len(totals)):
         for lane in range(totals.shape[1]):
             totals[label, lane] = 0
@@ -73,32 +67,23 @@ def _read(reading: Reading, size: int, state: Array, totals: Floats) -> None:
     for term in reading.paulis:
         if term.x != x or term.z != z:
             x, z = term.x, term.z
-            _expect(x, z, term.phase, size, state, totals)
+            _expect(x, z, term.phase, state, totals)
         for lane in range(totals.shape[1]):
             totals[term.label, lane] += term.coefficient * totals[-1, lane]
 
 
 @inlined
-def _expect(x: int, z: int, phase: complex, size: int, state: Array, totals: Floats) -> None:
+def _expect(x: int, z: int, phase: complex, state: Array, totals: Floats) -> None:
     """Put the expectation of a Pauli string in the last row of `totals`."""
     for lane in range(totals.shape[1]):
         totals[-1, lane] = 0
     factor = constant(state, phase)
-    for begin in range(0, size, layout.LONGEST_SUM):
+    for begin in range(0, len(state), layout.LONGEST_SUM):
         total = constant(state, 0j)
-        for index in range(begin, min(begin + layout.LONGEST_SUM, size)):
+        for index in range(begin, min(begin + layout.LONGEST_SUM, len(state))):
             sign, value = splat(state, parity_sign(index & z)), get(state, index)
             total = plus_overlap(total, get(state, index ^ x), (sign * value[0], sign * value[1]))
         add_to(totals, len(totals) - 1, factor[0] * total[0] - factor[1] * total[1])
-
-
-@inlined
-def parity_sign(bits: int) -> int:
-    """-1 if an odd number of the low 32 bits is set, else 1."""
-    bits ^= bits >> 16
-    bits ^= bits >> 8
-    bits ^= bits >> 4
-    return 1 - 2 * (0x6996 >> (bits & 15) & 1)
 
 
 @inlined

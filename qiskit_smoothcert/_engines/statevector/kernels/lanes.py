@@ -5,6 +5,7 @@ written to contiguous arrays whose last axis is the lanes; an index counts whole
 """
 
 import operator
+from functools import reduce
 from typing import Any, TypeAlias
 
 from llvmlite import ir
@@ -78,6 +79,54 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
         builder.store(args[2], _pointer(context, builder, signature, args, lanes.vector), align=4)
 
     return types.void(array, types.int64, lanes), emit
+
+
+@intrinsic
+def store_rounded(_: Any, array: Any, index: Any, value: Any) -> Any:
+    """``store_rounded(array, index, value)``: doubles, in the precision of the array."""
+    vector = ir.VectorType(_Lanes(array.dtype).vector.element, value.count)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        rounded = args[2] if value.vector == vector else builder.fptrunc(args[2], vector)
+        builder.store(rounded, _pointer(context, builder, signature, args, vector), align=4)
+
+    return types.void(array, types.int64, value), emit
+
+
+@intrinsic
+def load_column(_: Any, table: Any, row: Any, column: Any) -> Any:
+    """``load_column(table, row, column)``: from `row` down, repeating the last row at the end."""
+    lanes = _Lanes(table.dtype)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        array = context.make_array(table)(context, builder, args[0])
+        rows, width = (builder.extract_value(array.shape, axis) for axis in range(2))
+        last, vector = builder.sub(rows, rows.type(1)), lanes.vector(ir.Undefined)
+        for lane in range(lanes.count):
+            own = builder.add(args[1], rows.type(lane))
+            own = builder.select(builder.icmp_signed("<", own, last), own, last)
+            pointer = builder.gep(builder.gep(array.data, [builder.mul(own, width)]), [args[2]])
+            vector = builder.insert_element(vector, builder.load(pointer), _INDEX(lane))
+        return vector
+
+    return lanes(table, types.int64, types.int64), emit
+
+
+@intrinsic
+def sum_of_lanes(_: Any, value: Any) -> Any:
+    """``sum_of_lanes(value)``"""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        numbers = (builder.extract_element(args[0], _INDEX(lane)) for lane in range(value.count))
+        return reduce(builder.fadd, numbers)
+
+    return value.dtype(value), emit
+
+
+@intrinsic
+def bit_count(_: Any, bits: Any) -> Any:
+    """``bit_count(bits)``"""
+    return types.int64(types.int64), lambda context, builder, _, args: builder.ctpop(args[0])
 
 
 @intrinsic

@@ -8,80 +8,94 @@ import numpy as np
 from ...._arrays import Amplitudes, Floats
 from ..angles import Draws
 from ..layout import Array, Program, Reading
-from ..program import NO_READING
+from ..reading import NO_READING
 from .adjoint import AdjointSpace, backward
 from .compiling import VECTOR_BYTES, entry_point
 from .forward import Workspace, forward
+from .matrices import MATRIX_VECTORS, SUM
+
+_BYTES_KEPT = 8 << 20
 
 
-def scores(
-    program: Program, reading: Reading, classes: int, draws: Draws, starts: Array, precision: Any
-) -> tuple[Floats, Floats]:
-    """Each row's scores, and by how much its top score leads."""
-    return _forward(program, reading, classes, draws, starts, precision, 0)[:2]
+class Run:
+    """Some draws, simulated in one precision.
+
+    Attributes:
+        scores: Each row's class scores.
+        leads: By how much each row's top score leads; NaN if an angle is not finite.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        reading: Reading,
+        classes: int,
+        draws: Draws,
+        starts: Amplitudes,
+        precision: Any,
+        *,
+        keep_states: bool = False,
+    ) -> None:
+        rows, lanes = len(draws.owners), VECTOR_BYTES // np.dtype(precision).itemsize
+        columns, angles = draws.values.shape[1], len(program.angles)
+        groups = math.ceil(rows / lanes) if keep_states else 1
+        self._job = program, reading, draws
+        self._work = Workspace(
+            centres=_aligned(np.float64, columns, lanes),
+            table=_aligned(np.float64, columns, lanes),
+            angles=_aligned(np.float64, angles, lanes),
+            totals=_aligned(np.float64, classes + 1, lanes),
+            sines=_aligned(precision, angles, 2, lanes),
+            matrices=_aligned(precision, len(program.matrices), MATRIX_VECTORS, lanes),
+            spare=_aligned(precision, int(program.dense["rows"].max(initial=0)), 2, lanes),
+            states=_aligned(precision, groups, program.size, 2, lanes),
+        )
+        self.scores: Floats = np.empty((rows, classes))
+        self.leads: Floats = np.empty(rows)
+        parts = starts.view(np.float64).astype(precision, copy=False)
+        run = entry_point(forward, precision.__name__)
+        run(*self._job, parts, self._work, self.scores, self.leads)
+
+    def states(self) -> Amplitudes:
+        """Each row's final state, of a run in double precision that kept them."""
+        kept, rows = self._work.states, len(self.leads)
+        by_row = kept[..., :rows].transpose(0, 3, 1, 2).copy().reshape(-1, 2 * kept.shape[1])
+        return by_row[:rows].view(complex)
+
+    def slopes(self, cotangent: Floats) -> Floats:
+        """Each row's slope of ``cotangent @ scores`` by the varying columns.
+
+        It is for a run in single precision that kept its states, and it uses them up.
+        """
+        # Single precision has too little range for a cotangent of any size.
+        sizes = np.abs(cotangent).max(axis=1, keepdims=True)
+        scaled = np.ascontiguousarray(cotangent / np.where(sizes > 0, sizes, 1), np.float64)
+        scaled[np.abs(scaled) < 1e-12] = 0
+        work, lanes = self._work, self._work.table.shape[1]
+        space = AdjointSpace(
+            cotangent=_aligned(np.float32, cotangent.shape[1], lanes),
+            costate=_aligned(np.float32, *work.states.shape[1:]),
+            inverse=_aligned(np.float32, MATRIX_VECTORS, lanes),
+            moments=_aligned(np.float32, len(work.matrices), SUM, lanes),
+            by_angle=_aligned(np.float64, *work.angles.shape),
+            by_column=_aligned(np.float64, *work.table.shape),
+        )
+        found = np.empty(self._job[2].offsets.shape)
+        entry_point(backward, "float32")(*self._job, work, space, scaled, found)
+        found *= sizes
+        return found
 
 
-def final_states(program: Program, values: Floats, starts: Array) -> Amplitudes:
+def final_states(program: Program, values: Floats, starts: Amplitudes) -> Amplitudes:
     """Each input's state after a program without noise."""
     rows = len(values)
     draws = Draws(values, np.arange(rows), np.empty(0, np.int64), np.empty((rows, 0)))
-    return _forward(program, NO_READING, 0, draws, starts, np.float64, program.size)[2]
+    return Run(program, NO_READING, 0, draws, starts, np.float64, keep_states=True).states()
 
 
-def slopes(
-    program: Program, reading: Reading, draws: Draws, starts: Array, cotangent: Floats
-) -> Floats:
-    """Each row's slope of ``cotangent @ scores`` by the varying columns."""
-    # Single precision has too little range for a cotangent of any size.
-    sizes = np.abs(cotangent).max(axis=1, keepdims=True)
-    scaled = cotangent / np.where(sizes > 0, sizes, 1)
-    scaled[np.abs(scaled) < 1e-12] = 0
-    work = _workspace(program, draws, 0, np.float32)
-    space = AdjointSpace(
-        cotangent=_aligned(np.float32, cotangent.shape[1], work.state.shape[2]),
-        costate=_aligned(np.float32, *work.state.shape),
-        moments=_aligned(np.float32, *work.matrices.shape),
-        by_angle=_aligned(np.float64, *work.angles.shape),
-    )
-    found = np.empty(draws.offsets.shape)
-    run = entry_point(backward, "float32")
-    run(program, reading, draws, _parts(starts, np.float32), work, space, scaled, found)
-    found *= sizes
-    return found
-
-
-def _forward(
-    program: Program,
-    reading: Reading,
-    classes: int,
-    draws: Draws,
-    starts: Array,
-    precision: Any,
-    kept: int,
-) -> tuple[Floats, Floats, Amplitudes]:
-    rows = len(draws.owners)
-    found, leads, states = np.empty((rows, classes)), np.empty(rows), np.empty((rows, 2 * kept))
-    work = _workspace(program, draws, classes, precision)
-    run = entry_point(forward, precision.__name__)
-    run(program, reading, draws, _parts(starts, precision), work, found, leads, states)
-    return found, leads, states.view(complex)
-
-
-def _parts(starts: Array, precision: Any) -> Array:
-    return starts.view(np.float64).astype(precision, copy=False)
-
-
-def _workspace(program: Program, draws: Draws, classes: int, precision: Any) -> Workspace:
-    lanes = VECTOR_BYTES // np.dtype(precision).itemsize
-    return Workspace(
-        table=_aligned(np.float64, draws.values.shape[1], lanes),
-        angles=_aligned(np.float64, len(program.angles), lanes),
-        totals=_aligned(np.float64, classes + 1, lanes),
-        weights=_aligned(precision, 1 + 2 * len(program.angles), lanes),
-        matrices=_aligned(precision, len(program.matrices), 16, 2, lanes),
-        spare=_aligned(precision, int(program.dense["rows"].max(initial=16)), 2, lanes),
-        state=_aligned(precision, program.size, 2, lanes),
-    )
+def rows_to_keep(program: Program) -> int:
+    """For how many rows at a time it pays to keep the states, in single precision."""
+    return VECTOR_BYTES // 4 * max(1, _BYTES_KEPT // (2 * VECTOR_BYTES * program.size))
 
 
 def _aligned(dtype: Any, *shape: int) -> Array:

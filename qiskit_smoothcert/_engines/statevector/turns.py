@@ -1,0 +1,95 @@
+"""A block's matrix as plane rotations of a constant one, which is the cheapest way to build it.
+
+A complex 4x4 matrix is held as 8 real rows, the real parts above the imaginary ones. A rotation
+gate then turns a few disjoint pairs of those rows, all by the same angle.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._arrays import Floats
+from .angles import Affine
+from .gates import Factor
+
+_SWAPPED = np.ix_([0, 2, 1, 3], [0, 2, 1, 3])
+_NEGLIGIBLE = 1e-15
+
+
+class Turn(NamedTuple):
+    """Rotates from the `first` row towards the `second`."""
+
+    first: int
+    second: int
+    angle: Affine
+
+
+class Recipe(NamedTuple):
+    start: tuple[float, ...]
+    """The constant matrix, row by row."""
+    turns: tuple[Turn, ...]
+    real: bool
+    depth: int
+    """The most turns that any number passes through."""
+
+
+def recipe_of(factors: list[Factor], pair: tuple[int, ...]) -> Recipe:
+    """The product of factors that act on a pair of qubits, or on one.
+
+    Constant factors are moved to the start, where they cost nothing, for as long as the rotations
+    that they pass remain turns of rows. That holds for Clifford gates and Pauli rotations.
+    """
+    moved = np.eye(8)
+    backwards: list[Turn] = []
+    for factor in reversed(factors):
+        if factor.angle is None:
+            moved = moved @ _as_real(factor, pair, 1)
+            continue
+        generator = _as_real(factor, pair, -1j)
+        passed = moved @ generator @ moved.T
+        if np.abs(passed - passed.round()).max() > 10 * _NEGLIGIBLE:
+            turns, moved = _decomposed(moved)
+            backwards += turns
+            passed = moved @ generator @ moved.T
+        seconds, firsts = np.nonzero(passed > 0.5)
+        backwards += [
+            Turn(int(i), int(j), factor.angle) for i, j in zip(firsts, seconds, strict=True)
+        ]
+
+    start = np.where(np.abs(moved[:, :4]) > _NEGLIGIBLE, moved[:, :4], 0)
+    depths = {row: 0 for row in range(8) if start[row].any()}  # The other rows are still zero.
+    kept = []
+    for turn in reversed(backwards):
+        if reached := [depths[row] for row in turn[:2] if row in depths]:
+            depths[turn.first] = depths[turn.second] = max(reached) + 1
+            kept.append(turn)
+    return Recipe(tuple(start.ravel().tolist()), tuple(kept), max(depths) < 4, max(depths.values()))
+
+
+def _as_real(factor: Factor, pair: tuple[int, ...], phase: complex) -> Floats:
+    matrix = np.zeros((4, 4), complex)
+    if len(factor.qubits) == 2:
+        matrix[:] = phase * factor.matrix
+    else:
+        matrix[:2, :2] = matrix[2:, 2:] = phase * factor.matrix
+    if factor.qubits[0] != pair[0]:
+        matrix = matrix[_SWAPPED]
+    real = np.empty((8, 8))
+    real[:4, :4] = real[4:, 4:] = matrix.real
+    real[4:, :4], real[:4, 4:] = matrix.imag, -matrix.imag
+    return real
+
+
+def _decomposed(orthogonal: Floats) -> tuple[list[Turn], Floats]:
+    """Givens' method: fixed turns, the last first, and the diagonal of signs that they act on."""
+    rest, turns = orthogonal.copy(), []
+    for first in range(8):
+        for second in range(first + 1, 8):
+            if abs(rest[second, first]) > _NEGLIGIBLE:
+                angle = math.atan2(rest[second, first], rest[first, first])
+                cosine, sine = math.cos(angle), math.sin(angle)
+                rows = [first, second]
+                rest[rows] = np.array([[cosine, sine], [-sine, cosine]]) @ rest[rows]
+                turns.append(Turn(first, second, Affine(angle)))
+    return turns, np.diag(np.sign(np.diag(rest)))
