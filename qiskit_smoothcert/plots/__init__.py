@@ -1,0 +1,22 @@
+"""Figures of certificates, training and sweeps. They need the ``plot`` extra.
+
+Each function draws on the axes ``ax``, or on new ones if that is ``None``, and returns them.
+"""
+
+from ._certificates import certified_accuracy, semi_axes
+from ._history import training_history
+from ._injection import injected_noise
+from ._phases import phase_diagram
+from ._slice import certified_slice
+from ._sweep import frontier, robustness_variance
+
+__all__ = [
+    "certified_accuracy",
+    "certified_slice",
+    "frontier",
+    "injected_noise",
+    "phase_diagram",
+    "robustness_variance",
+    "semi_axes",
+    "training_history",
+]

@@ -1,0 +1,73 @@
+"""Axes, colours and text that all figures share. Matplotlib is imported on first use."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# Okabe and Ito's palette, which stays distinct under colour blindness.
+PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442")
+BLUE, ORANGE, GREEN, _, _, RED, _ = PALETTE
+GREY = "#999999"
+
+
+def check_axes(ax: Axes | None) -> None:
+    """Refuse before any work if there is nothing to draw with, or on."""
+    try:
+        from matplotlib.axes import Axes
+    except ImportError as error:
+        raise ImportError(
+            "plots needs Matplotlib, which is in the extra 'plot'; install it with "
+            "pip install matplotlib"
+        ) from error
+    if ax is not None and not isinstance(ax, Axes):
+        raise TypeError(
+            f"ax must be one Matplotlib Axes or None, got {type(ax).__name__}; of several, pass "
+            "axes[0]"
+        )
+
+
+def axes(ax: Axes | None, size: tuple[float, float] = (5.6, 3.8)) -> Axes:
+    """The caller's axes, or those of a new figure of `size` inches."""
+    check_axes(ax)
+    if ax is not None:
+        return ax
+    from matplotlib import pyplot
+
+    return pyplot.figure(figsize=size, layout="constrained").add_subplot()
+
+
+def verbatim(name: object) -> str:
+    """A user's text, which Matplotlib will neither read as a formula nor hide from a legend."""
+    from matplotlib import rcParams
+
+    text = "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(name))
+    if rcParams["text.parse_math"]:
+        text = text.replace("$", r"\$")
+    return "\N{ZERO WIDTH SPACE}" + text if text.startswith("_") else text
+
+
+def legend(ax: Axes, **placement: Any) -> None:
+    """A legend of all that has a label, if anything has."""
+    if ax.get_legend_handles_labels()[0]:
+        ax.legend(fontsize="small", **placement)
+
+
+def legend_above(ax: Axes, columns: int) -> None:
+    """A legend outside the axes, for figures that have no empty corner."""
+    legend(
+        ax, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=columns, frameon=False,
+        borderaxespad=0.2, columnspacing=1.2,
+    )  # fmt: skip
+
+
+def accuracy_axis(ax: Axes, name: str) -> None:
+    """Show the shares on the vertical axis as percentages."""
+    from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+    ax.yaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10]))
+    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    ax.set_ylabel(name)
+    ax.grid(alpha=0.25)

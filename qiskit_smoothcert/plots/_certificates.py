@@ -1,0 +1,119 @@
+"""How large the certified ellipsoids are, by input and by site."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .._certify.certificates import Certificates
+from .._checks import whole_number
+from . import _canvas
+from ._reading import correct, count_inputs, per_input
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_POINTS_A_NAME = 9.0
+_LONGEST_NAME = 24
+_MOST_BARS = 100  # Among more, the short bars that matter vanish between the tall ones.
+
+
+def certified_accuracy(
+    certificates: Certificates,
+    y: Any,
+    *,
+    radians: bool = False,
+    label: str | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw the share of inputs that are right and certified, against the radius.
+
+    Call it again on the same axes to compare models.
+
+    Args:
+        certificates: The certificates of a test set.
+        y: Its true labels.
+        radians: Whether to show the smallest semi-axis, which is the certified L2 radius over the
+            smoothed sites, in place of R. Use it to compare models that differ in sigma.
+        label: The curve's name in the legend.
+        ax: Where to draw.
+    """
+    passed = correct(certificates, y) & ~per_input(certificates, "abstained")
+    radii = np.sort(certificates.to_table()["smallest_semi_axis" if radians else "radius"][passed])
+    shares = np.arange(len(radii), -1, -1) / len(passed)
+    ax = _canvas.axes(ax)
+    turn = len(ax.lines)
+    (line,) = ax.step(
+        np.append(0.0, radii),
+        shares,
+        where="post",
+        color=_canvas.PALETTE[turn % len(_canvas.PALETTE)],
+        linestyle=("-", "--", "-.", ":")[turn % 4],
+        label=None if label is None else _canvas.verbatim(label),
+    )
+    # Unlike set_xlim, this lets a later and longer curve widen the axis.
+    line.sticky_edges.x.append(0.0)
+    ax.set_ylim(0, 1.03)
+    ax.set_xlabel("Smallest semi-axis (rad)" if radians else "Radius R (units of sigma)")
+    _canvas.accuracy_axis(ax, "Certified accuracy")
+    _canvas.legend(ax)
+    return ax
+
+
+def semi_axes(
+    certificates: Certificates, *, index: int | None = None, ax: Axes | None = None
+) -> Axes:
+    """Draw how far each noise site alone may be off. The lowest are the sensitive sites.
+
+    Sites that cannot affect the outcome are grey, and those with sigma 0 are crosses. If the axes
+    have no room for every name, evenly spaced sites are named.
+
+    Args:
+        certificates: The certificates.
+        index: The input to show. By default, the mean over all, an abstention counting as 0.
+        ax: Where to draw.
+    """
+    size, metadata = count_inputs(certificates), certificates.metadata
+    lengths, sites = per_input(certificates, "semi_axes"), metadata["sites"]
+    rows = slice(None) if index is None else [whole_number("index", index, least=0, most=size - 1)]
+    heights, places = lengths[rows].mean(axis=0), np.arange(len(sites))
+    smoothed = np.broadcast_to(metadata["sigma"], lengths.shape)[rows].any(axis=0)
+    inert = np.isin(sites, metadata["inert_sites"])
+
+    ax = _canvas.axes(ax, (min(max(4.5, 1.2 + 0.13 * len(sites)), 10.5), 3.8))
+    for shown, colour, name in (
+        (smoothed & ~inert, _canvas.BLUE, "Smoothed" if (inert | ~smoothed).any() else None),
+        (smoothed & inert, _canvas.GREY, "Inert: cannot affect the outcome"),
+    ):
+        if shown.any() and len(sites) <= _MOST_BARS:
+            ax.bar(places[shown], heights[shown], color=colour, linewidth=0, label=name)
+        elif shown.any():
+            ax.plot(places[shown], heights[shown], ".", color=colour, clip_on=False, label=name)
+    if not smoothed.all():
+        ax.plot(
+            places[~smoothed], heights[~smoothed], "x", color=_canvas.RED, clip_on=False,
+            label="Sigma 0: not covered",
+        )  # fmt: skip
+    _name_sites(ax, sites)
+    ax.set_ylim(0, 1.05 * heights.max() or 1)
+    ax.set_ylabel("Mean semi-axis (rad)" if index is None and size > 1 else "Semi-axis (rad)")
+    _canvas.legend_above(ax, 3 if len(sites) > 30 else 2)
+    return ax
+
+
+def _name_sites(ax: Axes, sites: list[str]) -> None:
+    points = ax.bbox.width * 72 / ax.figure.dpi
+    step = math.ceil(len(sites) / max(1, 1.15 * points // _POINTS_A_NAME))
+    half = _LONGEST_NAME // 2
+    names = [
+        name if len(name) <= _LONGEST_NAME else f"{name[: half - 1]}…{name[-half:]}"
+        for name in sites[::step]
+    ]
+    crowded = 7 * max(map(len, names)) * len(names) > points
+    ax.set_xticks(range(0, len(sites), step), [_canvas.verbatim(name) for name in names])
+    if crowded:
+        ax.tick_params("x", labelrotation=90, labelsize=7)
+    ax.set_xlim(-0.7, len(sites) - 0.3)
+    ax.set_xlabel("Noise site" if step == 1 else f"Noise site (1 in {step} of {len(sites)} named)")

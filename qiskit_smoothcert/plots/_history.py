@@ -1,0 +1,73 @@
+"""The course of a fit."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from .._checks import one_of
+from ..training import History
+from . import _canvas
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def training_history(history: History, quantity: str = "loss", *, ax: Axes | None = None) -> Axes:
+    """Draw one quantity of a fit against the iteration.
+
+    Args:
+        history: ``clf.history`` after a fit.
+        quantity: ``"loss"`` or ``"accuracy"``, with the validation checks if there were any, or
+            ``"sigma"``, for its geometric mean and its range over the sites.
+        ax: Where to draw.
+    """
+    if not isinstance(history, History):
+        raise TypeError(
+            f"history must be a History, got {type(history).__name__}; call clf.fit, then pass "
+            "clf.history"
+        )
+    one_of("quantity", quantity, ("loss", "accuracy", "sigma"))
+    ax = _canvas.axes(ax)
+    if quantity == "sigma":
+        _draw_sigma(ax, history)
+    else:
+        _draw_score(ax, history, quantity)
+    if 0 < history.best_iteration < len(history):
+        ax.axvline(history.best_iteration, color="black", linestyle=":", label="Iteration kept")
+    ax.locator_params("x", integer=True)
+    ax.set_xlabel("Iteration")
+    _canvas.legend(ax)
+    return ax
+
+
+def _draw_score(ax: Axes, history: History, quantity: str) -> None:
+    steps, held_out = history.iteration, getattr(history, f"validation_{quantity}")
+    # The two accuracies count different things, which the legend must not hide.
+    names = (
+        ("Training", "Validation")
+        if quantity == "loss"
+        else ("Training: single draws", "Validation: most frequent vote")
+    )
+    ax.plot(steps, getattr(history, quantity), color=_canvas.BLUE, linewidth=1, label=names[0])
+    if (taken := ~np.isnan(held_out)).any():
+        ax.plot(steps[taken], held_out[taken], ".--", color=_canvas.ORANGE, label=names[1])
+    if quantity == "accuracy":
+        _canvas.accuracy_axis(ax, "Accuracy")
+        ax.set_ylim(0, 1.03)
+    else:
+        ax.set_ylabel("Mean loss under noise")
+        ax.grid(alpha=0.25)
+
+
+def _draw_sigma(ax: Axes, history: History) -> None:
+    steps, colour = history.iteration, _canvas.BLUE
+    ax.plot(steps, history.sigma_mean, color=colour, label="Geometric mean")
+    ax.fill_between(
+        steps, history.sigma_min, history.sigma_max, color=colour, alpha=0.2, linewidth=0,
+        label="Smallest to largest",
+    )  # fmt: skip
+    ax.set_ylim(bottom=0)
+    ax.set_ylabel("Sigma (rad)")
+    ax.grid(alpha=0.25)

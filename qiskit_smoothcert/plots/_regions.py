@@ -1,0 +1,98 @@
+"""The class that a classifier gives at each point of a plane of angle errors."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from qiskit import QuantumCircuit
+from qiskit.quantum_info import Statevector
+
+from .._arrays import Floats, Ints
+from .._classifier import SmoothedClassifier
+from .._model.labels import class_indices
+
+_REFINEMENTS = 2
+_POINTS_A_CALL = 512
+_MOST_QUBITS_AS_AMPLITUDES = 14
+
+
+def one_input(X: Any, index: int, size: int) -> Any:
+    """Input `index` of the `size` inputs in `X`, in a form that `copies` can repeat."""
+    if X is None or isinstance(X, Statevector | QuantumCircuit) or np.isscalar(X):
+        members = [X]
+    elif hasattr(X, "columns") and hasattr(X, "iloc"):
+        members = [X.iloc[[row]] if row == index else None for row in range(len(X))]
+    else:
+        members = list(X.toarray() if hasattr(X, "toarray") else X)
+        if size == 1 and members and np.isscalar(members[0]):
+            members = [members]
+    if len(members) != size:
+        raise ValueError(
+            f"X has {len(members)} inputs but there are {size} certificates; pass the X that was "
+            "certified, and choose one input with index="
+        )
+    return members[index]
+
+
+def copies(x: Any, count: int) -> Any:
+    """An `X` of `count` times the input `x`."""
+    if x is None:
+        return None
+    return x.iloc[[0] * count] if hasattr(x, "columns") else [x] * count
+
+
+@dataclass(frozen=True, eq=False)
+class Plane:
+    """Errors at two sites, from minus to plus `extent` radians, for one input."""
+
+    x: Any
+    sites: list[int]
+    extent: Floats
+
+    def regions(self, classifier: SmoothedClassifier, num_samples: int, resolution: int) -> Ints:
+        """A square of class indices, whose first axis is the first site."""
+        return _refined(partial(self._classify, classifier, num_samples), resolution)
+
+    def widened(self, classifier: SmoothedClassifier, num_samples: int) -> "Plane":
+        """The same plane, grown until it shows a second class or reaches pi."""
+        plane = self
+        while plane.extent.max() < np.pi:
+            if np.ptp(plane._classify(classifier, num_samples, 0.1 + 0.8 * _square(5))):
+                break
+            plane = replace(plane, extent=np.minimum(1.5 * plane.extent, np.pi))
+        return plane
+
+    def _classify(self, classifier: SmoothedClassifier, num_samples: int, places: Floats) -> Ints:
+        x = self.x
+        if isinstance(x, QuantumCircuit) and x.num_qubits <= _MOST_QUBITS_AS_AMPLITUDES:
+            x = Statevector(x)  # Otherwise each copy would be prepared on its own.
+        # The input None cannot be repeated, so it takes one call for each error.
+        step, found = 1 if x is None else _POINTS_A_CALL, []
+        for part in np.split(places, range(step, len(places), step)):
+            errors = np.zeros((len(part), len(classifier.sigma)))
+            errors[:, self.sites] = (2 * part - 1) * self.extent
+            labels = classifier.predict(
+                copies(x, len(part)), num_samples=num_samples, error=errors, progress=False
+            )
+            found.append(class_indices(labels, classifier.classes, len(part)))
+        return np.concatenate(found)
+
+
+def _square(side: int) -> Floats:
+    """The points of an even grid on the unit square."""
+    return np.indices((side, side)).reshape(2, -1).T / (side - 1)
+
+
+def _refined(classify: Callable[[Floats], Ints], resolution: int) -> Ints:
+    """Classify a grid on the unit square, then halve the cells that a boundary crosses."""
+    grid = classify(_square(resolution)).reshape(resolution, resolution)
+    for _ in range(_REFINEMENTS):
+        fine = np.arange(2 * len(grid) - 1)
+        sides = fine // 2, (fine + 1) // 2
+        corners = np.array([grid[np.ix_(rows, columns)] for rows in sides for columns in sides])
+        grid, unknown = corners[0], (corners != corners[0]).any(axis=0)
+        if unknown.any():
+            grid[unknown] = classify(np.argwhere(unknown) / fine[-1])
+    return grid
