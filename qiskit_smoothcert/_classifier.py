@@ -478,6 +478,14 @@ class SmoothedClassifier:
         loaded._set_up(saved.design, saved.theta, saved.sigma, **where)
         return loaded
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        # The model, sampler and pool are never changed, and the last two may hold locks.
+        other = copy.copy(self)
+        other._theta, other._sigma, other._history = copy.deepcopy(
+            (self._theta, self._sigma, self._history), memo
+        )
+        return other
+
     def __repr__(self) -> str:
         model = self._model
         return (

@@ -118,18 +118,12 @@ def outcome_readout(
     for clbit in clbits:
         outcomes += [outcome | 1 << clbit for outcome in outcomes]
     table = _interpreted(interpret, outcomes, num_classes)
-    readout = OutcomeReadout(clbits, num_classes or int(table.max()) + 1, table)
     if len(np.setdiff1d(table, [NO_CLASS])) < 2:
         raise ValueError(
             "interpret gives fewer than two classes for the circuit's outcomes, so there is "
             "nothing to decide; check it and the measurements"
         )
-    if num_classes is not None and readout.unreachable:
-        raise ValueError(
-            f"num_classes is {num_classes} but no outcome maps to class {readout.unreachable[0]}; "
-            f"pass an interpret that reaches every class, such as lambda b: b % {num_classes}"
-        )
-    return readout
+    return OutcomeReadout(clbits, num_classes or int(table.max()) + 1, table)
 
 
 def _interpreted(interpret: Interpret | None, outcomes: Sequence[int], limit: int | None) -> Ints:
