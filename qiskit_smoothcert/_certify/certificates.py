@@ -78,7 +78,7 @@ class Certificates(PubResult):  # type: ignore[misc]
         Args:
             radians: One size for all sites, or one for each.
         """
-        size = f"{radians:g} rad" if np.isscalar(radians) else "the given size"
+        size = f"{radians:g} rad" if isinstance(radians, int | float) else "the given size"
         return self._verdict(f"An error of {size} on every site", self.contains(radians))
 
     def largest_error(self) -> Floats:

@@ -90,7 +90,7 @@ def _recomputed(document: dict[str, Any]) -> Record:
 
 def _check_metadata(metadata: dict[str, Any], procedure: Procedure, num_inputs: int) -> None:
     for name, kind in _DESCRIPTIONS.items():
-        if not isinstance(metadata[name], kind):  # type: ignore[arg-type]
+        if not isinstance(metadata[name], kind):
             raise ValueError(f"its metadata has {name}={metadata[name]!r:.60}")
     for name, used in procedure_metadata(procedure).items():
         if metadata[name] != used:

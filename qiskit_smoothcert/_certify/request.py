@@ -84,9 +84,10 @@ def read_pubs(pubs: Any, model: Model, theta: Floats | None, sigma: Floats) -> l
     checked = []
     for index, pub in enumerate(listed):
         if not isinstance(pub, tuple) or not 1 <= len(pub) <= 3:
+            found = f"{len(pub)} items" if isinstance(pub, tuple) else type(pub).__name__
             raise TypeError(
                 f"PUB {index} must be a tuple (X,), (X, theta) or (X, theta, sigma), got "
-                f"{pub!r:.60}; wrap it, as in run([(X,)])"
+                f"{found}; wrap it, as in run([(X,)])"
             )
         X, own_theta, own_sigma = (*pub, None, None)[:3]
         own_theta = theta if own_theta is None else own_theta

@@ -1,0 +1,34 @@
+"""Sphinx configuration."""
+
+import shutil
+from pathlib import Path
+
+import qiskit_smoothcert
+
+project = "qiskit_smoothcert"
+copyright = "2026, the qiskit_smoothcert developers"
+release = qiskit_smoothcert.__version__
+language = "en"
+
+extensions = [
+    "sphinx.ext.autodoc",
+    "sphinx.ext.napoleon",
+    "myst_nb",
+    "qiskit_sphinx_theme",
+]
+exclude_patterns = ["_build"]
+html_theme = "qiskit-ecosystem"
+html_title = f"{project} {release}"
+myst_enable_extensions = ["dollarmath"]
+myst_heading_anchors = 3
+autodoc_member_order = "bysource"
+autodoc_typehints = "none"
+napoleon_use_ivar = True
+
+# The tutorials are committed with their outputs, and are run by nbmake.
+nb_execution_mode = "off"
+_docs = Path(__file__).parent
+shutil.rmtree(_docs / "tutorials", ignore_errors=True)
+(_docs / "tutorials").mkdir()
+for _notebook in (_docs.parent / "tutorials").glob("*.ipynb"):
+    shutil.copy(_notebook, _docs / "tutorials")

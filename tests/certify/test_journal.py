@@ -1,0 +1,107 @@
+import json
+import shutil
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from qiskit_smoothcert._engines.journal import Journal
+from qiskit_smoothcert._engines.statevector import StatevectorEngine
+from tests.circuits import assert_same, at_radius, threshold
+
+X = at_radius(1.3, -2, 0.5)
+OPTIONS = {"num_samples": 2000, "target_radius": 1}
+
+
+def classifier(**options):
+    return threshold(**{"shots": 500, "draws_per_job": 100, **options})
+
+
+@pytest.fixture
+def scored(monkeypatch):
+    """The names of the batches that are simulated."""
+    names, score = [], StatevectorEngine.score
+    monkeypatch.setattr(
+        StatevectorEngine, "score", lambda e, b: names.append(b.name) or score(e, b)
+    )
+    return names
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "run.journal"
+
+
+def test_a_journal_cut_anywhere_resumes_to_the_same_certificates(path, scored):
+    whole = classifier().certify(X, journal=path, **OPTIONS)
+    assert_same(whole, classifier().certify(X, **OPTIONS))
+    content, chunks = path.read_bytes(), len(set(scored))
+    ends = [index + 1 for index, byte in enumerate(content) if byte == ord("\n")]
+    for cut in [0, 5, ends[0] - 9, ends[0] - 1, ends[3] - 1, ends[3], ends[4] - 20, ends[-1]]:
+        path.write_bytes(content[:cut])
+        scored.clear()
+        assert_same(classifier().certify(X, journal=path, **OPTIONS), whole)
+        assert len(scored) == chunks - sum(end - 1 <= cut for end in ends[1:])
+        assert len([json.loads(line) for line in path.read_text().splitlines()]) == 1 + chunks
+
+
+def test_a_chunk_recorded_twice_counts_once(path):
+    whole = classifier().certify(X, journal=path, **OPTIONS)
+    lines = path.read_text().splitlines(keepends=True)
+    path.write_text("".join(lines + lines[1:]))
+    assert_same(classifier().certify(X, journal=path, **OPTIONS), whole)
+
+
+def test_a_drawn_seed_is_read_back(path):
+    first = classifier(seed=None).certify(X, journal=path, **OPTIONS)
+    path.write_text("".join(path.read_text().splitlines(keepends=True)[:2]))
+    second = classifier(seed=None).certify(X, journal=path, **OPTIONS)
+    assert_same(second, first)
+    assert second.metadata["seed"] == first.metadata["seed"]
+
+
+@pytest.mark.parametrize(
+    ("model", "call", "name"),
+    [
+        ({"theta": [1e-9]}, {}, "theta"), ({"sigma": 0.2}, {}, "sigma"),
+        ({"shots": 7}, {}, "shots"),
+        ({"seed": 1}, {}, "seed"), ({"interpret": lambda b: 1 - b}, {}, "circuit"),
+        ({}, {"alpha": 0.01}, "alpha"), ({}, {"X": X[::-1]}, "X"),
+        ({}, {"num_samples": 3000}, "num_samples"),
+    ],
+)  # fmt: skip
+def test_another_run_is_refused_and_the_journal_is_untouched(path, model, call, name):
+    classifier().certify(X, journal=path, **OPTIONS)
+    before = path.read_bytes()
+    with pytest.raises(ValueError, match=f"differs in {name} "):
+        classifier(**model).certify(**{"X": X, "journal": path, **OPTIONS, **call})
+    assert path.read_bytes() == before
+
+
+def test_a_second_writer_is_refused_at_once(path):
+    with closing(Journal(path)), pytest.raises(RuntimeError, match="another run is writing"):
+        classifier().run([(X,)], journal=path)
+
+
+@pytest.mark.parametrize("content", ["my notes", "a,b\n1,2\n", '{"format": "other"}\n'])
+def test_a_file_that_is_no_journal_is_never_overwritten(path, content):
+    path.write_text(content)
+    with pytest.raises(ValueError, match="not a journal file"):
+        classifier().certify(X, journal=path)
+    assert path.read_text() == content
+
+
+def test_a_changed_count_is_noticed(path):
+    classifier().certify(X, journal=path, **OPTIONS)
+    path.write_text(path.read_text().replace('"tallies": [[', '"tallies": [[1', 1))
+    with pytest.raises(ValueError, match=r"line 2 .* is damaged"):
+        classifier().certify(X, journal=path, **OPTIONS)
+
+
+def test_a_version_1_journal_resumes_with_the_same_draws(path, scored):
+    shutil.copy(Path(__file__).parents[1] / "files" / "journal-v1.jsonl", path)
+    recorded = classifier(shots=None).certify(X, journal=path, **OPTIONS)
+    assert not scored
+    path.write_text("".join(path.read_text().splitlines(keepends=True)[:3]))
+    assert_same(classifier(shots=None).certify(X, journal=path, **OPTIONS), recorded)
+    assert scored
