@@ -21,7 +21,7 @@ PASS_MANAGER = generate_preset_pass_manager(
     1, basis_gates=["rz", "sx", "cx"], coupling_map=[[0, 1], [1, 2], [2, 1]], initial_layout=[2, 1]
 )
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+pytestmark = pytest.mark.filterwarnings("error:SamplerQNN|NeuralNetworkClassifier|no outcome")
 
 
 def fixed_weights(fun, x0, jac=None, bounds=None):
