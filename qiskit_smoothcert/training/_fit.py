@@ -22,6 +22,7 @@ from . import _checkpoint
 from ._checkpoint import Progress
 from ._course import Course, Labelled
 from ._history import History
+from ._iteration import advance, penalized, validate
 from ._options import FitOptions
 from ._work import Run
 
@@ -110,7 +111,7 @@ def planned_batches(
     return [
         (course.work.batch(task), times[purpose])
         for purpose in data
-        for task in course.tasks(purpose, course.first_state())
+        for task in course.round(purpose, course.first_state())[1]
     ]
 
 
@@ -131,7 +132,7 @@ def _iterate(
                 _check_if_due(course, progress, run)
                 if stopped_by := _reason_to_stop(course, progress):
                     return stopped_by
-                state, record = course.step(run, progress.state)
+                state, record = advance(course, run, progress.state)
                 progress.records.append(record)
                 progress.state = state
                 if course.runner.engine.queued or (
@@ -155,11 +156,11 @@ def _check_if_due(course: Course, progress: Progress, run: Run) -> None:
     state, records, best = progress.state, progress.records, progress.best
     if not (records and course.is_checked(state.iteration)) or "validation_loss" in records[-1]:
         return
-    record = records[-1] | course.validate(run, state)
+    record = records[-1] | validate(course, run, state)
     if course.options.patience is not None and (
         best is None
         or best.iteration == state.iteration
-        or course.penalized(record) < course.penalized(records[best.iteration - 1])
+        or penalized(course, record) < penalized(course, records[best.iteration - 1])
     ):
         progress.best = state
     records[-1] = record

@@ -27,8 +27,8 @@ class Gradient:
         max_sigma: No sigma grows past this.
     """
 
-    draws: int = 16
-    eta_theta: float = 0.05
+    draws: int = 2
+    eta_theta: float = 0.2
     eta_sigma: float = 0.03
     mirrored: bool = True
     anneal: bool = True
@@ -56,7 +56,9 @@ class Descent:
         settings, smoothed = self.settings, self.sigma > 0
         slopes = slopes.copy()
         if smoothed.any():
-            slopes[1, smoothed] -= self.robustness * REWARD / smoothed.sum()
+            # The reward is for the harmonic mean of sigma, so no site is given up for the others.
+            share = 1 / self.sigma[smoothed]
+            slopes[1, smoothed] -= self.robustness * REWARD * share / share.sum()
         self.moments = _MEMORY * self.moments + (1 - _MEMORY) * np.stack([slopes, slopes**2])
         mean, square = self.moments / (1 - _MEMORY ** (done + 1))
         rate = annealing(progress) if settings.anneal else 1.0

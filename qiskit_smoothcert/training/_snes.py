@@ -40,8 +40,8 @@ class SNES:
     """
 
     population: int = 32
-    eta_theta: float = 0.5
-    eta_sigma: float = 0.05
+    eta_theta: float = 2.0
+    eta_sigma: float = 0.04
     regularizer: str = "area"
     eta_r: float | None = None
     mirrored: bool = True

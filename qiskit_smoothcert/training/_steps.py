@@ -7,7 +7,7 @@ import numpy as np
 from .._arrays import Floats
 from .._checks import real_number
 
-REWARD = 0.1
+REWARD = 0.4
 """At robustness 1, the loss that is given up to make every sigma e times as large."""
 MIN_SIGMA = 1e-4
 MAX_GROWTH = 1.1

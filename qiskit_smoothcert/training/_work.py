@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -25,6 +25,10 @@ _UPDATES_IN_A_PART = 2**28
 _SAMPLED_ROWS_IN_A_PART = 256
 
 
+Parts: TypeAlias = list[tuple[slice, int, int]]
+"""For each task, some of an iteration's inputs, and the start and stop of their draws."""
+
+
 class Task(NamedTuple):
     """The draws from `start` up to `stop` for each of some inputs."""
 
@@ -42,13 +46,12 @@ class Measured(NamedTuple):
     losses: Floats
     votes: Ints
     """Like `losses`, with a row for each input and a column for each draw."""
+    targets: Ints
     slopes: Floats
     """The summed slopes of the losses in the centers and in ln scale; 0 without gradients."""
 
 
-def divide(
-    runner: Runner, capacity: tuple[int, int], num_inputs: int, draws: int
-) -> list[tuple[slice, int, int]]:
+def divide(runner: Runner, capacity: tuple[int, int], num_inputs: int, draws: int) -> Parts:
     """Cut inputs by draws into even parts. The cut never depends on the threads or the pool."""
     rows, circuit = num_inputs * draws, runner.model.template
     if runner.remote or runner.engine.queued:
@@ -84,7 +87,13 @@ class Evaluation:
     seed: int
     mirrored: bool
     differentiated: bool
+    screens: bool
+    """Whether the first iteration tries random weights, to start from the best of them."""
     simulated_shots: int | None
+
+    def _differentiates(self, task: Task) -> bool:
+        screening = self.screens and task.iteration == 0
+        return self.differentiated and task.purpose == Purpose.TRAINING and not screening
 
     def draws(self, task: Task) -> Floats:
         """Standard normal draws, shape (inputs, draws, columns)."""
@@ -92,7 +101,7 @@ class Evaluation:
         if task.purpose == Purpose.VALIDATION:
             # The same at every check, so that two checks differ by what was learned alone.
             return stream(self.seed, task.purpose, NOISE, task.part).standard_normal(shape)
-        if self.differentiated:
+        if self._differentiates(task):
             rng = stream(self.seed, task.purpose, NOISE, task.iteration, task.part)
             return normal_draws(rng, shape, self.mirrored)
         # sNES ranks whole draws, so all inputs share the ones that its `ask` makes.
@@ -108,11 +117,13 @@ class Evaluation:
             "states": chosen.states,
             "repeats": np.full(len(chosen), count, dtype=np.int64),
             "varying": self.columns,
-            "offsets": (self.draws(task) * task.scale).reshape(len(chosen) * count, -1),
+            "offsets": (self.draws(task) * task.scale).reshape(
+                len(chosen) * count, len(self.columns)
+            ),
             "seed": sampler_seed(self.seed, task.purpose, SAMPLER, task.iteration, task.part),
             "name": f"{task.purpose.name.lower()}-{task.iteration}-{task.part}",
         }
-        if self.differentiated and task.purpose == Purpose.TRAINING:
+        if self._differentiates(task):
             return _Labelled(**fields, targets=np.repeat(targets[task.inputs], count))
         return Batch(**fields)
 
@@ -126,26 +137,29 @@ class Evaluation:
         votes = cast_votes(seen, readout, rng)
         # The log-loss has the shot noise in its temperature, which is cheaper than sampling it.
         judged = scores if isinstance(self.loss, LogLoss) or gradients.size else seen
-        targets = np.repeat(self.data[task.purpose][1][task.inputs], shape[1])
+        targets = self.data[task.purpose][1][task.inputs]
+        losses, _ = self.loss(judged, np.repeat(targets, shape[1]))
         slopes = np.zeros((2, len(self.columns)))
         if gradients.size:
             slopes[0] = gradients.sum(axis=0)
             slopes[1] = (gradients * self.draws(task).reshape(gradients.shape)).sum(axis=0)
             slopes[1] *= task.scale
-        return Measured(self.loss(judged, targets)[0].reshape(shape), votes.reshape(shape), slopes)
+        return Measured(losses.reshape(shape), votes.reshape(shape), targets, slopes)
 
 
-def assemble(parts: list[tuple[slice, int, int]], results: Iterable[Done[Measured]]) -> Measured:
+def assemble(parts: Parts, results: Iterable[Done[Measured]]) -> Measured:
     """Join the results of all parts, in their order."""
     shape = parts[-1][0].stop, parts[-1][2]
     losses, votes, slopes = np.empty(shape), np.empty(shape, dtype=np.int64), []
+    targets = np.empty(shape[0], dtype=np.int64)
     for (group, start, stop), (result, _) in zip(parts, results, strict=True):
         losses[group, start:stop], votes[group, start:stop] = result.losses, result.votes
+        targets[group] = result.targets
         slopes.append(result.slopes)
-    return Measured(losses, votes, np.sum(slopes, axis=0))
+    return Measured(losses, votes, targets, np.sum(slopes, axis=0))
 
 
-Run = Callable[[Iterable[Task]], Iterator[Done[Measured]]]
+Run: TypeAlias = Callable[[Iterable[Task]], Iterator[Done[Measured]]]
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,111 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from qiskit_smoothcert.training import SNES
+from tests.training.problems import X, Y, graded, outcome
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "checkpoint.json"
+
+
+def interrupt_at(iteration):
+    def callback(record):
+        if record["iteration"] == iteration:
+            raise KeyboardInterrupt
+
+    return callback
+
+
+@pytest.mark.parametrize("optimizer", ["snes", "gradient"])
+@pytest.mark.parametrize("patience", [None, 4])
+def test_a_resumed_fit_equals_an_uninterrupted_one(path, optimizer, patience):
+    options = {"optimizer": optimizer, "iterations": 30, "batch_size": 3, "patience": patience}
+    options["validation"] = X, [0, 0, 0, 1]
+    whole = graded(theta=None, shots=8).fit(X, Y, **options)
+    for iteration in (1, 3, 5):
+        with pytest.raises(KeyboardInterrupt) as caught:
+            graded(theta=None, shots=8).fit(
+                X, Y, checkpoint=path, callback=interrupt_at(iteration), **options
+            )
+        assert f"{iteration} iterations are saved" in caught.value.__notes__[0]
+    seen = []
+    resumed = graded(theta=None, shots=8, seed=None)
+    resumed.fit(X, Y, checkpoint=path, callback=seen.append, **options)
+    assert seen[0]["iteration"] == 6
+    assert outcome(resumed) == outcome(whole)
+
+
+def test_the_same_classifier_resumes_after_its_callback_stopped_it(path):
+    classifier, whole = graded(), outcome(graded().fit(X, Y, iterations=6))
+    classifier.fit(X, Y, iterations=6, checkpoint=path, callback=lambda record: True)
+    assert outcome(classifier.fit(X, Y, iterations=6, checkpoint=path)) == whole
+    again = classifier.fit(X, Y, iterations=6, checkpoint=path, callback=pytest.fail)
+    assert outcome(again) == whole
+
+
+def test_a_long_fit_saves_as_it_goes(path, monkeypatch):
+    monkeypatch.setattr("qiskit_smoothcert.training._fit._SECONDS_BETWEEN_SAVES", -1)
+    saved = []
+
+    def look(record):
+        saved.append(json.loads(path.read_text())["state"]["iteration"])
+
+    graded().fit(X, Y, iterations=3, checkpoint=path, callback=look)
+    assert saved == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "message"),
+    [
+        ({}, {"X": X + 0.01}, "training data"),
+        ({}, {"y": 1 - Y}, "training data"),
+        ({}, {"validation": (X, Y)}, "validation data"),
+        ({}, {"iterations": 3}, "iterations"),
+        ({}, {"optimizer": SNES(population=8)}, "optimizer"),
+        ({}, {"robustness": 2}, "robustness"),
+        ({}, {"frozen": "a"}, "frozen"),
+        ({"seed": 1}, {}, "seed"),
+        ({"shots": 8}, {}, "shots"),
+        ({"noise_on": "angles"}, {}, "circuit"),
+        ({"sigma": 0.2}, {}, "another theta or sigma"),
+    ],
+)
+def test_another_fit_is_refused_and_the_file_kept(path, model, options, message):
+    original = {"X": X, "y": Y, "iterations": 2, "checkpoint": path}
+    graded().fit(**original)
+    before = path.read_bytes()
+    with pytest.raises(ValueError, match=message):
+        graded(**model).fit(**original | options)
+    assert path.read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda text: text[:100], "truncated"),
+        (lambda text: text.replace('"iteration": 2', '"iteration": 1'), "checksum"),
+        (lambda text: text.replace('"version": 1', '"version": 99'), "newer"),
+        (lambda text: "{}", "not a checkpoint"),
+    ],
+)
+def test_a_damaged_file_is_refused_and_kept(path, damage, message):
+    graded().fit(X, Y, iterations=2, checkpoint=path)
+    path.write_text(damaged := damage(path.read_text()))
+    with pytest.raises(ValueError, match=message):
+        graded().fit(X, Y, iterations=2, checkpoint=path)
+    assert path.read_text() == damaged
+
+
+def test_a_version_1_file_resumes(path):
+    shutil.copy(Path(__file__).with_name("checkpoint_v1.json"), path)
+    options, seen = {"iterations": 6, "validation": (X, Y), "patience": 5}, []
+    resumed = graded().fit(X, Y, checkpoint=path, callback=seen.append, **options)
+    whole = graded().fit(X, Y, **options)
+    assert [record["iteration"] for record in seen] == [4, 5, 6]
+    assert resumed.theta == pytest.approx(whole.theta, rel=1e-4)
+    assert resumed.sigma == pytest.approx(whole.sigma, rel=1e-4)
