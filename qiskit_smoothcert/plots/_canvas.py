@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
 
 # Okabe and Ito's palette, which stays distinct under colour blindness.
 PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442")
@@ -63,11 +64,16 @@ def legend_above(ax: Axes, columns: int) -> None:
     )  # fmt: skip
 
 
-def accuracy_axis(ax: Axes, name: str) -> None:
-    """Show the shares on the vertical axis as percentages."""
-    from matplotlib.ticker import MaxNLocator, PercentFormatter
+def percentages(axis: Axis) -> None:
+    """Show the shares on an axis as percentages."""
+    from matplotlib.ticker import MaxNLocator
 
-    ax.yaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10]))
-    ax.yaxis.set_major_formatter(PercentFormatter(1))
-    ax.set_ylabel(name)
+    axis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10]))
+    axis.set_major_formatter(lambda share, _: f"{round(100 * share, 6) + 0:g}%")
+
+
+def accuracy_axis(ax: Axes, name: str) -> None:
+    """Make the vertical axis run from 0% to 100%."""
+    percentages(ax.yaxis)
+    ax.set(ylabel=name, ylim=(0, 1.03))
     ax.grid(alpha=0.25)

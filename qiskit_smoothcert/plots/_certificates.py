@@ -55,7 +55,6 @@ def certified_accuracy(
     )
     # Unlike set_xlim, this lets a later and longer curve widen the axis.
     line.sticky_edges.x.append(0.0)
-    ax.set_ylim(0, 1.03)
     ax.set_xlabel("Smallest semi-axis (rad)" if radians else "Radius R (units of sigma)")
     _canvas.accuracy_axis(ax, "Certified accuracy")
     _canvas.legend(ax)
@@ -67,8 +66,8 @@ def semi_axes(
 ) -> Axes:
     """Draw how far each noise site alone may be off. The lowest are the sensitive sites.
 
-    Sites that cannot affect the outcome are grey, and those with sigma 0 are crosses. If the axes
-    have no room for every name, evenly spaced sites are named.
+    Sites that cannot affect the outcome are grey and do not set the scale; those with sigma 0 are
+    crosses. If the axes have no room for every name, evenly spaced sites are named.
 
     Args:
         certificates: The certificates.
@@ -81,11 +80,15 @@ def semi_axes(
     heights, places = lengths[rows].mean(axis=0), np.arange(len(sites))
     smoothed = np.broadcast_to(metadata["sigma"], lengths.shape)[rows].any(axis=0)
     inert = np.isin(sites, metadata["inert_sites"])
+    # Training leaves inert sites at the largest sigma, which would flatten all the others.
+    top = 1.1 * (heights[~inert].max(initial=0) or heights.max()) or 1.0
+    inert_name = "Inert, cut off" if heights.max() > top else "Inert"
+    heights = np.minimum(heights, top)
 
     ax = _canvas.axes(ax, (min(max(4.5, 1.2 + 0.13 * len(sites)), 10.5), 3.8))
     for shown, colour, name in (
         (smoothed & ~inert, _canvas.BLUE, "Smoothed" if (inert | ~smoothed).any() else None),
-        (smoothed & inert, _canvas.GREY, "Inert: cannot affect the outcome"),
+        (smoothed & inert, _canvas.GREY, f"{inert_name}: cannot affect the outcome"),
     ):
         if shown.any() and len(sites) <= _MOST_BARS:
             ax.bar(places[shown], heights[shown], color=colour, linewidth=0, label=name)
@@ -97,7 +100,7 @@ def semi_axes(
             label="Sigma 0: not covered",
         )  # fmt: skip
     _name_sites(ax, sites)
-    ax.set_ylim(0, 1.05 * heights.max() or 1)
+    ax.set_ylim(0, top)
     ax.set_ylabel("Mean semi-axis (rad)" if index is None and size > 1 else "Semi-axis (rad)")
     _canvas.legend_above(ax, 3 if len(sites) > 30 else 2)
     return ax

@@ -55,7 +55,6 @@ def _draw_score(ax: Axes, history: History, quantity: str) -> None:
         ax.plot(steps[taken], held_out[taken], ".--", color=_canvas.ORANGE, label=names[1])
     if quantity == "accuracy":
         _canvas.accuracy_axis(ax, "Accuracy")
-        ax.set_ylim(0, 1.03)
     else:
         ax.set_ylabel("Mean loss under noise")
         ax.grid(alpha=0.25)

@@ -52,7 +52,6 @@ def injected_noise(
         )  # fmt: skip
     ax.set_xlabel("Mean L2 norm of the injected error (rad)")
     _canvas.accuracy_axis(ax, "Accuracy, with 95% interval")
-    ax.set_ylim(0, 1.03)
     _canvas.legend(ax, loc="lower left")
     return ax
 

@@ -65,8 +65,6 @@ def phase_diagram(
 
 
 def _draw_phases(ax: Axes, edge: float) -> None:
-    from matplotlib.patheffects import withStroke
-
     gap = np.nan
     ax.plot(
         [-edge, edge, gap, -edge, edge, gap, -2, 2],
@@ -74,10 +72,7 @@ def _draw_phases(ax: Axes, edge: float) -> None:
         color="black", linewidth=1, label="True boundary",
     )  # fmt: skip
     for name, j1, j2 in _NAMES:
-        ax.text(
-            j1, j2, name, ha="center", va="center", color="#333333", fontsize="small", zorder=3.5,
-            path_effects=[withStroke(linewidth=2, foreground="white")],
-        )  # fmt: skip
+        ax.text(j1, j2, name, ha="center", va="center", fontsize="small", zorder=3.5)
     ax.set(xlim=(-edge, edge), ylim=(-edge, edge), aspect="equal")
     ax.set_xlabel("Coupling $j_1$ (units of the field)")
     ax.set_ylabel("Coupling $j_2$ (units of the field)")

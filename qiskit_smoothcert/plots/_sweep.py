@@ -53,10 +53,8 @@ def frontier(
         ax.plot(accuracy[~best], robustness[~best], ".", color=_canvas.GREY, label="Other trials")
     ax.plot(accuracy[best], robustness[best], "o", color=_canvas.BLUE, label="Frontier")
     if (slope := _fit_line(ax, accuracy[best], robustness[best])) is not None:
-        ax.lines[-1].set_label(f"Fit: {slope / 100:+.2g} per point")
-    from matplotlib.ticker import PercentFormatter
-
-    ax.xaxis.set_major_formatter(PercentFormatter(1, decimals=None))
+        ax.lines[-1].set_label(f"Fit: {slope / 100:+.2g} for each 1% of accuracy")
+    _canvas.percentages(ax.xaxis)
     ax.set_xlabel(f"Smoothed accuracy on {from_data} data")
     ax.set_ylabel(_TITLES[metric])
     return _finish(ax)
@@ -148,6 +146,7 @@ def _fit_line(ax: Axes, x: Floats, y: Floats) -> float | None:
 
 
 def _finish(ax: Axes) -> Axes:
+    ax.set_ylim(bottom=0)
     ax.grid(alpha=0.25)
     _canvas.legend(ax)
     return ax

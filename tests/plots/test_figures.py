@@ -55,7 +55,7 @@ def test_one_hot_labels_and_a_second_curve(clf, certificates, ax):
 def test_semi_axes_tell_the_three_kinds_of_site_apart(certificates, index, ax):
     plots.semi_axes(certificates, index=index, ax=ax)
     radius = certificates.data.radius.mean() if index is None else certificates.data.radius[1]
-    for label, place, sigma in (("Smoothed", 0, 0.2), ("Inert", 2, 0.5)):
+    for label, place, sigma in (("Smoothed", 0, 0.2), ("Inert, cut off", 2, 0.22)):
         (bar,) = artist(ax, label)
         assert (bar.get_center()[0], bar.get_height()) == pytest.approx((place, radius * sigma))
     assert artist(ax, "Sigma 0").get_xydata().tolist() == [[1, 0]]
