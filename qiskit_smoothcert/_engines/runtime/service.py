@@ -16,6 +16,7 @@ class Service:
         self._adapter, self._shots = adapter, shots
         self._service = adapter.backend.service
         self._batch: Any = None
+        self._enclosing: Any = None
 
     def tagged(self, tag: str, *, pending: bool | None = None) -> list[Any]:
         """The jobs that have the tag, oldest first."""
@@ -61,8 +62,8 @@ class Service:
 
         if not self._adapter.owned:
             return None
-        # A sampler joins the Session or Batch of an enclosing `with` block.
-        if (theirs := Sampler(self._adapter.backend).mode) is not None:
-            return theirs
-        self._batch = self._batch or Batch(self._adapter.backend)
-        return self._batch
+        if self._enclosing is None and self._batch is None:
+            # A sampler joins the Session or Batch of an enclosing `with` block.
+            self._enclosing = Sampler(self._adapter.backend).mode
+            self._batch = None if self._enclosing else Batch(self._adapter.backend)
+        return self._enclosing or self._batch

@@ -4,6 +4,7 @@ from typing import Any
 
 from ..._model.model import Model
 from ..base import Engine
+from .aer import AerAdapter
 from .engine import SamplerEngine
 from .own_aer import OwnAer
 from .program import Program
@@ -13,7 +14,9 @@ from .runtime_sampler import RuntimeAdapter
 
 def sampler_engine(model: Model, sampler: Any, shots: int, pass_manager: Any) -> Engine:
     """Check and compile a model for a sampler, a backend or (None) Aer; nothing is submitted."""
-    adapter = OwnAer(model.template) if sampler is None else adapt(sampler)
+    adapter = None if sampler is None else adapt(sampler)
+    if adapter is None or (isinstance(adapter, AerAdapter) and adapter.untuned):
+        adapter = OwnAer(model.template)
     if not adapter.remote:
         return SamplerEngine(Program.compile(model, adapter, shots, pass_manager))
     if not isinstance(adapter, RuntimeAdapter):

@@ -98,12 +98,24 @@ class AerAdapter(BackendAdapter):
     controlled_rotations = "disguise"
 
     def __init__(self, sampler: BaseSamplerV2) -> None:
+        from qiskit_aer import AerSimulator
         from qiskit_aer.primitives import SamplerV2
 
         super().__init__(sampler._backend, sampler.options.run_options)
         self._sampler = sampler
         self.seeded |= sampler.seed is not None
-        self.tabulate = type(sampler) is SamplerV2
+        self.tabulate = type(sampler) is SamplerV2 and "run" not in vars(sampler)
+        defaults = dict(AerSimulator._default_options().items())
+        self.untuned = (
+            self.tabulate
+            and type(sampler._backend) is AerSimulator
+            and self.device is None
+            and all(
+                name in ("shots", "seed_simulator") or value == defaults.get(name)
+                for name, value in self._options.items()
+            )
+        )
+        """Whether it is Aer as it comes, so that choosing its options overrides nobody."""
 
     def reseeded(self, runnable: Runnable, shots: int, seed: int) -> BaseSamplerV2:
         sampler = copy.copy(self._sampler)
@@ -132,8 +144,7 @@ class SimulatedDevice(BackendAdapter):
         from qiskit_aer.noise import NoiseModel
         from qiskit_aer.primitives import SamplerV2
 
-        relaxes = self._backend.target.qubit_properties is not None
-        noise = self._noise or NoiseModel.from_backend(self._backend, thermal_relaxation=relaxes)
+        noise = self._noise or NoiseModel.from_backend(self._backend)
         options = {name: value for name, value in self._options.items() if value is not None}
         return partial(SamplerV2.from_backend, AerSimulator(**{**options, "noise_model": noise}))
 

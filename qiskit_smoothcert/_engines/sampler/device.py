@@ -100,7 +100,9 @@ class Device:
     def describe(self) -> Iterator[object]:
         """The calibration, from which a simulated device takes its noise."""
         for name in sorted(self.target.operation_names):
-            for qubits, properties in self.target[name].items():
+            for qubits, properties in sorted(
+                self.target[name].items(), key=lambda item: item[0] or ()
+            ):
                 if properties is not None:
                     yield name, qubits, properties.duration, properties.error
         for qubit in self.target.qubit_properties or ():

@@ -1,5 +1,6 @@
-"""Aer with options chosen by circuit, for what the built-in simulator cannot run."""
+"""Aer with options chosen by circuit, where the user has chosen none."""
 
+from collections.abc import Collection
 from typing import Any
 
 from qiskit import QuantumCircuit
@@ -7,6 +8,8 @@ from qiskit.primitives import BaseSamplerV2
 
 from .adapter import AER_ROW_SEED_STEP, Adapter
 from .aer import sampled_at_once
+from .merged import Merged
+from .rewrite import disguise_controlled_rotation, rewritten
 from .runnable import Runnable
 from .traits import Traits
 
@@ -14,15 +17,12 @@ MAX_STATEVECTOR_QUBITS = 28
 MAX_BOND_BITS = 10
 
 _ALWAYS_STATEVECTOR_QUBITS = 16
-_FUSION_QUBITS = 10
 
 
 class OwnAer(Adapter):
     """An ideal simulator: a state vector, or an untruncated matrix product state."""
 
     name = "aer_simulator"
-    controlled_rotations = "disguise"
-    tabulate = True
 
     def __init__(self, template: QuantumCircuit) -> None:
         from qiskit_aer import AerSimulator
@@ -31,6 +31,10 @@ class OwnAer(Adapter):
         self._narrow = Traits.of(template).qubits <= _ALWAYS_STATEVECTOR_QUBITS
         method = "statevector" if self._narrow else "matrix_product_state"
         self.basis = set(AerSimulator(method=method).configuration().basis_gates)
+
+    def prepare(self, circuit: QuantumCircuit, unfolded: Collection[str] = ()) -> Runnable:
+        merged = Merged(circuit)
+        return merged.with_circuit(rewritten(merged.circuit, disguise_controlled_rotation))
 
     def check(self, runnable: Runnable, shots: int) -> None:
         traits = runnable.traits
@@ -53,14 +57,13 @@ class OwnAer(Adapter):
     def options(self, traits: Traits) -> dict[str, Any]:
         if self._as_matrix_product(traits):
             return {"method": "matrix_product_state"}
-        if traits.qubits < _FUSION_QUBITS:
-            return {"method": "statevector"}
-        return {
-            "method": "statevector",
-            "precision": "single",
-            "fusion_threshold": 1,
-            "fusion_max_qubit": 2,
-        }
+        options: dict[str, Any] = {"method": "statevector"}
+        # From 15 qubits on, Aer's own choices are the fastest that were measured.
+        if traits.qubits < 15 and not (traits.collapses or traits.partly_initialized):
+            options["runtime_parameter_bind_enable"] = True
+            if traits.qubits >= 11 and 4 * traits.repeated_pairs >= traits.gates:
+                options |= {"fusion_threshold": 1, "fusion_max_qubit": 2}
+        return options
 
     def most_shots(self, runnable: Runnable) -> int | None:
         at_once = sampled_at_once(runnable) and not self._as_matrix_product(runnable.traits)

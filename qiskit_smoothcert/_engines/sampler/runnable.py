@@ -24,7 +24,11 @@ def fold_rzz(angles: Floats) -> tuple[Floats, Floats, Floats]:
     turns = np.rint(angles / math.pi)
     rest = angles - turns * math.pi
     # The minimum removes rounding error only.
-    return math.pi * (turns % 2), math.pi * (rest < 0), np.minimum(np.abs(rest), RZZ_LIMIT)
+    return (
+        math.pi * (turns % 2),
+        np.where(rest < 0, math.pi, 0.0),
+        np.minimum(np.abs(rest), RZZ_LIMIT),
+    )
 
 
 class Runnable:

@@ -145,7 +145,7 @@ class RuntimeAdapter(Adapter):
             small = [n for n in range(1, math.isqrt(shots) + 1) if shots % n == 0]
             divisors = [*small, *(shots // n for n in small)]
             return min(divisors, key=lambda n: abs(math.log(n / usual)))
-        each = each or -(-shots // count)
+        each = each or -(-shots // (count or 1))
         count = count or -(-shots // each)
         if count * each != shots:
             raise ValueError(

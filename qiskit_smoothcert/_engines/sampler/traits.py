@@ -22,6 +22,8 @@ class Traits(NamedTuple):
     qubits: int
     """Those that are acted on."""
     gates: int
+    repeated_pairs: int
+    """Gates on two qubits that last met each other, which is what fusion saves."""
     control_flow: bool
     collapses: bool
     """Whether the state before the final measurements can differ from shot to shot."""
@@ -36,7 +38,8 @@ class Traits(NamedTuple):
         measured: set[int] = set()
         crossing = np.zeros(circuit.num_qubits + 1, dtype=np.int64)
         initialized = []
-        gates, control_flow, collapses = 0, False, False
+        partners: dict[int, list[int]] = {}
+        gates, repeated, control_flow, collapses = 0, 0, False, False
         for step, qubits, _ in walk(circuit):
             if step.is_control_flow() or step.name == "store":
                 control_flow = collapses = True
@@ -56,7 +59,11 @@ class Traits(NamedTuple):
                     bits = 1 if step.name in _RANK_TWO else len(qubits)
                     crossing[min(qubits)] += bits
                     crossing[max(qubits)] -= bits
+                    pair = sorted(qubits)
+                    repeated += len(pair) == 2 and all(partners.get(q) == pair for q in pair)
+                    partners.update(dict.fromkeys(pair, pair))
         left = np.arange(1, len(used) + 1)
         bonds = np.minimum(np.cumsum(crossing)[sorted(used)], np.minimum(left, len(used) - left))
         partly = any(width < len(used) for width in initialized)
-        return cls(len(used), gates, control_flow, collapses, partly, int(bonds.max(initial=0)))
+        bond_bits = int(bonds.max(initial=0))
+        return cls(len(used), gates, repeated, control_flow, collapses, partly, bond_bits)

@@ -6,6 +6,7 @@ from qiskit.circuit import Parameter
 from qiskit.primitives import BaseSamplerV2
 from qiskit.providers.fake_provider import GenericBackendV2
 from qiskit.quantum_info import Statevector
+from qiskit_aer.primitives import SamplerV2 as AerSampler
 
 from qiskit_smoothcert._engines.base import Batch
 from qiskit_smoothcert._engines.sampler import sampler_engine
@@ -54,6 +55,11 @@ def line(num_qubits=5, gates=("rz", "sx", "x", "cx"), **options):
     return GenericBackendV2(
         num_qubits, list(gates), coupling_map=links, noise_info=False, seed=0, **options
     )
+
+
+def tuned_aer(**options):
+    """With an option of the user's, so that it is run as it is."""
+    return AerSampler(options={"backend_options": {"method": "statevector"}}, **options)
 
 
 class Opaque(BaseSamplerV2):

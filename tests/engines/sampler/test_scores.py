@@ -8,7 +8,13 @@ from qiskit import ClassicalRegister, QuantumCircuit, QuantumRegister, transpile
 from qiskit.circuit import Clbit, Parameter, ParameterVector
 from qiskit.primitives import BackendSamplerV2, StatevectorSampler
 from qiskit.providers.basic_provider import BasicSimulator
-from qiskit.quantum_info import SparsePauliOp, Statevector, random_statevector, random_unitary
+from qiskit.quantum_info import (
+    Operator,
+    SparsePauliOp,
+    Statevector,
+    random_statevector,
+    random_unitary,
+)
 from qiskit.transpiler import generate_preset_pass_manager
 from qiskit_aer import AerSimulator
 from qiskit_aer.noise import NoiseModel, pauli_error
@@ -16,6 +22,8 @@ from qiskit_aer.primitives import SamplerV2 as AerSampler
 from qiskit_ibm_runtime import Sampler
 from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 
+from qiskit_smoothcert._engines.sampler.merged import Merged
+from qiskit_smoothcert.library import qcnn
 from tests.engines.sampler.support import (
     FRACTIONAL,
     Opaque,
@@ -26,7 +34,10 @@ from tests.engines.sampler.support import (
     exact,
     line,
     scores,
+    tuned_aer,
 )
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*has no QubitProperties")
 
 SHOTS, CLOSE = 2000, 0.05
 
@@ -38,8 +49,7 @@ def unseen_aer():
 
 SAMPLERS = {
     "none": lambda: None,
-    "aer": AerSampler,
-    "aer backend": AerSimulator,
+    "aer": tuned_aer,
     "density matrix": lambda: AerSimulator(method="density_matrix"),
     "matrix product state": lambda: AerSimulator(method="matrix_product_state"),
     "statevector": StatevectorSampler,
@@ -142,7 +152,7 @@ def test_loose_aliased_and_scattered_clbits(make):
     assert scores(engine, [[0], [np.pi]]).tolist() == [[0, 1, 0], [0, 0, 1]]
 
 
-@pytest.mark.parametrize("make", [lambda: None, AerSampler, lambda: line(control_flow=True)])
+@pytest.mark.parametrize("make", [lambda: None, tuned_aer, lambda: line(control_flow=True)])
 def test_mid_circuit_measurement_reset_and_control_flow(make):
     bits = [Clbit() for _ in range(3)]
     scattered = ClassicalRegister(name="pair", bits=[bits[2], bits[0]])
@@ -182,12 +192,44 @@ def test_a_hundred_qubits():
     np.testing.assert_allclose(found, [[1, 0, 0], [0, 0, 1], [0.5, 0.25, 0.25]], atol=0.08)
 
 
-def test_single_precision_and_fusion_on_twelve_qubits():
+def test_input_states_on_twelve_qubits():
     engine = engine_for(chain(12), None, SHOTS, interpret=lambda outcome: outcome >> 10)
     states = [random_statevector(2**12, seed=0), Statevector.from_label("+" * 11 + "1")]
     found = scores(engine, [[1, 2], [2, 1]], states=states)
     expected = [exact(chain(12), row, s) for row, s in zip([[1, 2], [2, 1]], states, strict=True)]
     np.testing.assert_allclose(found, [e.probabilities([10, 11]) for e in expected], atol=CLOSE)
+
+
+@pytest.mark.parametrize("prepared", [False, True])
+def test_merged_and_fused_gates_of_the_qcnn(prepared):
+    circuit = qcnn(12)
+    engine = engine_for(circuit, AerSimulator(), 20_000)
+    (runnable,) = engine.program.circuits(None).runnables
+    assert runnable.traits.gates < len(circuit.data) / 2
+    assert engine.program.adapter.options(runnable.traits)["fusion_max_qubit"] == 2
+    rows = np.random.default_rng(0).uniform(-0.6, 0.6, (2, circuit.num_parameters))
+    state = Statevector.from_label("01r0+0010l00" if prepared else "0" * 12)
+    found = scores(engine, rows, states=[state] * 2 if prepared else None)
+    kept = [circuit.find_bit(step.qubits[0]).index for step in circuit.data[-2:]]
+    bare = circuit.remove_final_measurements(inplace=False)
+    expected = [exact(bare, row, state).probabilities(kept) for row in rows]
+    np.testing.assert_allclose(found, expected, atol=0.015)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_merging_rotations_keeps_the_unitary(seed):
+    rng, weights = np.random.default_rng(seed), ParameterVector("w", 4)
+    circuit = QuantumCircuit(3)
+    for _ in range(25):
+        qubits = rng.permutation(3)[: rng.integers(1, 3)].tolist()
+        for axis in rng.choice(list("xyzp"), rng.integers(1, 4)):
+            name = "c" * (len(qubits) - 1) + ("p" if axis == "p" else f"r{axis}")
+            angle = [*weights, np.pi, 0.0, weights[0] * weights[1]][rng.integers(7)]
+            getattr(circuit, name)(angle, *qubits)
+    merged, row = Merged(circuit), rng.uniform(-7, 7, circuit.num_parameters)
+    bound = merged.circuit.assign_parameters(merged.values(row[None])[0])
+    assert len(bound.data) < len(circuit.data)
+    assert Operator(bound).equiv(Operator(circuit.assign_parameters(row)))
 
 
 def test_outcomes_of_no_class_have_no_share():

@@ -1,0 +1,32 @@
+import tempfile
+
+import pytest
+
+from qiskit_smoothcert._engines.runtime import jobs, patience
+from tests.engines.runtime.client import backend_at
+from tests.engines.runtime.server import Server
+
+
+@pytest.fixture(autouse=True)
+def _quick_and_tidy(monkeypatch, tmp_path):
+    monkeypatch.setattr(patience, "RETRY_PAUSES", (0, 0, 0))
+    monkeypatch.setattr(jobs, "_EMPTY_RESULT_PAUSES", (0, 0))
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    # Otherwise the client reads the source of the whole call stack at each request.
+    monkeypatch.setenv("USAGE_DATA_OPT_OUT", "True")
+
+
+@pytest.fixture
+def server():
+    with Server() as running:
+        yield running
+
+
+@pytest.fixture
+def backend(server):
+    return backend_at(server.server_port)
+
+
+@pytest.fixture
+def journal(tmp_path):
+    return tmp_path / "run.journal"

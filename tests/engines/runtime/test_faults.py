@@ -1,0 +1,244 @@
+"""Whatever goes wrong, no chunk is paid for twice or counted twice."""
+
+import subprocess
+import sys
+import threading
+from concurrent.futures import CancelledError
+from pathlib import Path
+
+import numpy as np
+import pytest
+from qiskit.transpiler import generate_preset_pass_manager
+from qiskit_ibm_runtime import Sampler
+
+from qiskit_smoothcert._engines.runtime import jobs
+from qiskit_smoothcert._sampler import SmoothedSampler
+from tests.engines.runtime.client import classifier
+from tests.engines.runtime.server import DROP
+
+X = [[0], [np.pi]]
+COMPLETE = [[15, 0], [0, 15]]
+CLIENT_TRIES = 6
+
+
+def certify(backend, journal, **options):
+    return classifier(backend, **options).certify(X, num_samples=15, journal=journal)
+
+
+def assert_paid_once(server, result):
+    assert result.data.counts.tolist() == COMPLETE
+    assert sorted(result.metadata["job_ids"]) == [job.id for job in server.paid]
+    assert [job.rows for job in server.paid] == [10, 10, 10]
+    assert all(job.status != "Queued" for job in server.jobs)
+
+
+VICTIM = """
+import os, signal, sys
+import numpy as np
+from qiskit_smoothcert._engines.journal import Journal
+from tests.engines.runtime.client import backend_at, classifier
+
+port, journal, stage = sys.argv[1:]
+write = Journal._write
+
+def torn(self, record):
+    if record.get("kind") == "done" and self.records("done"):
+        self._file.write(b'{"kind": "done", "chu')
+        self._file.flush()
+        os.kill(os.getpid(), signal.SIGKILL)
+    write(self, record)
+
+if stage == "while recording":
+    Journal._write = torn
+classifier(backend_at(port), seed=None).certify([[0], [np.pi]], num_samples=15, journal=journal)
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="there is no SIGKILL")
+@pytest.mark.parametrize(
+    ("stage", "route", "after", "jobs_by_then"),
+    [
+        ("before submitting", "backend_status", False, 1),
+        ("after submitting, before recording", "submit", True, 2),
+        ("while waiting", "status", False, 3),
+        ("while recording", None, False, 3),
+    ],
+)
+def test_a_killed_process_resumes(server, backend, journal, stage, route, after, jobs_by_then):
+    def kill(_):
+        victim.kill()
+        victim.wait()
+
+    server.on(route, kill, skip=1, after=after)
+    command = [sys.executable, "-c", VICTIM, str(server.server_port), str(journal), stage]
+    with subprocess.Popen(command, cwd=Path(__file__).parents[3]) as victim:
+        assert victim.wait(timeout=120) == -9
+    assert len(server.jobs) == jobs_by_then
+    assert_paid_once(server, certify(backend, journal, seed=None))
+    assert len(server.jobs) == journal.read_text().count('"charge"') == 3
+    server.requests.clear()
+    assert_paid_once(server, certify(backend, journal, seed=None))
+    assert not server.requests
+
+
+@pytest.mark.parametrize("route", ["results", "status", "list"])
+@pytest.mark.parametrize("fault", [DROP, 503])
+def test_a_lost_answer_is_asked_for_again(server, backend, journal, route, fault):
+    server.on(route, lambda _: fault, times=CLIENT_TRIES + 1)
+    assert_paid_once(server, certify(backend, journal))
+    assert server.requests.count("submit") == 3
+
+
+def test_a_long_outage_ends_in_an_error_and_loses_nothing(server, backend, journal):
+    server.on("results", lambda _: DROP, skip=1, times=4 * CLIENT_TRIES)
+    with pytest.raises(ConnectionError, match="fetch the job job-1"):
+        certify(backend, journal)
+    assert_paid_once(server, certify(backend, journal))
+    assert len(server.jobs) == 3
+
+
+@pytest.mark.parametrize(
+    ("fault", "after", "submitted"), [(DROP, False, 3), (DROP, True, 3), (502, True, 4)]
+)
+def test_a_submission_without_an_answer(server, backend, journal, fault, after, submitted):
+    server.on("submit", lambda _: fault, skip=1, after=after)
+    assert_paid_once(server, certify(backend, journal))
+    assert len(server.jobs) == submitted
+
+
+def test_of_two_finished_duplicates_the_older_counts(server, backend, journal):
+    server.on("submit", lambda job: job.end("Completed") or 502, after=True, times=2)
+    result = certify(backend, journal)
+    assert result.data.counts.tolist() == COMPLETE
+    assert list(result.metadata["job_ids"]) == ["job-0", "job-3", "job-4"]
+
+
+def test_a_rejected_submission_is_not_repeated(server, backend, journal):
+    server.on("submit", lambda _: 403)
+    with pytest.raises(Exception, match="403"):
+        certify(backend, journal)
+    assert server.requests.count("submit") == 1
+    assert_paid_once(server, certify(backend, journal))
+
+
+def emptied(job):
+    job.result = ""
+
+
+@pytest.mark.parametrize(
+    ("spoil", "named"),
+    [
+        (lambda job: job.end("Failed", reason="a cryostat warmed"), "failed.*cryostat"),
+        (lambda job: job.end("Cancelled"), "was cancelled"),
+        (lambda job: job.end("Cancelled", reason="too long", reason_code=1305), "QPU time"),
+        (emptied, "returned nothing"),
+    ],
+)
+def test_a_dead_job_is_named_and_alone_is_sent_again(server, backend, journal, spoil, named):
+    server.on("submit", spoil, skip=1, after=True)
+    with pytest.raises(RuntimeError, match=f"job-1 .*{named}.*same journal"):
+        certify(backend, journal)
+    result = certify(backend, journal)
+    assert result.data.counts.tolist() == COMPLETE
+    assert list(result.metadata["job_ids"]) == ["job-0", "job-3", "job-2"]
+    lost, again = (server.jobs[i].request["params"]["quantum_program"]["items"] for i in (1, 3))
+    assert lost[0]["circuit_arguments"] == again[0]["circuit_arguments"]
+
+
+def test_a_result_of_the_wrong_shape_casts_no_votes(server, backend, journal):
+    def swap(job):
+        job.result = server.jobs[0].result
+
+    server.on("submit", swap, skip=1, after=True)
+    with pytest.raises(RuntimeError, match=r"job-1 .*shape \(10,\).*shape \(3,\)"):
+        classifier(backend).certify([[0]], num_samples=13, journal=journal)
+
+
+def test_several_dead_jobs_take_one_repetition(server, backend, journal):
+    server.on("submit", lambda job: job.end("Failed"), times=3, after=True)
+    with pytest.raises(RuntimeError, match=r"job-0 failed.*job-1, job-2"):
+        certify(backend, journal)
+    assert_paid_once(server, certify(backend, journal))
+
+
+def interrupted(server, backend, journal, monkeypatch, **options):
+    def ctrl_c(*_):
+        raise KeyboardInterrupt
+
+    server.holding = True
+    with monkeypatch.context() as patch:
+        patch.setattr(jobs, "pause", ctrl_c)
+        with pytest.raises(KeyboardInterrupt):
+            certify(backend, journal, **options)
+    server.holding = False
+
+
+def test_ctrl_c_leaves_the_jobs_to_be_reattached(server, backend, journal, monkeypatch):
+    interrupted(server, backend, journal, monkeypatch)
+    assert [job.status for job in server.jobs] == ["Queued"] * 3
+    assert_paid_once(server, certify(backend, journal))
+    assert len(server.jobs) == len(server.sessions) + 2 == 3
+
+
+def test_an_unknown_job_is_given_up_only_the_second_time(server, backend, journal, monkeypatch):
+    interrupted(server, backend, journal, monkeypatch)
+    server.jobs[0].id, server.jobs[0].request["tags"] = "deleted", []
+    with pytest.raises(RuntimeError, match="does not know the job job-0"):
+        certify(backend, journal)
+    assert len(server.jobs) == 3
+    assert list(certify(backend, journal).metadata["job_ids"]) == ["job-3", "job-1", "job-2"]
+
+
+def test_a_resumed_run_keeps_its_compiled_circuit(server, backend, journal):
+    def on_qubit(qubit):
+        return generate_preset_pass_manager(1, backend, initial_layout=[qubit])
+
+    server.on("submit", lambda job: job.end("Failed"), after=True)
+    with pytest.raises(RuntimeError, match="failed"):
+        certify(backend, journal, pass_manager=on_qubit(3))
+    assert_paid_once(server, certify(backend, journal, pass_manager=on_qubit(1)))
+    last = server.jobs[-1].circuits[0]
+    assert {last.find_bit(step.qubits[0]).index for step in last.data} == {3}
+
+
+def test_other_options_do_not_resume_a_run(backend, journal):
+    certify(Sampler(backend), journal)
+    with pytest.raises(ValueError, match="engine settings"):
+        certify(Sampler(backend, {"dynamical_decoupling": {"enable": True}}), journal)
+
+
+def cancel_once_waiting(server, start):
+    waiting = threading.Event()
+    server.holding = True
+    server.on("status", lambda _: waiting.set())
+    job = start()
+    assert waiting.wait(60)
+    assert job.cancel()
+    with pytest.raises(CancelledError):
+        job.result(60)
+    server.holding = False
+
+
+def test_cancelling_cancels_the_remote_jobs(server, backend, journal):
+    clf = classifier(backend)
+    cancel_once_waiting(server, lambda: clf.run([(X,)], num_samples=15, journal=journal))
+    assert [job.status for job in server.jobs] == ["Cancelled"] * 3
+    assert_paid_once(server, certify(backend, journal))
+
+
+def test_jobs_that_no_journal_lists_are_cancelled_after_an_error(server, backend):
+    server.holding = True
+    server.on("submit", lambda job: job.end("Failed"), after=True)
+    with pytest.raises(RuntimeError, match="job-0 failed"):
+        classifier(backend).probabilities(np.zeros((15, 1)))
+    assert [job.status for job in server.jobs] == ["Failed", "Cancelled"]
+
+
+def test_a_smoothed_sampler_packs_and_cancels_remote_jobs(server, backend):
+    circuit = classifier(backend)._runner.engine.program.body.circuit
+    sampler = SmoothedSampler(Sampler(backend), 0.01, shots_per_draw=4)
+    pubs = [(circuit, [0, 0]), (circuit, [0, np.pi])]
+    counts = [pub.data.meas.get_counts() for pub in sampler.run(pubs, shots=10).result()]
+    assert counts == [{"0": 10}, {"1": 10}]
+    cancel_once_waiting(server, lambda: sampler.run(pubs, shots=10))
+    assert [(job.rows, job.status) for job in server.jobs] == [(6, "Completed"), (6, "Cancelled")]
