@@ -1,10 +1,12 @@
 """The built-in simulator: one circuit under many angle draws, side by side in SIMD lanes.
 
-Lowering (`cone`, `gates`, `angles`, `fusion`, `program`) turns a model into plain arrays. The
-Numba kernels in `kernels/` interpret them, so one compilation serves every circuit.
+Lowering turns a model into the plain arrays of `layout`, through `cone`, `angles`, `gates`,
+`fusion`, `turns`, `program` and `reading`. The Numba code in `kernels` interprets those arrays, so
+one compilation serves every circuit.
 """
 
 from .cone import unsupported_reason
 from .engine import StatevectorEngine
+from .normals import fill_normal
 
-__all__ = ["StatevectorEngine", "unsupported_reason"]
+__all__ = ["StatevectorEngine", "fill_normal", "unsupported_reason"]

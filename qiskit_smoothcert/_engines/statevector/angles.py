@@ -13,9 +13,14 @@ from ..._arrays import Floats, Ints
 from ..._model.expressions import AngleFunction, parameters_of, value_at
 from ..._model.model import Model
 from ..base import Batch
+from .layout import Draws
+
+NOT_FINITE = (
+    "a gate angle is not finite for some draws; check X, theta and sigma for values that are NaN, "
+    "infinite or far too large"
+)
 
 _FUNCTION_CALL = re.compile(r"\w\(")
-_RELATIVE_STEP = 1e-6
 
 
 class Affine(NamedTuple):
@@ -28,24 +33,30 @@ class Affine(NamedTuple):
         return Affine(self.constant * factor, tuple((c, k * factor) for c, k in self.terms))
 
 
-class Draws(NamedTuple):
-    """A batch's table as kernels take it: row r is ``values[owners[r]]`` plus ``offsets[r]``."""
-
-    values: Floats
-    owners: Ints
-    varying: Ints
-    offsets: Floats
-
-    def take(self, rows: Ints | slice) -> tuple["Draws", Ints]:
-        """Some of the rows, in rising order, and the inputs that they belong to."""
-        inputs, owners = np.unique(self.owners[rows], return_inverse=True)
-        return Draws(self.values[inputs], owners, self.varying, self.offsets[rows]), inputs
-
-
 class _Derived(NamedTuple):
     expression: ParameterExpression
     function: AngleFunction
     columns: frozenset[int]
+
+    def evaluate(self, rows: Floats) -> Floats:
+        if not np.isfinite(angles := self.function(rows)).all():
+            raise ValueError(
+                f"the angle {self.expression} is not finite for some draws or inputs; keep its "
+                "parameters inside its domain, for example with a smaller sigma"
+            )
+        return angles
+
+    def slope(self, rows: Floats, column: int) -> Floats:
+        """A central difference, which serves for abs and sign too; 0 at the edge of the domain."""
+        centre = rows[:, column].copy()
+        step = 1e-6 * np.clip(np.abs(centre), 1e-2, 1e2)
+        rows[:, column] = above = centre + step
+        rise = self.function(rows)
+        rows[:, column] = below = centre - step
+        with np.errstate(all="ignore"):
+            slopes = (rise - self.function(rows)) / (above - below)
+        rows[:, column] = centre
+        return np.where(np.isfinite(slopes), slopes, 0.0)
 
 
 class AngleTable:
@@ -53,7 +64,7 @@ class AngleTable:
 
     def __init__(self, model: Model) -> None:
         self._column_of = model.column_of
-        self._derived: list[_Derived] = []
+        self._derived: dict[int, _Derived] = {}
         self._known: dict[str, tuple[ParameterExpression, Affine]] = {}
         # Gates outside the light cone count too, so that all engines refuse the same draws.
         self.forms = [
@@ -69,32 +80,30 @@ class AngleTable:
     def moving(self, varying: Ints) -> list[int]:
         """The `varying` columns, then the derived columns that depend on them."""
         columns: list[int] = varying.tolist()
-        derived = enumerate(self._derived, len(self._column_of))
-        return columns + [column for column, d in derived if not d.columns.isdisjoint(columns)]
+        lookup = set(columns)
+        return columns + [column for column, d in self._derived.items() if d.columns & lookup]
 
     def draws(self, batch: Batch) -> Draws:
-        owners = np.repeat(np.arange(len(batch.values)), batch.repeats)
-        values, varying, offsets = batch.values, batch.varying, batch.offsets
+        """The batch with the derived columns added, all of it finite."""
+        values, offsets, moving = batch.values, batch.offsets, self.moving(batch.varying)
+        with np.errstate(all="ignore"):
+            if not np.isfinite(values.sum() + offsets.sum()):
+                raise ValueError(NOT_FINITE)
         if self._derived:
-            varying = np.array(self.moving(batch.varying), dtype=np.int64)
-            moving = set(varying.tolist())
-            rows = batch.rows()
-            fixed, drawn = [], []
-            for column, derived in enumerate(self._derived, len(self._column_of)):
-                angles = derived.function(rows if column in moving else values)
-                if not np.isfinite(angles).all():
-                    raise ValueError(
-                        f"the angle {derived.expression} is not finite for some draws or inputs; "
-                        "keep its parameters inside its domain, for example with a smaller sigma"
-                    )
-                fixed.append(np.zeros(len(values)) if column in moving else angles)
-                drawn += [angles] if column in moving else []
-            values, offsets = np.column_stack([values, *fixed]), np.column_stack([offsets, *drawn])
-        # Any other layout would be compiled for all over again.
+            values = np.hstack([values, np.zeros((len(values), len(self._derived)))])
+            drawn = moving[len(batch.varying) :]
+            for column in self._derived.keys() - drawn:
+                values[:, column] = self._derived[column].evaluate(batch.values)
+            if drawn:
+                rows = batch.rows()
+                offsets = np.column_stack(
+                    [offsets, *(self._derived[c].evaluate(rows) for c in drawn)]
+                )
+        # Arrays of any other layout would be compiled for all over again.
         return Draws(
             np.require(values, np.float64, ("C", "A", "W")),
-            owners,
-            np.require(varying, np.int64, ("C", "A", "W")),
+            np.repeat(np.arange(len(values)), batch.repeats),
+            np.array(moving, dtype=np.int64),
             np.require(offsets, np.float64, ("C", "A", "W")),
         )
 
@@ -104,11 +113,11 @@ class AngleTable:
         if slopes.shape[1] == count:
             return slopes
         rows, total = batch.rows(), slopes[:, :count].copy()
-        for source, column in enumerate(self.moving(batch.varying)[count:], count):
-            derived = self._derived[column - len(self._column_of)]
-            for target, inner in enumerate(batch.varying.tolist()):
-                if inner in derived.columns:
-                    total[:, target] += slopes[:, source] * _slope(derived.function, rows, inner)
+        place = {column: index for index, column in enumerate(self.moving(batch.varying))}
+        for column in [*place][count:]:
+            derived = self._derived[column]
+            for inner in derived.columns & place.keys():
+                total[:, place[inner]] += slopes[:, place[column]] * derived.slope(rows, inner)
         return total
 
     def _form(self, angle: float | ParameterExpression) -> Affine:
@@ -141,17 +150,6 @@ class AngleTable:
 
     def _derive(self, angle: ParameterExpression) -> Affine:
         columns = frozenset(self._column_of[parameter] for parameter in angle.parameters)
-        self._derived.append(_Derived(angle, AngleFunction(angle, self._column_of), columns))
-        return Affine(0.0, ((self.num_columns - 1, 1.0),))
-
-
-def _slope(function: AngleFunction, rows: Floats, column: int) -> Floats:
-    """A central difference, which serves for abs and sign too; 0 at the edge of the domain."""
-    centre = rows[:, column].copy()
-    step = _RELATIVE_STEP * np.clip(np.abs(centre), 1e-2, 1e2)
-    rows[:, column] = above = centre + step
-    rise = function(rows)
-    rows[:, column] = below = centre - step
-    rise -= function(rows)
-    rows[:, column] = centre
-    return np.where(np.isfinite(rise), rise / (above - below), 0.0)
+        column = self.num_columns
+        self._derived[column] = _Derived(angle, AngleFunction(angle, self._column_of), columns)
+        return Affine(0.0, ((column, 1.0),))

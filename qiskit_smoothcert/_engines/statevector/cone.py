@@ -137,5 +137,5 @@ def _reaching(gates: list[Gate], needed: set[int], coherent: set[int]) -> list[G
         if needed.intersection(flipped) or coherent.intersection(gate.qubits):
             kept.append(gate)
             needed.update(gate.qubits)
-            coherent.update(gate.qubits)
+            coherent.update(flipped)
     return kept[::-1]

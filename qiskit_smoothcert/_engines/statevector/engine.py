@@ -6,19 +6,22 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..._arrays import Amplitudes, Floats, Ints
+from ..._arrays import Floats, Ints
 from ..._model.inputs import InputState
 from ..._model.model import Model
 from ..base import Batch, Cost, Scores
-from .angles import AngleTable, Draws
+from .angles import NOT_FINITE, AngleTable
 from .cone import MAX_QUBITS, light_cone
-from .plan import Plan, make_plan
+from .plan import Plan, make_plan, multiply_adds
 
 if TYPE_CHECKING:
-    from .kernels.launch import Run
+    from .kernels.launch import Job
 
-_OPERATIONS_PER_BATCH = 2_000_000_000
-_BYTES_PER_BATCH = 32 << 20
+# Journals rest on these: changing one changes how a run that is being resumed is cut up.
+_MULTIPLY_ADDS_PER_BATCH = 2_500_000_000
+_BYTES_PER_BATCH = 16 << 20
+_FEWEST_ROWS = 64
+
 _MOST_PLANS = 8
 
 
@@ -47,13 +50,15 @@ class StatevectorEngine:
         plan = self.plan(self._model.site_columns, has_states=states is not None)
         numbers = self._table.num_columns + self._model.readout.num_classes
         # Building matrices, drawing and voting, in the time of so many multiply-adds.
-        each = plan.operations + 20 * len(plan.program.turns) + 300 * numbers
-        rows = max(64, min(_OPERATIONS_PER_BATCH // each, _BYTES_PER_BATCH // (8 * numbers)))
-        rows -= rows % (1024 if rows > 1024 else 64)
-        amplitudes = plan.prefix.size if plan.prefix else 1
-        if states is not None:
-            amplitudes = max(amplitudes, 1 << len(self._model.input_qubits))
-        return rows, max(1, min(rows, _BYTES_PER_BATCH // (16 * amplitudes)))
+        each = plan.multiply_adds + 20 * len(plan.program.turns) + 400 * numbers
+        rows = min(_MULTIPLY_ADDS_PER_BATCH // each, _BYTES_PER_BATCH // (8 * numbers))
+        rows = max(_FEWEST_ROWS, rows - rows % (1024 if rows > 1024 else _FEWEST_ROWS))
+
+        inputs, amplitudes = rows, 1 if states is None else 1 << len(self._model.input_qubits)
+        if plan.prefix is not None:
+            inputs = min(rows, _MULTIPLY_ADDS_PER_BATCH // (2 * multiply_adds(plan.prefix)))
+            amplitudes = plan.prefix.size
+        return rows, max(1, min(inputs, _BYTES_PER_BATCH // (16 * amplitudes)))
 
     def plan(self, varying: Ints, *, has_states: bool) -> Plan:
         """The lowered model for batches of one kind."""
@@ -72,86 +77,56 @@ class StatevectorEngine:
 
     def score(self, batch: Batch) -> Scores:
         """Each row's class probabilities or expectations."""
-        plan, draws, starts = self._prepared(batch)
+        plan, job = self._prepared(batch)
         # Without noise there is one row for each input, so double precision costs little.
-        if not len(draws.varying):
-            return Scores(self._exact_scores(plan, draws, starts))
-        run = self._run(plan, draws, starts, np.float32)
-        scores, leads = run.scores, run.leads
-        del run  # Frees its state before another is allocated.
-        return Scores(self._settled(plan, draws, starts, scores, leads))
+        if not len(batch.varying):
+            return Scores(_exact_scores(job))
+        # The run's memory is freed here, before any row is done again.
+        scores, leads = job.run(np.float32).results
+        return Scores(self._settled(plan, job, scores, leads))
 
     def gradient(
         self, batch: Batch, cotangent: Callable[[Floats, slice], Floats]
     ) -> tuple[Floats, Floats]:
-        """The scores, and each row's slope of a loss by the varying columns.
+        """The scores, and each row's slopes of a loss by the varying columns.
 
         Args:
             batch: The draws.
             cotangent: Given the scores of some rows and which rows they are, the loss's slope
                 by each of those scores.
         """
-        from .kernels import launch
-
-        plan, draws, starts = self._prepared(batch)
-        scores = np.empty((len(draws.owners), self._model.readout.num_classes))
-        slopes = np.empty(draws.offsets.shape)
-        step = launch.rows_to_keep(plan.program)
-        for first in range(0, len(scores), step):
-            rows = slice(first, min(first + step, len(scores)))
-            part, inputs = draws.take(rows)
-            run = self._run(plan, part, starts[inputs], np.float32, keep_states=True)
-            scores[rows] = self._settled(plan, part, starts[inputs], run.scores, run.leads)
+        plan, job = self._prepared(batch)
+        scores = np.empty((len(job.draws.owners), job.classes))
+        slopes = np.empty(job.draws.offsets.shape)
+        for rows in job.pieces():
+            piece = job.take(rows)
+            run = piece.run(np.float32, keep_states=True)
+            scores[rows] = self._settled(plan, piece, *run.results)
             slopes[rows] = run.slopes(cotangent(scores[rows], rows))
         return scores, self._table.pull_back(batch, slopes)
 
-    def _prepared(self, batch: Batch) -> tuple[Plan, Draws, Amplitudes]:
-        """The plan, the table and each input's state where the noise begins."""
-        from .kernels import launch
+    def _prepared(self, batch: Batch) -> tuple[Plan, "Job"]:
+        from .kernels.launch import Job, Starts, final_states
 
         plan = self.plan(batch.varying, has_states=batch.states is not None)
         draws = self._table.draws(batch)
+        starts: Starts
         if batch.states is None:
             starts = np.ones((len(batch.values), 1), dtype=complex)
         else:
-            starts = np.array([state.amplitudes for state in batch.states])
+            starts = [state.amplitudes for state in batch.states]
         if plan.prefix is not None:
-            starts = launch.final_states(plan.prefix, draws.values, starts)
-        return plan, draws, starts
+            starts = final_states(plan.prefix, draws.values, starts)
+        return plan, Job(plan.program, plan.reading, self._model.readout.num_classes, draws, starts)
 
-    def _run(
-        self,
-        plan: Plan,
-        draws: Draws,
-        starts: Amplitudes,
-        precision: Any,
-        keep_states: bool = False,
-    ) -> "Run":
-        from .kernels.launch import Run
-
-        job = plan.program, plan.reading, self._model.readout.num_classes
-        return Run(*job, draws, starts, precision, keep_states=keep_states)
-
-    def _settled(
-        self, plan: Plan, draws: Draws, starts: Amplitudes, scores: Floats, leads: Floats
-    ) -> Floats:
+    def _settled(self, plan: Plan, job: "Job", scores: Floats, leads: Floats) -> Floats:
         """Single-precision scores, with the rows that rounding could have decided done again.
 
         A top probability near zero is among them, since it cannot lead by more than itself.
         """
         if (rows := np.flatnonzero(~(leads > plan.error * self._model.readout.scale))).size:
-            doubtful, inputs = draws.take(rows)
-            scores[rows] = self._exact_scores(plan, doubtful, starts[inputs])
+            scores[rows] = _exact_scores(job.take(rows))
         return scores
-
-    def _exact_scores(self, plan: Plan, draws: Draws, starts: Amplitudes) -> Floats:
-        run = self._run(plan, draws, starts, np.float64)
-        if np.isnan(run.leads).any():
-            raise ValueError(
-                "a gate angle is not finite for some draws; check X, theta and sigma for values "
-                "that are NaN, infinite or far too large"
-            )
-        return run.scores
 
     def _check_room_for_states(self) -> None:
         if (width := len(self._cone.qubits.union(self._model.input_qubits))) > MAX_QUBITS:
@@ -159,3 +134,10 @@ class StatevectorEngine:
                 f"with input states the circuit needs {width} qubits but the built-in simulator's "
                 f"limit is {MAX_QUBITS}; pass a sampler, such as sampler=AerSimulator()"
             )
+
+
+def _exact_scores(job: "Job") -> Floats:
+    scores, leads = job.run(np.float64).results
+    if np.isnan(leads).any():
+        raise ValueError(NOT_FINITE)
+    return scores

@@ -61,3 +61,13 @@ class Reading(NamedTuple):
     sums: Array
     outcomes: Array
     paulis: Array
+
+
+class Draws(NamedTuple):
+    """A batch's table: row r is ``values[owners[r]]``, plus ``offsets[r]`` in `varying` columns."""
+
+    values: Floats
+    owners: Ints
+    """They never fall from one row to the next."""
+    varying: Ints
+    offsets: Floats

@@ -28,36 +28,40 @@ class Plan:
     reading: Reading
 
     @cached_property
-    def operations(self) -> int:
+    def multiply_adds(self) -> int:
         """The real multiply-adds that one draw spends on its state, readout included."""
-        steps, dense = self.program.steps, self.program.dense
-        each = np.select(
-            [steps["kind"] == layout.COMPLEX_BLOCK, steps["kind"] == layout.REAL_BLOCK], [12, 8]
-        )
-        each[steps["kind"] == layout.DENSE_GATE] = 4 * dense["columns"]
-        reading = 2 * len(self.reading.outcomes) + 4 * len(self.reading.paulis) * self.program.size
-        return int(each @ steps["size"]) + reading
+        reading = 2 * len(self.reading.outcomes) + 6 * len(self.reading.paulis) * self.program.size
+        return multiply_adds(self.program) + reading
 
     @cached_property
     def error(self) -> float:
         """A worst-case bound on how far single precision moves a score, or a difference of two.
 
-        It is for a readout of scale 1. In roundoffs, the errors of unitaries add up to:
+        It is for a readout of scale 1. The errors of unitaries add up. Each rounded partial sum
+        is the image of a unit vector under a part of a unitary, which gives, in roundoffs:
 
-        * 3 for each turn on a matrix's column, and twice the worst column's for the matrix;
-        * 28 for applying a block, whose partial sums are images under parts of a unitary;
-        * for a dense gate, 2 for each of its sums' terms, and its entries' own rounding.
+        * 3.3 on a matrix's column for each turn, and for the matrix twice its worst column's;
+        * 30 for applying a block;
+        * 5 for each column of a dense gate.
 
         An expectation has twice the error of the state, and that of its own sum.
         """
         program = self.program
         used = program.steps["matrix"][program.steps["kind"] < layout.DENSE_GATE]
-        blocks = (2 * (1 + 3 * program.matrices["depth"][used]) + 28).sum()
-        dense = (5 * program.dense["columns"] + 1).sum()
+        blocks = (2 * (1 + 3.3 * program.matrices["depth"][used]) + 30).sum()
+        dense = 5 * program.dense["columns"].sum()
         state = math.expm1(_ROUNDOFF * float(1 + blocks + dense))
         expectation = 2 * state + state**2 + 4 * layout.LONGEST_SUM * _ROUNDOFF
         # A difference of two probabilities is itself an expectation of scale 1.
         return expectation * (2 if len(self.reading.paulis) else 1)
+
+
+def multiply_adds(program: Program) -> int:
+    """The real multiply-adds that a program spends on one state."""
+    kinds = program.steps["kind"]
+    each = np.select([kinds == layout.COMPLEX_BLOCK, kinds == layout.REAL_BLOCK], [12, 8])
+    each[kinds == layout.DENSE_GATE] = 4 * program.dense["columns"]
+    return int(each @ program.steps["size"])
 
 
 def make_plan(

@@ -52,10 +52,7 @@ def recipe_of(factors: list[Factor], pair: tuple[int, ...]) -> Recipe:
             turns, moved = _decomposed(moved)
             backwards += turns
             passed = moved @ generator @ moved.T
-        seconds, firsts = np.nonzero(passed > 0.5)
-        backwards += [
-            Turn(int(i), int(j), factor.angle) for i, j in zip(firsts, seconds, strict=True)
-        ]
+        backwards += [Turn(i, j, factor.angle) for j, i in np.argwhere(passed > 0.5).tolist()]
 
     start = np.where(np.abs(moved[:, :4]) > _NEGLIGIBLE, moved[:, :4], 0)
     depths = {row: 0 for row in range(8) if start[row].any()}  # The other rows are still zero.

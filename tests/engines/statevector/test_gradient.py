@@ -81,3 +81,10 @@ def test_slopes_scale_with_a_cotangent_of_any_size(size):
     _, unit = engine.gradient(batch, lambda scores, _: scores)
     _, scaled = engine.gradient(batch, lambda scores, _: size * scores)
     np.testing.assert_allclose(scaled, size * unit, rtol=1e-5)
+
+
+def test_a_batch_that_is_taken_in_pieces():
+    model = model_of(qcnn(14))
+    states = [random_statevector(2**14, seed=seed) for seed in range(2)]
+    batch = batch_of(model, (40, 30), states=states, varying=[16])
+    assert_matches_finite_differences(model, batch)

@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 from ...._arrays import Floats
 from .. import layout
-from ..angles import Draws
-from ..layout import Array, Program, Reading
+from ..layout import Array, Draws, Program, Reading
 from .arithmetic import (
     choices,
     constant,

@@ -20,25 +20,28 @@ def apply_block(
 
     It covers the groups of four amplitudes that lie at `base` plus any of the `free` bits.
     """
+    # The real plane stays in registers, or the loop would wait for loads.
+    p, q = _four(matrix, REAL), _four(matrix, REAL + 4)
+    r, s = _four(matrix, REAL + 8), _four(matrix, REAL + 12)
     offset = 0
     if kind == layout.REAL_BLOCK:
         for _ in range(choices(free)):
             index = base + offset
             x, y = _group(state, index, a, b)
-            put(state, index, _real_row_times(matrix, 0, x, y))
-            put(state, index + a, _real_row_times(matrix, 4, x, y))
-            put(state, index + b, _real_row_times(matrix, 8, x, y))
-            put(state, index + a + b, _real_row_times(matrix, 12, x, y))
+            put(state, index, (_dot(p, x), _dot(p, y)))
+            put(state, index + a, (_dot(q, x), _dot(q, y)))
+            put(state, index + b, (_dot(r, x), _dot(r, y)))
+            put(state, index + a + b, (_dot(s, x), _dot(s, y)))
             offset = following(offset, free)
         return
     for _ in range(choices(free)):
         index = base + offset
         x, y = _group(state, index, a, b)
         both = x[0] + y[0], x[1] + y[1], x[2] + y[2], x[3] + y[3]
-        put(state, index, _row_times(matrix, 0, x, y, both))
-        put(state, index + a, _row_times(matrix, 4, x, y, both))
-        put(state, index + b, _row_times(matrix, 8, x, y, both))
-        put(state, index + a + b, _row_times(matrix, 12, x, y, both))
+        put(state, index, _finish_row(_dot(p, both), matrix, 0, x, y))
+        put(state, index + a, _finish_row(_dot(q, both), matrix, 4, x, y))
+        put(state, index + b, _finish_row(_dot(r, both), matrix, 8, x, y))
+        put(state, index + a + b, _finish_row(_dot(s, both), matrix, 12, x, y))
         offset = following(offset, free)
 
 
@@ -56,20 +59,15 @@ def _four(matrix: Array, at: int) -> Four:
 
 
 @inlined
-def _row_times(matrix: Array, row: int, x: Four, y: Four, both: Four) -> Complex:
-    """(A + iB)(x + iy) = [A(x + y) - (A + B)y] + i[A(x + y) + (B - A)x]"""
-    a, s, d = _four(matrix, REAL + row), _four(matrix, SUM + row), _four(matrix, DIFFERENCE + row)
-    shared = a[0] * both[0] + a[1] * both[1] + a[2] * both[2] + a[3] * both[3]
-    return (
-        shared - s[0] * y[0] - s[1] * y[1] - s[2] * y[2] - s[3] * y[3],
-        shared + d[0] * x[0] + d[1] * x[1] + d[2] * x[2] + d[3] * x[3],
-    )
+def _dot(a: Four, b: Four) -> Real:
+    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2] + a[3] * b[3]
 
 
 @inlined
-def _real_row_times(matrix: Array, row: int, x: Four, y: Four) -> Complex:
-    a = _four(matrix, REAL + row)
+def _finish_row(shared: Real, matrix: Array, row: int, x: Four, y: Four) -> Complex:
+    """(A + iB)(x + iy) = [A(x + y) - (A + B)y] + i[A(x + y) + (B - A)x]"""
+    s, d = _four(matrix, SUM + row), _four(matrix, DIFFERENCE + row)
     return (
-        a[0] * x[0] + a[1] * x[1] + a[2] * x[2] + a[3] * x[3],
-        a[0] * y[0] + a[1] * y[1] + a[2] * y[2] + a[3] * y[3],
+        shared - s[0] * y[0] - s[1] * y[1] - s[2] * y[2] - s[3] * y[3],
+        shared + d[0] * x[0] + d[1] * x[1] + d[2] * x[2] + d[3] * x[3],
     )

@@ -19,7 +19,6 @@ VECTOR_BYTES = 64 if "+avx512f" in _TARGET[2] else 32
 _OPTIONS = {
     "_nrt": False,
     "error_model": "numpy",
-    "fastmath": {"contract"},
     "no_cfunc_wrapper": True,
 }
 

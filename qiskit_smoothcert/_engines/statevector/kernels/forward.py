@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 from ...._arrays import Floats
 from .. import layout
-from ..angles import Draws
-from ..layout import Array, Program, Reading
+from ..layout import Array, Draws, Program, Reading
 from .arithmetic import constant, get, parity_sign, plus_overlap
 from .compiling import inlined, kernel
 from .evolution import evolve, load_starts

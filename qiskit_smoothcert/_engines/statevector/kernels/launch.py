@@ -1,46 +1,52 @@
 """Allocates memory for the kernels and calls them."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ...._arrays import Amplitudes, Floats
-from ..angles import Draws
-from ..layout import Array, Program, Reading
+from ...._arrays import Amplitudes, Floats, Ints
+from ..layout import Array, Draws, Program, Reading
 from ..reading import NO_READING
 from .adjoint import AdjointSpace, backward
 from .compiling import VECTOR_BYTES, entry_point
 from .forward import Workspace, forward
 from .matrices import MATRIX_VECTORS, SUM
 
+Starts: TypeAlias = Amplitudes | list[Amplitudes]
+
 _BYTES_KEPT = 8 << 20
 
 
-class Run:
-    """Some draws, simulated in one precision.
+class Job(NamedTuple):
+    """Draws to simulate."""
 
-    Attributes:
-        scores: Each row's class scores.
-        leads: By how much each row's top score leads; NaN if an angle is not finite.
-    """
+    program: Program
+    reading: Reading
+    classes: int
+    draws: Draws
+    starts: Starts
+    """Each input's state where the program begins."""
 
-    def __init__(
-        self,
-        program: Program,
-        reading: Reading,
-        classes: int,
-        draws: Draws,
-        starts: Amplitudes,
-        precision: Any,
-        *,
-        keep_states: bool = False,
-    ) -> None:
+    def take(self, rows: Ints | slice) -> "Job":
+        """Some of the rows, in rising order, with only the inputs that they belong to."""
+        values, owners, varying, offsets = self.draws
+        inputs, owners = np.unique(owners[rows], return_inverse=True)
+        draws = Draws(values[inputs], owners, varying, offsets[rows])
+        return self._replace(draws=draws, starts=[self.starts[index] for index in inputs])
+
+    def pieces(self) -> list[slice]:
+        """Runs of rows that are short enough to keep all their states in single precision."""
+        groups = max(1, _BYTES_KEPT // (2 * VECTOR_BYTES * self.program.size))
+        rows, step = len(self.draws.owners), groups * VECTOR_BYTES // 4
+        return [slice(first, min(first + step, rows)) for first in range(0, rows, step)]
+
+    def run(self, precision: Any, *, keep_states: bool = False) -> "Run":
+        program, reading, classes, draws, starts = self
         rows, lanes = len(draws.owners), VECTOR_BYTES // np.dtype(precision).itemsize
         columns, angles = draws.values.shape[1], len(program.angles)
         groups = math.ceil(rows / lanes) if keep_states else 1
-        self._job = program, reading, draws
-        self._work = Workspace(
+        work = Workspace(
             centres=_aligned(np.float64, columns, lanes),
             table=_aligned(np.float64, columns, lanes),
             angles=_aligned(np.float64, angles, lanes),
@@ -50,17 +56,19 @@ class Run:
             spare=_aligned(precision, int(program.dense["rows"].max(initial=0)), 2, lanes),
             states=_aligned(precision, groups, program.size, 2, lanes),
         )
-        self.scores: Floats = np.empty((rows, classes))
-        self.leads: Floats = np.empty(rows)
-        parts = starts.view(np.float64).astype(precision, copy=False)
-        run = entry_point(forward, precision.__name__)
-        run(*self._job, parts, self._work, self.scores, self.leads)
+        parts = np.asarray(starts, np.promote_types(precision, np.complex64)).view(precision)
+        results = np.empty((rows, classes)), np.empty(rows)
+        entry_point(forward, precision.__name__)(program, reading, draws, parts, work, *results)
+        return Run(self, work, results)
 
-    def states(self) -> Amplitudes:
-        """Each row's final state, of a run in double precision that kept them."""
-        kept, rows = self._work.states, len(self.leads)
-        by_row = kept[..., :rows].transpose(0, 3, 1, 2).copy().reshape(-1, 2 * kept.shape[1])
-        return by_row[:rows].view(complex)
+
+class Run(NamedTuple):
+    """A job that has been simulated."""
+
+    job: Job
+    work: Workspace
+    results: tuple[Floats, Floats]
+    """Each row's scores, and by how much its top score leads; NaN if an angle is not finite."""
 
     def slopes(self, cotangent: Floats) -> Floats:
         """Each row's slope of ``cotangent @ scores`` by the varying columns.
@@ -71,7 +79,7 @@ class Run:
         sizes = np.abs(cotangent).max(axis=1, keepdims=True)
         scaled = np.ascontiguousarray(cotangent / np.where(sizes > 0, sizes, 1), np.float64)
         scaled[np.abs(scaled) < 1e-12] = 0
-        work, lanes = self._work, self._work.table.shape[1]
+        job, work, lanes = self.job, self.work, self.work.table.shape[1]
         space = AdjointSpace(
             cotangent=_aligned(np.float32, cotangent.shape[1], lanes),
             costate=_aligned(np.float32, *work.states.shape[1:]),
@@ -80,22 +88,21 @@ class Run:
             by_angle=_aligned(np.float64, *work.angles.shape),
             by_column=_aligned(np.float64, *work.table.shape),
         )
-        found = np.empty(self._job[2].offsets.shape)
-        entry_point(backward, "float32")(*self._job, work, space, scaled, found)
+        found = np.empty(job.draws.offsets.shape)
+        entry_point(backward, "float32")(
+            job.program, job.reading, job.draws, work, space, scaled, found
+        )
         found *= sizes
         return found
 
 
-def final_states(program: Program, values: Floats, starts: Amplitudes) -> Amplitudes:
+def final_states(program: Program, values: Floats, starts: Starts) -> Amplitudes:
     """Each input's state after a program without noise."""
     rows = len(values)
     draws = Draws(values, np.arange(rows), np.empty(0, np.int64), np.empty((rows, 0)))
-    return Run(program, NO_READING, 0, draws, starts, np.float64, keep_states=True).states()
-
-
-def rows_to_keep(program: Program) -> int:
-    """For how many rows at a time it pays to keep the states, in single precision."""
-    return VECTOR_BYTES // 4 * max(1, _BYTES_KEPT // (2 * VECTOR_BYTES * program.size))
+    kept = Job(program, NO_READING, 0, draws, starts).run(np.float64, keep_states=True).work.states
+    by_row = kept[..., :rows].transpose(0, 3, 1, 2).copy().reshape(-1, 2 * program.size)
+    return by_row[:rows].view(complex)
 
 
 def _aligned(dtype: Any, *shape: int) -> Array:

@@ -3,8 +3,7 @@
 import math
 
 from ...._arrays import Floats
-from ..angles import Draws
-from ..layout import Array, Program
+from ..layout import Array, Draws, Program
 from .compiling import VECTOR_BYTES, inlined, kernel
 from .lanes import Real, load, load_column, splat, store, store_rounded, sum_of_lanes
 
