@@ -1,0 +1,78 @@
+"""What the simulator's benchmarks share: their circuits, their clock and their tables."""
+
+import time
+from typing import NamedTuple
+
+import numpy as np
+from qiskit import QuantumCircuit
+from qiskit.circuit.library import efficient_su2, real_amplitudes
+from qiskit.quantum_info import Statevector
+
+from qiskit_smoothcert import SmoothedClassifier, library
+
+SIGMA = 0.1
+
+
+def parity(outcome):
+    return outcome.bit_count() % 2
+
+
+class Workload(NamedTuple):
+    name: str
+    circuit: QuantumCircuit
+    draws: int
+    """Enough for a call of some tenths of a second."""
+    state: Statevector | None = None
+
+    @property
+    def theta(self):
+        return np.random.default_rng(0).uniform(-np.pi, np.pi, self.circuit.num_parameters)
+
+    @property
+    def X(self):
+        return None if self.state is None else [self.state]
+
+    def classifier(self):
+        interpret = None if self.circuit.num_clbits else parity
+        return SmoothedClassifier(
+            self.circuit, interpret=interpret, theta=self.theta, sigma=SIGMA, seed=0
+        )
+
+
+def small():
+    return Workload("`real_amplitudes(4, reps=3)`", real_amplitudes(4, reps=3), 1_000_000)
+
+
+def su2(qubits, reps, draws, **options):
+    arguments = "".join(f', {key}="{value}"' for key, value in options.items())
+    name = f"`efficient_su2({qubits}, reps={reps}{arguments})`"
+    return Workload(name, efficient_su2(qubits, reps=reps, **options), draws)
+
+
+def qcnn():
+    states, _ = library.cluster_phase_dataset(12, 1, seed=0)
+    return Workload("12-qubit QCNN", library.qcnn(12), 10_000, states[0])
+
+
+def least_times(*calls, rounds=3, clock=time.process_time):
+    """Each call's best time. They take turns, so that a busy spell slows them all alike."""
+    times = np.empty((rounds, len(calls)))
+    for turn, index in np.ndindex(times.shape):
+        start = clock()
+        calls[index]()
+        times[turn, index] = clock() - start
+    return times.min(axis=0)
+
+
+def figure(number):
+    """Three significant digits."""
+    return f"{float(f'{number:.3g}'):,g}" if number < 1000 else f"{float(f'{number:.3g}'):,.0f}"
+
+
+def print_table(header, rows):
+    """Print Markdown, each row as soon as it is measured."""
+    print("|", " | ".join(header), "|")
+    print("|---" * len(header) + "|")
+    for row in rows:
+        print("|", " | ".join(row), "|", flush=True)
+    print()
