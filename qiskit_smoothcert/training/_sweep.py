@@ -93,7 +93,7 @@ def sweep(
     keywords = vars(options) | {"classes": classes}
     # One iteration finds bad inputs before a long trial, and before the storage records them.
     brief = keywords | {"iterations": 1, "callback": None, "validation": data[2:]}
-    classifier.with_options().fit(*data[:2], **brief).plan(data[2], num_samples=num_samples)
+    classifier.with_options().fit(*data[:2], **brief)
     described = {
         "circuit": classifier.fingerprint,
         "theta": digest(describe_inputs(classifier.theta)),

@@ -78,8 +78,8 @@ def test_the_frontier_holds_the_trials_that_no_other_beats():
         ({"optimizer": "gradient"}, "searches sNES"),
         ({"checkpoint": "fit.json"}, "storage="),
         ({"validation": (X, [0, 1])}, "2 labels for 4 inputs"),
-        ({"validation": (X.T, Y), "callback": pytest.fail}, "shape"),
-        ({"num_samples": 2, "callback": pytest.fail}, "draws"),
+        ({"validation": (X.T, Y), "iterations": 10**9}, "shape"),
+        ({"num_samples": 0}, "num_samples"),
     ],
 )
 def test_bad_arguments_are_refused(options, message):
