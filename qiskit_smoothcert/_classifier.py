@@ -26,7 +26,7 @@ from ._files import FilePath
 from ._job import Job
 from ._model import labels
 from ._model.design import Design, compiled_for_pulses
-from ._model.inputs import Inputs, read_inputs
+from ._model.inputs import Inputs, column_names, in_column_order, read_inputs
 from ._model.model import Source
 from ._model.sites import SiteChoice
 from ._model.vectors import per_site, read_theta
@@ -67,7 +67,8 @@ class SmoothedClassifier:
         pass_manager: Compiles the circuit for the sampler, in place of a preset one.
         pool: Spreads the work over a ``concurrent.futures.Executor``.
         seed: Fixes every random draw. If ``None``, one is drawn now and recorded.
-        sites: Keeps only some noise sites: their names, or a function that tests a name.
+        sites: Keeps only some noise sites: their names in the order for sigma, or a
+            function that tests a name.
         draws_per_job: An upper limit on the draws in one job, below the sampler's own.
 
     Example:
@@ -108,6 +109,7 @@ class SmoothedClassifier:
         compiled = compiled_for_pulses(source, noise_on, pass_manager)
         self._classes: labels.Labels | None = None
         self._history: History | None = None
+        self._columns: list[str] = []
         self._seed = Seed(resolve_seed(seed), given=seed is not None)
         self._set_up(
             Design.of(source, noise_on, sites, compiled),
@@ -242,7 +244,12 @@ class SmoothedClassifier:
             names = labels.infer_classes(given, readout, self._classes)
         else:
             names = labels.given_classes(classes, readout)
+        columns = column_names(in_column_order(X, self._columns))
         inputs, targets = self._labelled(X, given, names)
+        held_out = None
+        if validation is not None:
+            rows, truth = _pair(validation)
+            held_out = self._labelled(in_column_order(rows, columns), truth, names)
         labels.check_reachable(targets, names, readout)
         trained = train(
             self._runner,
@@ -253,10 +260,10 @@ class SmoothedClassifier:
             seed=self._seed.value,
             seed_given=self._seed.given,
             options=settings,
-            validation=None if validation is None else self._labelled(*_pair(validation), names),
+            validation=held_out,
         )
         self.theta, self.sigma = trained.theta, trained.sigma
-        self._classes, self._history = names, trained.history
+        self._classes, self._history, self._columns = names, trained.history, columns
         return self
 
     def predict(
@@ -303,7 +310,7 @@ class SmoothedClassifier:
             budget=budget,
             progress=progress,
         )
-        outcome = call.perform(every_input=True).outcome
+        outcome = call.perform().outcome
         predicted = self.classes[outcome.label.reshape(pub.shape)]
         return (predicted, outcome.abstained.reshape(pub.shape)) if return_abstained else predicted
 
@@ -376,7 +383,7 @@ class SmoothedClassifier:
         Returns:
             A job that can be cancelled. Its result has one :class:`Certificates` for each PUB.
         """
-        checked = read_pubs(pubs, self._model, self._theta, self._sigma)
+        checked = read_pubs(pubs, self._model, self._theta, self._sigma, self._columns)
         certification = self._certification(checked, CertifyOptions.of(options))
 
         def work(cancelled: threading.Event) -> PrimitiveResult:
@@ -457,7 +464,7 @@ class SmoothedClassifier:
             path,
             _saving.Saved(
                 self._design, self._theta, self._sigma, self._classes, shots, self._seed,
-                self._history,
+                self._history, self._columns,
             ),
         )  # fmt: skip
 
@@ -474,6 +481,7 @@ class SmoothedClassifier:
         """
         saved, loaded = _saving.read(path, interpret), cls.__new__(cls)
         loaded._classes, loaded._history, loaded._seed = saved.classes, saved.history, saved.seed
+        loaded._columns = saved.columns
         where = dict.fromkeys(_RUNNER_OPTIONS) | {"sampler": sampler, "shots": saved.shots}
         loaded._set_up(saved.design, saved.theta, saved.sigma, **where)
         return loaded
@@ -495,11 +503,12 @@ class SmoothedClassifier:
         )
 
     def _pub(self, X: Any, theta: Any = None) -> Pub:
+        X = in_column_order(X, self._columns)
         pub = Pub.of(self._model, X, self._theta if theta is None else theta, self._sigma)
         return pub if pub.shape else Pub(pub.inputs, pub.theta, pub.sigma, (1,))
 
     def _flat_inputs(self, X: Any) -> Inputs:
-        inputs = read_inputs(X, self._model)
+        inputs = read_inputs(in_column_order(X, self._columns), self._model)
         return inputs.take(np.arange(len(inputs)))
 
     def _labelled(self, X: Any, y: Any, classes: labels.Labels) -> tuple[Inputs, Any]:

@@ -29,6 +29,8 @@ class Saved(NamedTuple):
     shots: int | str | None
     seed: Seed
     history: History | None
+    columns: list[str]
+    """The column names of the data frame that it was fitted on, if it was."""
 
 
 def write(path: FilePath, saved: Saved) -> None:
@@ -36,6 +38,7 @@ def write(path: FilePath, saved: Saved) -> None:
         "theta": None if saved.theta is None else saved.theta.tolist(),
         "sigma": saved.sigma.tolist(),
         "classes": None if saved.classes is None else classes_to_json(saved.classes),
+        "columns": saved.columns,
         "shots": saved.shots,
         "seed": saved.seed.value,
         "seed_given": saved.seed.given,
@@ -58,6 +61,7 @@ def read(path: FilePath, interpret: Interpret | None) -> Saved:
             document["shots"],
             Seed(resolve_seed(document["seed"]), document["seed_given"]),
             None if document["history"] is None else History.from_dict(document["history"]),
+            list(document["columns"]),
         )
     except ReadoutNeeded as error:
         raise ValueError(f"{path}: {error}") from None

@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from .._checks import real_number
 from .._engines.control import Control
 from .._engines.journal import Journal
@@ -15,7 +17,7 @@ from .._engines.runner import Runner
 from .._files import FilePath
 from .._streams import Purpose
 from ..stats._procedure import Procedure
-from .draws import Voting
+from .draws import Voting, chunks
 from .loop import Gathered, gather
 from .request import Request
 
@@ -43,12 +45,15 @@ class Call:
         progress: bool | None = None,
     ) -> None:
         self._runner, self._progress = runner, progress
+        # A certificate can abstain, but a prediction without a draw would be made up.
+        self._needs_every_input = purpose != Purpose.CERTIFICATION
         self._budget = checked_budget(budget, runner)
         self._capacity = runner.capacity(request.states)
         if check_noise := getattr(runner.engine, "check_noise", None):
             check_noise(request.values, request.sigma)
         shots = runner.shots if runner.engine.exact else None
         self.voting = Voting(runner.model, request, procedure, seed.value, purpose, shots)
+        self._check_budget_suffices()
         # Paid results are kept even when the user did not think of a journal.
         self._temporary = journal is None and runner.remote
         path = _spare_journal_path() if self._temporary else journal
@@ -59,6 +64,24 @@ class Call:
             except BaseException:
                 self._journal.close()
                 raise
+
+    def _check_budget_suffices(self) -> None:
+        """Refuse a budget that would be spent before there is anything to return."""
+        if self._budget is None:
+            return
+        everyone, stop = np.arange(len(self.voting.request)), self.voting.procedure.looks[0]
+        missing, needed = stop * (len(everyone) if self._needs_every_input else 1), 0.0
+        for chunk in chunks(0, everyone, 0, stop, self._capacity):
+            cost = self._runner.engine.cost(self.voting.outline(chunk, np.empty((0, 0))))
+            needed += cost.seconds if cost else 0.0
+            if needed > self._budget:
+                raise RuntimeError(
+                    f"the budget of {self._budget:g} QPU seconds cannot pay for a first result, "
+                    f"which takes at least {needed:.1f} s, so nothing was submitted; see "
+                    "clf.plan(), then raise the budget or ask for fewer draws or shots"
+                )
+            if (missing := missing - int(chunk.repeats.sum())) <= 0:
+                return
 
     def _resume(self, journal: Journal, seed: Seed) -> None:
         runner, voting = self._runner, self.voting
@@ -86,11 +109,8 @@ class Call:
         self._capacity = (layout["capacity"][0], layout["capacity"][1])
         self.voting = replace(voting, procedure=Procedure.from_dict(layout["procedure"]))
 
-    def perform(
-        self, cancelled: threading.Event | None = None, *, every_input: bool = False
-    ) -> Gathered:
-        """Gather the votes. A spent budget is an error if it leaves no input with a complete look,
-        or leaves any without one where `every_input` needs an answer."""
+    def perform(self, cancelled: threading.Event | None = None) -> Gathered:
+        """Gather the votes; if the budget runs out, warn and give what is complete."""
         journal, finished = self._journal, False
         control = Control(journal=journal, budget=self._budget, cancelled=cancelled)
         resume = "" if journal is None else f"repeat the call with journal={str(journal.path)!r}"
@@ -99,7 +119,7 @@ class Call:
             if (spent := gathered.budget_spent) is not None:
                 advice = f"{resume} and a larger budget" if resume else "raise the budget"
                 drawn = gathered.outcome.num_samples
-                if not (drawn.all() if every_input else drawn.any()):
+                if not (drawn.all() if self._needs_every_input else drawn.any()):
                     raise RuntimeError(f"{spent}; see clf.plan(), then ask for less or {advice}")
                 warnings.warn(f"{spent}; to decide the other inputs, {advice}", stacklevel=4)
             finished = spent is None

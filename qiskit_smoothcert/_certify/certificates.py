@@ -1,6 +1,7 @@
 """The result of a certification, and the questions that it answers."""
 
 import copy
+import math
 from typing import Any, Self
 
 import numpy as np
@@ -229,23 +230,13 @@ class Certificates(PubResult):  # type: ignore[misc]
         return Verdict(error, covered, tuple(self._record.metadata["uncovered_gates"]))
 
     def _correct(self, y: Any) -> Bools:
+        """`y` has a label for each input of X, flat or in X's shape."""
         record = self._record
-        if len(record.shape) <= 1:
-            truth = class_indices(y, record.classes, len(record.outcome.label))
-        else:
-            labels = np.asarray(y)
-            axes = labels.ndim - record.classes.ndim + 1
-            leading = labels.shape[:axes]
-            flat = labels.reshape(-1, *labels.shape[axes:])
-            truth = class_indices(flat, record.classes, len(flat)).reshape(leading)
-            try:
-                truth = np.broadcast_to(truth, record.shape).ravel()
-            except ValueError:
-                raise ValueError(
-                    f"y has shape {leading} but the inputs have shape {record.shape}; give y the "
-                    "leading axes of X"
-                ) from None
-        return np.asarray(record.outcome.label == truth)
+        shape = tuple(record.metadata["input_shape"])
+        if len(shape) > 1 and np.shape(y)[: len(shape)] == shape:
+            y = np.reshape(np.asarray(y), (-1, *np.shape(y)[len(shape) :]))
+        truth = class_indices(y, record.classes, math.prod(shape)).reshape(shape)
+        return np.asarray(record.outcome.label == np.broadcast_to(truth, record.shape).ravel())
 
     def _certified_correct(self, y: Any, radius: float) -> Bools:
         outcome = self._record.outcome

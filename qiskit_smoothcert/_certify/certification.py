@@ -11,10 +11,10 @@ from .._model.inputs import real_array
 from .._model.labels import Labels
 from .._model.readout import ObservableReadout
 from .._streams import Purpose
-from ..stats._procedure import Procedure
+from ..stats._procedure import Outcome, Procedure
 from .call import Call, Seed
 from .certificates import Certificates
-from .claims import records
+from .claims import Record, describe, procedure_metadata
 from .request import Pub, Request
 
 
@@ -83,13 +83,19 @@ class Certification:
     def __init__(
         self, runner: Runner, pubs: list[Pub], options: CertifyOptions, classes: Labels, seed: Seed
     ) -> None:
-        self._runner, self._pubs, self._options, self._classes = runner, pubs, options, classes
         request = Request.of(runner.model, pubs)
-        real_array("the angle at each site", runner.model.site_angles(request.values))
+        procedure = options.procedure(runner, len(request))
+        self._pubs, self._classes = pubs, classes
+        self._angles = real_array("the angle at a site", runner.model.site_angles(request.values))
+        self._descriptions = [describe(runner, pub) for pub in pubs]
+        self._level = {
+            "alpha": float(options.alpha),
+            "simultaneous_inputs": len(request) if options.simultaneous else None,
+        }
         self._call = Call(
             runner,
             request,
-            options.procedure(runner, len(request)),
+            procedure,
             seed,
             Purpose.CERTIFICATION,
             journal=options.journal,
@@ -98,13 +104,28 @@ class Certification:
         )
 
     def perform(self, cancelled: threading.Event | None = None) -> list[Certificates]:
-        made = records(
-            self._runner,
-            self._call.voting,
-            self._call.perform(cancelled),
-            self._pubs,
-            self._classes,
-            alpha=float(self._options.alpha),
-            simultaneous=bool(self._options.simultaneous),
-        )
-        return [Certificates(record) for record in made]
+        gathered, voting = self._call.perform(cancelled), self._call.voting
+        outcome, made, first = gathered.outcome, [], 0
+        for pub, description in zip(self._pubs, self._descriptions, strict=True):
+            rows, first = slice(first, first + pub.size), first + pub.size
+            metadata = {
+                **self._level,
+                **procedure_metadata(voting.procedure),
+                **description,
+                "seed": voting.seed,
+                "job_ids": gathered.job_ids,
+                "complete": gathered.budget_spent is None,
+            }
+            record = Record(
+                shape=pub.shape,
+                classes=self._classes,
+                procedure=voting.procedure,
+                outcome=Outcome(
+                    **{f.name: getattr(outcome, f.name)[rows] for f in fields(outcome)}
+                ),
+                uniforms=gathered.uniforms[rows],
+                site_angles=self._angles[rows],
+                metadata=metadata,
+            )
+            made.append(Certificates(record))
+        return made

@@ -1,7 +1,6 @@
-"""Assembles each PUB's record: the evidence, and everything that defines its claim."""
+"""A PUB's record: the evidence, and everything that defines its claim."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import cache
 from importlib import metadata as installed
 from typing import Any
@@ -13,8 +12,6 @@ from .._engines.runner import Runner
 from .._model.labels import Labels
 from .._version import __version__
 from ..stats._procedure import Outcome, Procedure
-from .draws import Voting
-from .loop import Gathered
 from .request import Pub
 
 
@@ -38,49 +35,27 @@ class Record:
         return np.broadcast_to(sigma, (*self.shape, width)).reshape(-1, width)
 
 
-def records(
-    runner: Runner,
-    voting: Voting,
-    gathered: Gathered,
-    pubs: Sequence[Pub],
-    classes: Labels,
-    *,
-    alpha: float,
-    simultaneous: bool,
-) -> list[Record]:
-    """Split what a call gathered into one record for each PUB."""
-    model, procedure, outcome = runner.model, voting.procedure, gathered.outcome
-    made, first = [], 0
-    for pub in pubs:
-        rows, first = slice(first, first + pub.size), first + pub.size
-        inert = model.inert_columns(starts_in_zero=pub.inputs.states is None)[model.site_columns]
-        always_smoothed = np.asarray(pub.flat(pub.sigma).all(axis=0))
-        metadata = {
-            "alpha": alpha,
-            "simultaneous_inputs": len(voting.request) if simultaneous else None,
-            **procedure_metadata(procedure),
-            "shots": runner.shots,
-            "theta": pub.theta,
-            "sigma": pub.sigma,
-            "noise_on": model.noise_on,
-            "sites": list(model.site_names),
-            "inert_sites": [name for name, no in zip(model.site_names, inert, strict=True) if no],
-            "uncovered_gates": model.uncovered_gates(always_smoothed),
-            "disproportionate_angle": model.disproportionate_angle,
-            "fingerprint": model.fingerprint,
-            "engine": runner.engine.name,
-            "engine_settings": getattr(runner.engine, "settings", {}),
-            "notes": list(getattr(runner.engine, "notes", ())),
-            "seed": voting.seed,
-            "job_ids": list(gathered.job_ids),
-            "complete": gathered.budget_spent is None,
-            "versions": dict(_versions()),
-        }
-        part = Outcome(**{f.name: getattr(outcome, f.name)[rows] for f in fields(outcome)})
-        angles = model.site_angles(voting.request.values[rows])
-        uniforms = gathered.uniforms[rows]
-        made.append(Record(pub.shape, classes, procedure, part, uniforms, angles, metadata))
-    return made
+def describe(runner: Runner, pub: Pub) -> dict[str, Any]:
+    """The metadata that is known before any draw, and so cannot fail after one is paid for."""
+    model = runner.model
+    inert = model.inert_columns(starts_in_zero=pub.inputs.states is None)[model.site_columns]
+    return {
+        "shots": runner.shots,
+        "theta": pub.theta,
+        "sigma": pub.sigma,
+        "noise_on": model.noise_on,
+        "weights": [weight.name for weight in model.weights],
+        "sites": list(model.site_names),
+        "inert_sites": [name for name, idle in zip(model.site_names, inert, strict=True) if idle],
+        "uncovered_gates": model.uncovered_gates(np.asarray(pub.flat(pub.sigma).all(axis=0))),
+        "disproportionate_angle": model.disproportionate_angle,
+        "input_shape": list(pub.inputs.shape),
+        "fingerprint": model.fingerprint,
+        "engine": runner.engine.name,
+        "engine_settings": getattr(runner.engine, "settings", {}),
+        "notes": list(getattr(runner.engine, "notes", ())),
+        "versions": dict(_versions()),
+    }
 
 
 def procedure_metadata(procedure: Procedure) -> dict[str, Any]:

@@ -9,6 +9,7 @@ import numpy as np
 from .._arrays import Floats, Ints
 from .._engines.base import Batch
 from .._engines.votes import cast_votes, sample_shots
+from .._model.fingerprint import digest
 from .._model.model import Model
 from .._streams import Purpose, sampler_seed, stream
 from ..stats._procedure import Procedure
@@ -28,7 +29,8 @@ class Chunk(NamedTuple):
 
     @property
     def name(self) -> str:
-        return f"{self.look}-{self.number}"
+        """It depends on the spans, so that recorded votes are never credited to other inputs."""
+        return f"{self.look}-{self.number}-{digest([self.spans])[:12]}"
 
     @property
     def inputs(self) -> Ints:

@@ -18,7 +18,8 @@ _EXACT = ("label", "abstained", "status", "counts", "num_samples")
 _ROUNDED = ("radius", "p_top_lower", "p_rival_upper")
 _DESCRIPTIONS = {
     "engine": str, "noise_on": str, "fingerprint": str, "complete": bool, "shots": int | None,
-    "sites": list, "inert_sites": list, "uncovered_gates": list, "notes": list,
+    "sites": list, "weights": list, "input_shape": list,
+    "inert_sites": list, "uncovered_gates": list, "notes": list,
     "disproportionate_angle": str | None,
 }  # fmt: skip
 
@@ -85,6 +86,10 @@ def _recomputed(document: dict[str, Any]) -> Record:
     record = Record(shape, classes, procedure, outcome, uniforms, angles, metadata)
     if angles.shape != record.sigma.shape:
         raise ValueError("its site_angles are not one for each site")
+    if metadata["noise_on"] == "parameters":
+        at_sites = metadata["theta"][..., [*map(metadata["weights"].index, metadata["sites"])]]
+        if (angles.reshape(*shape, -1) != at_sites).any():
+            raise ValueError("its site_angles are not its theta")
     return record
 
 

@@ -12,7 +12,7 @@ from qiskit import QuantumCircuit
 
 from .._arrays import Floats, Ints
 from .._model.fingerprint import digest
-from .._model.inputs import Inputs, InputState, read_inputs
+from .._model.inputs import Inputs, InputState, in_column_order, read_inputs
 from .._model.model import Model
 from .._model.vectors import per_site, read_theta
 
@@ -76,7 +76,9 @@ class Pub:
         return self.inputs.take(np.broadcast_to(positions, self.shape).ravel())
 
 
-def read_pubs(pubs: Any, model: Model, theta: Floats | None, sigma: Floats) -> list[Pub]:
+def read_pubs(
+    pubs: Any, model: Model, theta: Floats | None, sigma: Floats, columns: list[str]
+) -> list[Pub]:
     """Check a list of PUBs; `theta` and `sigma` stand in for what one leaves out."""
     listed = list(pubs) if hasattr(pubs, "__iter__") else [pubs]
     if not listed:
@@ -90,6 +92,7 @@ def read_pubs(pubs: Any, model: Model, theta: Floats | None, sigma: Floats) -> l
                 f"{found}; wrap it, as in run([(X,)])"
             )
         X, own_theta, own_sigma = (*pub, None, None)[:3]
+        X = in_column_order(X, columns)
         own_theta = theta if own_theta is None else own_theta
         checked.append(Pub.of(model, X, own_theta, sigma if own_sigma is None else own_sigma))
     return checked

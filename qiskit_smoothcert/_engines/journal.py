@@ -46,7 +46,8 @@ class Journal:
                     raise ValueError(
                         f"the journal {self.path} belongs to a run that differs in {name} "
                         f"({recorded!r:.70} there, {value!r:.70} here); repeat the original "
-                        "call, or give this one a new path"
+                        "call (a transpiler needs seed_transpiler to repeat itself), or give this "
+                        "one a new path"
                     )
         self._file.truncate(self._intact)
         if self._unterminated:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from qiskit import ClassicalRegister, QuantumCircuit, transpile
 from qiskit.circuit import CircuitInstruction, Clbit, Instruction, Qubit
 from qiskit.circuit.exceptions import CircuitError
-from qiskit.circuit.library import Initialize, StatePreparation, UnitaryGate
+from qiskit.circuit.library import Initialize, PermutationGate, StatePreparation, UnitaryGate
 from qiskit.exceptions import QiskitError
 
 # Their arguments are amplitudes, not angles, and simulators apply them much faster whole.
@@ -53,7 +53,7 @@ def _definition(step: CircuitInstruction) -> QuantumCircuit | None:
     if isinstance(operation, _KEPT_WHOLE) or step.name == "quantum_channel":
         return None
     try:
-        if isinstance(operation, Instruction):
+        if isinstance(operation, Instruction) and not isinstance(operation, PermutationGate):
             return operation.definition
         alone = QuantumCircuit(operation.num_qubits)
         alone.append(operation, alone.qubits)

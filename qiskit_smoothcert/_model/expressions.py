@@ -86,17 +86,17 @@ def _walk(node: ast.expr, table: Floats) -> Any:
 
 
 def is_proportional(angle: ParameterExpression, sites: Collection[Parameter]) -> bool:
-    """Whether scaling all `sites` by one factor scales the angle by that factor."""
-    present = {p for p in angle.parameters if p in sites}
-    try:
-        if any(parameters_of(angle.gradient(p)) & present for p in present):
-            return False
-        # What is left without the sites must vanish, whatever the features are.
-        others = sorted(set(angle.parameters) - present, key=lambda p: p.name)
-        sizes = np.repeat([1, 10, 1e4], 8)[:, None]
-        probes = sizes * np.random.default_rng(0).uniform(-1, 1, (len(sizes), len(others)))
-        at_zero = dict.fromkeys(present, 0.0)
-        points = (at_zero | dict(zip(others, row, strict=True)) for row in probes.tolist())
-        return all(value_at(angle, point) == 0 for point in points)
-    except (TypeError, RuntimeError, ValueError, ZeroDivisionError):
-        return False
+    """Whether scaling all `sites` by one factor scales the angle by that factor.
+
+    It is tried at generic points of many sizes, since Qiskit does not simplify reliably.
+    """
+    free = sorted(angle.parameters, key=lambda parameter: parameter.name)
+    sizes = np.repeat([1, 10, 1e4], 4)[:, None]
+    for row in (sizes * np.random.default_rng(0).uniform(-1, 1, (len(sizes), len(free)))).tolist():
+        point = dict(zip(free, row, strict=True))
+        # Powers of two scale a float exactly, so no tolerance is needed.
+        for factor in (0.0, -0.5, 2.0):
+            scaled = {p: factor * value if p in sites else value for p, value in point.items()}
+            if value_at(angle, scaled) != factor * value_at(angle, point):
+                return False
+    return True

@@ -11,6 +11,7 @@ from qiskit import ClassicalRegister, QuantumCircuit
 from qiskit.circuit import CircuitInstruction, Clbit, Parameter, ParameterExpression
 from qiskit.circuit.classical import expr
 
+from .._arrays import Bools
 from .circuit import walk
 from .expressions import value_at
 from .readout import ObservableReadout, Readout
@@ -32,6 +33,10 @@ def describe_circuit(flat: QuantumCircuit, column_of: Mapping[Parameter, int]) -
         yield step.name, qubits, clbits
         if step.is_control_flow() or step.name == "store":
             yield from _describe_classical(step, flat)
+        if step.label and (step.is_standard_gate() or step.name == "unitary"):
+            yield step.label  # Aer attaches noise by label.
+        if step.name == "quantum_channel":
+            yield from describe_circuit(step.operation.definition, {})
         if step.name == "delay":
             yield step.operation.unit
         for argument in step.params:
@@ -76,7 +81,7 @@ def _describe_classical(step: CircuitInstruction, flat: QuantumCircuit) -> Itera
 
 
 def describe_readout(readout: Readout) -> Iterator[object]:
-    """The parts that define a readout; one too wide to tabulate is known by 256 fixed outcomes."""
+    """The parts that define a readout; one too wide to tabulate is known only by its probes."""
     if isinstance(readout, ObservableReadout):
         for operator in readout.operators:
             yield sorted((label, float(c.real) + 0.0) for label, c in operator.to_list())
@@ -85,7 +90,13 @@ def describe_readout(readout: Readout) -> Iterator[object]:
     if readout.table is not None:
         yield readout.table.astype("<i8")
         return
-    stream = hashlib.shake_256(b"probes").digest(256 * len(readout.clbits))
-    # Probes run from nearly all zeros to nearly all ones, so that thresholds on weight show too.
-    probes = np.frombuffer(stream, np.uint8).reshape(256, -1) < np.arange(256)[:, None]
-    yield readout.classes_of(probes).astype("<i8")
+    yield readout.classes_of(_probes(len(readout.clbits))).astype("<i8")
+
+
+def _probes(width: int) -> Bools:
+    """Random patterns of every density, small integers, single bits, and their complements."""
+    stream = np.frombuffer(hashlib.shake_256(b"probes").digest(256 * width), np.uint8)
+    random = stream.reshape(256, width) < np.arange(256)[:, None]
+    small = np.arange(256)[:, None] >> np.minimum(np.arange(width), 8) & 1
+    patterns = np.concatenate([random, small == 1, np.eye(width, dtype=bool)])
+    return np.concatenate([patterns, ~patterns])

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 from qiskit import QuantumCircuit
 from qiskit.circuit import CircuitInstruction, Parameter
-from qiskit.circuit.library import get_standard_gate_name_mapping
+from qiskit.quantum_info import Operator
 
 from .expressions import parameters_of
 from .readout import ObservableReadout, Readout
@@ -82,13 +82,12 @@ def _acting_on_basis_states(
 def _keeps_z(step: CircuitInstruction) -> tuple[bool, ...]:
     """For each of its qubits, whether the instruction commutes with Z at every angle."""
     if step.is_standard_gate():
-        return _standard_keeps_z(step.name)
+        return _standard_keeps_z(step.operation.base_class, len(step.params))
     return (step.name in ("measure", "delay"),) * len(step.qubits)
 
 
 @cache
-def _standard_keeps_z(name: str) -> tuple[bool, ...]:
-    gate = get_standard_gate_name_mapping()[name]
-    generic_angles = [0.7, 1.1, 1.9, 2.3][: len(gate.params)]
-    rows, columns = np.nonzero(np.abs(gate.base_class(*generic_angles).to_matrix()) > 1e-12)
+def _standard_keeps_z(kind: type, num_angles: int) -> tuple[bool, ...]:
+    gate = kind(*[0.7, 1.1, 1.9, 2.3][:num_angles])
+    rows, columns = np.nonzero(np.abs(Operator(gate).data) > 1e-12)
     return tuple(not np.any((rows ^ columns) >> qubit & 1) for qubit in range(gate.num_qubits))

@@ -93,6 +93,19 @@ def real_array(name: str, given: Any) -> Floats:
     return numbers
 
 
+def column_names(X: Any) -> list[str]:
+    """The names of a data frame's columns, or of a series' entries, if they are all text."""
+    names = getattr(X, "columns", X.index if hasattr(X, "iloc") else ())
+    return list(names) if all(isinstance(name, str) for name in names) else []
+
+
+def in_column_order(X: Any, names: Sequence[str]) -> Any:
+    """X with its columns in this order, if these are exactly their names."""
+    found = column_names(X)
+    distinct = found and len(set(found)) == len(found)
+    return X[list(names)] if distinct and sorted(found) == sorted(names) else X
+
+
 def _read_features(X: Any, names: list[str]) -> Inputs:
     width = len(names)
     first = X[0] if isinstance(X, list | tuple) and X else X
@@ -101,9 +114,7 @@ def _read_features(X: Any, names: list[str]) -> Inputs:
             f"X must be rows of {width} features, one for each of input_params, got "
             f"{type(first).__name__}; states are inputs only when there are no input_params"
         )
-    if sorted(map(str, getattr(X, "columns", ()))) == sorted(names):
-        X = X[names]
-    features = real_array("X", X)
+    features = real_array("X", in_column_order(X, names))
     if width == 1 and features.ndim < 2 and features.shape != (1,):
         features = features.reshape(-1, 1)
     if features.size and features.shape[-1:] != (width,):

@@ -31,9 +31,11 @@ def read_labels(y: Any, name: str = "y") -> Labels:
         # pandas' missing value equals nothing, and is neither true nor false.
         if label is None or not isinstance(same := label == label, bool | np.bool_) or not same:
             raise ValueError(f"{name} lacks a label at position {position}; remove that input")
-    if labels.dtype == object and len({isinstance(label, str) for label in labels.flat}) == 1:
-        plain = np.array(labels.tolist())
-        labels = plain if plain.shape == labels.shape else labels
+    kinds = {type(label) for label in labels.flat} if labels.dtype == object else {object}
+    if kinds <= {str, np.str_} or all(
+        issubclass(kind, int | float | np.number | np.bool_) for kind in kinds
+    ):
+        labels = np.array(labels.tolist())
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
     if labels.ndim > 1 and not _is_one_hot(labels):

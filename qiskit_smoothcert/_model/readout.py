@@ -1,5 +1,6 @@
 """How a circuit's output becomes one score for each class."""
 
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Real
@@ -105,6 +106,12 @@ def outcome_readout(
         raise ValueError(
             f"outcomes of {clbits[-1] + 1} bits make more than the limit of {MAX_CLASSES} "
             "classes; pass interpret= to map them to fewer, or measure fewer qubits"
+        )
+    if interpret is None and num_classes and sum(1 << clbit for clbit in clbits) >= num_classes:
+        warnings.warn(
+            f"without interpret, outcomes of {num_classes} or more belong to no class; to use "
+            f"them, pass interpret=lambda b: b % {num_classes}",
+            stacklevel=4,
         )
     if len(clbits) > MAX_TABULATED_BITS:
         if num_classes is None:

@@ -2,8 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 from qiskit import QuantumCircuit
@@ -47,26 +47,30 @@ def place_sites(
     flat: QuantumCircuit, weights: Sequence[Parameter], noise_on: str, choice: SiteChoice
 ) -> Placement:
     """Put the chosen sites of an error model into a flattened circuit."""
+    survey = _Placer(flat, noise_on, None if choice is None and noise_on != "parameters" else ())
     if noise_on == "parameters":
-        placement = _Placer(flat, noise_on, set()).placement
-        chosen = _chosen([weight.name for weight in weights], choice)
-        placement.sites = [Site(w.name, w, w) for w in weights if w.name in chosen]
-        return placement
+        sites = {weight.name: Site(weight.name, weight, weight) for weight in weights}
+        return replace(survey.placement, sites=[sites[name] for name in _chosen([*sites], choice)])
     if choice is None:
-        return _Placer(flat, noise_on, None).placement
-    survey = _Placer(flat, noise_on, set())
-    return _Placer(flat, noise_on, _chosen(survey.candidates, choice)).placement
+        return survey.placement
+    chosen = _chosen(survey.candidates, choice)
+    placement = _Placer(flat, noise_on, set(chosen)).placement
+    sites = {site.name: site for site in placement.sites}
+    return replace(placement, sites=[sites[name] for name in chosen])
 
 
-def _chosen(names: list[str], choice: Any) -> set[str]:
+def _chosen(names: list[str], choice: Any) -> list[str]:
+    """The chosen names; a list keeps its order, which is then that of sigma."""
     if choice is None:
-        return set(names)
+        return names
     if callable(choice):
-        chosen = {name for name in names if choice(name)}
+        chosen = [name for name in names if choice(name)]
     else:
         listed = [choice] if isinstance(choice, str | Parameter) else choice
-        chosen = {site.name if isinstance(site, Parameter) else site for site in listed}
-    if unknown := sorted(map(repr, chosen - set(names))):
+        chosen = [*dict.fromkeys(s.name if isinstance(s, Parameter) else s for s in listed)]
+        if isinstance(choice, set | frozenset) and set(chosen) <= set(names):
+            chosen.sort(key=names.index)
+    if unknown := sorted(map(repr, set(chosen) - set(names))):
         raise ValueError(
             f"sites lists {unknown[0]}, which is not a noise site; choose among {names[:4]} "
             "and the rest of clf.sites of a classifier built without sites="
@@ -79,7 +83,7 @@ def _chosen(names: list[str], choice: Any) -> set[str]:
 class _Placer:
     """One pass over a circuit that names every gate and adds an offset to the chosen angles."""
 
-    def __init__(self, flat: QuantumCircuit, noise_on: str, chosen: set[str] | None) -> None:
+    def __init__(self, flat: QuantumCircuit, noise_on: str, chosen: Collection[str] | None) -> None:
         self.candidates: list[str] = []
         self.placement = Placement(flat)
         self._noise_on, self._chosen = noise_on, chosen
@@ -128,7 +132,7 @@ class _Placer:
             self.placement.gates[name] = parameters_of(angles[index])
         if not changed:
             return step.operation
-        return (RXGate if as_rx else step.operation.base_class)(*angles)
+        return (RXGate if as_rx else step.operation.base_class)(*angles, label=step.label)
 
     def _new_offset(self, name: str, angle: Angle, looping: bool) -> Parameter:
         if looping:

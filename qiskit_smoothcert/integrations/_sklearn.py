@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from .._arrays import Floats
 from .._certify.certificates import Certificates
 from .._classifier import SmoothedClassifier
+from .._streams import Purpose, sampler_seed
 
 
 class SklearnClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -83,7 +84,10 @@ class SklearnClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def predict_proba(self, X: Any) -> Floats:
         """Each class's share of ``num_samples`` votes, in the order of ``classes_``."""
-        result = self.certify(X, num_samples=self.num_samples, alpha=0.5, progress=False)
+        fitted = self._fitted_for(X)
+        # Draws of its own, so that a search on this score does not see those of a certificate.
+        voter = fitted.with_options(seed=sampler_seed(fitted.seed, Purpose.PREDICTION))
+        result = voter.certify(X, num_samples=self.num_samples, alpha=0.5, progress=False)
         return np.asarray(result.data.counts[:, np.argsort(result.classes)] / self.num_samples)
 
     def certify(self, X: Any, **options: Any) -> Certificates:

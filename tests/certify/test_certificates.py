@@ -172,3 +172,8 @@ def test_smoothing_beats_a_single_noisy_shot_in_a_stress_test():
     report = threshold(shots=1).stress_test(at_radius(*[6] * 20), [1] * 20, 0.05)
     assert report.bare.mean() == pytest.approx(np.sin(np.pi / 4 + 0.3) ** 2, abs=0.06)
     assert report.smoothed.mean() == 1
+
+
+def test_labels_follow_the_axes_of_x_in_a_square_pub():
+    (result,) = threshold().run([(at_radius(-3, 3), None, [[[0.1]], [[0.2]]])]).result()
+    assert result.certified_accuracy([0, 1]) == result.certified_accuracy([[0], [1]]) == 1

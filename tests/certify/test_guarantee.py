@@ -55,7 +55,7 @@ def test_the_multiclass_bound_certifies_below_one_half():
     circuit = QuantumCircuit(2)
     circuit.prepare_state(np.sqrt([0.45, 0.28, 0.27, 0]))
     circuit.rz(Parameter("t"), 0)
-    classifier = SmoothedClassifier(circuit, theta=[0], shots=1, num_classes=3, seed=0)
+    classifier = SmoothedClassifier(circuit, theta=[0], shots=1, interpret=lambda b: b % 3, seed=0)
     truth = (stats.norm.ppf(0.45) - stats.norm.ppf(0.28)) / 2
     assert 0 < classifier.certify(None).data.radius[0] <= truth
     assert classifier.certify(None, bound="binary").data.abstained[0]
@@ -65,7 +65,8 @@ def test_the_multiclass_bound_certifies_below_one_half():
 def test_outcomes_of_no_class_stay_among_the_draws():
     circuit = QuantumCircuit(2)
     circuit.ry(Parameter("t"), 1)
-    classifier = SmoothedClassifier(circuit, theta=[2.5], shots=1, num_classes=2, seed=0)
+    with pytest.warns(UserWarning, match="outcomes of 2 or more belong to no class"):
+        classifier = SmoothedClassifier(circuit, theta=[2.5], shots=1, num_classes=2, seed=0)
     data = classifier.certify(None, num_samples=2000).data
     assert data.num_samples[0] == 2000
     assert data.counts[0, 1] == 0 < data.counts[0, 0] < 300

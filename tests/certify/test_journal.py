@@ -105,3 +105,18 @@ def test_a_version_1_journal_resumes_with_the_same_draws(path, scored):
     path.write_text("".join(path.read_text().splitlines(keepends=True)[:3]))
     assert_same(classifier(shots=None).certify(X, journal=path, **OPTIONS), recorded)
     assert scored
+
+
+def test_recorded_votes_are_never_credited_to_another_input(path):
+    def run():
+        return threshold().certify(at_radius(0, 1.3), journal=path, **OPTIONS).data
+
+    assert run().status.tolist() == ["refuted", "certified"]
+    header, *records = map(json.loads, path.read_text().splitlines())
+    path.unlink()
+    # As if shots that were taken again had stopped the other input first.
+    with closing(Journal(path)) as journal:
+        journal.begin(header["settings"])
+        for record in records:
+            journal.append("done", record["chunk"], tallies=record["tallies"][::-1], job_ids=[])
+    assert run().status.tolist()[0] != "certified"

@@ -71,3 +71,9 @@ def test_advice_is_near_the_best_split_in_closed_form():
     assert advice.mean_radius[advice.shots] == pytest.approx(radius(advice.shots), abs=0.08)
     with pytest.raises(ValueError, match="too few"):
         threshold().advise(at_radius(2), executions=5)
+
+
+def test_a_budget_too_small_for_any_result_is_not_spent(on_device, tmp_path):
+    with pytest.raises(RuntimeError, match="nothing was submitted"):
+        on_device.certify(at_radius(15), num_samples=90, budget=5, journal=tmp_path / "j")
+    assert not (tmp_path / "j").exists()

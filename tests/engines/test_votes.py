@@ -6,7 +6,7 @@ from qiskit_smoothcert._engines.votes import NOBODY, cast_votes, sample_shots
 from qiskit_smoothcert._model.readout import outcome_readout
 
 FOUR = outcome_readout((0, 1), None, None)
-THREE_OF_FOUR = outcome_readout((0, 1), None, 3)
+THREE_OF_FOUR = outcome_readout((0, 1), [0, 1, 2, None].__getitem__, 3)
 
 
 def test_ties_go_uniformly_to_the_tied_classes_despite_rounding():

@@ -6,8 +6,16 @@ import numpy as np
 import pytest
 from qiskit import ClassicalRegister, QuantumCircuit, QuantumRegister, qasm3, qpy
 from qiskit.circuit import AnnotatedOperation, ControlModifier, Gate, Parameter, ParameterVector
-from qiskit.circuit.library import PauliEvolutionGate, RYGate, efficient_su2, zz_feature_map
+from qiskit.circuit.library import (
+    C3XGate,
+    PauliEvolutionGate,
+    PermutationGate,
+    RYGate,
+    efficient_su2,
+    zz_feature_map,
+)
 from qiskit.quantum_info import SparsePauliOp, Statevector, random_clifford
+from qiskit_aer.noise import pauli_error
 
 from qiskit_smoothcert import SmoothedClassifier
 from tests.circuits import assert_same
@@ -122,3 +130,27 @@ def test_changing_the_circuit_afterwards_changes_nothing():
     expected = Statevector(circuit.assign_parameters([0.2, 0.4, *np.ones(8)])).probabilities()
     circuit.x(0)
     np.testing.assert_allclose(classifier.probabilities([0.2, 0.4]), [expected], atol=1e-6)
+
+
+def test_fingerprints_see_noise_channels_and_wide_readouts():
+    def noisy(chance):
+        circuit = QuantumCircuit(1)
+        circuit.ry(Parameter("t"), 0)
+        circuit.append(pauli_error([("X", chance), ("I", 1 - chance)]), [0])
+        return circuit
+
+    assert len({SmoothedClassifier(noisy(p)).fingerprint for p in (0.1, 0.1, 0.9)}) == 2
+    wide = QuantumCircuit(21)
+    wide.ry(Parameter("t"), 0)
+    first, second = (SmoothedClassifier(wide, interpret=k.__eq__, num_classes=2) for k in (4, 5))
+    assert first.fingerprint != second.fingerprint
+
+
+def test_permutations_and_triply_controlled_gates_certify():
+    circuit = QuantumCircuit(4)
+    circuit.rx(Parameter("t"), 0)
+    circuit.x([1, 3])
+    circuit.append(PermutationGate([0, 1, 3, 2]), range(4))
+    circuit.append(C3XGate(), range(4))
+    result = SmoothedClassifier(circuit, theta=[np.pi], seed=0).certify(None, num_samples=20)
+    assert (result.data.label[0], result.metadata["shots"]) == (15, None)

@@ -1,5 +1,7 @@
 """X and y in every ordinary form give what clean input gives; bad input is named."""
 
+import enum
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -168,3 +170,19 @@ def test_an_angle_with_no_real_value_is_refused():
     circuit.ry(x.arcsin() + Parameter("t"), 0)
     with pytest.raises(ValueError, match="finite"):
         SmoothedClassifier(circuit, input_params=[x], theta=[0]).certify([2.0])
+
+
+def test_labels_that_are_enum_members_stay_so():
+    Animal = enum.Enum("Animal", {"CAT": "cat", "COW": "cow"}, type=str)
+    X, y = at_radius(-9, 9), [Animal.CAT, Animal.COW]
+    assert threshold().fit(X, y, iterations=1).predict(X)[1] is Animal.COW
+
+
+def test_named_columns_are_matched_to_those_that_fit_saw(tmp_path):
+    frame = pd.DataFrame(ROWS, columns=["u", "v", "w"])
+    three_classes().fit(frame, [0, 1, 2] * 2, iterations=1).save(tmp_path / "model.json")
+    classifier, shuffled = SmoothedClassifier.load(tmp_path / "model.json"), frame[["w", "u", "v"]]
+    expected = classifier.probabilities(ROWS)
+    np.testing.assert_array_equal(classifier.probabilities(shuffled), expected)
+    np.testing.assert_allclose(classifier.probabilities(shuffled.iloc[2]), expected[2:3])
+    assert_same(classifier.run([(shuffled,)]).result()[0], classifier.certify(ROWS))

@@ -4,8 +4,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from qiskit import QuantumCircuit, generate_preset_pass_manager
 from qiskit.circuit import Parameter, ParameterVector
-from qiskit.circuit.library import get_standard_gate_name_mapping
+from qiskit.circuit.library import RYGate, get_standard_gate_name_mapping
 from qiskit.quantum_info import Statevector, random_statevector
+from qiskit_aer import AerSimulator
+from qiskit_aer.noise import NoiseModel, pauli_error
 from scipy import stats
 
 from qiskit_smoothcert import SmoothedClassifier
@@ -164,3 +166,24 @@ def test_inert_weights_are_found_at_both_ends_and_outside_the_light_cone():
     model = Source.of(circuit).model()
     assert model.inert_columns(starts_in_zero=True).tolist() == [True, False, True, True, True]
     assert model.inert_columns(starts_in_zero=False).tolist() == [False, False, True, True, True]
+
+
+@pytest.mark.parametrize(
+    ("noise_on", "sites"), [("parameters", ["u", "t"]), ("angles", ["ry#0:q0", "rz#0:q0"])]
+)
+def test_sigma_follows_the_order_of_listed_sites(noise_on, sites):
+    circuit = QuantumCircuit(1)
+    circuit.rz(t, 0)
+    circuit.ry(u, 0)
+    options = {"theta": [0, 1.5], "sigma": [0.5, 0], "seed": 0}
+    classifier = SmoothedClassifier(circuit, noise_on=noise_on, sites=sites, **options)
+    assert classifier.sites == sites
+    assert classifier.certify(None).data.counts.min() > 4000
+
+
+def test_a_site_keeps_the_noise_that_aer_attaches_to_its_label():
+    noise, circuit = NoiseModel(basis_gates=["ry"]), QuantumCircuit(1)
+    noise.add_all_qubit_quantum_error(pauli_error([("X", 1)]), "faulty")
+    circuit.append(RYGate(t, label="faulty"), [0])
+    options = {"sampler": AerSimulator(noise_model=noise), "shots": 9, "seed": 0}
+    assert SmoothedClassifier(circuit, theta=[0], noise_on="angles", **options).predict(None) == [1]
