@@ -1,6 +1,7 @@
 """Waiting for the service: which faults pass, and how long to keep trying."""
 
 import json
+import sys
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
@@ -14,9 +15,12 @@ RETRY_PAUSES: tuple[float, ...] = (1, 2, 4, 8, 16, 32, *[60] * 9)
 _FIRST_POLL, _SLOWEST_POLL = 0.05, 10.0
 
 
-def is_transient(error: BaseException | None) -> bool:
-    """Whether it is a lost connection or an overloaded service, however the client wrapped it."""
-    while error is not None:
+def is_transient(error: BaseException | None, earlier: BaseException | None = None) -> bool:
+    """Whether it is a lost connection or an overloaded service, however the client wrapped it.
+
+    `earlier` is an error that the caller was handling already, which says nothing of this one.
+    """
+    while error is not None and error is not earlier:
         if (status := getattr(error, "status_code", None)) is not None:
             return bool(status in (-1, 408, 429) or status >= 500)
         if type(error).__name__ == "IBMNotAuthorizedError":
@@ -29,12 +33,12 @@ def is_transient(error: BaseException | None) -> bool:
 
 def retried(request: Callable[[], Answer], purpose: str, control: Control) -> Answer:
     """Repeat a request, which must be safe to repeat, with growing pauses."""
-    pauses = iter(RETRY_PAUSES)
+    pauses, earlier = iter(RETRY_PAUSES), sys.exception()
     while True:
         try:
             return request()
         except Exception as error:
-            if not is_transient(error):
+            if not is_transient(error, earlier):
                 raise
             if (seconds := next(pauses, None)) is None:
                 raise ConnectionError(

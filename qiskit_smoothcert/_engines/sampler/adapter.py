@@ -12,6 +12,7 @@ from qiskit.primitives import BaseSamplerV2, BitArray
 
 from ..._arrays import Floats
 from .device import Device
+from .probe import probe
 from .rewrite import disguise_controlled_rotation, expand_controlled_rotation, rewritten
 from .runnable import Runnable
 
@@ -37,7 +38,10 @@ class Adapter:
     remote = False
     seeded = False
     """Whether the user's sampler has a seed, and so would replay its shots."""
+    trusted = True
+    """If not, it must pass a probe before its first job."""
     tabulate = False
+    """Whether the circuit's parameters may be replaced, which a subclass might not expect."""
     controlled_rotations: Literal["keep", "disguise", "expand"] = "keep"
     most_rows: int | None = None
     notes: tuple[str, ...] = ()
@@ -84,6 +88,26 @@ class Adapter:
         cancelled: threading.Event | None = None,
     ) -> Iterator[Registers]:
         """The shots of each row of the table, some rows at a time."""
+        if not self.trusted:
+            # A stream of its own, so that the results do not depend on who probed.
+            own = np.random.default_rng(0)
+
+            def toss(coin: Runnable, angles: Floats, tosses: int) -> NDArray[np.uint8]:
+                parts = self._run(coin, angles, tosses, own, cancelled)
+                return np.concatenate([part["meas"] for part in parts])
+
+            probe(toss, self.name, self.device)
+            self.trusted = True
+        return self._run(runnable, table, shots, rng, cancelled)
+
+    def _run(
+        self,
+        runnable: Runnable,
+        table: Floats,
+        shots: int,
+        rng: np.random.Generator,
+        cancelled: threading.Event | None,
+    ) -> Iterator[Registers]:
         step = self.rows_per_job(runnable, shots)
         parts = -(-shots // (self.most_shots(runnable) or shots))
         shares = [(shots + part) // parts for part in range(parts)]

@@ -1,9 +1,9 @@
 """Aer's sampler, and the backends that Aer simulates."""
 
 import copy
+import dataclasses
 import json
-from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 from qiskit import QuantumCircuit
@@ -15,9 +15,10 @@ from qiskit.providers import BackendV2
 from ..._model.expressions import parameters_of
 from ..._model.fingerprint import digest
 from .adapter import AER_ROW_SEED_STEP, Adapter
-from .device import Device, device_of
+from .device import device_of
 from .rewrite import Steps, rewritten
 from .runnable import Runnable
+from .traits import Traits
 
 _OPTIONS_THAT_SHAPE_OUTCOMES = (
     "method",
@@ -92,6 +93,16 @@ def sampled_at_once(runnable: Runnable) -> bool:
     return not (runnable.traits.collapses or runnable.traits.partly_initialized)
 
 
+def speed_options(traits: Traits) -> dict[str, Any]:
+    """What was measured to beat Aer's defaults on an ideal state vector; none changes the law."""
+    if traits.qubits >= 15 or traits.collapses or traits.partly_initialized:
+        return {}
+    options: dict[str, Any] = {"runtime_parameter_bind_enable": True}
+    if traits.qubits >= 11 and 4 * traits.repeated_pairs >= traits.gates:
+        options |= {"fusion_threshold": 1, "fusion_max_qubit": 2}
+    return options
+
+
 class AerAdapter(BackendAdapter):
     """Aer's ``SamplerV2`` with all of the user's options, a GPU's included."""
 
@@ -120,33 +131,7 @@ class AerAdapter(BackendAdapter):
     def reseeded(self, runnable: Runnable, shots: int, seed: int) -> BaseSamplerV2:
         sampler = copy.copy(self._sampler)
         sampler._seed = seed
+        if self.untuned and (tuning := speed_options(runnable.traits)):
+            tuning["method"] = "statevector"
+            sampler._options = dataclasses.replace(sampler.options, run_options=tuning)
         return sampler
-
-
-class SimulatedDevice(BackendAdapter):
-    """A fake or generic backend, run on Aer with its noise, which is built on first use."""
-
-    controlled_rotations = "disguise"
-    tabulate = True
-    device: Device
-
-    def __init__(self, backend: BackendV2) -> None:
-        super().__init__(backend)
-        self._backend = backend
-
-    def settings(self) -> dict[str, Any]:
-        # The backend's first run stores its noise model among its options, which changes nothing.
-        return {**super().settings(), "noise": digest(self.device.describe())}
-
-    @cached_property
-    def _simulator(self) -> Callable[..., BaseSamplerV2]:
-        from qiskit_aer import AerSimulator
-        from qiskit_aer.noise import NoiseModel
-        from qiskit_aer.primitives import SamplerV2
-
-        noise = self._noise or NoiseModel.from_backend(self._backend)
-        options = {name: value for name, value in self._options.items() if value is not None}
-        return partial(SamplerV2.from_backend, AerSimulator(**{**options, "noise_model": noise}))
-
-    def reseeded(self, runnable: Runnable, shots: int, seed: int) -> BaseSamplerV2:
-        return self._simulator(seed=seed)

@@ -11,7 +11,9 @@ from ..._model.model import Model
 from .adapter import Adapter
 from .device import Device
 from .readings import with_plain_registers
-from .rewrite import translated
+from .rewrite import rewritten
+from .synthesis import expand_initialize
+from .translate import translated
 
 TRANSPILER_SEED = 0
 
@@ -85,7 +87,7 @@ def _for_device(
             seed_transpiler=TRANSPILER_SEED,
             qubits_initially_zero=False,
         )
-    compiled = pass_manager.run(circuit)
+    compiled = pass_manager.run(rewritten(circuit, expand_initialize))
     if violation := device.violation(compiled):
         raise ValueError(
             f"pass_manager does not compile the circuit for the backend: {violation}; pass "

@@ -1,12 +1,12 @@
 """What a device accepts, how long it takes, and IBM's limits on one job."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from qiskit import QuantumCircuit
 from qiskit.providers import BackendV2
-from qiskit.transpiler import Target
+from qiskit.transpiler import CouplingMap, Target
 
 from ..._model.circuit import walk
 from .runnable import Runnable
@@ -24,6 +24,7 @@ _BYTES_PER_GATE = 100
 _REP_DELAY = 250e-6
 _DURATION_IF_UNKNOWN = 100e-6
 _TWO_QUBIT_ERROR_IF_UNKNOWN = 0.005
+_BROKEN_LINK_ERROR = 0.5
 _SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "ps": 1e-12}
 
 
@@ -96,6 +97,36 @@ class Device:
                 error = _TWO_QUBIT_ERROR_IF_UNKNOWN
             chances.append(1 - (error or 0))
         return float(math.prod(chances))
+
+    def links(self, qubits: Sequence[int]) -> CouplingMap | None:
+        """The coupling map, without broken links if the qubits stay connected; None if all meet."""
+        if (full := self.target.build_coupling_map()) is None or not full.size():
+            return None
+        working = CouplingMap()
+        for qubit in range(self.target.num_qubits):
+            working.add_physical_qubit(qubit)
+        for edge in sorted(full.get_edges()):
+            gates = self.target.operation_names_for_qargs(edge)
+            errors = [getattr(self.target[name].get(edge), "error", None) for name in gates]
+            if max((error or 0 for error in errors), default=0) < _BROKEN_LINK_ERROR:
+                working.add_edge(*edge)
+        distances = working.distance_matrix[qubits[0], list(qubits)]
+        return working if all(map(math.isfinite, distances)) else full
+
+    def part(self, qubits: Collection[int]) -> Target:
+        """The calibration of some qubits alone."""
+        whole = self.target
+        part = Target(
+            num_qubits=whole.num_qubits, dt=whole.dt, qubit_properties=whole.qubit_properties
+        )
+        for name in whole.operation_names:
+            if properties := {
+                where: found
+                for where, found in whole[name].items()
+                if where is not None and all(qubit in qubits for qubit in where)
+            }:
+                part.add_instruction(whole.operation_from_name(name), properties, name=name)
+        return part
 
     def describe(self) -> Iterator[object]:
         """The calibration, from which a simulated device takes its noise."""

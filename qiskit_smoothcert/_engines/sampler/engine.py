@@ -70,7 +70,7 @@ class ShotEngine:
 
     def capacity(self, states: tuple[InputState, ...] | None) -> tuple[int, int]:
         program, device = self.program, self.program.adapter.device
-        inputs = [program.circuits(state) for state in states or [None]]
+        inputs = [program.estimate(state) for state in states or [None]]
         if device is None:
             executions = program.shots * len(program.readings)
             # Batches are the steps of progress and cancellation, so wide circuits get short ones.

@@ -7,7 +7,7 @@ from qiskit import QuantumCircuit
 from qiskit.primitives import BaseSamplerV2
 
 from .adapter import AER_ROW_SEED_STEP, Adapter
-from .aer import sampled_at_once
+from .aer import sampled_at_once, speed_options
 from .merged import Merged
 from .rewrite import disguise_controlled_rotation, rewritten
 from .runnable import Runnable
@@ -57,13 +57,7 @@ class OwnAer(Adapter):
     def options(self, traits: Traits) -> dict[str, Any]:
         if self._as_matrix_product(traits):
             return {"method": "matrix_product_state"}
-        options: dict[str, Any] = {"method": "statevector"}
-        # From 15 qubits on, Aer's own choices are the fastest that were measured.
-        if traits.qubits < 15 and not (traits.collapses or traits.partly_initialized):
-            options["runtime_parameter_bind_enable"] = True
-            if traits.qubits >= 11 and 4 * traits.repeated_pairs >= traits.gates:
-                options |= {"fusion_threshold": 1, "fusion_max_qubit": 2}
-        return options
+        return {"method": "statevector", **speed_options(traits)}
 
     def most_shots(self, runnable: Runnable) -> int | None:
         at_once = sampled_at_once(runnable) and not self._as_matrix_product(runnable.traits)

@@ -2,11 +2,13 @@
 
 import threading
 from collections.abc import Iterator
+from functools import cache
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from qiskit import ClassicalRegister, QuantumCircuit
+from qiskit.quantum_info import Statevector
 
 from ..._arrays import Floats
 from ..._model.inputs import InputState
@@ -26,6 +28,7 @@ from .readings import (
     with_plain_registers,
 )
 from .runnable import Runnable
+from .synthesis import MAX_CHECKED_QUBITS
 
 _compiling = threading.RLock()
 
@@ -100,9 +103,19 @@ class Program:
                 self._by_state[state] = self._assemble(state)
             return self._by_state[state]
 
+    def estimate(self, state: InputState | None) -> Circuits:
+        """The state's circuits or, where those take long to compile, ones of the same shape."""
+        if state is None or self.adapter.device is None or isinstance(state.given, QuantumCircuit):
+            return self.circuits(state)
+        if state.given.num_qubits <= MAX_CHECKED_QUBITS:
+            return self.circuits(state)
+        return self.circuits(
+            _typical_state(state.given.num_qubits, not state.amplitudes.imag.any())
+        )
+
     def seconds(self, batch: Batch) -> float:
         """IBM's estimate of the QPU time of a batch as one job."""
-        each = np.array([self.circuits(state).seconds for state in batch.states or [None]])
+        each = np.array([self.estimate(state).seconds for state in batch.states or [None]])
         return SECONDS_PER_JOB + self.shots * float(np.sum(batch.repeats * each))
 
     def pieces(self, batch: Batch) -> Iterator[Piece]:
@@ -154,3 +167,10 @@ class Program:
             return Circuits(runnables)
         seconds = sum(device.seconds_per_execution(runnable.circuit) for runnable in runnables)
         return Circuits(runnables, seconds, fidelity)
+
+
+@cache
+def _typical_state(num_qubits: int, real: bool) -> InputState:
+    parts = np.random.default_rng(0).standard_normal((2, 2**num_qubits))
+    amplitudes = parts[0] + (0 if real else 1j) * parts[1]
+    return InputState(Statevector(amplitudes / np.linalg.norm(amplitudes)))

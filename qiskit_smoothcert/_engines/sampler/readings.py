@@ -13,6 +13,7 @@ from qiskit.quantum_info import PauliList
 from ..._arrays import Floats
 from ..._model.readout import ObservableReadout, OutcomeReadout
 from .adapter import Registers
+from .rewrite import rewritten
 
 _CELLS_AT_ONCE = 2**22
 
@@ -22,6 +23,7 @@ def with_plain_registers(template: QuantumCircuit) -> QuantumCircuit:
 
     Samplers return nothing for a loose clbit, and misread a register whose bits are scattered.
     """
+    template = rewritten(template, lambda step: None)
     plain = QuantumCircuit(template.num_qubits, name="smoothcert")
     if template.has_control_flow_op() or "store" in template.count_ops():
         # Conditions name registers, so those stay.

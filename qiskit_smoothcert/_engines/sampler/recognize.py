@@ -7,7 +7,8 @@ from qiskit.primitives import BackendSamplerV2, BaseSamplerV2, StatevectorSample
 from qiskit.providers import BackendV2
 
 from .adapter import Adapter
-from .aer import AerAdapter, SimulatedDevice
+from .aer import AerAdapter
+from .fake_backend import SimulatedDevice
 from .reference import BackendSamplerAdapter, StatevectorAdapter
 from .runtime_sampler import RuntimeAdapter
 from .smoothing import SmoothingAdapter

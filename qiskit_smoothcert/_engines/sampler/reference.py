@@ -12,6 +12,7 @@ from .aer import BackendAdapter
 from .runnable import Runnable
 
 _MAX_STATEVECTOR_QUBITS = 28
+_KNOWN_BACKENDS = ("qiskit.", "qiskit_aer.", "qiskit_ibm_runtime.fake_provider.")
 
 
 class StatevectorAdapter(Adapter):
@@ -54,9 +55,10 @@ class BackendSamplerAdapter(BackendAdapter):
                 f"meas_level={run_options.get('meas_level')}; leave both options out"
             )
         self._sampler = copy.copy(sampler)
-        self._sampler._backend = private_copy(sampler.backend)
+        self._sampler._backend = _private_copy(sampler.backend)
         self.seeded |= sampler.options.seed_simulator is not None
         self._takes_seed = self.seeded or "seed_simulator" in self._options
+        self.trusted = type(sampler.backend).run.__module__.startswith(_KNOWN_BACKENDS)
         # More rows would be split over several runs that share the seed.
         self.most_rows = sampler.backend.max_circuits
 
@@ -67,7 +69,7 @@ class BackendSamplerAdapter(BackendAdapter):
         return sampler
 
 
-def private_copy(backend: BackendV2) -> BackendV2:
+def _private_copy(backend: BackendV2) -> BackendV2:
     """A backend that may store its noise model, or a run's options, as some simulators do."""
     if not type(backend).__module__.startswith(("qiskit.", "qiskit_ibm_runtime.fake_provider")):
         return backend

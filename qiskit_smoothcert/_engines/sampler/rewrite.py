@@ -1,13 +1,11 @@
 """Gate-by-gate rewriting that keeps a circuit's wires, and its meaning at every angle."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from qiskit import QuantumCircuit, transpile
-from qiskit.circuit import CircuitInstruction, ControlledGate, Gate, SessionEquivalenceLibrary
+from qiskit import QuantumCircuit
+from qiskit.circuit import CircuitInstruction, ControlledGate, Gate
 from qiskit.circuit.library import get_standard_gate_name_mapping
-from qiskit.transpiler import PassManager, TranspilerError
-from qiskit.transpiler.passes import BasisTranslator
 
 from ..._model.circuit import walk
 from ..._model.expressions import parameters_of
@@ -19,11 +17,14 @@ Steps: TypeAlias = Sequence[tuple[Any, Sequence[int]]]
 def rewritten(
     circuit: QuantumCircuit, replace: Callable[[CircuitInstruction], Steps | None]
 ) -> QuantumCircuit:
-    """A copy without a global phase in which `replace` has seen every step; None keeps it."""
+    """A copy without boxes or a global phase and with steps replaced; None keeps a step."""
     result = circuit.copy_empty_like()
     result.global_phase = 0
     for step in circuit.data:
-        if step.is_control_flow():
+        if step.name == "box":  # No sampler takes one, and it only groups its gates.
+            body = rewritten(step.operation.body, replace)
+            result.compose(body, step.qubits, step.clbits, inplace=True, inline_captures=True)
+        elif step.is_control_flow():
             blocks = [rewritten(block, replace) for block in step.operation.blocks]
             result.append(step.operation.replace_blocks(blocks), step.qubits, step.clbits)
         elif (steps := replace(step)) is None:
@@ -36,38 +37,6 @@ def rewritten(
 
 def steps_of(circuit: QuantumCircuit) -> Steps:
     return [(step.operation, qubits) for step, qubits, _ in walk(circuit)]
-
-
-def translated(circuit: QuantumCircuit, basis: Collection[str], name: str) -> QuantumCircuit:
-    """The circuit in a simulator's gates; those that it has already stay as they are."""
-
-    def expand(step: CircuitInstruction) -> Steps | None:
-        if step.name in basis or step.name not in ("initialize", "state_preparation", "unitary"):
-            return None
-        alone = QuantumCircuit(len(step.qubits))
-        alone.append(step.operation, alone.qubits)
-        return steps_of(elementary(alone))
-
-    circuit = rewritten(circuit, expand)
-    kept = {step.name for step, _, _ in walk(circuit) if not step.is_standard_gate()}
-    try:
-        translator = BasisTranslator(SessionEquivalenceLibrary, sorted({*basis, *kept}))
-        result = PassManager([translator]).run(circuit)
-    except TranspilerError as error:
-        gates = sorted(set(basis) & set(get_standard_gate_name_mapping()))
-        raise ValueError(
-            f"the circuit cannot be written in the gates of {name}, which are {gates}; choose "
-            "another simulation method, or add gates to the noise model's basis_gates"
-        ) from error
-    result.global_phase = 0
-    return result
-
-
-def elementary(circuit: QuantumCircuit) -> QuantumCircuit:
-    """The circuit in u and cx gates, whatever state it starts in."""
-    return transpile(
-        circuit, basis_gates=["u", "cx", "reset"], optimization_level=0, qubits_initially_zero=False
-    )
 
 
 def is_controlled_rotation(step: CircuitInstruction) -> bool:

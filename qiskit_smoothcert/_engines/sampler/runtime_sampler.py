@@ -1,7 +1,6 @@
 """IBM Runtime's sampler, in local mode or on a service, and the options that it may have."""
 
 import copy
-import math
 import threading
 from concurrent.futures import CancelledError
 from functools import reduce
@@ -15,6 +14,7 @@ from .adapter import AER_ROW_SEED_STEP, Adapter, UnusableResult
 from .aer import BackendAdapter
 from .device import Device, device_of
 from .runnable import Runnable
+from .twirling import shots_per_randomization
 
 _RECORDED = {
     "twirling": (
@@ -135,24 +135,8 @@ class RuntimeAdapter(Adapter):
         return circuit if self._simulator is None else self._simulator.for_pulses(circuit, pulse_of)
 
     def _shots_per_randomization(self, shots: int) -> int:
-        """A divisor of the shots: left to itself, twirling rounds them up, from 1 to 64."""
-        count, each = (
-            None if (value := self.option(f"twirling.{name}")) == "auto" else value
-            for name in ("num_randomizations", "shots_per_randomization")
-        )
-        if count is None and each is None:
-            usual = max(64, math.ceil(shots / 32))
-            small = [n for n in range(1, math.isqrt(shots) + 1) if shots % n == 0]
-            divisors = [*small, *(shots // n for n in small)]
-            return min(divisors, key=lambda n: abs(math.log(n / usual)))
-        each = each or -(-shots // (count or 1))
-        count = count or -(-shots // each)
-        if count * each != shots:
-            raise ValueError(
-                f"twirling would take {count} randomizations of {each} shots where {shots} shots "
-                'are asked for; make their product equal to that, or leave both "auto"'
-            )
-        return int(each)
+        count, each = "twirling.num_randomizations", "twirling.shots_per_randomization"
+        return shots_per_randomization(shots, self.option(count), self.option(each))
 
     def rows_per_job(self, runnable: Runnable, shots: int) -> int:
         if not self.remote or self.device is None:

@@ -184,7 +184,7 @@ class Server(HTTPServer):
         for step in circuit.data:
             qubits = tuple(circuit.find_bit(qubit).index for qubit in step.qubits)
             native = self.device.target.instruction_supported(step.name, qubits)
-            if not (native or step.name == "barrier"):
+            if not (native or step.name == "barrier" or step.is_control_flow()):
                 raise ValueError(f"{step.name} on {qubits} is not native")
             if step.name == "rzz" and not 0 <= float(step.params[0]) <= math.pi / 2:
                 raise ValueError(f"rzz({step.params[0]}) is out of range")

@@ -8,9 +8,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from qiskit import QuantumCircuit
+from qiskit.circuit import Parameter
 from qiskit.transpiler import generate_preset_pass_manager
 from qiskit_ibm_runtime import Sampler
 
+from qiskit_smoothcert import SmoothedClassifier
 from qiskit_smoothcert._engines.runtime import jobs
 from qiskit_smoothcert._sampler import SmoothedSampler
 from tests.engines.runtime.client import classifier
@@ -242,3 +245,30 @@ def test_a_smoothed_sampler_packs_and_cancels_remote_jobs(server, backend):
     assert counts == [{"0": 10}, {"1": 10}]
     cancel_once_waiting(server, lambda: sampler.run(pubs, shots=10))
     assert [(job.rows, job.status) for job in server.jobs] == [(6, "Completed"), (6, "Cancelled")]
+
+
+def test_a_dynamic_circuit_with_a_site_on_each_angle_resumes(server, backend, journal):
+    circuit = QuantumCircuit(2, 2)
+    for _ in range(11):
+        circuit.ry(Parameter(f"w{circuit.size()}"), 0)
+    circuit.measure(0, 0)
+    with circuit.if_test((0, 1)):
+        circuit.rx(np.pi, 1)
+    circuit.measure(1, 1)
+    options = {"theta": [np.pi / 11] * 11, "sigma": 0.01, "shots": 5, "draws_per_job": 10}
+    clf = SmoothedClassifier(circuit, noise_on="angles", sampler=backend, **options)
+    server.on("submit", lambda job: job.end("Failed"), after=True)
+    with pytest.raises(RuntimeError, match="failed"):
+        clf.certify(None, num_samples=15, journal=journal)
+    assert clf.certify(None, num_samples=15, journal=journal).data.counts.tolist() == [
+        [0, 0, 0, 15]
+    ]
+
+
+def test_an_error_that_the_caller_is_handling_is_not_taken_for_ours(server, backend, journal):
+    server.on("submit", lambda job: job.end("Failed"), after=True)
+    try:
+        raise ConnectionError
+    except ConnectionError:
+        with pytest.raises(RuntimeError, match="job-0 failed"):
+            certify(backend, journal)

@@ -6,7 +6,8 @@ from qiskit import QuantumCircuit, transpile
 from qiskit.circuit import Parameter, ParameterVector
 from qiskit.circuit.library import RZZGate, efficient_su2
 from qiskit.primitives import StatevectorSampler
-from qiskit.quantum_info import Operator, random_statevector
+from qiskit.providers.fake_provider import GenericBackendV2
+from qiskit.quantum_info import Operator, Statevector, random_statevector
 from qiskit.transpiler import PassManager, generate_preset_pass_manager
 from qiskit_aer import AerSimulator
 from qiskit_ibm_runtime import Sampler
@@ -178,3 +179,22 @@ def test_a_job_stays_within_executions_payload_and_time():
     assert 1.5 * 3600 < seconds <= 3 * 3600
     with pytest.raises(ValueError, match="lower shots"):
         engine_for(coin(), line(), 10**7, observables=["X", "Z"])
+
+
+def test_a_preparation_avoids_a_broken_link():
+    ring = [[0, 1], [1, 2], [2, 3], [3, 0]]
+    backend = GenericBackendV2(4, coupling_map=ring, seed=0)
+    backend.target["cx"][0, 1].error = 1.0
+    bell = InputState(Statevector([0.6, 0, 0, 0.8]))
+    placed = transpile(efficient_su2(2, reps=0), backend, initial_layout=[0, 1])
+    assert engine_for(placed, backend).program.circuits(bell).fidelity > 0.9
+
+
+def test_large_states_are_costed_without_compiling_each():
+    engine = engine_for(efficient_su2(9, reps=0), FakeGuadalupeV2(), interpret=bool)
+    states = [random_statevector(2**9, seed=seed) for seed in range(20)]
+    batch = batch_of(np.zeros((20, 18)), states=states)
+    estimate = engine.cost(batch).seconds - 2
+    assert len(engine.program._by_state) == 1
+    compiled = engine.program.circuits(batch.states[0]).seconds
+    assert estimate == pytest.approx(20 * 1000 * compiled, rel=0.05)

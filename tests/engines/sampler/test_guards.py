@@ -169,6 +169,13 @@ def test_cry_at_pi_reads_three():
     assert clf.predict(None).tolist() == [3]
 
 
+class Forgetful(BasicSimulator):
+    """Reports counts only, which BackendSamplerV2 reads as all zeros."""
+
+    def run(self, circuits, **options):
+        return super().run(circuits, **options | {"memory": False})
+
+
 def altered(change):
     """An honest sampler whose bits are then changed."""
 
@@ -187,7 +194,11 @@ def altered(change):
     [
         (Opaque(StatevectorSampler(seed=1).run), "every row"),
         (Opaque(AerSampler(seed=1).run), "every job"),
-        (altered(lambda a: np.random.default_rng(0).integers(0, 2, a.shape, "u1")), "random bits"),
+        (
+            altered(lambda a: np.random.default_rng(0).integers(0, 2, a.shape, "u1")),
+            "do not follow",
+        ),
+        (Forgetful(), "memory=True"),
     ],
 )
 def test_an_unknown_sampler_that_fails_the_coin_toss_is_refused(sampler, fault):

@@ -1,0 +1,72 @@
+"""Gates that prepare given amplitudes.
+
+Qiskit's ``StatePreparation`` is the shortest, but silently prepares another state when amplitudes
+differ by many orders of magnitude, as those of ground states can. So it is used only if checked.
+"""
+
+from contextlib import suppress
+
+import numpy as np
+from qiskit import QuantumCircuit, transpile
+from qiskit.circuit import CircuitInstruction
+from qiskit.circuit.library import Reset, StatePreparation, UCRYGate, UCRZGate
+from qiskit.exceptions import QiskitError
+from qiskit.quantum_info import Statevector
+
+from ..._arrays import Amplitudes
+from .rewrite import Steps, steps_of
+
+MAX_QUBITS = 14
+MAX_CHECKED_QUBITS = 8
+
+
+def elementary(circuit: QuantumCircuit) -> QuantumCircuit:
+    """The circuit in u and cx gates, whatever state it starts in."""
+    return transpile(
+        circuit, basis_gates=["u", "cx", "reset"], optimization_level=0, qubits_initially_zero=False
+    )
+
+
+def synthesized(state: Statevector) -> QuantumCircuit:
+    """A circuit of u and cx gates that takes the all-zero state to this one."""
+    if state.num_qubits > MAX_QUBITS:
+        raise ValueError(
+            f"preparing a Statevector of {state.num_qubits} qubits takes about "
+            f"2**{state.num_qubits} two-qubit gates, and the limit is {MAX_QUBITS} qubits; pass "
+            "circuits that prepare the states as X"
+        )
+    if state.num_qubits <= MAX_CHECKED_QUBITS:
+        circuit = QuantumCircuit(state.num_qubits)
+        with suppress(QiskitError, ValueError):
+            circuit.append(StatePreparation(state, normalize=True), circuit.qubits)
+            circuit = elementary(circuit)
+            if abs(Statevector(circuit).inner(state)) > 1 - 1e-12:
+                return circuit
+    return elementary(_by_multiplexed_rotations(state.data))
+
+
+def _by_multiplexed_rotations(amplitudes: Amplitudes) -> QuantumCircuit:
+    """Splits off one qubit at a time, with arctangents only, which nothing can upset."""
+    width = len(amplitudes).bit_length() - 1
+    circuit = QuantumCircuit(width)
+    real = not amplitudes.imag.any()
+    sizes, phases = amplitudes.real if real else np.abs(amplitudes), np.angle(amplitudes)
+    for qubit in range(width):
+        layer = QuantumCircuit(width)
+        layer.append(UCRYGate(list(2 * np.arctan2(sizes[1::2], sizes[::2]))), range(qubit, width))
+        if not real:
+            layer.append(UCRZGate(list(phases[1::2] - phases[::2])), range(qubit, width))
+        circuit.compose(layer, front=True, inplace=True)
+        sizes, phases = np.hypot(sizes[::2], sizes[1::2]), (phases[::2] + phases[1::2]) / 2
+    return circuit
+
+
+def expand_initialize(step: CircuitInstruction) -> Steps | None:
+    if step.name != "initialize":
+        return None
+    alone = QuantumCircuit(len(step.qubits))
+    alone.append(step.operation, alone.qubits)
+    if len(step.params) != 2**alone.num_qubits:  # A label or an integer: a product state.
+        return steps_of(elementary(alone))
+    resets = [(Reset(), [qubit]) for qubit in range(alone.num_qubits)]
+    return [*resets, *steps_of(synthesized(Statevector(np.array(step.params, dtype=complex))))]

@@ -1,0 +1,46 @@
+"""Prepared states are the ones that were given."""
+
+import numpy as np
+import pytest
+from qiskit import QuantumCircuit
+from qiskit.circuit import Parameter
+from qiskit.quantum_info import Statevector, random_statevector, state_fidelity
+from qiskit_aer import AerSimulator
+
+from qiskit_smoothcert._engines.sampler.synthesis import synthesized
+from tests.engines.sampler.support import engine_for, line, scores
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*has no QubitProperties")
+
+
+def lopsided(seed):
+    """Amplitudes of very different sizes, of which StatePreparation gets some states wrong."""
+    rng = np.random.default_rng(seed)
+    amplitudes = rng.normal(size=32) * 10.0 ** rng.integers(-12, 1, 32) * (rng.random(32) < 0.6)
+    amplitudes = amplitudes * np.exp(1j * rng.uniform(0, 7, 32) * (seed % 2))
+    return Statevector(amplitudes / np.linalg.norm(amplitudes))
+
+
+def test_amplitudes_of_very_different_sizes():
+    states = [lopsided(seed) for seed in range(30)]
+    assert min(state_fidelity(Statevector(synthesized(s)), s) for s in states) > 1 - 1e-9
+
+
+@pytest.mark.parametrize("real", [True, False])
+def test_a_state_too_large_to_check(real):
+    amplitudes = random_statevector(2**9, seed=0).data
+    amplitudes = amplitudes.real if real else amplitudes
+    state = Statevector(amplitudes / np.linalg.norm(amplitudes))
+    circuit = synthesized(state)
+    assert state_fidelity(Statevector(circuit), state) > 1 - 1e-9
+    assert circuit.count_ops()["cx"] < 2 ** (9 if real else 10)
+
+
+@pytest.mark.parametrize("sampler", [line(2), AerSimulator(method="density_matrix")])
+def test_initialize_and_a_box_inside_the_circuit(sampler):
+    circuit = QuantumCircuit(2)
+    circuit.x(0)
+    circuit.initialize([0, 0, 1j, 0])
+    with circuit.box():
+        circuit.ry(Parameter("t"), 0)
+    assert scores(engine_for(circuit, sampler, 20), [[0], [np.pi]]).argmax(1).tolist() == [2, 3]
