@@ -3,6 +3,15 @@
 from . import library, stats, training
 from ._certify.certificates import Certificates
 from ._classifier import SmoothedClassifier
+from ._sampler import SmoothedSampler
 from ._version import __version__
 
-__all__ = ["Certificates", "SmoothedClassifier", "__version__", "library", "stats", "training"]
+__all__ = [
+    "Certificates",
+    "SmoothedClassifier",
+    "SmoothedSampler",
+    "__version__",
+    "library",
+    "stats",
+    "training",
+]

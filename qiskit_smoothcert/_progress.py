@@ -9,6 +9,8 @@ def progress_bar(wanted: bool | None, description: str, total: int, unit: str) -
     from tqdm import tqdm
 
     watched = "ipykernel" in sys.modules or getattr(sys.stderr, "isatty", bool)()
+    # Left unsaid, it falls to tqdm's own switch, the variable TQDM_DISABLE.
+    visibility: dict[str, Any] = {} if wanted is None and watched else {"disable": not wanted}
     return tqdm(
         desc=description,
         total=total,
@@ -16,5 +18,5 @@ def progress_bar(wanted: bool | None, description: str, total: int, unit: str) -
         unit_scale=total >= 10_000,
         leave=False,
         delay=0 if wanted else 2,
-        disable=not (watched if wanted is None else wanted),
+        **visibility,
     )

@@ -72,7 +72,7 @@ def _rows(record: Record) -> list[list[str]]:
                 rows.append(["..."] * len(rows[0]))
             continue
         position = np.unravel_index(index, record.shape or (1,))
-        label = _printable(str(table["label"][index]))
+        label = _printable(str(table["label"][index])) if table["num_samples"][index] else ""
         rows.append(
             [
                 ",".join(map(str, position)),
