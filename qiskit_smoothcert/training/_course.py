@@ -126,13 +126,14 @@ class Course:
         ]
 
     def _mini_batch(self, iteration: int) -> Ints:
-        """Batches go through the inputs in shuffled rounds, each dropping its remainder."""
-        count, size = len(self.work.data[Purpose.TRAINING][0]), self.batch_size
-        if size == count:
-            return np.arange(count)
-        epoch, position = divmod(iteration, count // size)
-        order = stream(self.work.seed, Purpose.TRAINING, ORDER, epoch).permutation(count)
-        return order[position * size : (position + 1) * size]
+        """Each class gets a share that goes as the root of its size, or noise drowns rare ones."""
+        targets, size = self.work.data[Purpose.TRAINING][1], self.batch_size
+        if size == len(targets):
+            return np.arange(size)
+        rng = stream(self.work.seed, Purpose.TRAINING, ORDER, iteration)
+        order = np.argsort(targets + rng.random(len(targets)))
+        ends = np.cumsum(np.bincount(targets)[targets[order]] ** -0.5)
+        return order[np.searchsorted(ends, (np.arange(size) + rng.random()) / size * ends[-1])]
 
 
 def _space(

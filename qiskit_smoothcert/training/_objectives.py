@@ -10,7 +10,7 @@ from .._arrays import Floats, Ints
 from .._model.readout import ObservableReadout, Readout
 
 OBJECTIVES = ("log-loss", "paper")
-TEMPERATURE = 0.03
+TEMPERATURE = 0.025
 _CLIP = 1e-6
 
 

@@ -153,11 +153,11 @@ def test_pulses_get_a_sigma_while_virtual_rotations_are_trained(optimizer):
     assert classifier.sigma.min() > 0.15
 
 
-def test_mini_batches_visit_every_input():
-    # No weight is right for the first input alone, whose loss is therefore the only large one.
-    classifier = threshold(theta=[np.pi / 2], sigma=0.01)
-    classifier.fit(X, [1, 0, 1, 1], batch_size=1, frozen=True, iterations=12)
-    assert (classifier.history.accuracy == 0).reshape(3, 4).sum(axis=1).tolist() == [1, 1, 1]
+def test_mini_batches_hold_each_class_by_the_root_of_its_size():
+    # Every input votes for class 0, so a batch's accuracy is its share of that class.
+    classifier = threshold(theta=[0], sigma=0.01)
+    classifier.fit(np.zeros((50, 1)), [0] * 45 + [1] * 5, batch_size=8, frozen=True, iterations=9)
+    assert classifier.history.accuracy.tolist() == [0.75] * 9
 
 
 def test_it_trains_on_a_sampler():
