@@ -129,6 +129,13 @@ def test_controlled_rotations_are_bound_on_aer(inner):
     assert found.tolist() == [[False, True, False]] * 5
 
 
+def test_a_circuit_without_parameters_on_aer():
+    circuit = QuantumCircuit(1)
+    circuit.x(0)
+    circuit.measure_all()
+    assert bits(SmoothedSampler(AerSampler(), 0.1), circuit, None, 5).tolist() == [[True]] * 5
+
+
 def test_noise_is_added_before_an_rzz_is_folded():
     circuit = QuantumCircuit(2)
     circuit.sx(0)

@@ -40,6 +40,7 @@ class Adapter:
     """Whether the user's sampler has a seed, and so would replay its shots."""
     trusted = True
     """If not, it must pass a probe before its first job."""
+    needs_a_parameter = True
     tabulate = False
     """Whether the circuit's parameters may be replaced, which a subclass might not expect."""
     controlled_rotations: Literal["keep", "disguise", "expand"] = "keep"
@@ -67,7 +68,11 @@ class Adapter:
 
     def prepare(self, circuit: QuantumCircuit, unfolded: Collection[str] = ()) -> Runnable:
         fold = self.device is not None and self.device.limits_rzz
-        runnable = Runnable(circuit, tabulate=self.tabulate, fold=fold, unfolded=unfolded)
+        takes_rz = self.device is None or "rz" in self.device.target
+        anchor = self.needs_a_parameter and (takes_rz or self.controlled_rotations == "disguise")
+        runnable = Runnable(
+            circuit, tabulate=self.tabulate, fold=fold, unfolded=unfolded, anchor=anchor
+        )
         if self.controlled_rotations == "keep":
             return runnable
         disguise = self.controlled_rotations == "disguise"

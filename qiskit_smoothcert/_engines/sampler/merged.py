@@ -26,7 +26,7 @@ class Merged(Runnable):
     """For an ideal simulator only, since noise attaches to gates."""
 
     def __init__(self, source: QuantumCircuit) -> None:
-        super().__init__(source, tabulate=True)
+        super().__init__(source, tabulate=True, anchor=True)
         self._plain = {parameter: i for i, parameter in enumerate(self.circuit.parameters)}
         self._runs: list[list[_Rotation]] = []
         self._columns = dict(self._plain)

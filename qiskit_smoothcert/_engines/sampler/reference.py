@@ -18,6 +18,8 @@ _KNOWN_BACKENDS = ("qiskit.", "qiskit_aer.", "qiskit_ibm_runtime.fake_provider."
 class StatevectorAdapter(Adapter):
     """``StatevectorSampler``, which gives every row the same shots if its seed is an integer."""
 
+    needs_a_parameter = False
+
     def __init__(self, sampler: StatevectorSampler) -> None:
         self._sampler = sampler
         self.name = type(sampler).__name__
@@ -44,6 +46,8 @@ class StatevectorAdapter(Adapter):
 
 class BackendSamplerAdapter(BackendAdapter):
     """``BackendSamplerV2``, which binds each row itself and passes one seed to ``backend.run``."""
+
+    needs_a_parameter = False
 
     def __init__(self, sampler: BackendSamplerV2) -> None:
         run_options = sampler.options.run_options or {}

@@ -39,6 +39,7 @@ class Runnable:
         tabulate: Whether to give every angle a plain parameter of its own.
         fold: Whether rzz must stay in [0, pi/2].
         unfolded: Names of parameters whose rzz gates must run as they are.
+        anchor: Whether to make sure that some gate has a parameter.
     """
 
     def __init__(
@@ -48,6 +49,7 @@ class Runnable:
         tabulate: bool = False,
         fold: bool = False,
         unfolded: Collection[str] = (),
+        anchor: bool = False,
     ) -> None:
         self.parameters: tuple[Parameter, ...] = tuple(source.parameters)
         self.folds = 0
@@ -62,6 +64,9 @@ class Runnable:
         while any(parameter.name.startswith(self._prefix) for parameter in self.parameters):
             self._prefix += "_"
         self.circuit = rewritten(source, self._replace)
+        steps = (step for step in self.circuit.data if not step.is_control_flow())
+        if anchor and not any(parameters_of(angle) for step in steps for angle in step.params):
+            self._anchor()
         origin = {parameter: key for key, parameter in self._stand_ins.items()}
         self._origins = [origin.get(p) or (self._column[p], None) for p in self.circuit.parameters]
 
@@ -96,6 +101,15 @@ class Runnable:
             if part is not None:
                 values[index] = fold_rzz(angles[column])[part]
         return np.ascontiguousarray(values.T)
+
+    def _anchor(self) -> None:
+        """Add an rz at 0: without a parameter, Aer runs one row and fills the rest with zeros."""
+        self._column[0.0] = len(self._column)
+        self._functions.append(AngleFunction(0.0, {}))
+        # The label keeps a noise model's error for rz away from it.
+        gate = RZGate(self._stand_in(self._column[0.0], None), label="anchor")
+        used = (qubit for step in self.circuit.data for qubit in step.qubits)
+        self.circuit.compose(gate, [next(used, 0)], front=True, inplace=True)
 
     def _replace(self, step: CircuitInstruction) -> Steps | None:
         if not step.is_standard_gate():

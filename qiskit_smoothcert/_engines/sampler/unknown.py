@@ -21,6 +21,7 @@ class WrapperAdapter(Adapter):
         self.device, self.basis, self.most_rows = inner.device, inner.basis, inner.most_rows
         self.remote, self.seeded, self.notes = inner.remote, inner.seeded, inner.notes
         self.controlled_rotations, self.trusted = inner.controlled_rotations, inner.trusted
+        self.needs_a_parameter = inner.needs_a_parameter
 
     def settings(self) -> dict[str, Any]:
         return self._inner.settings()

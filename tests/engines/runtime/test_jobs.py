@@ -192,3 +192,11 @@ def test_states_observables_and_folded_angles_pass_the_services_checks():
     expected = [[np.cos(2), -np.sin(2)], [np.cos(2), np.sin(2)]]
     np.testing.assert_allclose(found, expected, atol=0.07)
     assert ["rzz" in circuit.count_ops() for circuit in server.jobs[0].circuits] == [True] * 4
+
+
+def test_a_circuit_whose_only_weight_is_compiled_away(backend):
+    circuit = QuantumCircuit(1)
+    circuit.x(0)
+    circuit.rz(Parameter("t"), 0)
+    clf = SmoothedClassifier(circuit, theta=[0], sampler=backend, shots=2)
+    assert clf.certify(None, num_samples=12).data.counts.tolist() == [[0, 12]]

@@ -161,6 +161,20 @@ def test_aer_is_made_to_bind_controlled_rotations(make):
     np.testing.assert_allclose(scores(engine_for(circuit, make(), 2000), rows), expected, atol=0.06)
 
 
+@pytest.mark.parametrize("make", [*AER_UNDERNEATH.values(), line, StatevectorSampler])
+@pytest.mark.parametrize("weight", ["absent", "dropped", "unmeasured"])
+def test_every_row_is_run_when_no_parameter_matters(make, weight):
+    circuit = QuantumCircuit(2, 1)
+    circuit.x(0)
+    if weight == "dropped":
+        circuit.rz(Parameter("t"), 0)
+    if weight == "unmeasured":
+        circuit.ry(Parameter("t"), 1)
+    circuit.measure(0, 0)
+    rows = np.zeros((3, circuit.num_parameters))
+    assert scores(engine_for(circuit, make(), 4), rows).tolist() == [[0, 1]] * 3
+
+
 def test_cry_at_pi_reads_three():
     circuit = QuantumCircuit(2)
     circuit.x(0)

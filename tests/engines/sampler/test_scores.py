@@ -192,6 +192,18 @@ def test_a_hundred_qubits():
     np.testing.assert_allclose(found, [[1, 0, 0], [0, 0, 1], [0.5, 0.25, 0.25]], atol=0.08)
 
 
+def test_a_wide_circuit_with_long_gates_as_a_matrix_product_state():
+    circuit = triangle()
+    wide = QuantumCircuit(60, 3)
+    wide.h(range(1, 59))
+    wide.compose(circuit, [59, 0, 30], inplace=True)
+    wide.measure([59, 0, 30], range(3))
+    engine = engine_for(wide, None, 500)
+    start = Statevector.from_label("+00")
+    expected = exact(circuit, ROWS[0], start).probabilities()
+    np.testing.assert_allclose(scores(engine, ROWS[0])[0], expected, atol=0.08)
+
+
 def test_input_states_on_twelve_qubits():
     engine = engine_for(chain(12), None, SHOTS, interpret=lambda outcome: outcome >> 10)
     states = [random_statevector(2**12, seed=0), Statevector.from_label("+" * 11 + "1")]
