@@ -1,6 +1,7 @@
 """How far a fit has come, and the file that lets it go on from there."""
 
 import json
+import warnings
 from dataclasses import asdict, dataclass, field
 from itertools import chain
 from typing import Any
@@ -85,6 +86,16 @@ def save(path: FilePath, settings: dict[str, Any], progress: Progress) -> None:
         "spent": progress.spent,
     }
     write_document(path, _KIND, VERSION, {**content, "checksum": _checksum(content)})
+
+
+def try_to_save(path: FilePath, settings: dict[str, Any], progress: Progress) -> bool:
+    """Save, or warn: a full disk must not cost the fit that is in memory."""
+    try:
+        save(path, settings, progress)
+    except OSError as error:
+        warnings.warn(f"the checkpoint {path} is out of date: {error}", stacklevel=2)
+        return False
+    return True
 
 
 def read(path: FilePath) -> dict[str, Any]:

@@ -69,19 +69,18 @@ def train(
         control = Control(journal=journal, budget=options.budget)
         control.spent = max(control.spent, progress.spent)
 
-        def save() -> None:
-            if path is not None:
-                _checkpoint.save(path, settings, progress)
+        def save() -> bool:
+            return path is not None and _checkpoint.try_to_save(path, settings, progress)
 
-        save()
+        if path is not None:
+            _checkpoint.save(path, settings, progress)
         try:
             with course.runner.open(course.work, control) as run:
                 stopped_by = _iterate(course, progress, run, control, save)
         except BaseException as error:
             if path is None and runner.remote and progress.state.iteration:
                 path = Path(tempfile.mkdtemp(prefix="smoothcert-")) / "checkpoint.json"
-            save()
-            if path is not None:
+            if save():
                 error.add_note(
                     f"{progress.state.iteration} iterations are saved; repeat the call with "
                     f"checkpoint={str(path)!r} to go on from there"
@@ -121,7 +120,7 @@ def _data(inputs: Inputs, targets: Ints, validation: Labelled | None) -> dict[Pu
 
 
 def _iterate(
-    course: Course, progress: Progress, run: Run, control: Control, save: Callable[[], None]
+    course: Course, progress: Progress, run: Run, control: Control, save: Callable[[], bool]
 ) -> str:
     """Advance `progress` until something stops the fit, and say what did."""
     options, last_save = course.options, time.monotonic()

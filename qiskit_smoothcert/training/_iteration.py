@@ -17,12 +17,12 @@ _USELESS_SIGMA = 0.01
 def advance(course: Course, run: Run, state: State) -> tuple[State, dict[str, float]]:
     """Give the state after the next iteration, and that iteration's figures."""
     parts, tasks = course.round(Purpose.TRAINING, state)
-    measured, targets = assemble(parts, run(tasks)), course.work.data[Purpose.TRAINING][1]
+    measured = assemble(parts, run(tasks))
     accuracy = float(np.mean(measured.votes == measured.targets[:, None]))
     if course.is_screening(state):
         state = _best_draw(course, state, tasks[-1], measured)
     else:
-        skill = _skill(accuracy, targets, course.runner.model.readout.num_classes)
+        skill = _skill(accuracy, measured.targets, course.runner.model.readout.num_classes)
         state = _updated(course, state, measured, skill)
     sigma = state.scale[course.space.smoothed]
     return state, {

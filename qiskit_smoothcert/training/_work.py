@@ -22,6 +22,8 @@ NOISE, VOTES, SAMPLER, ORDER, START = range(5)
 _MOST_PARTS = 32
 _UPDATES_IN_A_PART = 2**28
 """Amplitude updates that are worth a task of their own: a few milliseconds."""
+_LANES = 16
+"""The built-in simulator takes as long for fewer rows than this."""
 _SAMPLED_ROWS_IN_A_PART = 256
 
 
@@ -58,7 +60,8 @@ def divide(runner: Runner, capacity: tuple[int, int], num_inputs: int, draws: in
         wanted = 1
     elif runner.engine.exact:
         updates = rows * len(circuit) * 2 ** min(circuit.num_qubits, 30)
-        wanted = min(_MOST_PARTS, 2 * (1 + updates // (2 * _UPDATES_IN_A_PART)))
+        pairs = min(1 + updates // (2 * _UPDATES_IN_A_PART), rows // (2 * _LANES))
+        wanted = min(_MOST_PARTS, 2 * max(1, pairs))
     else:
         wanted = min(_MOST_PARTS, max(2, rows // _SAMPLED_ROWS_IN_A_PART))
     most_rows, most_inputs = capacity

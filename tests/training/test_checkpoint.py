@@ -101,6 +101,19 @@ def test_a_damaged_file_is_refused_and_kept(path, damage, message):
     assert path.read_text() == damaged
 
 
+def test_a_checkpoint_that_can_no_longer_be_written_does_not_cost_the_fit(tmp_path):
+    (folder := tmp_path / "unplugged").mkdir()
+    with pytest.warns(UserWarning, match="out of date"):
+        fitted = graded().fit(
+            X,
+            Y,
+            iterations=1,
+            checkpoint=folder / "fit.json",
+            callback=lambda _: shutil.rmtree(folder),
+        )
+    assert outcome(fitted) == outcome(graded().fit(X, Y, iterations=1))
+
+
 def test_a_version_1_file_resumes(path):
     shutil.copy(Path(__file__).with_name("checkpoint_v1.json"), path)
     options, seen = {"iterations": 6, "validation": (X, Y), "patience": 5}, []

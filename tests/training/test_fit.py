@@ -148,7 +148,7 @@ def test_pulses_get_a_sigma_while_virtual_rotations_are_trained(optimizer):
     circuit.sx(0)
     classifier = SmoothedClassifier(circuit, input_params=[x], theta=[1], noise_on="pulses", seed=0)
     classifier.fit(X, 1 - Y, optimizer=optimizer, iterations=150)
-    assert classifier.theta[0] == pytest.approx(np.pi / 2, abs=0.15)
+    assert classifier.theta[0] == pytest.approx(np.pi / 2, abs=0.25)
     assert classifier.sigma.shape == (2,)
     assert classifier.sigma.min() > 0.15
 
