@@ -251,6 +251,8 @@ class SmoothedClassifier:
             rows, truth = _pair(validation)
             held_out = self._labelled(in_column_order(rows, columns), truth, names)
         labels.check_reachable(targets, names, readout)
+        if self._theta is not None:
+            self._runner.check_noise(self._model.values(inputs.features, self._theta), self._sigma)
         trained = train(
             self._runner,
             inputs,

@@ -49,8 +49,7 @@ class Call:
         self._needs_every_input = purpose != Purpose.CERTIFICATION
         self._budget = checked_budget(budget, runner)
         self._capacity = runner.capacity(request.states)
-        if check_noise := getattr(runner.engine, "check_noise", None):
-            check_noise(request.values, request.sigma)
+        runner.check_noise(request.values, request.sigma)
         shots = runner.shots if runner.engine.exact else None
         self.voting = Voting(runner.model, request, procedure, seed.value, purpose, shots)
         self._check_budget_suffices()

@@ -59,6 +59,11 @@ class Runner:
         rows, inputs = self.engine.capacity(states)
         return min(rows, self.draws_per_job or rows), inputs
 
+    def check_noise(self, values: Floats, sigma: Floats) -> None:
+        """Refuse noise that could push an angle out of the range that the engine can run."""
+        if check := getattr(self.engine, "check_noise", None):
+            check(values, sigma)
+
     @contextmanager
     def open(
         self, work: Work[Task, Result], control: Control

@@ -25,7 +25,8 @@ class InputState:
 
     @cached_property
     def amplitudes(self) -> Amplitudes:
-        return np.ascontiguousarray(Statevector(self.given).data, dtype=np.complex128)
+        given = self.given if isinstance(self.given, Statevector) else _initializing(self.given)
+        return np.ascontiguousarray(Statevector(given).data, dtype=np.complex128)
 
     def describe(self) -> Iterator[object]:
         if isinstance(self.given, QuantumCircuit):
@@ -33,6 +34,17 @@ class InputState:
         else:
             # Rounded, so that states computed again on another machine still match.
             yield np.round(self.amplitudes, 8) + 0j
+
+
+def _initializing(preparation: QuantumCircuit) -> QuantumCircuit:
+    """Sets amplitudes directly, as Qiskit's gates for them can silently give another state."""
+    direct, used = preparation.copy_empty_like(), set[int]()
+    for step, qubits, _ in walk(preparation):
+        sets_amplitudes = step.name == "state_preparation" and len(step.params) == 2 ** len(qubits)
+        fresh = sets_amplitudes and used.isdisjoint(qubits)
+        direct.append(Initialize(step.params, normalize=True) if fresh else step.operation, qubits)
+        used.update(qubits)
+    return direct
 
 
 @dataclass(frozen=True, eq=False)
