@@ -89,7 +89,7 @@ def robustness_variance(
     place = np.digitize(robustness, edges[1:-1])
     groups = [place == number for number in np.flatnonzero(np.bincount(place) > 1)]
     ax = _canvas.axes(ax)
-    ax.plot(robustness, spread, ".", color=_canvas.GREY, label="Trials")
+    ax.plot(robustness, spread, ".", color=_canvas.GREY, clip_on=False, label="Trials")
     if groups:
         ax.errorbar(
             [robustness[group].mean() for group in groups],
