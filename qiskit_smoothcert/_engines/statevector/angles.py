@@ -20,7 +20,8 @@ NOT_FINITE = (
     "infinite or far too large"
 )
 
-_FUNCTION_CALL = re.compile(r"\w\(")
+# Their slopes can simplify to a constant where the angle is only piecewise affine.
+_CALL_OR_POWER = re.compile(r"\w\(|\*\*")
 
 
 class Affine(NamedTuple):
@@ -131,7 +132,7 @@ class AngleTable:
         return self._known[text][1]
 
     def _affine(self, angle: ParameterExpression) -> Affine | None:
-        if _FUNCTION_CALL.search(str(angle)):
+        if _CALL_OR_POWER.search(str(angle)):
             return None
         parameters = sorted(angle.parameters, key=self._column_of.__getitem__)
         try:

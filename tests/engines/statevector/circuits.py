@@ -37,9 +37,9 @@ def around(gate):
 
 
 @st.composite
-def cases(draw):
+def cases(draw, widths=(1, 2, 3, 4, 5, 7, 8)):
     """A model and a batch for it."""
-    width = draw(st.sampled_from([1, 2, 3, 4, 5, 7, 8]))
+    width = draw(st.sampled_from(widths))
     circuit = QuantumCircuit(width, 3)
     with_states = draw(st.booleans())
     angles = [a for a in _ANGLES if not (with_states and X in getattr(a, "parameters", ()))]
