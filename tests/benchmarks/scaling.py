@@ -28,7 +28,7 @@ def counts(classifier, X, draws, threads=1):
 
 def two_threads(workload):
     one, two = (
-        partial(counts, workload.classifier(), workload.X, 10 * workload.draws, threads)
+        partial(counts, workload.classifier(), workload.X, 6 * workload.draws, threads)
         for threads in (1, 2)
     )
     same = np.array_equal(one(), two())
@@ -62,7 +62,7 @@ def tenfold():
 
 
 def gradient_steps(steps=80):
-    """Seconds for 800 steps of 50 inputs with 4 draws each, on one thread and on two."""
+    """Seconds for 800 steps of 50 inputs with 4 draws each: of CPU, and on two threads."""
     model = Source.of(library.qcnn(12)).model()
     engine, rng = StatevectorEngine(model), np.random.default_rng(0)
     states = read_inputs(library.cluster_phase_dataset(12, 50, seed=0)[0], model).states
@@ -78,7 +78,10 @@ def gradient_steps(steps=80):
             for _ in range(steps):
                 list(pool.map(lambda half: engine.gradient(half, lambda s, _: s), halves))
 
-    times = least_times(partial(train, 1), partial(train, 2), clock=time.perf_counter)
+    times = [
+        *least_times(partial(train, 1), rounds=2),
+        *least_times(partial(train, 2), rounds=2, clock=time.perf_counter),
+    ]
     return [f"{seconds * 800 / steps:.1f} s" for seconds in times]
 
 
@@ -91,7 +94,7 @@ def main():
         for draws in (10**6, 10**7)
     ]
     names = [f"CPU time at ten times the {what}" for what in ("inputs", "draws", "gates")]
-    names += [f"800 gradients of 200 QCNN draws, {on}" for on in ("one thread", "two threads")]
+    names += [f"800 gradients of 200 QCNN draws, {on}" for on in ("CPU time", "two threads")]
     print_table(
         ["Measure", "Result"], [*rows, *zip(names, tenfold() + gradient_steps(), strict=True)]
     )
