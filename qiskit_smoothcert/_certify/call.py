@@ -51,7 +51,9 @@ class Call:
         self._capacity = runner.capacity(request.states)
         runner.check_noise(request.values, request.sigma)
         shots = runner.shots if runner.engine.exact else None
-        self.voting = Voting(runner.model, request, procedure, seed.value, purpose, shots)
+        self.voting = Voting(
+            runner.model, request, procedure, seed.value, purpose, shots, runner.engine.exact
+        )
         self._check_budget_suffices()
         # Paid results are kept even when the user did not think of a journal.
         self._temporary = journal is None and runner.remote

@@ -8,6 +8,7 @@ import numpy as np
 
 from .._arrays import Floats, Ints
 from .._engines.base import Batch
+from .._engines.statevector import fill_normal
 from .._engines.votes import cast_votes, sample_shots
 from .._model.fingerprint import digest
 from .._model.model import Model
@@ -71,6 +72,8 @@ class Voting:
     purpose: Purpose
     simulated_shots: int | None
     """The shots to sample from an exact engine's probabilities."""
+    compiled: bool = False
+    """Whether Numba is loaded anyway; it then draws the same numbers faster."""
 
     def batch(self, chunk: Chunk) -> Batch:
         repeats, smoothed = chunk.repeats, self.request.smoothed
@@ -107,7 +110,11 @@ class Voting:
             rng = stream(self.seed, self.purpose, _NOISE, *key, block)
             if skipped:
                 rng.standard_normal(skipped * out.shape[1])
-            rng.standard_normal(out=out[filled : filled + BLOCK - skipped])
+            part = out[filled : filled + BLOCK - skipped]
+            if self.compiled:
+                fill_normal(rng, part)
+            else:
+                rng.standard_normal(out=part)
             filled += BLOCK - skipped
 
     def reduce(self, chunk: Chunk, scores: Floats) -> Ints:

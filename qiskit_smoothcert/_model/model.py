@@ -90,7 +90,16 @@ class Model:
 
     def inert_columns(self, *, starts_in_zero: bool) -> Bools:
         """The columns that provably cannot affect the scores; index it with `site_columns`."""
-        effective = effective_parameters(self.template, self.readout, starts_in_zero=starts_in_zero)
+        return (self._inert_from_zero if starts_in_zero else self._inert_from_any_state).copy()
+
+    @cached_property
+    def _inert_from_zero(self) -> Bools:
+        effective = effective_parameters(self.template, self.readout, starts_in_zero=True)
+        return np.array([parameter not in effective for parameter in self.columns], dtype=bool)
+
+    @cached_property
+    def _inert_from_any_state(self) -> Bools:
+        effective = effective_parameters(self.template, self.readout, starts_in_zero=False)
         return np.array([parameter not in effective for parameter in self.columns], dtype=bool)
 
     def uncovered_gates(self, smoothed: Bools) -> list[str]:

@@ -186,15 +186,3 @@ def test_named_columns_are_matched_to_those_that_fit_saw(tmp_path):
     np.testing.assert_array_equal(classifier.probabilities(shuffled), expected)
     np.testing.assert_allclose(classifier.probabilities(shuffled.iloc[2]), expected[2:3])
     assert_same(classifier.run([(shuffled,)]).result()[0], classifier.certify(ROWS))
-
-
-def test_a_prepared_state_is_the_one_asked_for_whatever_its_range_of_amplitudes():
-    rng, circuit = np.random.default_rng(0), QuantumCircuit(6)
-    circuit.rz(Parameter("t"), 0)
-    amplitudes = rng.normal(size=(8, 64)) * 10 ** rng.uniform(-12, 0, (8, 64))
-    amplitudes /= np.linalg.norm(amplitudes, axis=1, keepdims=True)
-    states = [QuantumCircuit(6) for _ in amplitudes]
-    for state, wanted in zip(states, amplitudes, strict=True):
-        state.prepare_state(wanted)
-    found = SmoothedClassifier(circuit, theta=[0]).probabilities(states)
-    np.testing.assert_allclose(found, amplitudes**2, atol=1e-9)

@@ -7,6 +7,7 @@ from qiskit.circuit import Parameter
 from qiskit.quantum_info import Statevector, random_statevector, state_fidelity
 from qiskit_aer import AerSimulator
 
+from qiskit_smoothcert import SmoothedClassifier
 from qiskit_smoothcert._engines.sampler.synthesis import synthesized
 from tests.engines.sampler.support import engine_for, line, scores
 
@@ -44,3 +45,13 @@ def test_initialize_and_a_box_inside_the_circuit(sampler):
     with circuit.box():
         circuit.ry(Parameter("t"), 0)
     assert scores(engine_for(circuit, sampler, 20), [[0], [np.pi]]).argmax(1).tolist() == [2, 3]
+
+
+def test_the_built_in_simulator_takes_a_prepared_input_as_it_was_asked_for():
+    wanted, circuit = [lopsided(seed) for seed in range(30)], QuantumCircuit(5)
+    circuit.rz(Parameter("t"), 0)
+    preparations = [QuantumCircuit(5) for _ in wanted]
+    for preparation, state in zip(preparations, wanted, strict=True):
+        preparation.prepare_state(state)
+    found = SmoothedClassifier(circuit, theta=[0]).probabilities(preparations)
+    np.testing.assert_allclose(found, [state.probabilities() for state in wanted], atol=1e-9)
