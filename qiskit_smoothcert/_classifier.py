@@ -311,6 +311,7 @@ class SmoothedClassifier:
             journal=journal,
             budget=budget,
             progress=progress,
+            keep_model=self._keep_model,
         )
         outcome = call.perform().outcome
         predicted = self.classes[outcome.label.reshape(pub.shape)]
@@ -517,8 +518,15 @@ class SmoothedClassifier:
         inputs = self._flat_inputs(X)
         return inputs, labels.class_indices(y, classes, len(inputs))
 
+    @property
+    def _keep_model(self) -> Callable[[FilePath], None] | None:
+        """Pulses depend on the compiled circuit, which a new calibration may change."""
+        return None if self._design.placed_in is self._design.source else self.save
+
     def _certification(self, pubs: list[Pub], options: CertifyOptions) -> Certification:
-        return Certification(self._runner, pubs, options, self.classes, self._seed)
+        return Certification(
+            self._runner, pubs, options, self.classes, self._seed, self._keep_model
+        )
 
 
 def _pair(validation: Any) -> tuple[Any, Any]:

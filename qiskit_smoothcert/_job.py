@@ -1,6 +1,7 @@
 """An asynchronous primitive job that can be cancelled while it runs."""
 
 import atexit
+import contextvars
 import threading
 import uuid
 from collections.abc import Callable
@@ -23,7 +24,12 @@ class Job(BasePrimitiveJob):  # type: ignore[misc]
         self._status = JobStatus.RUNNING
         self._result: Any = None
         self._error: BaseException | None = None
-        self._thread = threading.Thread(target=self._run, args=(work,), daemon=True)
+        self._thread = threading.Thread(
+            # With the caller's context, which is where Runtime keeps an enclosing Session.
+            target=contextvars.copy_context().run,
+            args=(self._run, work),
+            daemon=True,
+        )
         self._thread.start()
 
     def _run(self, work: Callable[[threading.Event], Any]) -> None:

@@ -1,5 +1,6 @@
 """The primitive's own behaviour: arguments, PUBs, jobs and copies."""
 
+import contextvars
 import threading
 from concurrent.futures import CancelledError
 
@@ -14,6 +15,7 @@ from qiskit.quantum_info import Statevector
 
 from qiskit_smoothcert import Certificates, SmoothedClassifier
 from qiskit_smoothcert._engines.statevector import StatevectorEngine
+from qiskit_smoothcert._job import Job
 from tests.circuits import ROWS, assert_same, at_radius, rotation, three_classes, threshold
 
 
@@ -183,3 +185,9 @@ def test_progress_is_shown_only_when_wanted(capsys, progress):
     rotation(1.0).certify(None, progress=progress)
     output = capsys.readouterr()
     assert (output.out, bool(output.err)) == ("", bool(progress))
+
+
+def test_a_job_sees_the_context_that_it_was_started_in():
+    session = contextvars.ContextVar("session")
+    session.set("open")
+    assert Job(lambda _: session.get()).result() == "open"

@@ -4,6 +4,7 @@ import secrets
 import tempfile
 import threading
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -43,7 +44,9 @@ class Call:
         journal: FilePath | None = None,
         budget: float | None = None,
         progress: bool | None = None,
+        keep_model: Callable[[Path], None] | None = None,
     ) -> None:
+        """`keep_model` saves a classifier that building it again might not give back."""
         self._runner, self._progress = runner, progress
         # A certificate can abstain, but a prediction without a draw would be made up.
         self._needs_every_input = purpose != Purpose.CERTIFICATION
@@ -61,9 +64,19 @@ class Call:
         self._journal = None if path is None else Journal(path, durable=runner.engine.queued)
         if self._journal is not None:
             try:
+                if keep_model is not None and self._journal.header is None:
+                    keep_model(_model_beside(self._journal))
                 self._resume(self._journal, seed)
-            except BaseException:
+            except BaseException as error:
                 self._journal.close()
+                if (
+                    isinstance(error, ValueError)
+                    and (kept := _model_beside(self._journal)).exists()
+                ):
+                    error.add_note(
+                        "If the circuit was compiled differently this time, repeat the call on "
+                        f"SmoothedClassifier.load({str(kept)!r}, sampler=...)"
+                    )
                 raise
 
     def _check_budget_suffices(self) -> None:
@@ -136,6 +149,7 @@ class Call:
                 journal.close()
                 if finished and self._temporary:
                     journal.path.unlink()
+                    _model_beside(journal).unlink(missing_ok=True)
 
 
 def checked_budget(budget: float | None, runner: Runner) -> float | None:
@@ -148,6 +162,10 @@ def checked_budget(budget: float | None, runner: Runner) -> float | None:
             "or rehearse with a fake backend as the sampler"
         )
     return real_number("budget", budget)
+
+
+def _model_beside(journal: Journal) -> Path:
+    return Path(f"{journal.path}.classifier.json")
 
 
 def _spare_journal_path() -> Path:

@@ -1,9 +1,14 @@
 """The options of a certification, and the way from PUBs to their certificates."""
 
 import threading
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from .._arrays import Floats
 from .._checks import real_number
 from .._engines.runner import Runner
 from .._files import FilePath
@@ -77,16 +82,32 @@ def _setting(runner: Runner, rule: str) -> dict[str, Any]:
     }
 
 
+def _check_noise_survives_rounding(angles: Floats, sigma: Floats, sites: Sequence[str]) -> None:
+    """Noise that is added to a far larger float is no longer Gaussian."""
+    for row, site in np.argwhere((sigma > 0) & (np.spacing(np.abs(angles)) > 1e-3 * sigma))[:1]:
+        raise ValueError(
+            f"sigma {sigma[row, site]:g} is lost in the rounding of {sites[site]}, which is at "
+            f"{angles[row, site]:g} for input {row}; raise sigma, or set it to 0"
+        )
+
+
 class Certification:
     """A checked snapshot of what is to be certified."""
 
     def __init__(
-        self, runner: Runner, pubs: list[Pub], options: CertifyOptions, classes: Labels, seed: Seed
+        self,
+        runner: Runner,
+        pubs: list[Pub],
+        options: CertifyOptions,
+        classes: Labels,
+        seed: Seed,
+        keep_model: Callable[[Path], None] | None = None,
     ) -> None:
         request = Request.of(runner.model, pubs)
         procedure = options.procedure(runner, len(request))
         self._pubs, self._classes = pubs, classes
         self._angles = real_array("the angle at a site", runner.model.site_angles(request.values))
+        _check_noise_survives_rounding(self._angles, request.sigma, runner.model.site_names)
         self._descriptions = [describe(runner, pub) for pub in pubs]
         self._level = {
             "alpha": float(options.alpha),
@@ -101,6 +122,7 @@ class Certification:
             journal=options.journal,
             budget=options.budget,
             progress=options.progress,
+            keep_model=keep_model,
         )
 
     def perform(self, cancelled: threading.Event | None = None) -> list[Certificates]:

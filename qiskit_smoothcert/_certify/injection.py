@@ -67,6 +67,11 @@ def stress_test(
     progress: bool | None,
 ) -> StressTest:
     """Draw one fixed Gaussian error for each trial, and classify every input under it."""
+    if runner.remote:
+        raise ValueError(
+            "a stress test takes many predictions and has no budget or journal, so it is not run "
+            "on an IBM service; use clf.with_options(sampler=None), or a fake backend"
+        )
     size = len(request)
     errors = tau * stream(seed.value, Purpose.INJECTION, _ERRORS).standard_normal(
         (trials, len(tau))

@@ -25,8 +25,8 @@ class InputState:
 
     @cached_property
     def amplitudes(self) -> Amplitudes:
-        given = self.given if isinstance(self.given, Statevector) else _initializing(self.given)
-        return np.ascontiguousarray(Statevector(given).data, dtype=np.complex128)
+        given = self.given if isinstance(self.given, Statevector) else _prepared(self.given)
+        return np.ascontiguousarray(given.data, dtype=np.complex128)
 
     def describe(self) -> Iterator[object]:
         if isinstance(self.given, QuantumCircuit):
@@ -36,15 +36,20 @@ class InputState:
             yield np.round(self.amplitudes, 8) + 0j
 
 
-def _initializing(preparation: QuantumCircuit) -> QuantumCircuit:
-    """Sets amplitudes directly, as Qiskit's gates for them can silently give another state."""
-    direct, used = preparation.copy_empty_like(), set[int]()
+def _prepared(preparation: QuantumCircuit) -> Statevector:
+    """Sets given amplitudes directly, as Qiskit's gates for them can silently give others."""
+    state, used = Statevector.from_int(0, 2**preparation.num_qubits), set[int]()
     for step, qubits, _ in walk(preparation):
-        sets_amplitudes = step.name == "state_preparation" and len(step.params) == 2 ** len(qubits)
-        fresh = sets_amplitudes and used.isdisjoint(qubits)
-        direct.append(Initialize(step.params, normalize=True) if fresh else step.operation, qubits)
+        sets_state = step.name in ("state_preparation", "initialize") and used.isdisjoint(qubits)
+        if sets_state and len(step.params) == 2 ** len(qubits):
+            index = np.arange(state.dim)
+            inside = sum((index >> qubit & 1) << bit for bit, qubit in enumerate(qubits))
+            outside = index & ~sum(1 << qubit for qubit in qubits)
+            state = Statevector(state.data[outside] * np.array(step.params, complex)[inside])
+        else:
+            state = state.evolve(step.operation, qubits)
         used.update(qubits)
-    return direct
+    return state
 
 
 @dataclass(frozen=True, eq=False)

@@ -157,3 +157,10 @@ def test_the_worst_error_inside_the_ellipsoid_never_changes_the_prediction(noise
     assert (~abstained).sum() >= 4
     outside, abstained = checker.predict(ROWS, error=2 * edge, **options)
     assert np.any((outside != data.label) & ~abstained), "the directions must be harmful"
+
+
+def test_noise_that_rounding_would_swallow_is_refused():
+    with pytest.raises(ValueError, match="lost in the rounding of t"):
+        rotation(1e16, sigma=0.5).certify(None)
+    data = rotation(2 + 2e6 * np.pi).certify(None, num_samples=100).data
+    assert (data.label[0], data.abstained[0]) == (1, False)

@@ -4,7 +4,9 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from qiskit import generate_preset_pass_manager
 
+from qiskit_smoothcert import SmoothedClassifier
 from qiskit_smoothcert._engines.journal import Journal
 from qiskit_smoothcert._engines.statevector import StatevectorEngine
 from tests.circuits import assert_same, at_radius, threshold
@@ -120,3 +122,16 @@ def test_recorded_votes_are_never_credited_to_another_input(path):
         for record in records:
             journal.append("done", record["chunk"], tallies=record["tallies"][::-1], job_ids=[])
     assert run().status.tolist()[0] != "certified"
+
+
+def test_pulses_resume_from_the_saved_classifier_if_compiling_changes(path):
+    def compiled_on(qubit):
+        line = {"basis_gates": ["rz", "sx", "cz"], "coupling_map": [[0, 1]]}
+        manager = generate_preset_pass_manager(1, initial_layout=[qubit], **line)
+        return threshold(noise_on="pulses", pass_manager=manager, seed=None)
+
+    first = compiled_on(0).certify(X, journal=path, **OPTIONS)
+    with pytest.raises(ValueError, match=r"(?s)differs in circuit.*run\.journal\.classifier\.json"):
+        compiled_on(1).certify(X, journal=path, **OPTIONS)
+    kept = SmoothedClassifier.load(f"{path}.classifier.json")
+    assert_same(kept.certify(X, journal=path, **OPTIONS), first)

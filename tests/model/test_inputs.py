@@ -186,3 +186,14 @@ def test_named_columns_are_matched_to_those_that_fit_saw(tmp_path):
     np.testing.assert_array_equal(classifier.probabilities(shuffled), expected)
     np.testing.assert_allclose(classifier.probabilities(shuffled.iloc[2]), expected[2:3])
     assert_same(classifier.run([(shuffled,)]).result()[0], classifier.certify(ROWS))
+
+
+def test_a_preparation_may_set_amplitudes_on_some_of_its_qubits():
+    preparation, circuit = QuantumCircuit(3), QuantumCircuit(3)
+    preparation.ry(1.0, 1)
+    preparation.initialize([0.1, 0.7j, -0.5, 0.5], [2, 0])
+    preparation.cx(1, 2)
+    circuit.rx(Parameter("t"), range(3))
+    expected = Statevector(preparation).evolve(circuit.assign_parameters([1])).probabilities()
+    found = SmoothedClassifier(circuit, theta=[1]).probabilities(preparation)
+    np.testing.assert_allclose(found, [expected], atol=1e-9)

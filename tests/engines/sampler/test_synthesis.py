@@ -49,9 +49,10 @@ def test_initialize_and_a_box_inside_the_circuit(sampler):
 
 def test_the_built_in_simulator_takes_a_prepared_input_as_it_was_asked_for():
     wanted, circuit = [lopsided(seed) for seed in range(30)], QuantumCircuit(5)
-    circuit.rz(Parameter("t"), 0)
+    circuit.rx(Parameter("t"), range(5))
     preparations = [QuantumCircuit(5) for _ in wanted]
     for preparation, state in zip(preparations, wanted, strict=True):
-        preparation.prepare_state(state)
-    found = SmoothedClassifier(circuit, theta=[0]).probabilities(preparations)
-    np.testing.assert_allclose(found, [state.probabilities() for state in wanted], atol=1e-9)
+        preparation.prepare_state(state.reverse_qargs(), [4, 3, 2, 1, 0])
+    found = SmoothedClassifier(circuit, theta=[1]).probabilities(preparations)
+    expected = [state.evolve(circuit.assign_parameters([1])).probabilities() for state in wanted]
+    np.testing.assert_allclose(found, expected, atol=1e-9)
