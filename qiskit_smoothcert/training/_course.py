@@ -133,7 +133,9 @@ class Course:
         rng = stream(self.work.seed, Purpose.TRAINING, ORDER, iteration)
         order = np.argsort(targets + rng.random(len(targets)))
         ends = np.cumsum(np.bincount(targets)[targets[order]] ** -0.5)
-        return order[np.searchsorted(ends, (np.arange(size) + rng.random()) / size * ends[-1])]
+        marks = (np.arange(size) + rng.random()) / size * ends[-1]
+        chosen: Ints = order[np.searchsorted(ends, marks)]
+        return chosen
 
 
 def _space(
