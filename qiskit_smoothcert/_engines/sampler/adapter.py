@@ -12,6 +12,7 @@ from qiskit.primitives import BaseSamplerV2, BitArray
 
 from ..._arrays import Floats
 from .device import Device
+from .noise import GateNoise
 from .probe import probe
 from .rewrite import disguise_controlled_rotation, expand_controlled_rotation, rewritten
 from .runnable import Runnable
@@ -33,6 +34,9 @@ class Adapter:
     device: Device | None = None
     basis: Collection[str] | None = None
     """The gates of a simulator that is no device, unless it takes them all."""
+    noise: GateNoise | None = None
+    initializes_wide_states = False
+    """Whether it takes amplitudes that are too many to synthesize, whatever `basis` says."""
     opaque = False
     """Whether nothing is known of the circuits that it takes."""
     remote = False
@@ -50,6 +54,10 @@ class Adapter:
     def settings(self) -> dict[str, Any]:
         """What shapes the outcomes, apart from the circuit, as plain JSON."""
         return {}
+
+    def outdated(self) -> bool:
+        """Whether the user has changed the sampler's options since they were copied."""
+        return False
 
     def check(self, runnable: Runnable, shots: int) -> None:
         """Refuse what the sampler cannot run, or would run wrongly."""

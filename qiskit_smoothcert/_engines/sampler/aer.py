@@ -16,9 +16,13 @@ from ..._model.expressions import parameters_of
 from ..._model.fingerprint import digest
 from .adapter import AER_ROW_SEED_STEP, Adapter
 from .device import device_of
+from .noise import GateNoise
 from .rewrite import Steps, rewritten
 from .runnable import Runnable
+from .snapshot import backend_snapshot, differ, options_snapshot
 from .traits import Traits
+
+MAX_STATEVECTOR_QUBITS = 28
 
 _OPTIONS_THAT_SHAPE_OUTCOMES = (
     "method",
@@ -32,22 +36,30 @@ class BackendAdapter(Adapter):
     """A sampler on a backend which may be Aer underneath; `overrides` beat its options."""
 
     def __init__(self, backend: BackendV2, overrides: dict[str, Any] | None = None) -> None:
-        self._options = {**dict(backend.options.items()), **(overrides or {})}
+        self._live = backend.options, {} if overrides is None else overrides
+        self._options = options_snapshot({**backend.options, **self._live[1]})
         self._noise = self._options.get("noise_model")
         self.name = backend.name
         self.device = device_of(backend)
         self.seeded = self._options.get("seed_simulator") is not None
         if self.device is None:
-            self.basis = self._simulator_gates(backend)
+            self.basis = self._simulator_gates(backend, self._noise)
+        if self._noise is not None:
+            self.noise = GateNoise(self._noise, self._simulator_gates(backend, None) or ())
 
-    def _simulator_gates(self, backend: BackendV2) -> set[str] | None:
+    def _simulator_gates(self, backend: BackendV2, noise: Any) -> set[str] | None:
         if not hasattr(backend, "available_methods"):
             return None if backend.target is None else set(backend.operation_names)
         from qiskit_aer import AerSimulator
 
         # In the noise model's gates, since any other gate would run without noise.
-        described = AerSimulator(method=self._options.get("method"), noise_model=self._noise)
-        return {"unitary", *described.configuration().basis_gates}
+        method = self._options.get("method")
+        described = AerSimulator(method=method, noise_model=noise)
+        gates = {"unitary", *described.configuration().basis_gates}
+        return gates - {"initialize"} if method == "matrix_product_state" else gates
+
+    def outdated(self) -> bool:
+        return differ({**self._live[0], **self._live[1]}, self._options)
 
     def settings(self) -> dict[str, Any]:
         options = {name: self._options.get(name) for name in _OPTIONS_THAT_SHAPE_OUTCOMES}
@@ -62,11 +74,33 @@ class BackendAdapter(Adapter):
         return None if self.device is None else digest(self.device.describe())
 
     def check(self, runnable: Runnable, shots: int) -> None:
-        if self._options.get("runtime_parameter_bind_enable") and runnable.traits.control_flow:
+        traits, method = runnable.traits, self._options.get("method")
+        binds_late = self._options.get("runtime_parameter_bind_enable")
+        if binds_late and traits.control_flow:
             raise ValueError(
                 "Aer crashes on control flow when runtime_parameter_bind_enable is True; turn "
                 "that option off"
             )
+        if binds_late and method in ("automatic", "stabilizer", "extended_stabilizer"):
+            raise ValueError(
+                f'with runtime_parameter_bind_enable=True and method="{method}", Aer rounds every '
+                "row's angles if the first row is a Clifford circuit; set "
+                'method="statevector", or turn that option off'
+            )
+        if traits.initializes_jointly and self._may_be_matrix_product(traits):
+            raise ValueError(
+                f'with method="{method}", Aer may run these {traits.qubits} qubits as a matrix '
+                "product state, where it gets initialize on several qubits wrong; prepare the "
+                'state with gates, or set method="statevector" (a classifier also takes '
+                '"matrix_product_state", and then writes the gates itself)'
+            )
+
+    def _may_be_matrix_product(self, traits: Traits) -> bool:
+        if (method := self._options.get("method")) != "automatic":
+            return bool(method == "matrix_product_state")
+        # Aer falls back to it when a state vector does not fit in memory.
+        limit = self._options.get("max_memory_mb") or 0
+        return traits.qubits > MAX_STATEVECTOR_QUBITS or 0 < limit <= 2 ** (traits.qubits - 16)
 
     def for_pulses(self, circuit: QuantumCircuit, pulse_of: dict[str, str]) -> QuantumCircuit:
         if self.device is not None or self._noise is None:
@@ -75,7 +109,9 @@ class BackendAdapter(Adapter):
 
         def label(step: CircuitInstruction) -> Steps | None:
             # Aer attaches noise by label, so an rx keeps that of the sx or x that it stands for.
-            for parameter in parameters_of(step.params[0]) if step.name == "rx" else ():
+            if step.name != "rx" or step.label:
+                return None
+            for parameter in parameters_of(step.params[0]):
                 if pulse_of.get(parameter.name) in noisy:
                     return [(RXGate(step.params[0], label=pulse_of[parameter.name]), [0])]
             return None
@@ -113,7 +149,10 @@ class AerAdapter(BackendAdapter):
         from qiskit_aer.primitives import SamplerV2
 
         super().__init__(sampler._backend, sampler.options.run_options)
-        self._sampler = sampler
+        self._sampler = copy.copy(sampler)
+        self._sampler._backend = backend_snapshot(sampler._backend)
+        run_options = options_snapshot(sampler.options.run_options)
+        self._sampler._options = dataclasses.replace(sampler.options, run_options=run_options)
         self.seeded |= sampler.seed is not None
         self.tabulate = type(sampler) is SamplerV2 and "run" not in vars(sampler)
         defaults = dict(AerSimulator._default_options().items())
@@ -132,6 +171,6 @@ class AerAdapter(BackendAdapter):
         sampler = copy.copy(self._sampler)
         sampler._seed = seed
         if self.untuned and (tuning := speed_options(runnable.traits)):
-            tuning["method"] = "statevector"
+            tuning["method"] = "statevector"  # Late binding is sound only with a fixed method.
             sampler._options = dataclasses.replace(sampler.options, run_options=tuning)
         return sampler

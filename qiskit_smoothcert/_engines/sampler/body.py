@@ -38,8 +38,10 @@ def compile_body(model: Model, adapter: Adapter, pass_manager: Any) -> Body:
     elif not laid_out or device.violation(circuit):
         circuit = _for_device(circuit, device, pass_manager, laid_out)
     starts, ends = original_qubits(circuit)
-    if adapter.basis is not None and model.noise_on != "pulses":
-        circuit = translated(circuit, adapter.basis, adapter.name)
+    if model.noise_on != "pulses":
+        circuit = translated(circuit, adapter)
+    if adapter.noise is not None:
+        adapter.noise.check_compiled(model.template, circuit)
     return Body(widened(circuit, device), starts, ends)
 
 

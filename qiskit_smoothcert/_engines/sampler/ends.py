@@ -11,7 +11,7 @@ from .adapter import Adapter
 from .body import TRANSPILER_SEED
 from .device import Device
 from .rewrite import Steps, rewritten
-from .synthesis import elementary, expand_initialize, synthesized
+from .synthesis import MAX_QUBITS, elementary, expand_initialize, synthesized
 from .translate import translated
 
 
@@ -24,15 +24,15 @@ def preparation(
         logical = state.given
         if not native:
             logical = rewritten(rewritten(logical, expand_initialize), _without_reset)
-    elif native:
-        logical = QuantumCircuit(len(qubits))
-        logical.append(Initialize(state.given, normalize=True), logical.qubits)
+    elif native or (adapter.initializes_wide_states and len(qubits) > MAX_QUBITS):
+        placed = QuantumCircuit(width)
+        placed.append(Initialize(state.given, normalize=True), qubits)
+        return placed
     else:
         logical = synthesized(state.given)
     if adapter.device is not None:
         return _routed(logical, qubits, adapter.device)
-    placed = QuantumCircuit(width).compose(logical, qubits)
-    return placed if adapter.basis is None else translated(placed, adapter.basis, adapter.name)
+    return translated(QuantumCircuit(width).compose(logical, qubits), adapter)
 
 
 def basis_change(letters: dict[int, str], width: int, adapter: Adapter) -> QuantumCircuit:
@@ -45,7 +45,7 @@ def basis_change(letters: dict[int, str], width: int, adapter: Adapter) -> Quant
             change.h(qubit)
     if adapter.device is not None:
         return _in_native_gates(change, adapter.device)
-    return change if adapter.basis is None else translated(change, adapter.basis, adapter.name)
+    return translated(change, adapter)
 
 
 def _without_reset(step: CircuitInstruction) -> Steps | None:

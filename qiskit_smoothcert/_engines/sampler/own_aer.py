@@ -7,13 +7,12 @@ from qiskit import QuantumCircuit
 from qiskit.primitives import BaseSamplerV2
 
 from .adapter import AER_ROW_SEED_STEP, Adapter
-from .aer import sampled_at_once, speed_options
+from .aer import MAX_STATEVECTOR_QUBITS, sampled_at_once, speed_options
 from .merged import Merged
 from .rewrite import disguise_controlled_rotation, rewritten
 from .runnable import Runnable
 from .traits import Traits
 
-MAX_STATEVECTOR_QUBITS = 28
 MAX_BOND_BITS = 10
 
 _ALWAYS_STATEVECTOR_QUBITS = 16
@@ -23,6 +22,7 @@ class OwnAer(Adapter):
     """An ideal simulator: a state vector, or an untruncated matrix product state."""
 
     name = "aer_simulator"
+    initializes_wide_states = True
 
     def __init__(self, template: QuantumCircuit) -> None:
         from qiskit_aer import AerSimulator
@@ -31,6 +31,8 @@ class OwnAer(Adapter):
         self._narrow = Traits.of(template).qubits <= _ALWAYS_STATEVECTOR_QUBITS
         method = "statevector" if self._narrow else "matrix_product_state"
         self.basis = set(AerSimulator(method=method).configuration().basis_gates)
+        if not self._narrow:
+            self.basis.discard("initialize")
 
     def prepare(self, circuit: QuantumCircuit, unfolded: Collection[str] = ()) -> Runnable:
         merged = Merged(circuit)
@@ -47,7 +49,7 @@ class OwnAer(Adapter):
             )
 
     def _as_matrix_product(self, traits: Traits) -> bool:
-        if self._narrow:
+        if self._narrow or traits.initializes_jointly:
             return False
         if traits.qubits > MAX_STATEVECTOR_QUBITS:
             return traits.bond_bits <= MAX_BOND_BITS

@@ -164,6 +164,8 @@ class Program:
         for runnable in runnables:
             self.adapter.check(runnable, self.shots)
         if device is None:
+            if self.adapter.noise is not None:
+                self.adapter.noise.check_links(runnables[0].circuit)
             return Circuits(runnables)
         seconds = sum(device.seconds_per_execution(runnable.circuit) for runnable in runnables)
         return Circuits(runnables, seconds, fidelity)

@@ -5,11 +5,11 @@ import dataclasses
 
 import numpy as np
 from qiskit.primitives import BackendSamplerV2, BaseSamplerV2, StatevectorSampler
-from qiskit.providers import BackendV2
 
 from .adapter import Adapter
 from .aer import BackendAdapter
 from .runnable import Runnable
+from .snapshot import backend_snapshot, options_snapshot
 
 _MAX_STATEVECTOR_QUBITS = 28
 _KNOWN_BACKENDS = ("qiskit.", "qiskit_aer.", "qiskit_ibm_runtime.fake_provider.")
@@ -59,7 +59,12 @@ class BackendSamplerAdapter(BackendAdapter):
                 f"meas_level={run_options.get('meas_level')}; leave both options out"
             )
         self._sampler = copy.copy(sampler)
-        self._sampler._backend = _private_copy(sampler.backend)
+        self._sampler._backend = backend_snapshot(sampler.backend)
+        # The sampler passes a seed itself, and would pass this one a second time.
+        unseeded = {name: value for name, value in run_options.items() if name != "seed_simulator"}
+        self._sampler._options = dataclasses.replace(
+            sampler.options, run_options=options_snapshot(unseeded)
+        )
         self.seeded |= sampler.options.seed_simulator is not None
         self._takes_seed = self.seeded or "seed_simulator" in self._options
         self.trusted = type(sampler.backend).run.__module__.startswith(_KNOWN_BACKENDS)
@@ -71,15 +76,3 @@ class BackendSamplerAdapter(BackendAdapter):
         if self._takes_seed:
             sampler._options = dataclasses.replace(sampler.options, seed_simulator=seed)
         return sampler
-
-
-def _private_copy(backend: BackendV2) -> BackendV2:
-    """A backend that may store its noise model, or a run's options, as some simulators do."""
-    if not type(backend).__module__.startswith(("qiskit.", "qiskit_ibm_runtime.fake_provider")):
-        return backend
-    other = copy.copy(backend)
-    other._options = copy.copy(backend.options)
-    for name in ("sim", "_sim"):
-        if getattr(other, name, None) is not None:
-            setattr(other, name, copy.copy(getattr(other, name)))
-    return other

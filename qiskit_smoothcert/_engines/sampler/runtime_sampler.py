@@ -14,6 +14,7 @@ from .adapter import AER_ROW_SEED_STEP, Adapter, UnusableResult
 from .aer import BackendAdapter
 from .device import Device, device_of
 from .runnable import Runnable
+from .snapshot import backend_snapshot
 from .twirling import shots_per_randomization
 
 _RECORDED = {
@@ -50,7 +51,8 @@ class RuntimeAdapter(Adapter):
         if not self.remote:
             noise = self.option("simulator.noise_model")
             self._simulator = BackendAdapter(self.backend, noise and {"noise_model": noise})
-            self.basis = self._simulator.basis
+            self.basis, self.noise = self._simulator.basis, self._simulator.noise
+            self._sampler._backend = backend_snapshot(self.backend)
             self.seeded = True
             if hasattr(self._sampler, "finalize_options"):
                 self.controlled_rotations = "disguise"

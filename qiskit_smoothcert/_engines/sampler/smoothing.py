@@ -26,7 +26,7 @@ class SmoothingAdapter(Adapter):
         self._inner, self._sigma, self._shots_per_draw = inner, sigma, shots_per_draw
         self.name = f"SmoothedSampler({inner.name})"
         self.device, self.basis, self.opaque = inner.device, inner.basis, inner.opaque
-        self.remote = inner.remote
+        self.remote, self.noise = inner.remote, inner.noise
         self.notes = (
             *inner.notes,
             "The sampler adds angle noise of its own, which is part of the certified classifier.",

@@ -29,6 +29,8 @@ class Traits(NamedTuple):
     """Whether the state before the final measurements can differ from shot to shot."""
     partly_initialized: bool
     """Whether an ``initialize`` spares some qubits, which Aer takes for a collapse."""
+    initializes_jointly: bool
+    """Whether an ``initialize`` sets several qubits, which Aer's MPS method can get wrong."""
     bond_bits: int
     """A bound on log2 of the bond dimension as a matrix product state, loops counted once."""
 
@@ -66,4 +68,5 @@ class Traits(NamedTuple):
         bonds = np.minimum(np.cumsum(crossing)[sorted(used)], np.minimum(left, len(used) - left))
         partly = any(width < len(used) for width in initialized)
         bond_bits = int(bonds.max(initial=0))
-        return cls(len(used), gates, repeated, control_flow, collapses, partly, bond_bits)
+        jointly = any(width > 1 for width in initialized)
+        return cls(len(used), gates, repeated, control_flow, collapses, partly, jointly, bond_bits)

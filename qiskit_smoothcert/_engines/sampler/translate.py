@@ -1,29 +1,40 @@
 """Writes a circuit in a simulator's gates."""
 
-from collections.abc import Collection
+from typing import Any
 
 from qiskit import QuantumCircuit
-from qiskit.circuit import CircuitInstruction, SessionEquivalenceLibrary
+from qiskit.circuit import CircuitInstruction, Gate, SessionEquivalenceLibrary
 from qiskit.circuit.library import get_standard_gate_name_mapping
 from qiskit.transpiler import PassManager, TranspilerError
 from qiskit.transpiler.passes import BasisTranslator
 
 from ..._model.circuit import walk
+from .adapter import Adapter
 from .rewrite import Steps, rewritten, steps_of
 from .synthesis import elementary, expand_initialize
 
 
-def translated(circuit: QuantumCircuit, basis: Collection[str], name: str) -> QuantumCircuit:
-    """The circuit in a simulator's gates; those that it has already stay as they are."""
+def translated(circuit: QuantumCircuit, adapter: Adapter) -> QuantumCircuit:
+    """The circuit in a simulator's gates; those that it has, or has noise for, stay as they are."""
+    if (basis := adapter.basis) is None:
+        return circuit
+    hidden: dict[str, Any] = {}
 
     def expand(step: CircuitInstruction) -> Steps | None:
         if step.name in basis:
             return None
-        if step.name not in ("state_preparation", "unitary"):
+        if adapter.noise is not None and adapter.noise.must_keep(step):
+            # The translator goes by name, so it must not see this gate's.
+            hidden[name := f"noisy gate {len(hidden)}"] = step.operation
+            return [(Gate(name, len(step.qubits), []), range(len(step.qubits)))]
+        if step.name not in ("state_preparation", "state_preparation_dg", "unitary"):
             return expand_initialize(step)
         alone = QuantumCircuit(len(step.qubits))
         alone.append(step.operation, alone.qubits)
         return steps_of(elementary(alone))
+
+    def restore(step: CircuitInstruction) -> Steps | None:
+        return [(hidden[step.name], range(len(step.qubits)))] if step.name in hidden else None
 
     circuit = rewritten(circuit, expand)
     kept = {step.name for step, _, _ in walk(circuit) if not step.is_standard_gate()}
@@ -33,8 +44,8 @@ def translated(circuit: QuantumCircuit, basis: Collection[str], name: str) -> Qu
     except TranspilerError as error:
         gates = sorted(set(basis) & set(get_standard_gate_name_mapping()))
         raise ValueError(
-            f"the circuit cannot be written in the gates of {name}, which are {gates}; choose "
-            "another simulation method, or add gates to the noise model's basis_gates"
+            f"the circuit cannot be written in the gates of {adapter.name}, which are {gates}; "
+            "choose another simulation method, or add gates to the noise model's basis_gates"
         ) from error
     result.global_phase = 0
-    return result
+    return rewritten(result, restore) if hidden else result

@@ -22,9 +22,13 @@ class WrapperAdapter(Adapter):
         self.remote, self.seeded, self.notes = inner.remote, inner.seeded, inner.notes
         self.controlled_rotations, self.trusted = inner.controlled_rotations, inner.trusted
         self.needs_a_parameter = inner.needs_a_parameter
+        self.noise = inner.noise
 
     def settings(self) -> dict[str, Any]:
         return self._inner.settings()
+
+    def outdated(self) -> bool:
+        return self._inner.outdated()
 
     def check(self, runnable: Runnable, shots: int) -> None:
         self._inner.check(runnable, shots)
@@ -37,7 +41,7 @@ class WrapperAdapter(Adapter):
 
     def reseeded(self, runnable: Runnable, shots: int, seed: int) -> BaseSamplerV2:
         # A wrapper may keep state of its own, so it is copied only where that is necessary.
-        if not self.seeded:
+        if not (self.seeded or self.outdated()):
             return self._sampler
         sampler = copy.copy(self._sampler)
         vars(sampler)[self._attribute] = self._inner.reseeded(runnable, shots, seed)
