@@ -2,7 +2,8 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from concurrent.futures import CancelledError
+from contextlib import closing, contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ from ..sampler.engine import ShotEngine
 from ..sampler.program import Piece, Program
 from ..sampler.readings import Reading
 from ..sampler.runtime_sampler import RuntimeAdapter
-from .jobs import Jobs, Order
+from .jobs import Jobs
 from .ledger import Ledger
 from .service import Service
 
@@ -34,6 +35,7 @@ class _Sent(NamedTuple):
 
     job: Any
     pubs: list[_Pub]
+    scores: Scores | None = None
 
 
 class RuntimeEngine(ShotEngine):
@@ -45,42 +47,61 @@ class RuntimeEngine(ShotEngine):
 
     @contextmanager
     def open(self, control: Control) -> Iterator[Callable[[Iterable[Batch]], Iterator[Scores]]]:
-        ledger, program = Ledger(control), self.program
-        if (body := ledger.recorded_body()) is not None:
-            program = Program(program.model, program.adapter, program.shots, body)
+        ledger = Ledger(control)
+        program = ledger.resumed(self.program)
         service = Service(self._adapter, program.shots)
         jobs = Jobs(service, ledger, control)
         finished = False
-        try:
-            yield partial(self._round, program, ledger, jobs)
-            finished = True
-        finally:
-            # After an error the jobs run on, unless no journal could lead back to them.
-            if control.cancelled.is_set() or not (finished or ledger.durable):
-                jobs.cancel_all()
-            service.close()
+        with closing(service):
+            try:
+                yield partial(self._round, program, ledger, jobs)
+                finished = True
+            finally:
+                # After an error the jobs run on, unless no journal could lead back to them.
+                if control.cancelled.is_set() or not (finished or ledger.durable):
+                    jobs.cancel_all()
 
     def _round(
         self, program: Program, ledger: Ledger, jobs: Jobs, batches: Iterable[Batch]
     ) -> Iterator[Scores]:
         sent: deque[_Sent] = deque()
-        spent = None
-        try:
-            for batch in batches:
-                pieces = list(program.pieces(batch))
-                job = jobs.obtain(batch, partial(self._order, program, ledger, batch, pieces))
-                sent.append(_Sent(job, [_outline(piece) for piece in pieces]))
-                if len(sent) >= JOBS_IN_FLIGHT:
-                    yield self._scores(jobs, sent.popleft())
-        except BudgetSpent as error:
-            spent = error
+        stop = None
+        for batch in batches:
+            try:
+                sent.append(self._send(program, ledger, jobs, batch))
+            except CancelledError:
+                raise
+            except Exception as error:
+                # What was sent is paid for, so it is collected wherever it can be kept.
+                if not (ledger.durable or isinstance(error, BudgetSpent)):
+                    raise
+                stop = error
+                break
+            if len(sent) >= JOBS_IN_FLIGHT:
+                yield self._scores(jobs, sent.popleft())
         while sent:
             yield self._scores(jobs, sent.popleft())
-        if spent is not None:
-            raise spent
+        if stop is not None:
+            raise stop
 
-    def _order(self, program: Program, ledger: Ledger, batch: Batch, pieces: list[Piece]) -> Order:
-        """Check a job as the client does not, before anything is charged."""
+    def _send(self, program: Program, ledger: Ledger, jobs: Jobs, batch: Batch) -> _Sent:
+        pieces = list(program.pieces(batch))
+        pubs = [_outline(piece) for piece in pieces]
+        order = partial(self._order, program, ledger, batch, pieces)
+        obtain = partial(jobs.obtain, batch, program.seconds(batch), order)
+        sent = _Sent(obtain(), pubs)
+        if ledger.find("unread", batch.name, ledger.tag(batch)) is not None:
+            try:
+                return sent._replace(scores=self._read(jobs, sent))
+            except UnusableResult:
+                ledger.note_job("lost", sent.job.job_id(), "no usable result")
+                return _Sent(obtain(), pubs)
+        return sent
+
+    def _order(
+        self, program: Program, ledger: Ledger, batch: Batch, pieces: list[Piece]
+    ) -> list[Any]:
+        """A job's PUBs, checked as the client does not, before anything is charged."""
         device, seconds = self._adapter.current_device(), program.seconds(batch)
         for piece in pieces:
             if violation := device.violation(piece.runnable.circuit):
@@ -94,17 +115,20 @@ class RuntimeEngine(ShotEngine):
                 f"result, by max_execution_time={limit}; raise that, or lower draws_per_job"
             )
         pubs = [(p.runnable.circuit, p.runnable.values(p.table), program.shots) for p in pieces]
-        ledger.note_body(program.body)
-        return Order(pubs, seconds)
+        ledger.note_circuits(program, batch.states)
+        return pubs
 
     def _scores(self, jobs: Jobs, sent: _Sent) -> Scores:
-        job, pubs = sent
-        asked = [(pub.circuit, pub.rows.stop - pub.rows.start) for pub in pubs]
         try:
-            self._adapter.refuse_dry_run(job)
-            results = checked_registers(jobs.result(job), asked, self.program.shots)
+            return sent.scores or self._read(jobs, sent)
         except UnusableResult as error:
-            raise jobs.lose(job, f"has no usable result: {error}") from error
+            raise jobs.lose(sent.job, f"has no usable result: {error}", "unread") from error
+
+    def _read(self, jobs: Jobs, sent: _Sent) -> Scores:
+        job, pubs = sent.job, sent.pubs
+        asked = [(pub.circuit, pub.rows.stop - pub.rows.start) for pub in pubs]
+        self._adapter.refuse_dry_run(job)
+        results = checked_registers(jobs.result(job), asked, self.program.shots)
         scores = np.zeros((pubs[-1].rows.stop, self.program.model.readout.num_classes))
         for pub, registers in zip(pubs, results, strict=True):
             scores[pub.rows] += pub.reading.scores(registers)

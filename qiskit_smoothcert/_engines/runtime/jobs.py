@@ -1,25 +1,22 @@
 """One job for each chunk: found again or submitted, waited for, and fetched."""
 
 from collections.abc import Callable
+from concurrent.futures import CancelledError
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 from qiskit.exceptions import QiskitError
 
 from ..base import Batch
 from ..control import Control
+from ..sampler.adapter import UnusableResult
+from .cancelling import CANCEL_DEADLINE, cancel
 from .ledger import Ledger
-from .patience import pause, polling_pauses, retried
+from .patience import ANSWER_DEADLINE, asked, pause, polling_pauses, retried, within
 from .service import Service
 
-_EMPTY_RESULT_PAUSES = (0.1, 1.0)
-
-
-class Order(NamedTuple):
-    """What is needed only if a chunk has no job yet."""
-
-    pubs: list[Any]
-    seconds: float
+_EMPTY_RESULT_PAUSES = (1, 4, 15, 40)
+_POLLS_BETWEEN_LISTINGS = 8
 
 
 class Jobs:
@@ -28,30 +25,31 @@ class Jobs:
     def __init__(self, service: Service, ledger: Ledger, control: Control) -> None:
         self._service, self._ledger, self._control = service, ledger, control
         self._in_flight: dict[str, Any] = {}
+        self._counted: dict[str, str] = {}
+        """For each tag, the id of the one job that counts."""
 
-    def obtain(self, batch: Batch, order: Callable[[], Order]) -> Any:
-        """The chunk's job, which is submitted only if the service has none."""
+    def obtain(self, batch: Batch, seconds: float, order: Callable[[], list[Any]]) -> Any:
+        """The chunk's job; its PUBs are ordered and submitted only if the service has none."""
         self._control.check_cancelled()
         ledger, tag = self._ledger, self._ledger.tag(batch)
         found = self._tagged(tag) if ledger.durable else []
         if (record := ledger.find("submitted", batch.name, tag)) is not None:
             job_id = record["job_id"]
-            job = next((job for job in found if job.job_id() == job_id), None) or retried(
+            job = next((job for job in found if job.job_id() == job_id), None) or asked(
                 lambda: self._service.job(job_id), f"find the job {job_id}", self._control
             )
             if job is None:
                 self._give_up_missing(batch.name, tag, job_id)
-                return self.obtain(batch, order)
+                return self.obtain(batch, seconds, order)
         else:
-            found = found or self._submit(batch.name, tag, order())
+            found = found or self._submit(batch.name, tag, seconds, order)
             # The client repeats a request that seemed to fail, which can leave several jobs.
             # The oldest counts, whatever their states and results.
             job = found[0]
             ledger.note("submitted", batch.name, tag, job_id=job.job_id())
         self._in_flight[job.job_id()] = job
-        for duplicate in found:
-            if duplicate.job_id() != job.job_id():
-                _cancel(duplicate)
+        self._counted[tag] = job.job_id()
+        cancel([other for other in found if other.job_id() != job.job_id()])
         return job
 
     def result(self, job: Any) -> Any:
@@ -62,15 +60,15 @@ class Jobs:
             RuntimeJobMaxTimeoutError,
         )
 
-        job_id, pauses = job.job_id(), polling_pauses()
-        while not retried(job.in_final_state, f"ask after the job {job_id}", self._control):
-            pause(next(pauses), self._control)
+        for polls, seconds in enumerate(polling_pauses(), start=1):
+            if asked(job.in_final_state, f"ask after the job {job.job_id()}", self._control):
+                break
+            if polls % _POLLS_BETWEEN_LISTINGS == 0:
+                self._cancel_duplicates()
+            pause(seconds, self._control)
+        self._cancel_duplicates()
         try:
-            for seconds in (0, *_EMPTY_RESULT_PAUSES):
-                pause(seconds, self._control)
-                result = retried(job.result, f"fetch the job {job_id}", self._control)
-                if result is not None:
-                    break
+            return self._fetch(job)
         except RuntimeJobMaxTimeoutError as error:
             advice = "check max_execution_time and the instance's remaining time"
             raise self.lose(job, f"ran out of QPU time ({error}); {advice}") from error
@@ -78,25 +76,27 @@ class Jobs:
             raise self.lose(job, f"failed ({error})") from error
         except RuntimeInvalidStateError as error:
             raise self.lose(job, "was cancelled") from error
-        del self._in_flight[job_id]
-        return result
 
-    def lose(self, job: Any, fate: str) -> RuntimeError:
-        """Write the job off, and any others that are dead, and give the error to raise."""
+    def lose(self, job: Any, fate: str, kind: str = "lost") -> RuntimeError:
+        """Note the job's fate, write off any others that are dead, and give the error to raise."""
         self._in_flight.pop(job.job_id(), None)
-        self._ledger.note_loss(job.job_id(), "no usable result")
+        self._ledger.note_job(kind, job.job_id(), "no usable result")
         others = []
         for job_id, other in list(self._in_flight.items()):
             with suppress(QiskitError, OSError):
-                if (status := other.status()) in ("ERROR", "CANCELLED"):
-                    self._ledger.note_loss(job_id, status.lower())
+                if (status := within(CANCEL_DEADLINE, other.status)) in ("ERROR", "CANCELLED"):
+                    self._ledger.note_job("lost", job_id, status.lower())
                     others.append(self._in_flight.pop(job_id).job_id())
         also = f" These jobs did not finish either: {', '.join(others)}." if others else ""
-        advice = (
-            "Repeat the call with the same journal to submit only the missing draws again."
-            if self._ledger.durable
-            else "Repeat the call to start again; fit(checkpoint=) would keep the finished work."
-        )
+        if not self._ledger.durable:
+            advice = "Repeat the call, from the checkpoint if one is named below."
+        elif kind == "lost":
+            advice = "Repeat the call with the same journal to submit only the missing draws again."
+        else:
+            advice = (
+                "Repeat the call later with the same journal: the result is fetched once more, "
+                "and only if it is still unusable are its draws submitted again."
+            )
         return RuntimeError(f"The Runtime job {job.job_id()} {fate}.{also} {advice}")
 
     def cancel_all(self) -> None:
@@ -104,36 +104,70 @@ class Jobs:
         jobs, self._in_flight = self._in_flight, {}
         self._cancel_and_note(list(jobs.values()))
         with suppress(QiskitError, OSError):
-            pending = self._service.tagged(self._ledger.run_tag, pending=True)
+            pending = within(CANCEL_DEADLINE, self._pending)
             self._cancel_and_note([job for job in pending if job.job_id() not in jobs])
 
     def _cancel_and_note(self, jobs: list[Any]) -> None:
-        # The newest first, so that none moves up the queue and starts.
-        for job in reversed(jobs):
-            if _cancel(job):
-                self._ledger.note_loss(job.job_id(), "cancelled")
+        for job_id in cancel(jobs):
+            self._ledger.note_job("lost", job_id, "cancelled")
+
+    def _cancel_duplicates(self) -> None:
+        """The service's list can lag, and so miss a duplicate just after it was submitted."""
+        with suppress(QiskitError, OSError):
+            pending = within(ANSWER_DEADLINE, self._pending, self._control)
+            cancel([job for job in pending if self._is_duplicate(job)])
+
+    def _is_duplicate(self, job: Any) -> bool:
+        return any(self._counted.get(tag, job.job_id()) != job.job_id() for tag in job.tags)
+
+    def _fetch(self, job: Any) -> Any:
+        """A finished job's result can be empty or cut short at first."""
+        self._in_flight.pop(job.job_id(), None)
+        for seconds in (0, *_EMPTY_RESULT_PAUSES):
+            pause(seconds, self._control)
+            garbled, purpose = None, f"fetch the job {job.job_id()}"
+            try:
+                if (result := asked(job.result, purpose, self._control, download=True)) is not None:
+                    return result
+            except (TypeError, ValueError, LookupError, AttributeError) as error:
+                garbled = error
+        if garbled is not None:
+            raise UnusableResult(f"it cannot be decoded ({garbled!r:.120})") from garbled
+        return None
+
+    def _pending(self) -> list[Any]:
+        return self._service.tagged(self._ledger.run_tag, pending=True)
 
     def _tagged(self, tag: str) -> list[Any]:
-        return retried(lambda: self._service.tagged(tag), "list the run's jobs", self._control)
+        return asked(lambda: self._service.tagged(tag), "list the run's jobs", self._control)
 
-    def _submit(self, chunk: str, tag: str, order: Order) -> list[Any]:
-        if self._ledger.find("submitting", chunk, tag) is None:
-            self._control.spend(chunk, order.seconds)
+    def _tagged_once(self, tag: str) -> list[Any]:
+        return within(ANSWER_DEADLINE, lambda: self._service.tagged(tag), self._control)
+
+    def _submit(
+        self, chunk: str, tag: str, seconds: float, order: Callable[[], list[Any]]
+    ) -> list[Any]:
+        control, unpaid = self._control, self._ledger.find("submitting", chunk, tag) is None
+        if unpaid and control.budget is not None and control.spent + seconds > control.budget:
+            control.spend(chunk, seconds)  # Raises, whatever might be wrong with the order.
+        pubs = order()
+        if unpaid:
+            control.spend(chunk, seconds)
             self._ledger.note("submitting", chunk, tag)
         tried = False
 
         def once() -> Any:
             nonlocal tried
             # A request whose answer was lost may have arrived.
-            if tried and (arrived := self._service.tagged(tag)):
+            if tried and (arrived := self._tagged_once(tag)):
                 return arrived[0]
             tried = True
-            return self._service.submit(order.pubs, (self._ledger.run_tag, tag))
+            return self._service.submit(pubs, (self._ledger.run_tag, tag))
 
         job = retried(once, "submit a job", self._control)
         try:
-            listed = self._service.tagged(tag)
-        except (QiskitError, OSError):
+            listed = self._tagged_once(tag)
+        except (QiskitError, OSError, CancelledError):
             listed = []
         return listed if job.job_id() in [other.job_id() for other in listed] else [*listed, job]
 
@@ -146,15 +180,4 @@ class Jobs:
                 "the call with the account and instance that submitted it; if the job is still "
                 "unknown then, its draws are submitted again."
             )
-        self._ledger.note_loss(job_id, "unknown to the service")
-
-
-def _cancel(job: Any) -> bool:
-    """Whether the job was stopped; one that has finished keeps its result."""
-    try:
-        if job.in_final_state():
-            return False
-        job.cancel()
-    except (QiskitError, OSError):
-        return False
-    return True
+        self._ledger.note_job("lost", job_id, "unknown to the service")

@@ -2,7 +2,10 @@
 
 import json
 import sys
+import threading
+import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
 from typing import TypeVar
 
 from ..control import Control
@@ -11,6 +14,8 @@ Answer = TypeVar("Answer")
 
 RETRY_PAUSES: tuple[float, ...] = (1, 2, 4, 8, 16, 32, *[60] * 9)
 """About ten minutes in all, on top of the few retries of IBM's client."""
+
+ANSWER_DEADLINE, DOWNLOAD_DEADLINE = 60.0, 900.0
 
 _FIRST_POLL, _SLOWEST_POLL = 0.05, 10.0
 
@@ -46,6 +51,35 @@ def retried(request: Callable[[], Answer], purpose: str, control: Control) -> An
                     f"tries ({type(error).__name__}); check the connection and repeat the call"
                 ) from error
         pause(seconds, control)
+
+
+def within(seconds: float, request: Callable[[], Answer], control: Control | None = None) -> Answer:
+    """Abandon a request at a deadline, or on cancellation: IBM's client would wait for ever."""
+    answer: Future[Answer] = Future()
+
+    def ask() -> None:
+        try:
+            answer.set_result(request())
+        except BaseException as error:
+            answer.set_exception(error)
+
+    # Not an executor's thread, which the interpreter would wait for at exit.
+    threading.Thread(target=ask, name="smoothcert-request", daemon=True).start()
+    deadline = time.monotonic() + seconds
+    while not wait([answer], _FIRST_POLL).done:
+        if control is not None:
+            control.check_cancelled()
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"the service gave no answer in {seconds:g} s")
+    return answer.result()
+
+
+def asked(
+    request: Callable[[], Answer], purpose: str, control: Control, *, download: bool = False
+) -> Answer:
+    """Repeat a request that only reads, with a deadline on each try."""
+    seconds = DOWNLOAD_DEADLINE if download else ANSWER_DEADLINE
+    return retried(lambda: within(seconds, request, control), purpose, control)
 
 
 def pause(seconds: float, control: Control) -> None:

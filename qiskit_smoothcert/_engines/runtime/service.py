@@ -6,7 +6,8 @@ from typing import Any
 from qiskit.exceptions import QiskitError
 
 from ..sampler.runtime_sampler import RuntimeAdapter
-from .patience import is_transient
+from .cancelling import CANCEL_DEADLINE
+from .patience import is_transient, within
 
 
 class Service:
@@ -51,7 +52,7 @@ class Service:
         batch, self._batch = self._batch, None
         if batch is not None:
             with suppress(QiskitError, OSError):
-                batch.close()
+                within(CANCEL_DEADLINE, batch.close)
 
     def _run(self, pubs: list[Any], tags: tuple[str, ...]) -> Any:
         sampler = self._adapter.configured(self._shots, tags, self._mode())

@@ -1,7 +1,7 @@
 """A model compiled for one sampler: the circuits that each input runs, and their values."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -42,6 +42,8 @@ class Circuits(NamedTuple):
     """On a device, the time of one shot of each."""
     fidelity: float = 1.0
     """On a device, the chance that preparing the state has no error."""
+    start: QuantumCircuit | None = None
+    """On a device, the gates that prepare the state."""
 
 
 class Piece(NamedTuple):
@@ -54,14 +56,27 @@ class Piece(NamedTuple):
 
 
 class Program:
-    """The body is compiled once, and each state's preparation when it is first needed."""
+    """The body is compiled once, and each state's preparation when it is first needed.
+
+    A resumed run gives the `names` that the model's columns have in its recorded body, and finds
+    the preparations that it has already sent through `prepared`.
+    """
 
     def __init__(
-        self, model: Model, adapter: Adapter, shots: int, body: Body, late_passes: Any = None
+        self,
+        model: Model,
+        adapter: Adapter,
+        shots: int,
+        body: Body,
+        late_passes: Any = None,
+        *,
+        names: Sequence[str] | None = None,
+        prepared: Callable[[InputState], QuantumCircuit | None] | None = None,
     ) -> None:
         self.model, self.adapter, self.shots, self.body = model, adapter, shots, body
-        self._late_passes = late_passes
-        self._column = {parameter.name: i for i, parameter in enumerate(model.columns)}
+        self._late_passes, self._prepared = late_passes, prepared
+        self.names = tuple(names or (parameter.name for parameter in model.columns))
+        self._column = {name: i for i, name in enumerate(self.names)}
         if strangers := [p for p in body.circuit.parameters if p.name not in self._column]:
             raise ValueError(
                 f"pass_manager added the parameter {strangers[0]}, which has no value; use one "
@@ -72,7 +87,8 @@ class Program:
             self.readings.append(OutcomeReading(model.readout, body.circuit))
         else:
             self.readings += basis_readings(model.readout, free_name(body.circuit, "basis"))
-        self._pulses = [s.parameter.name for s in model.sites if model.noise_on == "pulses"]
+        name_of = dict(zip(model.columns, self.names, strict=True))
+        self._pulses = [name_of[s.parameter] for s in model.sites if model.noise_on == "pulses"]
         self._core = self._prepare(body.circuit)
         self._measured = [self._with_reading(reading) for reading in self.readings]
         self._from_zero = self._assemble(None)
@@ -148,13 +164,18 @@ class Program:
         circuit.measure(list(letters), register)
         return circuit
 
+    def _start(self, state: InputState) -> QuantumCircuit:
+        if self._prepared is not None and (recorded := self._prepared(state)) is not None:
+            return recorded
+        qubits = [self.body.starts[qubit] for qubit in self.model.input_qubits]
+        start = preparation(state, qubits, self.body.circuit.num_qubits, self.adapter)
+        device = self.adapter.device
+        return start if device is None else Runnable(start, fold=device.limits_rzz).circuit
+
     def _assemble(self, state: InputState | None) -> Circuits:
         circuits, device, fidelity = self._measured, self.adapter.device, 1.0
-        if state is not None:
-            qubits = [self.body.starts[qubit] for qubit in self.model.input_qubits]
-            start = preparation(state, qubits, self.body.circuit.num_qubits, self.adapter)
+        if (start := None if state is None else self._start(state)) is not None:
             if device is not None:
-                start = Runnable(start, fold=device.limits_rzz).circuit
                 fidelity = device.fidelity(start)
             circuits = [circuit.compose(start, front=True, copy=False) for circuit in circuits]
         if self._late_passes is None:
@@ -168,7 +189,7 @@ class Program:
                 self.adapter.noise.check_links(runnables[0].circuit)
             return Circuits(runnables)
         seconds = sum(device.seconds_per_execution(runnable.circuit) for runnable in runnables)
-        return Circuits(runnables, seconds, fidelity)
+        return Circuits(runnables, seconds, fidelity, start)
 
 
 @cache

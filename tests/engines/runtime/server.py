@@ -2,7 +2,8 @@
 
 `Server.on(route, action)` runs `action(job)` at a request to a route of `_ROUTES`, before the
 route is served or, with ``after=True``, once it has taken effect. The action may return `DROP` to
-close the connection without an answer, or an HTTP status to answer with.
+close the connection without an answer, `STALL` to leave it open and silent, or an HTTP
+status to answer with.
 """
 
 import json
@@ -25,7 +26,7 @@ from qiskit_ibm_runtime.quantum_program.params_converters import QUANTUM_PROGRAM
 
 MAX_EXECUTIONS = 10_000_000
 MAX_BYTES = 300_000_000
-DROP = "drop"
+DROP, STALL = "drop", "stall"
 
 _ROUTES = {
     "submit": "POST /jobs",
@@ -77,7 +78,7 @@ class Server(HTTPServer):
         self.device = device or FakeManilaV2()
         self.jobs, self.sessions, self.requests = [], {}, []
         self.holding, self.most_pending = False, 0
-        self._faults = []
+        self._faults, self.stalled = [], []
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -86,6 +87,12 @@ class Server(HTTPServer):
     def __exit__(self, *_):
         self.shutdown()
         self.server_close()
+        for connection in self.stalled:
+            connection.close()
+
+    def shutdown_request(self, request):
+        if request not in self.stalled:
+            super().shutdown_request(request)
 
     def on(self, route, action, *, skip=0, times=1, after=False):
         self._faults.append({"at": (route, after), "do": action, "skip": skip, "times": times})
@@ -246,7 +253,9 @@ class _Handler(BaseHTTPRequestHandler):
     def serve(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         status, content = self.server.answer(self.command, urlsplit(self.path), body)
-        if status != DROP:
+        if status == STALL:
+            self.server.stalled.append(self.request)
+        elif status != DROP:
             data = (content if isinstance(content, str) else json.dumps(content)).encode()
             self.send_response(status)
             self.send_header("Content-Length", str(len(data)))

@@ -210,10 +210,10 @@ def test_other_options_do_not_resume_a_run(backend, journal):
         certify(Sampler(backend, {"dynamical_decoupling": {"enable": True}}), journal)
 
 
-def cancel_once_waiting(server, start):
+def cancel_once_waiting(server, start, fault=None):
     waiting = threading.Event()
     server.holding = True
-    server.on("status", lambda _: waiting.set())
+    server.on("status", lambda _: waiting.set() or fault)
     job = start()
     assert waiting.wait(60)
     assert job.cancel()
