@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter
-from qiskit.transpiler import InstructionProperties, generate_preset_pass_manager
+from qiskit.transpiler import InstructionProperties, Target, generate_preset_pass_manager
 from qiskit_ibm_runtime import Sampler
 from qiskit_ibm_runtime.fake_provider import FakeGuadalupeV2
 
@@ -128,9 +128,10 @@ def test_what_was_sent_is_collected_before_a_submissions_error(server, backend, 
 
 
 def test_a_job_past_the_budget_is_not_examined(server, backend):
-    clf = classifier(Sampler(backend, {"max_execution_time": 3}), shots=1000)
-    with pytest.raises(RuntimeError, match="budget"):
-        clf.certify([[0]], num_samples=10, alpha=0.01, budget=1)
+    server.on("submit", lambda _: setattr(backend, "_target", Target(num_qubits=5)))
+    with pytest.warns(UserWarning, match="budget"):
+        result = classifier(backend).certify(X, num_samples=10, alpha=0.01, budget=3)
+    assert result.data.num_samples.tolist() == [10, 0]
 
 
 def test_later_changes_to_a_samplers_options_are_not_seen(server, backend):
