@@ -128,7 +128,8 @@ def test_what_was_sent_is_collected_before_a_submissions_error(server, backend, 
 
 
 def test_a_job_past_the_budget_is_not_examined(server, backend):
-    server.on("submit", lambda _: setattr(backend, "_target", Target(num_qubits=5)))
+    without_gates = Target.from_configuration(["measure"], num_qubits=5)
+    server.on("submit", lambda _: setattr(backend, "_target", without_gates))
     with pytest.warns(UserWarning, match="budget"):
         result = classifier(backend).certify(X, num_samples=10, alpha=0.01, budget=3)
     assert result.data.num_samples.tolist() == [10, 0]
