@@ -34,7 +34,7 @@ def frontier(
     """Draw robustness against accuracy, with a least-squares line through the frontier.
 
     The frontier is always chosen on the sweep's validation data. On test data, other trials may
-    therefore lie beyond it.
+    therefore lie beyond it. If one trial is best in both respects, there is no line.
 
     Args:
         sweep: What :func:`.training.sweep` gave.

@@ -114,7 +114,9 @@ def frontier_figure(sweep, measured):
     for metric, (upper, lower) in zip(METRICS, figure.subplots(2, 2).T, strict=True):
         plots.frontier(sweep, metric, test=measured, ax=upper)
         plots.robustness_variance(sweep, metric, test=measured, ax=lower)
-        print(metric, [ax.lines[-1].get_label() for ax in (upper, lower)])
+        for name, ax in (("Frontier", upper), ("Correlation", lower)):
+            fits = [text for text in ax.get_legend_handles_labels()[1] if text.startswith("Fit")]
+            print(f"{name} of {metric}.", *(fits or ["Too few points for a line"]))
     return figure
 
 
