@@ -27,8 +27,8 @@ from ._job import Job
 from ._model import labels
 from ._model.design import Design, compiled_for_pulses
 from ._model.inputs import Inputs, column_names, in_column_order, read_inputs
-from ._model.model import Source
 from ._model.sites import SiteChoice
+from ._model.source import Source
 from ._model.vectors import per_site, read_theta
 from ._streams import Purpose, resolve_seed
 from .training import History

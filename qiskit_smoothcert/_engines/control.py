@@ -34,13 +34,16 @@ class Control:
         if self.cancelled.is_set():
             raise CancelledError("the job was cancelled")
 
-    def spend(self, chunk: str, seconds: float) -> None:
-        """Charge a job that is about to be submitted, or raise `BudgetSpent`."""
+    def check_budget(self, seconds: float) -> None:
         if self.budget is not None and self.spent + seconds > self.budget:
             raise BudgetSpent(
                 f"the budget of {self.budget:g} QPU seconds is spent: {self.spent:.1f} s are used "
                 f"and the next job needs {seconds:.1f} s"
             )
+
+    def spend(self, chunk: str, seconds: float) -> None:
+        """Charge a job that is about to be submitted, or raise `BudgetSpent`."""
+        self.check_budget(seconds)
         self.spent += seconds
         if self.journal is not None:
             self.journal.append("charge", chunk, seconds=seconds)

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._arrays import Floats
-from .model import Model, Source
+from .model import Model
 from .sites import SiteChoice
+from .source import Source
 
 
 @dataclass(frozen=True, eq=False)

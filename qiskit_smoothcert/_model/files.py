@@ -14,7 +14,6 @@ from qiskit.quantum_info import SparsePauliOp
 from .circuit import written_clbits
 from .design import Design
 from .fingerprint import describe_readout, digest
-from .model import Source
 from .readout import (
     MAX_CLASSES,
     NO_CLASS,
@@ -24,6 +23,7 @@ from .readout import (
     Readout,
     outcome_readout,
 )
+from .source import Source
 
 # Fixed, so that every supported Qiskit reads what any other wrote.
 _QPY_VERSION = 17

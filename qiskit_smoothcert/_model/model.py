@@ -1,23 +1,20 @@
 """A circuit, its readout and its noise sites: all that is fixed while theta and sigma change."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
-from typing import Any
 
 import numpy as np
 from qiskit import QuantumCircuit
-from qiskit.circuit import Parameter, ParameterVector
+from qiskit.circuit import Parameter
 
 from .._arrays import Bools, Floats, Ints
-from .._checks import one_of
 from . import circuit as circuits
-from .expressions import AngleFunction, is_proportional, parameters_of, value_at
+from .expressions import AngleFunction, is_proportional, parameters_of
 from .fingerprint import describe_circuit, describe_readout, digest
 from .inert import effective_parameters
-from .readout import Interpret, ObservableReadout, Readout, observable_readout, outcome_readout
-from .sites import NOISE_MODELS, Site, SiteChoice, place_sites
+from .readout import Readout
+from .sites import Site
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,106 +116,3 @@ class Model:
                 if moved and not (step.is_standard_gate() and is_proportional(angle, sites)):
                     return f"{step.name}({angle})"
         return None
-
-
-@dataclass(frozen=True, eq=False)
-class Source:
-    """The user's circuit and readout, checked and copied: what models are built from."""
-
-    circuit: QuantumCircuit
-    features: tuple[Parameter, ...]
-    weights: tuple[Parameter, ...]
-    readout: Readout
-
-    @classmethod
-    def of(
-        cls,
-        circuit: QuantumCircuit,
-        *,
-        input_params: Iterable[Any] = (),
-        interpret: Interpret | None = None,
-        num_classes: int | None = None,
-        observables: Any = None,
-    ) -> "Source":
-        if not isinstance(circuit, QuantumCircuit):
-            raise TypeError(
-                f"circuit must be a QuantumCircuit, got {type(circuit).__name__}; read a file "
-                "with qiskit.qpy.load(file)[0] or qiskit.qasm3.load(path) first"
-            )
-        if circuit.num_qubits == 0:
-            raise ValueError("the circuit has no qubits; pass the classifier's whole circuit")
-        features = _features(circuit, input_params)
-        weights = tuple(p for p in circuit.parameters if p not in set(features))
-        readout: Readout
-        if observables is None:
-            flat = circuits.flattened(circuits.with_measurements(circuit))
-            readout = outcome_readout(circuits.written_clbits(flat), interpret, num_classes)
-        elif interpret is not None:
-            raise ValueError("interpret and observables are two readouts; pass only one of them")
-        else:
-            flat = circuits.without_final_measurements(circuits.flattened(circuit))
-            _, final_qubits = circuits.original_qubits(circuit)
-            readout = observable_readout(observables, num_classes, flat.num_qubits, final_qubits)
-        _check_fixed_angles(flat)
-        return cls(flat, features, weights, readout)
-
-    def compiled(self, pass_manager: Any) -> "Source":
-        """The same classifier in a device's gates; a circuit that has a layout is left alone."""
-        if self.circuit.layout is not None:
-            return self
-        flat, readout = circuits.flattened(pass_manager.run(self.circuit.copy())), self.readout
-        if isinstance(readout, ObservableReadout):
-            _, final_qubits = circuits.original_qubits(flat)
-            readout = ObservableReadout(
-                tuple(
-                    o.apply_layout(list(final_qubits), flat.num_qubits) for o in readout.operators
-                )
-            )
-        return replace(self, circuit=flat, readout=readout)
-
-    def model(self, noise_on: str = "parameters", sites: SiteChoice = None) -> Model:
-        """The model with the chosen noise sites in place."""
-        one_of("noise_on", noise_on, NOISE_MODELS)
-        placed = place_sites(self.circuit, self.weights, noise_on, sites)
-        input_qubits, _ = circuits.original_qubits(self.circuit)
-        return Model(
-            placed.template,
-            self.features,
-            self.weights,
-            self.readout,
-            noise_on,
-            tuple(placed.sites),
-            placed.gates,
-            input_qubits,
-        )
-
-
-def _features(circuit: QuantumCircuit, input_params: Any) -> tuple[Parameter, ...]:
-    """Match by name, so that a circuit read from a file takes the parameters it was built with."""
-    if isinstance(input_params, set | frozenset):
-        raise TypeError("input_params must be in the order of X's columns, but a set has no order")
-    listed: Sequence[Any] = (
-        [input_params]
-        if isinstance(input_params, Parameter | str)
-        else list(() if input_params is None else input_params)
-    )
-    by_name = {parameter.name: parameter for parameter in circuit.parameters}
-    features = []
-    for given in chain.from_iterable(p if isinstance(p, ParameterVector) else [p] for p in listed):
-        name = given.name if isinstance(given, Parameter) else given
-        if not isinstance(name, str) or name not in by_name:
-            raise ValueError(
-                f"input_params has {name!r}, which is not a parameter of the circuit; choose "
-                f"among circuit.parameters, such as {list(by_name)[:4]}"
-            )
-        if by_name[name] in features:
-            raise ValueError(f"input_params has {name!r} twice; list each parameter once")
-        features.append(by_name[name])
-    return tuple(features)
-
-
-def _check_fixed_angles(flat: QuantumCircuit) -> None:
-    for step, _, _ in circuits.walk(flat):
-        for angle in step.params if step.is_standard_gate() else ():
-            if not parameters_of(angle) and not np.isfinite(value_at(angle, {})):
-                raise ValueError(f"the gate {step.name} has the angle {angle}; make it finite")

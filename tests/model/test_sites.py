@@ -12,7 +12,7 @@ from scipy import stats
 
 from qiskit_smoothcert import SmoothedClassifier
 from qiskit_smoothcert._model.expressions import AngleFunction, is_proportional
-from qiskit_smoothcert._model.model import Source
+from qiskit_smoothcert._model.source import Source
 from tests.circuits import ROWS, three_classes
 
 x, t, u = Parameter("x"), Parameter("t"), Parameter("u")

@@ -148,8 +148,8 @@ class Jobs:
         self, chunk: str, tag: str, seconds: float, order: Callable[[], list[Any]]
     ) -> list[Any]:
         control, unpaid = self._control, self._ledger.find("submitting", chunk, tag) is None
-        if unpaid and control.budget is not None and control.spent + seconds > control.budget:
-            control.spend(chunk, seconds)  # Raises, whatever might be wrong with the order.
+        if unpaid:
+            control.check_budget(seconds)  # First, whatever might be wrong with the order.
         pubs = order()
         if unpaid:
             control.spend(chunk, seconds)

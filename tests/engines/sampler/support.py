@@ -11,7 +11,7 @@ from qiskit_aer.primitives import SamplerV2 as AerSampler
 from qiskit_smoothcert._engines.base import Batch
 from qiskit_smoothcert._engines.sampler import sampler_engine
 from qiskit_smoothcert._model.inputs import InputState
-from qiskit_smoothcert._model.model import Source
+from qiskit_smoothcert._model.source import Source
 
 FRACTIONAL = ["rz", "sx", "x", "rx", "rzz", "cz"]
 

@@ -8,8 +8,8 @@ from qiskit.quantum_info import Statevector
 
 from qiskit_smoothcert._engines.base import Batch
 from qiskit_smoothcert._model.inputs import InputState
-from qiskit_smoothcert._model.model import Source
 from qiskit_smoothcert._model.readout import ObservableReadout
+from qiskit_smoothcert._model.source import Source
 
 
 def model_of(circuit, noise_on="parameters", **readout):
