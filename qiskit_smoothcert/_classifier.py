@@ -292,15 +292,15 @@ class SmoothedClassifier:
             rule: ``"votes"``, or ``"mean"`` to average the class probabilities.
             return_abstained: Whether to return ``(labels, abstained)``.
             error: An error in radians to add at the sites, to try a certificate out: one value
-                for each site, or a row of them for each input.
+                for each site, with leading axes that broadcast against the inputs.
             journal: As for :meth:`certify`.
             budget: As for :meth:`certify`.
             progress: As for :meth:`certify`.
         """
-        pub = self._pub(X)
-        request = Request.of(self._model, [pub])
-        if error is not None:
-            request = request.with_error(self._model, pub.error_rows(error, self._model))
+        given = 0.0 if error is None else error
+        errors = per_site("error", given, self.sites, leading_axes=True, signed=True)
+        pub = self._pub(X).against(errors)
+        request = Request.of(self._model, [pub]).with_error(self._model, pub.flat(errors))
         procedure = prediction_procedure(self._runner, num_samples, alpha, rule)
         call = Call(
             self._runner,

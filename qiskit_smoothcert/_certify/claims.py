@@ -50,6 +50,7 @@ def describe(runner: Runner, pub: Pub) -> dict[str, Any]:
         "uncovered_gates": model.uncovered_gates(np.asarray(pub.flat(pub.sigma).all(axis=0))),
         "disproportionate_angle": model.disproportionate_angle,
         "input_shape": list(pub.inputs.shape),
+        "input_fingerprint": pub.inputs.fingerprint,
         "fingerprint": model.fingerprint,
         "engine": runner.engine.name,
         "engine_settings": getattr(runner.engine, "settings", {}),

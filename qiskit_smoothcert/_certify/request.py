@@ -59,15 +59,14 @@ class Pub:
         width = array.shape[-1]
         return np.broadcast_to(array, (*self.shape, width)).reshape(self.size, width)
 
-    def error_rows(self, error: Any, model: Model) -> Floats:
-        """One row of site errors for each input."""
-        errors = per_site("error", error, model.site_names, leading_axes=True, signed=True)
+    def against(self, errors: Floats) -> "Pub":
+        """The PUB broadcast against the leading axes of errors at the sites."""
         try:
-            return self.flat(errors)
+            return replace(self, shape=np.broadcast_shapes(self.shape, errors.shape[:-1]))
         except ValueError:
             raise ValueError(
-                f"error has shape {errors.shape} but the inputs have shape {self.shape}; pass one "
-                "row for all inputs or one for each"
+                f"error has shape {errors.shape}, which does not broadcast against inputs of shape "
+                f"{self.shape}; to try each on every input, pass error[:, None, :]"
             ) from None
 
     @property

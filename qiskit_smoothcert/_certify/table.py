@@ -54,7 +54,7 @@ def _caption(record: Record) -> list[str]:
     count = np.count_nonzero(record.outcome.status == "certified")
     lines = [
         f"{count} of {certified.size} certified{goal}, alpha {metadata['alpha']:g} {scope}",
-        f"{metadata['method']}, {draw}, noise on {len(metadata['sites'])} {metadata['noise_on']}, "
+        f"{metadata['method']}, {draw}, noise on {metadata['noise_on']} ({len(metadata['sites'])}), "
         f"{metadata['engine']}",
         *metadata["notes"],
     ]
@@ -65,7 +65,9 @@ def _caption(record: Record) -> list[str]:
 
 def _rows(record: Record) -> list[list[str]]:
     table, size = columns(record), len(record.outcome.radius)
-    rows = [["input", "label", "status", "R", "least semi-axis", "p top >=", "p rival <=", "draws"]]
+    rows = [
+        ["input", "label", "status", "R", "smallest semi-axis", "p top >=", "p rival <=", "draws"]
+    ]
     for index in range(size):
         if _SHOWN_AT_EACH_END <= index < size - _SHOWN_AT_EACH_END:
             if index == _SHOWN_AT_EACH_END:
@@ -73,6 +75,7 @@ def _rows(record: Record) -> list[list[str]]:
             continue
         position = np.unravel_index(index, record.shape or (1,))
         label = _printable(str(table["label"][index])) if table["num_samples"][index] else ""
+        bounded = table["p_top_lower"][index] > 0
         rows.append(
             [
                 ",".join(map(str, position)),
@@ -80,8 +83,8 @@ def _rows(record: Record) -> list[list[str]]:
                 str(table["status"][index]),
                 _rounded(table["radius"][index], 3, np.floor),
                 _rounded(table["smallest_semi_axis"][index], 4, np.floor),
-                _rounded(table["p_top_lower"][index], 5, np.floor),
-                _rounded(table["p_rival_upper"][index], 5, np.ceil),
+                _rounded(table["p_top_lower"][index], 5, np.floor) if bounded else "-",
+                _rounded(table["p_rival_upper"][index], 5, np.ceil) if bounded else "-",
                 str(table["num_samples"][index]),
             ]
         )

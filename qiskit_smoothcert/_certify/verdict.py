@@ -35,4 +35,4 @@ class Verdict:
         kinds = Counter(gate.rpartition("#")[0] for gate in self.uncovered_gates)
         if not kinds:
             return answer
-        return f"{answer} (assumed exact: {', '.join(f'{n} {k}' for k, n in kinds.items())})"
+        return f"{answer} (gates assumed exact: {', '.join(f'{n} {k}' for k, n in kinds.items())})"

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from qiskit.quantum_info import Statevector
 
 from .._arrays import Amplitudes, Floats, Ints
 from .circuit import flattened, walk
-from .fingerprint import describe_circuit
+from .fingerprint import describe_circuit, digest
 from .model import Model
 
 
@@ -64,6 +65,11 @@ class Inputs:
 
     def __len__(self) -> int:
         return len(self.features)
+
+    @property
+    def fingerprint(self) -> str:
+        states = chain.from_iterable(state.describe() for state in self.states or ())
+        return digest(chain([len(self), self.features + 0.0], states))
 
     def take(self, indices: Sequence[int] | Ints) -> "Inputs":
         states = None if self.states is None else tuple(self.states[i] for i in indices)

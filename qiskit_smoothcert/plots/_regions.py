@@ -15,11 +15,10 @@ from .._model.labels import class_indices
 
 _REFINEMENTS = 2
 _POINTS_A_CALL = 512
-_MOST_QUBITS_AS_AMPLITUDES = 14
 
 
 def one_input(X: Any, index: int, size: int) -> Any:
-    """Input `index` of the `size` inputs in `X`, in a form that `copies` can repeat."""
+    """Input `index` of the `size` inputs in `X`, as an `X` of its own."""
     if X is None or isinstance(X, Statevector | QuantumCircuit) or np.isscalar(X):
         members = [X]
     elif hasattr(X, "columns") and hasattr(X, "iloc"):
@@ -34,13 +33,6 @@ def one_input(X: Any, index: int, size: int) -> Any:
             "certified, and choose one input with index="
         )
     return members[index]
-
-
-def copies(x: Any, count: int) -> Any:
-    """An `X` of `count` times the input `x`."""
-    if x is None:
-        return None
-    return x.iloc[[0] * count] if hasattr(x, "columns") else [x] * count
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,16 +57,12 @@ class Plane:
         return plane
 
     def _classify(self, classifier: SmoothedClassifier, num_samples: int, places: Floats) -> Ints:
-        x = self.x
-        if isinstance(x, QuantumCircuit) and x.num_qubits <= _MOST_QUBITS_AS_AMPLITUDES:
-            x = Statevector(x)  # Otherwise each copy would be prepared on its own.
-        # The input None cannot be repeated, so it takes one call for each error.
-        step, found = 1 if x is None else _POINTS_A_CALL, []
-        for part in np.split(places, range(step, len(places), step)):
+        found = []
+        for part in np.split(places, range(_POINTS_A_CALL, len(places), _POINTS_A_CALL)):
             errors = np.zeros((len(part), len(classifier.sigma)))
             errors[:, self.sites] = (2 * part - 1) * self.extent
             labels = classifier.predict(
-                copies(x, len(part)), num_samples=num_samples, error=errors, progress=False
+                self.x, num_samples=num_samples, error=errors, progress=False
             )
             found.append(class_indices(labels, classifier.classes, len(part)))
         return np.concatenate(found)

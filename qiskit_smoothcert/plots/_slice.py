@@ -14,7 +14,7 @@ from .._classifier import SmoothedClassifier
 from .._model.inputs import real_array
 from . import _canvas, _shapes
 from ._reading import count_inputs, per_input
-from ._regions import Plane, copies, one_input
+from ._regions import Plane, one_input
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -116,7 +116,7 @@ def _simulated(
             f"the regions are those of the votes, but these certificates have rule="
             f"{claim['rule']!r}; certify with the default rule"
         )
-    probe = simulated.certify(copies(x, 1), num_samples=50, progress=False)
+    probe = simulated.certify(x, num_samples=50, progress=False)
     if any(claim[name] != probe.metadata[name] for name in ("engine", "engine_settings")):
         raise ValueError(
             "the regions take thousands of predictions, so they are never run on a device or "

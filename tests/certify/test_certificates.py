@@ -35,6 +35,8 @@ def test_metadata_defines_the_claim(result):
     assert metadata["inert_sites"] == ["w[2]"]
     assert metadata["theta"].tolist() == [1, 1, 0]
     assert metadata["fingerprint"] == chain(None, 1).fingerprint
+    same, again, other = (threshold().certify([x], num_samples=20).metadata for x in (1, 1.0, 2))
+    assert same["input_fingerprint"] == again["input_fingerprint"] != other["input_fingerprint"]
     assert "qiskit" in metadata["versions"]
 
 

@@ -126,6 +126,14 @@ def test_an_input_has_the_same_draws_however_they_are_cut():
     assert whole.counts.tolist() == cut.counts.tolist() == staged.counts.tolist()
 
 
+def test_predict_broadcasts_errors_against_inputs():
+    assert rotation(1.5).predict(None, error=[[-0.5], [0.5]]).tolist() == [0, 1]
+    labels = threshold().predict(at_radius(-3, 3), error=[[[-1]], [[0]], [[1]]])
+    assert labels.tolist() == [[0, 0], [0, 1], [1, 1]]
+    with pytest.raises(ValueError, match="does not broadcast"):
+        threshold().predict(at_radius(-3, 3), error=np.zeros((3, 1)))
+
+
 def test_predict_abstains_only_where_no_winner_is_clear():
     labels, abstained = threshold().predict(at_radius(-2, 0, 0.5), return_abstained=True)
     assert abstained.tolist() == [False, True, False]
