@@ -76,8 +76,8 @@ class SmoothedClassifier:
         >>> circuit = QuantumCircuit(1)
         >>> _ = circuit.ry(Parameter("t"), 0)
         >>> result = SmoothedClassifier(circuit, theta=[1.4], sigma=0.1, seed=0).certify(None)
-        >>> print(result.data.label[0], round(result.data.semi_axes[0, 0], 2))
-        0 0.16
+        >>> print(result.data.label, result.contains(0.15), result.contains(0.18))
+        [0] [ True] [False]
     """
 
     def __init__(

@@ -17,7 +17,7 @@ from ..stats._procedure import Procedure
 from .request import Request
 
 # Journals rest on these: changing one changes the draws of a run that is being resumed.
-BLOCK = 1024
+_NUMBERS_A_BLOCK = 2**17
 _NOISE, _VOTES, _SAMPLER, _UNIFORMS = range(4)
 
 
@@ -104,18 +104,17 @@ class Voting:
         )
 
     def _fill_normal(self, out: Floats, index: int, start: int) -> None:
+        """Standard normal rows; each block of an input's draws has a stream of its own."""
         key, filled = self.request.keys[index].tolist(), 0
+        size = _draws_a_block(out.shape[1])
+        fill = fill_normal if self.compiled else _fill_with_numpy
         while filled < len(out):
-            block, skipped = divmod(start + filled, BLOCK)
+            block, skipped = divmod(start + filled, size)
             rng = stream(self.seed, self.purpose, _NOISE, *key, block)
             if skipped:
-                rng.standard_normal(skipped * out.shape[1])
-            part = out[filled : filled + BLOCK - skipped]
-            if self.compiled:
-                fill_normal(rng, part)
-            else:
-                rng.standard_normal(out=part)
-            filled += BLOCK - skipped
+                fill(rng, np.empty(skipped * out.shape[1]))
+            fill(rng, out[filled : filled + size - skipped])
+            filled += size - skipped
 
     def reduce(self, chunk: Chunk, scores: Floats) -> Ints:
         """One tally for each span; a draw is one vote, however many shots it had."""
@@ -136,6 +135,15 @@ class Voting:
         for row, key in zip(drawn, self.request.keys.tolist() if drawn.size else (), strict=False):
             stream(self.seed, self.purpose, _UNIFORMS, *key).random(out=row)
         return drawn
+
+
+def _draws_a_block(num_sites: int) -> int:
+    """Enough that seeding is cheap, and few enough that starting midway is."""
+    return min(max(_NUMBERS_A_BLOCK >> (num_sites - 1).bit_length(), 16), 4096)
+
+
+def _fill_with_numpy(rng: np.random.Generator, out: Floats) -> None:
+    rng.standard_normal(out=out)
 
 
 def _slices(repeats: Ints) -> Iterator[slice]:

@@ -54,8 +54,7 @@ def _caption(record: Record) -> list[str]:
     count = np.count_nonzero(record.outcome.status == "certified")
     lines = [
         f"{count} of {certified.size} certified{goal}, alpha {metadata['alpha']:g} {scope}",
-        f"{metadata['method']}, {draw}, noise on {metadata['noise_on']} ({len(metadata['sites'])}), "
-        f"{metadata['engine']}",
+        f"{metadata['method']}, {draw}, noise on {metadata['noise_on']}, {metadata['engine']}",
         *metadata["notes"],
     ]
     if not metadata["complete"]:

@@ -17,6 +17,10 @@ Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 _CALLS_KEPT_BY_A_WORKER = 4
+_FIRST_IN_FLIGHT, _MOST_IN_FLIGHT = 8, 512
+_LARGEST_BUNDLE = 32
+
+POOL_WINDOW = _MOST_IN_FLIGHT * _LARGEST_BUNDLE
 
 _HOST_TOKEN = secrets.token_hex(4)
 _held: dict[str, Callable[[Any], Any]] = {}
@@ -55,7 +59,7 @@ class _Missing(NamedTuple):
     worker: str
 
 
-def _serve(key: str, function: Callable[[Any], Any] | None, task: Any, attempt: int) -> Any:
+def _serve(key: str, function: Callable[[Any], Any] | None, tasks: list[Any], attempt: int) -> Any:
     """Runs on a worker. `attempt` keeps a pool that caches calls from repeating an old answer."""
     with _held_lock:
         function = _held.pop(key, function)
@@ -64,12 +68,12 @@ def _serve(key: str, function: Callable[[Any], Any] | None, task: Any, attempt: 
         _held[key] = function
         while len(_held) > _CALLS_KEPT_BY_A_WORKER:
             del _held[next(iter(_held))]
-    return function(task)
+    return [function(task) for task in tasks]
 
 
-class _Ticket(NamedTuple):
-    task: Any
-    answer: "Future[Any]"
+class _Bundle(NamedTuple):
+    tasks: list[Any]
+    answers: "list[Future[Any]]"
     delivers_to: str | None = None
 
 
@@ -77,26 +81,30 @@ class PoolClient(Generic[Task, Result]):
     """Runs one function on a pool, sending it only when a worker says that it lacks it.
 
     An Executor cannot address its workers, so this is what keeps the model from travelling with
-    every task, and what serves a worker that joins or restarts later.
+    every task, and what serves a worker that joins or restarts later. A submission costs
+    milliseconds, so few are made until workers answer, and a long backlog goes in bundles.
     """
 
     def __init__(self, pool: Executor, function: Callable[[Task], Result], control: Control):
         self._pool, self._function, self._control = pool, function, control
         self._key = secrets.token_hex(16)
         self._attempts = itertools.count()
-        self._sent: dict[Future[Any], _Ticket] = {}
+        self._backlog: deque[tuple[Task, Future[Result]]] = deque()
+        self._room = _FIRST_IN_FLIGHT
+        self._answered = 0
+        self._sent: dict[Future[Any], _Bundle] = {}
         self._finished: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
-        # Tasks that a worker turned down, held until the function that is on its way arrives.
-        self._parked: dict[str, list[_Ticket]] = {}
+        # What a worker turned down, held until the function that is on its way arrives.
+        self._parked: dict[str, list[_Bundle]] = {}
 
     def submit(self, task: Task) -> "Future[Result]":
-        ticket = _Ticket(task, Future())
-        self._send(ticket)
-        return ticket.answer
+        self._backlog.append((task, answer := Future[Result]()))
+        return answer
 
     def collect(self, _: Task, answer: "Future[Result]") -> Result:
         while not answer.done():
             self._control.check_cancelled()
+            self._send_backlog()
             with suppress(queue.Empty):
                 self._settle(self._finished.get(timeout=0.2))
         return answer.result()
@@ -107,21 +115,31 @@ class PoolClient(Generic[Task, Result]):
         with _held_lock:
             _held.pop(self._key, None)
 
-    def _send(self, ticket: _Ticket) -> None:
-        function = None if ticket.delivers_to is None else self._function
-        future = self._pool.submit(_serve, self._key, function, ticket.task, next(self._attempts))
-        self._sent[future] = ticket
+    def _send_backlog(self) -> None:
+        while self._backlog and self._room:
+            size = min(1 + len(self._backlog) // 128, _LARGEST_BUNDLE)
+            tasks, answers = zip(*(self._backlog.popleft() for _ in range(size)), strict=True)
+            self._room -= 1
+            self._send(_Bundle(list(tasks), list(answers)))
+
+    def _send(self, bundle: _Bundle) -> None:
+        function = None if bundle.delivers_to is None else self._function
+        future = self._pool.submit(_serve, self._key, function, bundle.tasks, next(self._attempts))
+        self._sent[future] = bundle
         future.add_done_callback(self._finished.put)
 
     def _settle(self, future: "Future[Any]") -> None:
-        ticket, outcome = self._sent.pop(future), future.result()
+        bundle, outcome = self._sent.pop(future), future.result()
         if not isinstance(outcome, _Missing):
-            if not ticket.answer.cancelled():
-                ticket.answer.set_result(outcome)
-            for parked in self._parked.pop(ticket.delivers_to or "", ()):
+            for answer, result in zip(bundle.answers, outcome, strict=True):
+                if not answer.cancelled():
+                    answer.set_result(result)
+            self._answered += 1
+            self._room += 2 if _FIRST_IN_FLIGHT + self._answered <= _MOST_IN_FLIGHT else 1
+            for parked in self._parked.pop(bundle.delivers_to or "", ()):
                 self._send(parked)
         elif outcome.worker in self._parked:
-            self._parked[outcome.worker].append(ticket)
+            self._parked[outcome.worker].append(bundle)
         else:
             self._parked[outcome.worker] = []
-            self._send(ticket._replace(delivers_to=outcome.worker))
+            self._send(bundle._replace(delivers_to=outcome.worker))

@@ -14,9 +14,7 @@ from .._model.inputs import InputState
 from .._model.model import Model
 from .base import Batch, Engine, LocalEngine, RemoteEngine, Scores
 from .control import Control
-from .pool import PoolClient, in_order
-
-_POOL_WINDOW = 1024
+from .pool import POOL_WINDOW, PoolClient, in_order
 
 Task = TypeVar("Task", contravariant=True)
 Result = TypeVar("Result", covariant=True)
@@ -102,7 +100,7 @@ class Runner:
             client = PoolClient(self.pool, perform, control)
             stack.callback(client.close)
             return lambda tasks: in_order(
-                client.submit, client.collect, admitted(tasks), window=_POOL_WINDOW
+                client.submit, client.collect, admitted(tasks), window=POOL_WINDOW
             )
         # Samplers use the cores themselves.
         if (count := _thread_count()) == 1 or not self.engine.exact:

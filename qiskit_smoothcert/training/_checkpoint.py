@@ -53,6 +53,7 @@ def identity(course: Course) -> dict[str, Any]:
     described = {
         "circuit": runner.model.fingerprint,
         "engine": runner.engine.name,
+        "engine settings": getattr(runner.engine, "settings", None),
         "shots": runner.shots,
         "seed": course.work.seed,
         "optimizer": {"name": type(settings).__name__, **asdict(settings)},

@@ -51,10 +51,11 @@ def main():
         cpu = time.process_time()
         spread, same = timed(classifier.with_options(pool=pool), states)
         cpu = time.process_time() - cpu
-    tasks = sum(hasattr(result, "job_ids") for result in pool.results)
+    tasks = sum(isinstance(result, list) for result in pool.results)
     print("| What | Measured |\n|---|---|")
     print(f"| Model and inputs | {size(pool.models) / 1e6:.1f} MB, sent {len(pool.models)} times |")
     print(f"| A task, and its result | {size(pool.tasks)} and {size(pool.results)} bytes |")
+    print(f"| Tasks turned down for lack of the model | {len(pool.results) - tasks} |")
     print(f"| Work in a task | {alone / tasks * 1e3:.0f} ms ({tasks} tasks) |")
     print(f"| Client and scheduler CPU a task | {cpu / tasks * 1e3:.1f} ms |")
     print(f"| Two workers against one thread | {alone / spread:.2f}x |")

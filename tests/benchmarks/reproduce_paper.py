@@ -71,7 +71,7 @@ def main():
 
 def read_options():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=48)
+    parser.add_argument("--trials", type=int, default=144)
     parser.add_argument("--iterations", type=int, default=800, help="of sNES, in each trial")
     parser.add_argument("--objective", choices=["log-loss", "paper"], default="log-loss")
     parser.add_argument("--qubits", type=int, default=12)

@@ -3,11 +3,12 @@
 Run ``python tests/benchmarks/scaling.py`` on a machine with two idle cores.
 """
 
+import multiprocessing
 import os
 import time
 import tracemalloc
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import cache, partial
 
 import numpy as np
 import workloads
@@ -26,14 +27,36 @@ def counts(classifier, X, draws, threads=1):
     return classifier.certify(X, num_samples=draws, progress=False).data.counts
 
 
-def two_threads(workload):
-    one, two = (
-        partial(counts, workload.classifier(), workload.X, 6 * workload.draws, threads)
-        for threads in (1, 2)
+@cache
+def case(index):
+    cases = (
+        workloads.small,
+        partial(workloads.su2, 8, 3, 200_000),
+        workloads.qcnn,
+        partial(workloads.su2, 16, 2, 2048),
     )
-    same = np.array_equal(one(), two())
-    alone, together = least_times(one, two, rounds=2, clock=time.perf_counter)
-    return [workload.name, f"{alone / together:.2f}x", "yes" if same else "NO"]
+    return (workload := cases[index]()), workload.classifier()
+
+
+def run_case(index, repeats, threads=1):
+    workload, classifier = case(index)
+    return counts(classifier, workload.X, repeats * workload.draws, threads)
+
+
+def two_threads(processes, index):
+    """Two processes with half the draws each share nothing, so they show what the cores allow."""
+    one, two = (partial(run_case, index, 8, threads) for threads in (1, 2))
+
+    def apart():
+        return list(processes.map(run_case, [index] * 2, [4] * 2))
+
+    same, _ = np.array_equal(one(), two()), apart()
+    # In turns, since the speed of a shared core changes from second to second.
+    turns = [least_times(one, two, apart, rounds=1, clock=time.perf_counter) for _ in range(11)]
+    alone, *others = np.transpose(turns)
+    ratios = (np.percentile(alone / seconds, [50, 0, 100]) for seconds in others)
+    cells = ["{:.2f}x ({:.2f} to {:.2f})".format(*ratio) for ratio in ratios]
+    return [case(index)[0].name, *cells, "yes" if same else "NO"]
 
 
 def peak_memory(workload, draws):
@@ -87,8 +110,9 @@ def gradient_steps(steps=80):
 
 def main():
     small = workloads.small()
-    cases = [small, workloads.su2(8, 3, 200_000), workloads.qcnn(), workloads.su2(16, 2, 2048)]
-    print_table(["Circuit", "Speed-up on two threads", "Same votes"], map(two_threads, cases))
+    with ProcessPoolExecutor(2, mp_context=multiprocessing.get_context("spawn")) as processes:
+        header = ["Circuit", "Two threads", "Two separate processes", "Same votes"]
+        print_table(header, [two_threads(processes, index) for index in range(4)])
     rows = [
         [f"Peak memory of a call on {small.name}, {draws:,} draws", peak_memory(small, draws)]
         for draws in (10**6, 10**7)

@@ -120,9 +120,9 @@ def test_early_stopping_with_clopper_pearson_is_refused():
 
 
 def test_an_input_has_the_same_draws_however_they_are_cut():
-    whole = threshold().certify(at_radius(1, 0.9), num_samples=3000).data
-    cut = threshold(draws_per_job=700).certify(at_radius(1, 0.9), num_samples=3000).data
-    staged = threshold().certify(at_radius(1, 0.9), num_samples=3000, precision=1e-3).data
+    whole = threshold().certify(at_radius(1, 0.9), num_samples=9000).data
+    cut = threshold(draws_per_job=700).certify(at_radius(1, 0.9), num_samples=9000).data
+    staged = threshold().certify(at_radius(1, 0.9), num_samples=9000, precision=1e-3).data
     assert whole.counts.tolist() == cut.counts.tolist() == staged.counts.tolist()
 
 

@@ -74,9 +74,18 @@ def test_dask_gives_the_same_votes_and_training_even_when_a_worker_is_killed(alo
             np.testing.assert_array_equal(spread.theta, local.theta)
             np.testing.assert_array_equal(spread.sigma, local.sigma)
         victim = min(client.run(os.getpid).values())
-        pool = Watched(client.get_executor(), lambda n: n == 90 and os.kill(victim, signal.SIGKILL))
+        pool = Watched(client.get_executor(), lambda n: n == 30 and os.kill(victim, signal.SIGKILL))
         assert_same(classifier.with_options(pool=pool).certify(ROWS, num_samples=1000), alone)
-        assert pool.tasks > 90
+        assert pool.tasks > 60
+
+
+def test_a_long_backlog_travels_in_bundles_with_the_same_votes():
+    classifier = three_classes(shots=5, draws_per_job=10)
+    with ThreadPoolExecutor(2) as threads:
+        pool = Watched(threads)
+        spread = classifier.with_options(pool=pool).certify(ROWS, num_samples=1000)
+    assert_same(spread, classifier.certify(ROWS, num_samples=1000))
+    assert pool.tasks < 400, "600 tasks"
 
 
 def test_an_error_on_a_worker_reaches_the_caller():
