@@ -78,7 +78,7 @@ def _rows(record: Record) -> list[list[str]]:
         rows.append(
             [
                 ",".join(map(str, position)),
-                f"({label})" if table["abstained"][index] else label,
+                f"({label})" if label and table["abstained"][index] else label,
                 str(table["status"][index]),
                 _rounded(table["radius"][index], 3, np.floor),
                 _rounded(table["smallest_semi_axis"][index], 4, np.floor),
