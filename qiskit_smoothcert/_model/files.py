@@ -109,7 +109,7 @@ def _readout_from_json(
         if len(table) != 2 ** len(clbits) or not in_range:
             raise ValueError("its readout table does not fit its circuit")
         return OutcomeReadout(clbits, count, table)
-    readout = outcome_readout(clbits, interpret, count)
+    readout = outcome_readout(clbits, interpret or (lambda b: b if b < count else None), count)
     if digest(describe_readout(readout)) != saved["probes"]:
         raise ReadoutNeeded(
             f"a readout of {len(clbits)} bits is too wide to be saved, and "

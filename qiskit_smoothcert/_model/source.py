@@ -55,7 +55,7 @@ class Source:
             flat = circuits.without_final_measurements(circuits.flattened(circuit))
             _, final_qubits = circuits.original_qubits(circuit)
             readout = observable_readout(observables, num_classes, flat.num_qubits, final_qubits)
-        _check_fixed_angles(flat)
+        _check_angles(flat)
         return cls(flat, features, weights, readout)
 
     def compiled(self, pass_manager: Any) -> "Source":
@@ -113,8 +113,13 @@ def _features(circuit: QuantumCircuit, input_params: Any) -> tuple[Parameter, ..
     return tuple(features)
 
 
-def _check_fixed_angles(flat: QuantumCircuit) -> None:
+def _check_angles(flat: QuantumCircuit) -> None:
     for step, _, _ in circuits.walk(flat):
+        if step.name == "for_loop" and step.params[1] in set(flat.parameters):
+            raise ValueError(
+                f"this Qiskit takes the loop variable {step.params[1]} for a parameter of the "
+                "circuit, so it would become a weight; unroll the loop, or upgrade Qiskit"
+            )
         for angle in step.params if step.is_standard_gate() else ():
             if not parameters_of(angle) and not np.isfinite(value_at(angle, {})):
                 raise ValueError(f"the gate {step.name} has the angle {angle}; make it finite")

@@ -174,7 +174,11 @@ def test_a_loop_variable_in_an_angle():
     circuit, weight = QuantumCircuit(1), Parameter("t")
     with circuit.for_loop(range(3)) as index:
         circuit.rx(weight * index, 0)
-    assert scores(engine_for(circuit, None, 50), [np.pi / 3]).tolist() == [[0, 1]]
+    if circuit.num_parameters == 1:
+        assert scores(engine_for(circuit, None, 50), [np.pi / 3]).tolist() == [[0, 1]]
+    else:
+        with pytest.raises(ValueError, match="unroll the loop, or upgrade Qiskit"):
+            engine_for(circuit, None, 50)
 
 
 def chain(num_qubits):
