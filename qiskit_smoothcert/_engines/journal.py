@@ -104,9 +104,14 @@ class Journal:
         if self.header is None:
             check_header(record, self.path, "journal", VERSION)
         if not isinstance(record, dict) or record.pop("crc", None) != _checksum(record):
+            remedy = (
+                "give the call a new path, which does all its work again"
+                if self.header is None
+                else "delete that line to have its work fetched or done again"
+            )
             raise ValueError(
                 f"line {number} of the journal {self.path} is damaged; restore the file, or "
-                "delete that line to have its work fetched or done again"
+                f"{remedy}"
             )
         if self.header is None:
             self.header = record

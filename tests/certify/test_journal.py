@@ -93,10 +93,20 @@ def test_a_file_that_is_no_journal_is_never_overwritten(path, content):
     assert path.read_text() == content
 
 
-def test_a_changed_count_is_noticed(path):
-    classifier().certify(X, journal=path, **OPTIONS)
+def test_a_changed_count_is_noticed_and_its_line_can_be_deleted(path):
+    whole = classifier().certify(X, journal=path, **OPTIONS)
     path.write_text(path.read_text().replace('"tallies": [[', '"tallies": [[1', 1))
-    with pytest.raises(ValueError, match=r"line 2 .* is damaged"):
+    with pytest.raises(ValueError, match=r"line 2 .* is damaged.*delete that line"):
+        classifier().certify(X, journal=path, **OPTIONS)
+    header, _, *rest = path.read_text().splitlines(keepends=True)
+    path.write_text("".join([header, *rest]))
+    assert_same(classifier().certify(X, journal=path, **OPTIONS), whole)
+
+
+def test_a_damaged_header_is_not_to_be_deleted(path):
+    classifier().certify(X, journal=path, **OPTIONS)
+    path.write_text(path.read_text().replace('"shots": 500', '"shots": 501', 1))
+    with pytest.raises(ValueError, match=r"line 1 .* is damaged.*a new path"):
         classifier().certify(X, journal=path, **OPTIONS)
 
 
