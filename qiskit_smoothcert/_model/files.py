@@ -26,7 +26,7 @@ from .readout import (
 from .source import Source
 
 # Fixed, so that every supported Qiskit reads what any other wrote.
-_QPY_VERSION = 17
+QPY_VERSION = 17
 
 
 class ReadoutNeeded(ValueError):
@@ -69,7 +69,7 @@ def design_from_json(saved: dict[str, Any], interpret: Interpret | None) -> Desi
 
 def _source_to_json(source: Source) -> dict[str, Any]:
     buffer = io.BytesIO()
-    qpy.dump(source.circuit, buffer, version=_QPY_VERSION)
+    qpy.dump(source.circuit, buffer, version=QPY_VERSION)
     return {"qpy": _packed(buffer.getvalue()), "readout": _readout_to_json(source.readout)}
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from qiskit import QuantumCircuit, qpy
 
+from ..._model.files import QPY_VERSION
 from ..._model.fingerprint import digest
 from ..._model.inputs import InputState
 from ..base import Batch
@@ -83,7 +84,7 @@ class Ledger:
 
 
 def _encoded(circuit: QuantumCircuit) -> str:
-    qpy.dump(circuit, file := io.BytesIO())
+    qpy.dump(circuit, file := io.BytesIO(), version=QPY_VERSION)
     return base64.b64encode(zlib.compress(file.getvalue())).decode()
 
 

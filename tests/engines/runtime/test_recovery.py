@@ -1,8 +1,14 @@
 """Late, stalled and refused answers, and runs that resume on a changed device."""
 
+import base64
+import io
+import json
+import zlib
+from pathlib import Path
+
 import numpy as np
 import pytest
-from qiskit import QuantumCircuit
+from qiskit import QuantumCircuit, qpy
 from qiskit.circuit import Parameter
 from qiskit.transpiler import InstructionProperties, Target, generate_preset_pass_manager
 from qiskit_ibm_runtime import Sampler
@@ -19,6 +25,22 @@ from tests.engines.runtime.test_faults import (
     cancel_once_waiting,
     certify,
 )
+
+
+def test_a_version_1_journal_finds_its_jobs(server, backend, journal):
+    stored = (Path(__file__).parents[2] / "files" / "journal-v1-runtime.jsonl").read_text()
+    # Its header alone puts the run's three jobs on the server; it ends before the third's id.
+    journal.write_text(stored.splitlines(keepends=True)[0])
+    certify(backend, journal)
+    assert all(f'"tag": "{job.request["tags"][-1]}"' in stored for job in server.jobs)
+    journal.write_text(stored)
+    assert_paid_once(server, certify(backend, journal))
+
+
+def test_the_oldest_supported_qiskit_can_read_the_journals_circuit(backend, journal):
+    certify(backend, journal)
+    packed = json.loads(journal.read_text().splitlines()[1])["qpy"]
+    assert qpy.get_qpy_version(io.BytesIO(zlib.decompress(base64.b64decode(packed)))) == 17
 
 
 def test_a_resumed_run_keeps_its_state_preparations(journal):
