@@ -24,6 +24,8 @@ class Progress:
     """The state of a fit with what it has recorded. `records` may run ahead of `state`."""
 
     state: State
+    random_start: bool
+    """Whether the fit began without theta. The classifier that resumes it may have one."""
     best: State | None = None
     """The state with the best validation so far, if early stopping is on."""
     records: list[dict[str, float]] = field(default_factory=list)
@@ -48,7 +50,10 @@ def start_hash(theta: Floats | None, sigma: Floats) -> str:
 
 
 def identity(course: Course) -> dict[str, Any]:
-    """All that defines a fit but its start, in plain JSON."""
+    """All that defines a fit but its start, in plain JSON.
+
+    Defaults are recorded as they were resolved, so a release that retunes one can read it back.
+    """
     options, runner, settings = course.options, course.runner, course.options.settings
     described = {
         "circuit": runner.model.fingerprint,
@@ -81,6 +86,7 @@ def save(path: FilePath, settings: dict[str, Any], progress: Progress) -> None:
     content = {
         "settings": settings,
         "starts": progress.starts,
+        "random_start": progress.random_start,
         "state": plain(progress.state),
         "best": None if progress.best is None else plain(progress.best),
         "records": progress.records[: progress.state.iteration],
@@ -135,9 +141,10 @@ def resume(
         arrays = (np.array(plain[name], dtype=np.float64) for name in State._fields[1:])
         return State(plain["iteration"], *arrays)
 
-    best = None if content["best"] is None else state(content["best"])
     return Progress(
-        state(content["state"]), best, content["records"], content["spent"], content["starts"]
+        state=state(content["state"]),
+        best=None if content["best"] is None else state(content["best"]),
+        **{name: content[name] for name in ("random_start", "records", "spent", "starts")},
     )
 
 

@@ -5,6 +5,7 @@ import time
 import warnings
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -57,9 +58,10 @@ def train(
     course = Course.of(runner, data, theta, sigma, seed, options)
     settings = _checkpoint.identity(course) if path is not None or runner.remote else {}
     start = _checkpoint.start_hash(theta, sigma)
-    progress = Progress(course.first_state(), starts=[start])
+    progress = Progress(course.first_state(), random_start=theta is None, starts=[start])
     if path is not None and saved is not None:
         progress = _checkpoint.resume(path, saved, settings, start)
+        course = replace(course, work=replace(course.work, screens=progress.random_start))
 
     with ExitStack() as stack:
         journal = None

@@ -2,9 +2,12 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
+from qiskit.primitives import StatevectorSampler
 
 from qiskit_smoothcert.training import SNES
+from tests.engines.sampler.support import line
 from tests.training.problems import X, Y, graded, outcome
 
 
@@ -40,12 +43,24 @@ def test_a_resumed_fit_equals_an_uninterrupted_one(path, optimizer, patience):
     assert outcome(resumed) == outcome(whole)
 
 
-def test_the_same_classifier_resumes_after_its_callback_stopped_it(path):
-    classifier, whole = graded(), outcome(graded().fit(X, Y, iterations=6))
-    classifier.fit(X, Y, iterations=6, checkpoint=path, callback=lambda record: True)
-    assert outcome(classifier.fit(X, Y, iterations=6, checkpoint=path)) == whole
-    again = classifier.fit(X, Y, iterations=6, checkpoint=path, callback=pytest.fail)
+@pytest.mark.parametrize("optimizer", ["snes", "gradient"])
+@pytest.mark.parametrize("start", [{}, {"theta": None}], ids=str)
+def test_the_same_classifier_resumes_after_its_callback_stopped_it(path, optimizer, start):
+    options = {"optimizer": optimizer, "iterations": 6}
+    classifier, whole = graded(**start), outcome(graded(**start).fit(X, Y, **options))
+    classifier.fit(X, Y, checkpoint=path, callback=lambda record: True, **options)
+    assert outcome(classifier.fit(X, Y, checkpoint=path, **options)) == whole
+    again = classifier.fit(X, Y, checkpoint=path, callback=pytest.fail, **options)
     assert outcome(again) == whole
+
+
+def test_random_weights_are_still_screened_after_a_budget_that_paid_for_nothing(path):
+    options = {"optimizer": SNES(population=4), "iterations": 2}
+    classifier, whole = (graded(theta=None, sampler=line(2), shots=8) for _ in range(2))
+    with pytest.warns(UserWarning, match="after 0 of 2"):
+        classifier.fit(X, Y, checkpoint=path, budget=0.1, **options)
+    classifier.fit(X, Y, checkpoint=path, **options)
+    assert outcome(classifier) == outcome(whole.fit(X, Y, **options))
 
 
 def test_a_long_fit_saves_as_it_goes(path, monkeypatch):
@@ -122,3 +137,23 @@ def test_a_version_1_file_resumes(path):
     assert [record["iteration"] for record in seen] == [4, 5, 6]
     assert resumed.theta == pytest.approx(whole.theta, rel=1e-4)
     assert resumed.sigma == pytest.approx(whole.sigma, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "model", "optimizer"),
+    [
+        ("snes", {}, "snes"),
+        ("gradient", {}, "gradient"),
+        ("sampler", {"sampler": StatevectorSampler(), "shots": 1}, "snes"),
+    ],
+)
+def test_a_version_1_file_resumes_with_the_defaults_that_it_began_with(
+    path, name, model, optimizer
+):
+    # A release that retunes a default must read the old one from the file. Keep these files.
+    shutil.copy(Path(__file__).with_name(f"checkpoint_v1_{name}.json"), path)
+    seen, many = [], (np.tile(X, (10, 1)), np.tile(Y, 10))
+    graded(theta=None, **model).fit(
+        *many, optimizer=optimizer, checkpoint=path, callback=lambda r: not seen.append(r)
+    )
+    assert [record["iteration"] for record in seen] == [3]
