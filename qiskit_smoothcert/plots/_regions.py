@@ -6,8 +6,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from qiskit import QuantumCircuit
-from qiskit.quantum_info import Statevector
 
 from .._arrays import Floats, Ints
 from .._classifier import SmoothedClassifier
@@ -17,22 +15,18 @@ _REFINEMENTS = 2
 _POINTS_A_CALL = 512
 
 
-def one_input(X: Any, index: int, size: int) -> Any:
-    """Input `index` of the `size` inputs in `X`, as an `X` of its own."""
-    if X is None or isinstance(X, Statevector | QuantumCircuit) or np.isscalar(X):
-        members = [X]
-    elif hasattr(X, "columns") and hasattr(X, "iloc"):
-        members = [X.iloc[[row]] if row == index else None for row in range(len(X))]
-    else:
-        members = list(X.toarray() if hasattr(X, "toarray") else X)
-        if size == 1 and members and np.isscalar(members[0]):
-            members = [members]
-    if len(members) != size:
+def one_input(classifier: SmoothedClassifier, X: Any, fingerprint: str, index: int) -> Any:
+    """The input of certificate `index` as an `X` of its own, if `X` is the one certified."""
+    inputs = classifier._flat_inputs(X)
+    if inputs.fingerprint != fingerprint:
         raise ValueError(
-            f"X has {len(members)} inputs but there are {size} certificates; pass the X that was "
-            "certified, and choose one input with index="
+            f"X, with {len(inputs)} inputs, is not the X of these certificates; pass all of that "
+            "one, in the same order, and choose an input with index="
         )
-    return members[index]
+    row = index % len(inputs)  # One input may have been certified for several theta or sigma.
+    if inputs.states is not None:
+        return inputs.states[row].given
+    return inputs.features[[row]] if inputs.features.size else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,10 +44,10 @@ class Plane:
     def widened(self, classifier: SmoothedClassifier, num_samples: int) -> "Plane":
         """The same plane, grown until it shows a second class or reaches pi."""
         plane = self
-        while plane.extent.max() < np.pi:
+        while plane.extent.min() < np.pi:
             if np.ptp(plane._classify(classifier, num_samples, 0.1 + 0.8 * _square(5))):
                 break
-            plane = replace(plane, extent=np.minimum(1.5 * plane.extent, np.pi))
+            plane = replace(plane, extent=np.clip(np.pi, plane.extent, 1.5 * plane.extent))
         return plane
 
     def _classify(self, classifier: SmoothedClassifier, num_samples: int, places: Floats) -> Ints:

@@ -34,12 +34,25 @@ def draw_regions(ax: Axes, plane: Plane, grid: Ints, classes: Any) -> None:
     names = classes.argmax(axis=1) if classes.ndim == 2 else classes
     regions, few = list(_leads(plane, grid)), len(_canvas.PALETTE)
     for position, (k, field) in enumerate(regions):
-        colour: Any = colormaps["viridis"](position / len(regions))
+        name = _canvas.verbatim(names[k])
+        colour: Any = colormaps["tab20"](position % 20)
         if len(regions) <= few:
             colour = _canvas.PALETTE[k if len(names) <= few else position]
+            ax.fill(
+                [], [], color=colour, alpha=0.35, linewidth=0, label=f"Smoothed classifier: {name}"
+            )
+        else:  # A legend of so many colours could not be matched to the regions.
+            ax.text(*_deepest(*field), name, ha="center", va="center", fontsize="x-small")
         ax.contourf(*field, levels=[0, 2], colors=[colour], alpha=0.35, antialiased=True)
-        name = f"Smoothed classifier: {_canvas.verbatim(names[k])}"
-        ax.fill([], [], color=colour, alpha=0.35, linewidth=0, label=name)
+
+
+def _deepest(across: Floats, up: Floats, lead: Floats) -> tuple[float, float]:
+    """The point of a region that is farthest from its boundary and from the frame."""
+    from scipy.ndimage import distance_transform_edt
+
+    depth = distance_transform_edt(np.pad(lead > 0, 1))[1:-1, 1:-1]
+    row, column = np.unravel_index(depth.argmax(), depth.shape)
+    return float(across[column]), float(up[row])
 
 
 def draw_boundary(ax: Axes, plane: Plane, grid: Ints) -> None:
@@ -61,8 +74,9 @@ def draw_boundary(ax: Axes, plane: Plane, grid: Ints) -> None:
 def draw_ellipse(ax: Axes, semi_axes: Floats, radius: float) -> None:
     from matplotlib.patches import Ellipse
 
-    ax.plot(0, 0, "+", color="black", zorder=4, label=None if radius else "Abstained")
-    if radius:
+    reason = "Sigma 0: not covered" if radius else "Abstained"
+    ax.plot(0, 0, "+", color="black", zorder=4, label=None if semi_axes.any() else reason)
+    if semi_axes.any():
         ellipse = Ellipse(
             (0, 0), 2 * semi_axes[0], 2 * semi_axes[1], facecolor=(1, 1, 1, 0.45),
             edgecolor="black", linewidth=1.6, zorder=3,

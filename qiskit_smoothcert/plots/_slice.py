@@ -19,6 +19,9 @@ from ._regions import Plane, one_input
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_MOST_STRETCH = 4
+_LONGEST_IN_TWO_COLUMNS = 40
+
 
 def certified_slice(
     classifier: SmoothedClassifier,
@@ -50,7 +53,8 @@ def certified_slice(
         sites: Two sites, by name or ``Parameter``. By default the two with the smallest sigma,
             among those that are smoothed and not inert.
         extent: The largest error to show in radians, for both sites or for each. By default twice
-            the longer semi-axis, widened up to pi until another class is in view.
+            the longer semi-axis, or less along a site with a far smaller sigma, and widened up to
+            pi until another class is in view.
         resolution: The points along each side of the first grid. Cells that a boundary crosses
             are then halved twice; a region smaller than a first cell can be missed.
         num_samples: The most draws for a point. Boundaries are uncertain by about
@@ -58,20 +62,21 @@ def certified_slice(
         ax: Where to draw.
 
     Raises:
-        ValueError: If the certificates are for another circuit, theta, sigma or number of shots,
-            or come from a device or another sampler.
+        ValueError: If the certificates are for another X, circuit, theta, sigma or number of
+            shots, or come from a device or another sampler.
     """
     _canvas.check_axes(ax)
     size = count_inputs(certificates)
     index = whole_number("index", index, least=0, most=size - 1)
-    x = one_input(X, index, size)
-    simulated = _simulated(classifier, x, certificates, index)
+    simulated = _simulated(classifier, certificates, index)
+    x = one_input(simulated, X, certificates.metadata["input_fingerprint"], index)
+    _check_engine(simulated, x, certificates)
     pair = _pair(sites, simulated, certificates.metadata["inert_sites"])
     semi_axes = per_input(certificates, "semi_axes")[index, pair]
     resolution = whole_number("resolution", resolution, least=3, most=500)
     if extent is None:
-        least = max(2 * semi_axes.max(), 3 * simulated.sigma[pair].max()) or 0.1
-        plane = Plane(x, pair, _extent(least)).widened(simulated, num_samples)
+        least = _least_extent(semi_axes, simulated.sigma[pair])
+        plane = Plane(x, pair, least).widened(simulated, num_samples)
     else:
         plane = Plane(x, pair, _extent(extent))
     regions = plane.regions(simulated, num_samples, resolution)
@@ -87,14 +92,20 @@ def certified_slice(
     ax.set_aspect("equal" if width == height else "auto")
     names = [_canvas.verbatim(simulated.sites[site]) for site in pair]
     ax.set(xlabel=f"Error in {names[0]} (rad)", ylabel=f"Error in {names[1]} (rad)")
-    _canvas.legend_above(ax, 2)
+    longest = max(map(len, ax.get_legend_handles_labels()[1]))
+    _canvas.legend_above(ax, 2 if longest <= _LONGEST_IN_TWO_COLUMNS else 1)
     return ax
 
 
 def _simulated(
-    classifier: SmoothedClassifier, x: Any, certificates: Certificates, index: int
+    classifier: SmoothedClassifier, certificates: Certificates, index: int
 ) -> SmoothedClassifier:
     """A copy that costs nothing to run, checked to be the classifier that was certified."""
+    if not isinstance(classifier, SmoothedClassifier):
+        raise TypeError(
+            f"classifier must be a SmoothedClassifier, got {type(classifier).__name__}; call "
+            "certified_slice(clf, X, certificates)"
+        )
     simulated = classifier.with_options(sampler=None, shots=classifier.shots)
     claim = certificates.metadata
 
@@ -116,20 +127,17 @@ def _simulated(
             f"the regions are those of the votes, but these certificates have rule="
             f"{claim['rule']!r}; certify with the default rule"
         )
-    probe = simulated.certify(x, num_samples=50, progress=False)
+    return simulated
+
+
+def _check_engine(simulated: SmoothedClassifier, x: Any, certificates: Certificates) -> None:
+    claim, probe = certificates.metadata, simulated.certify(x, num_samples=50, progress=False)
     if any(claim[name] != probe.metadata[name] for name in ("engine", "engine_settings")):
         raise ValueError(
             "the regions take thousands of predictions, so they are never run on a device or "
             f"another sampler, but these certificates come from {claim['engine']}; certify and "
             "draw with clf.with_options(sampler=None)"
         )
-    sure = not (probe.data.abstained[0] or per_input(certificates, "abstained")[index])
-    if sure and not np.array_equal(probe.data.label[0], per_input(certificates, "label")[index]):
-        raise ValueError(
-            f"input {index} of X does not get the label of its certificate; pass the X that was "
-            "certified, in the same order"
-        )
-    return simulated
 
 
 def _pair(
@@ -147,6 +155,13 @@ def _pair(
             f"sites must be two different ones of clf.sites, such as {names[:2]}; got {chosen}"
         )
     return [names.index(name) for name in chosen]
+
+
+def _least_extent(semi_axes: Floats, sigma: Floats) -> Floats:
+    """A square, unless its grid would step over the regions along the more sensitive site."""
+    own = np.maximum(2 * semi_axes, 3 * sigma)
+    side = own.max() or 0.1
+    return np.where(own > 0, np.minimum(side, _MOST_STRETCH * own), side)
 
 
 def _extent(extent: Any) -> Floats:

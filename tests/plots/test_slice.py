@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.contour import ContourSet
+from matplotlib.figure import Figure
 from qiskit.circuit import Parameter, QuantumCircuit
 from qiskit.primitives import StatevectorSampler
 from qiskit.quantum_info import Statevector
@@ -155,8 +156,10 @@ def test_certificates_of_another_model_are_refused(change, named, ax):
 @pytest.mark.parametrize(
     ("X", "options", "message"),
     [
-        ([0.0], {}, "1 inputs but there are 2"),
-        ([2.0, 0.0], {}, "does not get the label"),
+        ([0.0], {}, "with 1 inputs, is not the X"),
+        ([2.0, 0.0], {}, "is not the X"),
+        # The same label, but so near the boundary that the other input's ellipse would cross it.
+        ([0.7, 2.0], {}, "is not the X"),
         ([0.0, 2.0], {"index": 2}, "at most 1"),
         ([0.0, 2.0], {"sites": ["a", "a"]}, "two different"),
         ([0.0, 2.0], {"sites": "ab"}, "two different"),
@@ -168,6 +171,68 @@ def test_bad_arguments_are_refused_before_drawing(X, options, message, ax):
     with pytest.raises(ValueError, match=message):
         plots.certified_slice(clf, X, clf.certify([0.0, 2.0], num_samples=100), ax=ax, **options)
     assert not ax.has_data()
+
+
+def test_other_states_and_swapped_arguments_are_refused(ax):
+    circuit = QuantumCircuit(1)
+    circuit.ry(a + b, 0)
+    clf, X = SmoothedClassifier(circuit, theta=[0, 0], seed=0), [[1, 0], [0.8, 0.6]]
+    certificates = clf.certify(X, num_samples=100)
+    with pytest.raises(ValueError, match="is not the X"):
+        plots.certified_slice(clf, X[::-1], certificates, ax=ax, **QUICK)
+    with pytest.raises(TypeError, match=r"certified_slice\(clf, X, certificates\)"):
+        plots.certified_slice(X, clf, certificates, ax=ax)
+
+
+def test_one_input_certified_for_several_theta(ax):
+    clf = chain()
+    (certificates,) = clf.run([([0.4], [[0, 0], clf.theta])], num_samples=500).result()
+    with pytest.raises(ValueError, match="differ in their theta"):
+        plots.certified_slice(clf, [0.4], certificates, ax=ax)
+    plots.certified_slice(clf, [0.4], certificates, index=1, extent=1, ax=ax, **QUICK)
+    assert_straight_boundary(ax, np.pi / 2 - 1.2)
+
+
+def test_the_default_view_resolves_a_far_more_sensitive_site(ax):
+    circuit = QuantumCircuit(1)
+    circuit.ry(30 * a + b, 0)
+    clf = SmoothedClassifier(circuit, theta=[0, 0], sigma=[0.01, 0.4], seed=0)
+    plots.certified_slice(clf, None, clf.certify(None), num_samples=100, ax=ax)
+    points = np.random.default_rng(0).uniform(-0.95, 0.95, (400, 2))
+    points *= [ax.get_xlim()[1], ax.get_ylim()[1]]
+    lead = np.cos(points @ [30, 1])
+    clear = abs(lead) > 0.3
+    np.testing.assert_array_equal(region_at(ax, points[clear]), lead[clear] < 0)
+
+
+def test_two_unsmoothed_sites_claim_nothing(ax):
+    clf = chain(sigma=0)
+    plots.certified_slice(clf, [0.4], clf.certify([0.4], num_samples=100), ax=ax, **QUICK)
+    labels = ax.get_legend_handles_labels()[1]
+    assert "Sigma 0: not covered" in labels
+    assert not any(label.startswith("Certified") for label in labels)
+
+
+def test_many_classes_are_named_in_their_regions(ax):
+    circuit, speeds = QuantumCircuit(4), np.array([[1, 0], [2, 0], [0, 1], [0, 2]])
+    for qubit, (along_a, along_b) in enumerate(speeds.tolist()):
+        circuit.ry(along_a * a + along_b * b, qubit)
+    clf = SmoothedClassifier(circuit, theta=[0, 0], sigma=0.01, seed=0)
+    clf.classes = [f"${k}$" for k in range(16)]
+    plots.certified_slice(clf, None, clf.certify(None), extent=3.1, num_samples=30, ax=ax)
+    assert set(clf.classes) <= rendered_texts(ax)
+    for text in ax.texts:
+        bits = np.cos(speeds @ text.get_position()) < 0
+        assert text.get_text().strip("\\$") == str(bits @ [1, 2, 4, 8])
+
+
+def test_a_legend_of_long_labels_stays_in_the_figure():
+    clf, figure = chain(), Figure(figsize=(5.4, 5.4), layout="constrained")
+    clf.classes = ["the symmetry-protected topological phase", "any of the three other phases"]
+    ax = plots.certified_slice(clf, [0.4], clf.certify([0.4]), ax=figure.add_subplot(), **QUICK)
+    figure.draw_without_rendering()
+    box = ax.get_legend().get_window_extent()
+    assert 0 <= box.x0 < box.x1 <= figure.bbox.x1
 
 
 def test_the_averaging_rule_is_another_classifier(ax):
