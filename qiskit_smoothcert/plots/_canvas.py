@@ -72,6 +72,11 @@ def percentages(axis: Axis) -> None:
     axis.set_major_formatter(lambda share, _: f"{round(100 * share, 6) + 0:g}%")
 
 
+def from_zero(ax: Axes) -> None:
+    """Start the vertical axis at 0, and let a later panel that shares it raise the top."""
+    ax.set_ylim(bottom=0, auto=None)
+
+
 def accuracy_axis(ax: Axes, name: str) -> None:
     """Make the vertical axis run from 0% to 100%."""
     percentages(ax.yaxis)

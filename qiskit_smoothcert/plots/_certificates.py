@@ -15,6 +15,7 @@ from ._reading import correct, count_inputs, per_input
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_IN_SIGMAS, _IN_RADIANS = "Radius R (units of sigma)", "Smallest semi-axis (rad)"
 _POINTS_A_NAME = 9.0
 _LONGEST_NAME = 24
 _MOST_BARS = 100  # Among more, the short bars that matter vanish between the tall ones.
@@ -30,7 +31,7 @@ def certified_accuracy(
 ) -> Axes:
     """Draw the share of inputs that are right and certified, against the radius.
 
-    Call it again on the same axes to compare models.
+    Call it again on the same axes, with the same ``radians``, to compare models.
 
     Args:
         certificates: The certificates of a test set.
@@ -44,6 +45,12 @@ def certified_accuracy(
     radii = np.sort(certificates.to_table()["smallest_semi_axis" if radians else "radius"][passed])
     shares = np.arange(len(radii), -1, -1) / len(passed)
     ax = _canvas.axes(ax)
+    unit, other = (_IN_RADIANS, _IN_SIGMAS) if radians else (_IN_SIGMAS, _IN_RADIANS)
+    if ax.get_xlabel() == other:
+        raise ValueError(
+            f"ax already shows {other!r}, and its curves would be misread as {unit!r}; pass "
+            "radians=True in every call, or in none"
+        )
     turn = len(ax.lines)
     (line,) = ax.step(
         np.append(0.0, radii),
@@ -55,7 +62,10 @@ def certified_accuracy(
     )
     # Unlike set_xlim, this lets a later and longer curve widen the axis.
     line.sticky_edges.x.append(0.0)
-    ax.set_xlabel("Smallest semi-axis (rad)" if radians else "Radius R (units of sigma)")
+    if not passed.any():  # The curve is one point, which a line does not show.
+        line.set(marker="o", clip_on=False)
+        ax.set_xlim(left=0, auto=None)
+    ax.set_xlabel(unit)
     _canvas.accuracy_axis(ax, "Certified accuracy")
     _canvas.legend(ax)
     return ax
@@ -86,6 +96,8 @@ def semi_axes(
     heights = np.minimum(heights, top)
 
     ax = _canvas.axes(ax, (min(max(4.5, 1.2 + 0.13 * len(sites)), 10.5), 3.8))
+    in_use = any(panel.has_data() for panel in ax.get_shared_y_axes().get_siblings(ax))
+    ceiling = max(top, ax.get_ylim()[1]) if in_use else top
     for shown, colour, name in (
         (smoothed & ~inert, _canvas.BLUE, "Smoothed" if (inert | ~smoothed).any() else None),
         (smoothed & inert, _canvas.GREY, f"{inert_name}: cannot affect the outcome"),
@@ -99,8 +111,10 @@ def semi_axes(
             places[~smoothed], heights[~smoothed], "x", color=_canvas.RED, clip_on=False,
             label="Sigma 0: not covered",
         )  # fmt: skip
+    if not heights.any():
+        ax.text(0.5, 0.5, "No error is certified", ha="center", transform=ax.transAxes)
     _name_sites(ax, sites)
-    ax.set_ylim(0, top)
+    ax.set_ylim(0, ceiling)
     ax.set_ylabel("Mean semi-axis (rad)" if index is None and size > 1 else "Semi-axis (rad)")
     _canvas.legend_above(ax, 3 if len(sites) > 30 else 2)
     return ax

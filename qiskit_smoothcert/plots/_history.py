@@ -36,10 +36,15 @@ def training_history(history: History, quantity: str = "loss", *, ax: Axes | Non
         _draw_score(ax, history, quantity)
     if 0 < history.best_iteration < len(history):
         ax.axvline(history.best_iteration, color="black", linestyle=":", label="Iteration kept")
-    ax.locator_params("x", integer=True)
+    ax.locator_params("x", integer=True, min_n_ticks=1)
     ax.set_xlabel("Iteration")
     _canvas.legend(ax)
     return ax
+
+
+def _style(history: History) -> str:
+    """A line through one point would not show."""
+    return "o" if len(history) == 1 else "-"
 
 
 def _draw_score(ax: Axes, history: History, quantity: str) -> None:
@@ -50,7 +55,10 @@ def _draw_score(ax: Axes, history: History, quantity: str) -> None:
         if quantity == "loss"
         else ("Training: single draws", "Validation: most frequent vote")
     )
-    ax.plot(steps, getattr(history, quantity), color=_canvas.BLUE, linewidth=1, label=names[0])
+    ax.plot(
+        steps, getattr(history, quantity), _style(history), color=_canvas.BLUE, linewidth=1,
+        label=names[0],
+    )  # fmt: skip
     if (taken := ~np.isnan(held_out)).any():
         ax.plot(steps[taken], held_out[taken], ".--", color=_canvas.ORANGE, label=names[1])
     if quantity == "accuracy":
@@ -62,11 +70,11 @@ def _draw_score(ax: Axes, history: History, quantity: str) -> None:
 
 def _draw_sigma(ax: Axes, history: History) -> None:
     steps, colour = history.iteration, _canvas.BLUE
-    ax.plot(steps, history.sigma_mean, color=colour, label="Geometric mean")
+    ax.plot(steps, history.sigma_mean, _style(history), color=colour, label="Geometric mean")
     ax.fill_between(
         steps, history.sigma_min, history.sigma_max, color=colour, alpha=0.2, linewidth=0,
         label="Smallest to largest",
     )  # fmt: skip
-    ax.set_ylim(bottom=0)
+    _canvas.from_zero(ax)
     ax.set_ylabel("Sigma (rad)")
     ax.grid(alpha=0.25)

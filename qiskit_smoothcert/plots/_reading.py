@@ -6,7 +6,6 @@ import numpy as np
 
 from .._arrays import Bools
 from .._certify.certificates import Certificates
-from .._model.labels import class_indices
 
 
 def count_inputs(certificates: Certificates) -> int:
@@ -33,6 +32,5 @@ def per_input(certificates: Certificates, field: str) -> Any:
 
 def correct(certificates: Certificates, y: Any) -> Bools:
     """Whether each input's label is the true one."""
-    size, classes = count_inputs(certificates), certificates.classes
-    given = class_indices(per_input(certificates, "label"), classes, size)
-    return np.asarray(given == class_indices(y, classes, size))
+    count_inputs(certificates)
+    return certificates._correct(y)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -112,7 +113,17 @@ def _columns(
     if not isinstance(sweep, Sweep):
         raise TypeError(f"sweep must be what training.sweep gives, got {type(sweep).__name__}")
     one_of("metric", metric, _TITLES)
-    rows = [trial.metrics for trial in sweep.trials] if test is None else list(test)
+    if not sweep.trials:
+        raise ValueError("the sweep has no trials; run at least one")
+    rows: list[Any] = [trial.metrics for trial in sweep.trials]
+    if test is not None:
+        rows = list(test) if isinstance(test, Iterable) else [test]
+    for row, name in product(rows, (metric, other)):
+        if not (name in row if isinstance(row, Mapping) else hasattr(row, name)):
+            raise TypeError(
+                f"test has a {type(row).__name__} without {name}; pass a list of "
+                "certificates.metrics(y), one for each of sweep.trials"
+            )
     if len(rows) != len(sweep.trials):
         raise ValueError(
             f"test has {len(rows)} entries but the sweep has {len(sweep.trials)} trials; pass "
@@ -146,7 +157,7 @@ def _fit_line(ax: Axes, x: Floats, y: Floats) -> float | None:
 
 
 def _finish(ax: Axes) -> Axes:
-    ax.set_ylim(bottom=0)
+    _canvas.from_zero(ax)
     ax.grid(alpha=0.25)
     _canvas.legend(ax)
     return ax

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import matplotlib
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from qiskit.circuit import Parameter, ParameterVector, QuantumCircuit
 from scipy import stats
 
@@ -49,6 +50,30 @@ def test_one_hot_labels_and_a_second_curve(clf, certificates, ax):
     first, second = ax.lines
     np.testing.assert_array_equal(first.get_xydata(), second.get_xydata())
     assert first.get_color() != second.get_color()
+
+
+@pytest.mark.parametrize("radians", [False, True])
+def test_curves_in_two_units_do_not_share_an_axis(certificates, radians, ax):
+    plots.certified_accuracy(certificates, Y, radians=radians, ax=ax)
+    with pytest.raises(ValueError, match="in every call, or in none"):
+        plots.certified_accuracy(certificates, Y, radians=not radians, ax=ax)
+    assert len(ax.lines) == 1
+
+
+def test_one_label_serves_an_input_under_several_theta(clf, ax):
+    (result,) = clf.run([([0.0], [[0, 0, 0], [3, 0, 0]])], num_samples=100).result()
+    plots.certified_accuracy(result, [0], ax=ax)
+    assert ax.lines[0].get_ydata().tolist() == [0.5, 0]
+
+
+def test_figures_show_that_everything_abstained(clf, certificates):
+    nothing = clf.certify([np.pi / 2], num_samples=100)
+    left, right = Figure().subplots(1, 2)
+    plots.certified_accuracy(nothing, [0], ax=left)
+    assert (left.lines[0].get_marker(), left.get_xlim()[0]) == ("o", 0)
+    plots.certified_accuracy(certificates, Y, ax=left)
+    assert left.get_xlim()[1] > certificates.data.radius[0]
+    assert "No error is certified" in rendered_texts(plots.semi_axes(nothing, ax=right))
 
 
 @pytest.mark.parametrize("index", [None, 1])
@@ -136,6 +161,12 @@ def test_training_history(clf, ax):
         plots.training_history(clf.history, ax=ax)
 
 
+@pytest.mark.parametrize("quantity", ["loss", "sigma"])
+def test_a_single_iteration_shows(clf, quantity, ax):
+    plots.training_history(clf.with_options().fit(X, Y, iterations=1).history, quantity, ax=ax)
+    assert ax.lines[0].get_marker() == "o"
+
+
 def test_injected_noise_shows_student_intervals_in_order_of_size(clf, ax):
     def tests(model):
         return [model.stress_test(X[:3], Y[:3], tau, trials=30) for tau in (0.8, 0.4)]
@@ -200,6 +231,30 @@ def test_robustness_variance(ax):
     means, _, (bars,) = artist(ax, "Bin")
     assert means.get_xydata().tolist() == [[1.25, 3.5], [4, 9]]
     np.testing.assert_allclose(bars.get_segments()[1][:, 1], [9 - 8**0.5, 9 + 8**0.5])
+
+
+@pytest.mark.parametrize("draw", [plots.frontier, plots.robustness_variance])
+def test_an_empty_sweep_and_wrong_test_data_are_refused(draw, certificates, ax):
+    with pytest.raises(ValueError, match="no trials"):
+        draw(sweep_of(), ax=ax)
+    with pytest.raises(TypeError, match="Certificates without volume_root"):
+        draw(SWEEP, test=[certificates] * 5, ax=ax)
+    with pytest.raises(ValueError, match="1 entries but the sweep has 5"):
+        draw(SWEEP, test=certificates.metrics(Y), ax=ax)
+
+
+@pytest.mark.parametrize("sizes", [(0.02, 0.3), (0.3, 0.02)])
+def test_panels_that_share_an_axis_cut_nothing_off(clf, sizes):
+    rows = Figure().subplots(3, 2, sharey="row")
+    for (bars, course, trials), size in zip(rows.T, sizes, strict=True):
+        model = clf.with_options(sigma=size)
+        plots.semi_axes(model.certify([0.0], num_samples=100), ax=bars)
+        plots.training_history(model.fit(X, Y, iterations=3).history, "sigma", ax=course)
+        plots.frontier(sweep_of((0.9, size, 0)), ax=trials)
+    rows[0, 0].figure.draw_without_rendering()
+    for panel in rows.flat:
+        assert panel.get_ylim()[0] == 0
+        assert panel.get_ylim()[1] >= panel.dataLim.y1
 
 
 def test_what_cannot_be_drawn_is_refused(clf, certificates, ax):
