@@ -12,6 +12,9 @@ from ..stats._ellipsoid import volume_root
 class Metrics:
     """Means over a test set; a wrong or abstained input counts as 0 in all but `accuracy`.
 
+    The figures in radians leave out the sites with sigma 0, where no error is covered, and by
+    default the inert ones.
+
     Attributes:
         accuracy: The share of inputs whose top count is the right class, abstained or not.
         certified_accuracy: The share that is right and certified.
@@ -19,7 +22,7 @@ class Metrics:
         volume_root: The certified area geometric mean, V^(1/D), in radians.
         semi_axis_mean: The mean of an ellipsoid's semi-axes, in radians.
         semi_axis_std: Their standard deviation, in radians.
-        smallest_semi_axis: The certified L2 radius over the smoothed sites, in radians.
+        smallest_semi_axis: The certified L2 radius over the sites that count, in radians.
     """
 
     accuracy: float

@@ -23,6 +23,7 @@ def injected_noise(
     """Draw accuracy against the size of injected errors, with 95% intervals.
 
     The intervals are over the simulated devices, for the given inputs and the given models.
+    The norm includes errors at inert sites, which cost no accuracy, so give those a ``tau`` of 0.
 
     Args:
         tests: What ``clf.stress_test`` gave at each level of noise. They give two curves, for the
