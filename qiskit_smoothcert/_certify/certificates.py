@@ -236,7 +236,9 @@ class Certificates(PubResult):  # type: ignore[misc]
         if len(shape) > 1 and np.shape(y)[: len(shape)] == shape:
             y = np.reshape(np.asarray(y), (-1, *np.shape(y)[len(shape) :]))
         truth = class_indices(y, record.classes, math.prod(shape)).reshape(shape)
-        return np.asarray(record.outcome.label == np.broadcast_to(truth, record.shape).ravel())
+        agrees = record.outcome.label == np.broadcast_to(truth, record.shape).ravel()
+        # Without a vote the label is merely the first class.
+        return np.asarray(agrees & record.outcome.counts.any(axis=1))
 
     def _certified_correct(self, y: Any, radius: float) -> Bools:
         outcome = self._record.outcome

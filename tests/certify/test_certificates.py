@@ -179,3 +179,14 @@ def test_smoothing_beats_a_single_noisy_shot_in_a_stress_test():
 def test_labels_follow_the_axes_of_x_in_a_square_pub():
     (result,) = threshold().run([(at_radius(-3, 3), None, [[[0.1]], [[0.2]]])]).result()
     assert result.certified_accuracy([0, 1]) == result.certified_accuracy([[0], [1]]) == 1
+
+
+@pytest.mark.parametrize("rule", ["votes", "mean"])
+def test_an_input_without_votes_is_not_counted_as_right(rule):
+    circuit, x = QuantumCircuit(2), Parameter("x")
+    circuit.ry(Parameter("a"), 0)
+    circuit.ry(x, 1)
+    clf = SmoothedClassifier(circuit, input_params=[x], theta=[0], interpret={0: 0, 1: 1}.get)
+    result = clf.certify([[0], [np.pi]], num_samples=100, rule=rule)
+    assert result.data.counts.tolist() == [[100, 0], [0, 0]]
+    assert result.metrics([0, 0]).accuracy == 0.5
