@@ -12,6 +12,7 @@ from .._streams import Purpose, stream
 from ._gradient import Gradient
 from ._objectives import build_loss
 from ._options import FitOptions
+from ._pulses import sigma_ceilings
 from ._space import Space
 from ._work import ORDER, START, Differentiating, Evaluation, Parts, Task, divide
 
@@ -71,7 +72,7 @@ class Course:
                 )
             runner = replace(runner, engine=Differentiating(runner.engine, loss))
             iterations, batch_size = GRADIENT_ITERATIONS, GRADIENT_BATCH
-        space = _space(runner, theta, sigma, seed, options, inputs.states is None)
+        space = _space(runner, data, theta, sigma, seed, options)
         work = Evaluation(
             model=runner.model,
             data=data,
@@ -103,6 +104,12 @@ class Course:
     def first_state(self) -> State:
         center, scale = self.space.start(0.0 if self.work.differentiated else SEARCH_SCALE)
         return State(0, center, scale, np.zeros((2, 2, len(center) * self.work.differentiated)))
+
+    def check_start(self, sigma: Floats) -> None:
+        """Refuse a start that the engine cannot run, before anything is paid for."""
+        theta = self.space.theta(self.first_state().center)
+        for inputs, _ in self.work.data.values():
+            self.runner.check_noise(self.runner.model.values(inputs.features, theta), sigma)
 
     def round(self, purpose: Purpose, state: State) -> tuple[Parts, list[Task]]:
         """The engine work of the iteration that starts at `state`, or of a check of it."""
@@ -140,11 +147,11 @@ class Course:
 
 def _space(
     runner: Runner,
+    data: dict[Purpose, Labelled],
     theta: Floats | None,
     sigma: Floats,
     seed: int,
     options: FitOptions,
-    starts_in_zero: bool,
 ) -> Space:
     model, settings = runner.model, options.settings
     frozen = options.frozen_mask(model.weights)
@@ -162,4 +169,15 @@ def _space(
         )
     learns_sigma = settings.eta_sigma or getattr(settings, "eta_r", None)
     cap = settings.max_sigma if learns_sigma else None
-    return Space.of(model, theta, sigma, frozen, starts_in_zero=starts_in_zero, inert_sigma=cap)
+    from_zero = data[Purpose.TRAINING][0].states is None
+    moving = ~frozen & ~model.inert_columns(starts_in_zero=from_zero)[model.weight_columns]
+    ceilings = sigma_ceilings(runner, (given.features for given, _ in data.values()), theta, moving)
+    return Space.of(
+        model,
+        theta,
+        sigma,
+        frozen,
+        starts_in_zero=from_zero,
+        inert_sigma=cap,
+        site_ceilings=ceilings,
+    )

@@ -56,6 +56,7 @@ def train(
     if saved is not None and not seed_given:
         seed = _checkpoint.recorded_seed(saved)
     course = Course.of(runner, data, theta, sigma, seed, options)
+    course.check_start(sigma)
     settings = _checkpoint.identity(course) if path is not None or runner.remote else {}
     start = _checkpoint.start_hash(theta, sigma)
     progress = Progress(course.first_state(), random_start=theta is None, starts=[start])

@@ -71,7 +71,7 @@ def _updated(course: Course, state: State, measured: Measured, skill: float) -> 
     # The tasks drew from this same stream, so these are the points that were scored.
     search.ask(stream(course.work.seed, Purpose.TRAINING, NOISE, done))
     search.tell(-measured.losses.mean(axis=0), progress=progress)
-    return State(done + 1, search.theta, search.sigma, state.moments)
+    return State(done + 1, search.theta, np.minimum(search.sigma, space.ceilings), state.moments)
 
 
 def validate(course: Course, run: Run, state: State) -> dict[str, float]:

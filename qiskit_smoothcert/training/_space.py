@@ -23,6 +23,8 @@ class Space:
     smoothed: Bools
     inert_sites: Bools
     """Over the model's sites: those that are smoothed and cannot affect the scores."""
+    ceilings: Floats
+    """The largest scale that the engine can run."""
     _centers: Floats
     _scales: Floats
 
@@ -36,6 +38,7 @@ class Space:
         *,
         starts_in_zero: bool,
         inert_sigma: float | None,
+        site_ceilings: Floats,
     ) -> "Space":
         """Start at `theta` and `sigma`; inert sites are raised to `inert_sigma`, if it is given."""
         inert = model.inert_columns(starts_in_zero=starts_in_zero)
@@ -43,12 +46,16 @@ class Space:
         centers[model.weight_columns], scales[model.site_columns] = theta, sigma
         learned, smoothed = np.zeros(len(model.columns), dtype=bool), scales > 0
         learned[model.weight_columns] = ~frozen_weights
+        ceilings = np.full(len(model.columns), np.inf)
+        ceilings[model.site_columns] = site_ceilings
         if inert_sigma is not None:
-            scales[inert & smoothed] = np.maximum(scales[inert & smoothed], inert_sigma)
+            raised = np.maximum(scales, np.minimum(inert_sigma, ceilings))
+            scales = np.where(inert & smoothed, raised, scales)
         columns = np.flatnonzero((learned | smoothed) & ~inert)
         inert_sites = (inert & smoothed)[model.site_columns]
+        frozen, ceilings = ~learned[columns], ceilings[columns]
         return cls(
-            model, columns, ~learned[columns], smoothed[columns], inert_sites, centers, scales
+            model, columns, frozen, smoothed[columns], inert_sites, ceilings, centers, scales
         )
 
     def start(self, search_scale: float) -> tuple[Floats, Floats]:
