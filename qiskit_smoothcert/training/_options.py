@@ -1,7 +1,7 @@
 """The options of one fit, checked before any work."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -90,6 +90,11 @@ class FitOptions:
 def _names_or_mask(frozen: Any) -> bool | tuple[str, ...] | tuple[bool, ...]:
     if frozen is None or isinstance(frozen, bool | np.bool_):
         return bool(frozen)
+    if isinstance(frozen, Mapping):
+        raise TypeError(
+            f"frozen cannot be a mapping, got {frozen!r:.80}; list the weights to freeze, and "
+            "give their values with theta="
+        )
     several = isinstance(frozen, Iterable | ParameterVector) and not isinstance(frozen, str)
     listed = [
         member
@@ -99,7 +104,8 @@ def _names_or_mask(frozen: Any) -> bool | tuple[str, ...] | tuple[bool, ...]:
     if all(isinstance(item, bool | np.bool_) for item in listed):
         return tuple(map(bool, listed))
     if all(isinstance(item, Parameter | str) for item in listed):
-        return tuple(item.name if isinstance(item, Parameter) else str(item) for item in listed)
+        # Sorted, because a sweep records them and a set has another order in each process.
+        return tuple(sorted({i.name if isinstance(i, Parameter) else str(i) for i in listed}))
     raise TypeError(
         "frozen must be True, Parameters, their names, or a mask of True and False; got "
         f"{frozen!r:.80}. For positions, build a mask"

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,13 +26,25 @@ def import_optuna() -> Any:
     return optuna
 
 
+def storage_file(storage: Any) -> Path | None:
+    """The SQLite file, if the storage is given as a path."""
+    if isinstance(storage, os.PathLike) or (isinstance(storage, str) and "://" not in storage):
+        return check_writable(storage).resolve()
+    return None
+
+
 def open_study(
     storage: Any, name: str, described: dict[str, Any], seed: int | None
 ) -> tuple[Any, int]:
     """Record what defines the sweep, or check it against the record; give the study and seed."""
     optuna = import_optuna()
-    if isinstance(storage, os.PathLike) or (isinstance(storage, str) and "://" not in storage):
-        storage = f"sqlite:///{check_writable(storage).resolve()}"
+    if not isinstance(name, str):
+        # Optuna would make up a new name in each call, and so never resume.
+        raise TypeError(f"study_name must be a string, got {name!r}")
+    if (file := storage_file(storage)) is not None:
+        from sqlalchemy.engine import URL
+
+        storage = URL.create("sqlite", database=str(file)).render_as_string()
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(max(verbosity, optuna.logging.WARNING))
     try:

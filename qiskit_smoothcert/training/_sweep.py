@@ -1,19 +1,23 @@
 """A randomized search over the settings of sNES."""
 
+import shutil
+import warnings
 from collections.abc import Iterator
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 
 from .._checks import whole_number
+from .._engines.runner import Runner
 from .._model.fingerprint import digest
 from .._model.labels import read_labels
 from .._progress import progress_bar
 from .._streams import Purpose, resolve_seed, stream
 from ._options import FitOptions
 from ._snes import SNES
-from ._study import describe_inputs, import_optuna, open_study
+from ._study import describe_inputs, import_optuna, open_study, storage_file
 from ._trials import METRICS, Sweep, Trial
 
 _LOG_UNIFORM = {
@@ -37,6 +41,8 @@ class _Classifier(Protocol):
     def fingerprint(self) -> str: ...
     @property
     def with_options(self) -> Any: ...
+    @property
+    def _runner(self) -> Runner: ...
 
 
 def sweep(
@@ -91,17 +97,17 @@ def sweep(
     if not isinstance(base := options.settings, SNES):
         raise ValueError(f'a sweep searches sNES, not {options.optimizer!r}; pass optimizer="snes"')
     keywords = vars(options) | {"classes": classes}
-    # One iteration finds bad inputs before a long trial, and before the storage records them.
-    brief = keywords | {"iterations": 1, "callback": None, "validation": data[2:]}
-    classifier.with_options().fit(*data[:2], **brief)
+    runner, classes = classifier._runner, _rehearsed(classifier, data, keywords).classes
     described = {
         "circuit": classifier.fingerprint,
+        "engine": runner.engine.name,
+        "engine settings": getattr(runner.engine, "settings", None),
         "theta": digest(describe_inputs(classifier.theta)),
         "smoothed sites": np.flatnonzero(classifier.sigma).tolist(),
         "shots": classifier.shots,
         "inputs": digest(describe_inputs(data[::2])),
         "labels": digest(read_labels(labels).tolist() for labels in data[1::2]),
-        "classes": None if classes is None else repr(read_labels(classes, "classes").tolist()),
+        "classes": repr(classes.tolist()),
         "num_samples": num_samples,
         "optimizer": asdict(base),
         **{key: getattr(options, key) for key in ("iterations", "robustness", "objective")},
@@ -112,12 +118,22 @@ def sweep(
     results = {done.user_attrs["result"]["number"]: done.user_attrs["result"] for done in complete}
     missing = [number for number in range(trials) if number not in results]
 
-    def train_and_certify(settings: dict[str, Any], own_seed: int) -> dict[str, Any]:
+    file = storage_file(storage) if runner.remote else None
+
+    def train_and_certify(
+        settings: dict[str, Any], own_seed: int, folder: Path | None
+    ) -> dict[str, Any]:
+        checkpoint = journal = None
+        if folder is not None:
+            folder.mkdir(exist_ok=True)
+            checkpoint, journal = folder / "fit.json", folder / "certify.journal"
         searched = {key: value for key, value in settings.items() if key != "first_sigma"}
         sigma = settings["first_sigma"] * (np.asarray(classifier.sigma) > 0)
         model = classifier.with_options(sigma=sigma, seed=own_seed)
-        model.fit(*data[:2], **keywords | {"optimizer": replace(base, **searched)})
-        found = model.certify(data[2], num_samples=num_samples, progress=False).metrics(data[3])
+        own = {"optimizer": replace(base, **searched), "checkpoint": checkpoint}
+        model.fit(*data[:2], **keywords | own)
+        result = model.certify(data[2], num_samples=num_samples, journal=journal, progress=False)
+        found = result.metrics(data[3])
         return {
             "settings": settings,
             "seed": own_seed,
@@ -131,17 +147,37 @@ def sweep(
             # A sampler for each trial: one seeded once would start over when a sweep is resumed.
             rng = stream(seed, Purpose.SWEEP, number)
             study.sampler = optuna.samplers.RandomSampler(int(rng.integers(2**32)))
+            # A trial's jobs are paid for, so they are kept until the storage has its result.
+            key = digest([study_name, seed, described])[:12]
+            folder = None if file is None else Path(f"{file}.{key}-{number}")
             trial = study.ask()
             try:
-                result = train_and_certify(_suggest(trial), resolve_seed(rng))
-            except BaseException:
+                result = train_and_certify(_suggest(trial), resolve_seed(rng), folder)
+            except BaseException as error:
+                if runner.remote:
+                    error.add_note(
+                        "A sweep takes no checkpoint or journal: it goes on when the call is "
+                        "repeated with the same storage"
+                    )
                 study.tell(trial, state=optuna.trial.TrialState.FAIL)
                 raise
             results[number] = {"number": number, **result}
             trial.set_user_attr("result", results[number])
             study.tell(trial, [result["metrics"][name] for name in ("accuracy", "volume_root")])
+            if folder is not None:
+                shutil.rmtree(folder, ignore_errors=True)
             bar.update()
     return Sweep(tuple(_trial(results[number]) for number in range(trials)))
+
+
+def _rehearsed(classifier: _Classifier, data: list[Any], keywords: dict[str, Any]) -> Any:
+    """A brief fit, which finds bad inputs before a long trial and before they are recorded."""
+    # No job fits into this budget, so a device is asked for nothing.
+    budget = 1e-9 if classifier._runner.engine.queued else None
+    brief = {"iterations": 1, "callback": None, "validation": data[2:], "budget": budget}
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "the budget of")
+        return classifier.with_options().fit(*data[:2], **keywords | brief)
 
 
 def _suggest(trial: Any) -> dict[str, Any]:

@@ -54,6 +54,7 @@ def test_the_same_classifier_resumes_after_its_callback_stopped_it(path, optimiz
     assert outcome(again) == whole
 
 
+@pytest.mark.filterwarnings("ignore:.*has no QubitProperties")
 def test_random_weights_are_still_screened_after_a_budget_that_paid_for_nothing(path):
     options = {"optimizer": SNES(population=4), "iterations": 2}
     classifier, whole = (graded(theta=None, sampler=line(2), shots=8) for _ in range(2))

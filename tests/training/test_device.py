@@ -6,7 +6,7 @@ import tempfile
 import numpy as np
 import pytest
 
-from qiskit_smoothcert.training import SNES
+from qiskit_smoothcert.training import SNES, sweep
 from tests.engines.runtime.client import backend_at
 from tests.engines.runtime.server import Server
 from tests.training.problems import threshold
@@ -68,3 +68,24 @@ def test_a_failure_without_a_checkpoint_leaves_one(server, classifier):
     path = re.search("checkpoint='(.*)'", caught.value.__notes__[-1])[1]
     history = classifier.fit(*DATA, checkpoint=path, **OPTIONS).history
     assert np.isfinite(history.loss).sum() == len(server.paid) == 3
+
+
+def test_a_sweep_pays_only_for_its_trials(server, classifier, tmp_path):
+    options = {"trials": 1, "iterations": 2, "num_samples": 20, "storage": tmp_path / "sweep.db"}
+    with pytest.raises(ValueError, match="1 labels for 2 inputs"):
+        sweep(classifier, *DATA, (DATA[0], [0]), **options)
+    for _ in range(2):
+        sweep(classifier, *DATA, DATA, **options)
+        assert len(server.jobs) == 2 + 1
+
+
+@pytest.mark.parametrize("finished", [1, 2])
+def test_a_sweep_resumes_inside_a_trial(server, classifier, tmp_path, finished):
+    options = {"trials": 1, "iterations": 2, "num_samples": 20, "storage": tmp_path / "sweep.db"}
+    server.on("submit", lambda job: job.end("Failed"), skip=finished, after=True)
+    with pytest.raises(RuntimeError) as caught:
+        sweep(classifier, *DATA, DATA, **options)
+    assert "same storage" in caught.value.__notes__[-1]
+    sweep(classifier, *DATA, DATA, **options)
+    assert len(server.paid) == 2 + 1
+    assert [path.name for path in tmp_path.iterdir()] == ["sweep.db"]

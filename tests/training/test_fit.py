@@ -278,6 +278,7 @@ def test_a_history_survives_strict_json():
         ({}, {"frozen": ["x"]}, "not a weight"),
         ({}, {"frozen": [True, False]}, "1 weights"),
         ({}, {"frozen": [0]}, "build a mask"),
+        ({}, {"frozen": {"w": False}}, "mapping"),
         ({"theta": None}, {"frozen": True}, "has none yet"),
         ({"sigma": 0}, {"frozen": True}, "nothing to learn"),
         ({"observables": "Z"}, {"objective": "paper"}, "needs class probabilities"),

@@ -1,5 +1,8 @@
 import numpy as np
 import pytest
+from qiskit.primitives import StatevectorSampler
+from qiskit_aer import AerSimulator
+from qiskit_aer.noise import NoiseModel, ReadoutError
 
 from qiskit_smoothcert import SmoothedClassifier
 from qiskit_smoothcert.library import cluster_phase_dataset, qcnn
@@ -56,6 +59,43 @@ def test_a_storage_refuses_other_states_unless_the_study_is_renamed(tmp_path):
     assert len(sweep(classifier, second, Y, (first, Y), study_name="b", **options).trials) == 1
 
 
+def test_a_storage_refuses_trials_from_another_engine(tmp_path):
+    def run(sampler):
+        options = {"trials": 1, "iterations": 1, "num_samples": 20, "storage": tmp_path / "s.db"}
+        return summary(sweep(graded(sampler=sampler, shots=4), X, Y, (X, Y), **options))
+
+    noise = NoiseModel()
+    noise.add_all_qubit_readout_error(ReadoutError([[0.7, 0.3], [0.3, 0.7]]))
+    assert run(AerSimulator()) == run(AerSimulator())
+    for other in (None, StatevectorSampler(), AerSimulator(noise_model=noise)):
+        with pytest.raises(ValueError, match="differs in engine"):
+            run(other)
+
+
+def test_a_storage_refuses_another_order_of_the_classifiers_classes(tmp_path):
+    classifier, names = graded(), np.array(["elm", "oak"])[Y]
+    options = QUICK | {"trials": 1, "storage": tmp_path / "sweep.db"}
+    sweep(classifier, X, names, (X, names), **options)
+    classifier.classes = ["oak", "elm"]
+    with pytest.raises(ValueError, match="differs in classes"):
+        sweep(classifier, X, names, (X, names), **options)
+
+
+def test_the_order_of_frozen_names_does_not_matter(tmp_path):
+    # A set of names has another order in each process.
+    options = QUICK | {"trials": 1, "storage": tmp_path / "sweep.db"}
+    first, second = (
+        summary(sweep(graded(), X, Y, (X, Y), frozen=names, **options))
+        for names in (["a", "b"], ["b", "a"])
+    )
+    assert first == second
+
+
+def test_the_path_of_a_storage_is_not_read_as_a_url(tmp_path):
+    sweep(graded(), X, Y, (X, Y), trials=1, storage=tmp_path / "a%20b.db", **QUICK)
+    assert [path.name for path in tmp_path.iterdir()] == ["a%20b.db"]
+
+
 def test_the_frontier_holds_the_trials_that_no_other_beats():
     points = [(0.9, 0.1), (0.9, 0.2), (0.8, 0.2), (1.0, 0.05), (0.7, 0.3), (0.6, 0.25)]
     rest = {"settings": {}, "seed": 0, "theta": None, "sigma": None}
@@ -80,6 +120,7 @@ def test_the_frontier_holds_the_trials_that_no_other_beats():
         ({"validation": (X, [0, 1])}, "2 labels for 4 inputs"),
         ({"validation": (X.T, Y), "iterations": 10**9}, "shape"),
         ({"num_samples": 0}, "num_samples"),
+        ({"study_name": None}, "study_name"),
     ],
 )
 def test_bad_arguments_are_refused(options, message):
