@@ -251,8 +251,6 @@ class SmoothedClassifier:
             rows, truth = _pair(validation)
             held_out = self._labelled(in_column_order(rows, columns), truth, names)
         labels.check_reachable(targets, names, readout)
-        if self._theta is not None:
-            self._runner.check_noise(self._model.values(inputs.features, self._theta), self._sigma)
         trained = train(
             self._runner,
             inputs,
@@ -263,6 +261,7 @@ class SmoothedClassifier:
             seed_given=self._seed.given,
             options=settings,
             validation=held_out,
+            keep_model=self._keep_model,
         )
         self.theta, self.sigma = trained.theta, trained.sigma
         self._classes, self._history, self._columns = names, trained.history, columns

@@ -14,6 +14,7 @@ import numpy as np
 from .._checks import real_number
 from .._engines.control import Control
 from .._engines.journal import Journal
+from .._engines.kept_model import model_beside, offering_kept_model
 from .._engines.runner import Runner
 from .._files import FilePath
 from .._streams import Purpose
@@ -65,18 +66,11 @@ class Call:
         if self._journal is not None:
             try:
                 if keep_model is not None and self._journal.header is None:
-                    keep_model(_model_beside(self._journal))
-                self._resume(self._journal, seed)
-            except BaseException as error:
+                    keep_model(model_beside(self._journal.path))
+                with offering_kept_model(self._journal.path):
+                    self._resume(self._journal, seed)
+            except BaseException:
                 self._journal.close()
-                if (
-                    isinstance(error, ValueError)
-                    and (kept := _model_beside(self._journal)).exists()
-                ):
-                    error.add_note(
-                        "If the circuit was compiled differently this time, repeat the call on "
-                        f"SmoothedClassifier.load({str(kept)!r}, sampler=...)"
-                    )
                 raise
 
     def _check_budget_suffices(self) -> None:
@@ -149,7 +143,7 @@ class Call:
                 journal.close()
                 if finished and self._temporary:
                     journal.path.unlink()
-                    _model_beside(journal).unlink(missing_ok=True)
+                    model_beside(journal.path).unlink(missing_ok=True)
 
 
 def checked_budget(budget: float | None, runner: Runner) -> float | None:
@@ -162,10 +156,6 @@ def checked_budget(budget: float | None, runner: Runner) -> float | None:
             "or rehearse with a fake backend as the sampler"
         )
     return real_number("budget", budget)
-
-
-def _model_beside(journal: Journal) -> Path:
-    return Path(f"{journal.path}.classifier.json")
 
 
 def _spare_journal_path() -> Path:

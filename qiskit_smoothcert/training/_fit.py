@@ -4,7 +4,7 @@ import tempfile
 import time
 import warnings
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from .._arrays import Floats, Ints
 from .._engines.base import Batch
 from .._engines.control import BudgetSpent, Control
 from .._engines.journal import Journal
+from .._engines.kept_model import model_beside, offering_kept_model
 from .._engines.runner import Runner
 from .._model.inputs import Inputs
 from .._progress import progress_bar
@@ -49,8 +50,12 @@ def train(
     seed_given: bool,
     options: FitOptions,
     validation: Labelled | None = None,
+    keep_model: Callable[[Path], None] | None = None,
 ) -> Trained:
-    """Learn theta and sigma, going on from the checkpoint if there is one."""
+    """Learn theta and sigma, going on from the checkpoint if there is one.
+
+    `keep_model` saves a classifier that building it again might not give back.
+    """
     path, data = options.checkpoint, _data(inputs, targets, validation)
     saved = _checkpoint.read(path) if path is not None and Path(path).exists() else None
     if saved is not None and not seed_given:
@@ -61,7 +66,8 @@ def train(
     start = _checkpoint.start_hash(theta, sigma)
     progress = Progress(course.first_state(), random_start=theta is None, starts=[start])
     if path is not None and saved is not None:
-        progress = _checkpoint.resume(path, saved, settings, start)
+        with offering_kept_model(path):
+            progress = _checkpoint.resume(path, saved, settings, start)
         course = replace(course, work=replace(course.work, screens=progress.random_start))
 
     with ExitStack() as stack:
@@ -76,6 +82,8 @@ def train(
             return path is not None and _checkpoint.try_to_save(path, settings, progress)
 
         if path is not None:
+            if keep_model is not None and saved is None:
+                keep_model(model_beside(path))
             _checkpoint.save(path, settings, progress)
         try:
             with course.runner.open(course.work, control) as run:
@@ -83,6 +91,9 @@ def train(
         except BaseException as error:
             if path is None and runner.remote and progress.state.iteration:
                 path = Path(tempfile.mkdtemp(prefix="smoothcert-")) / "checkpoint.json"
+                if keep_model is not None:
+                    with suppress(OSError, ValueError):  # The checkpoint matters more.
+                        keep_model(model_beside(path))
             if save():
                 error.add_note(
                     f"{progress.state.iteration} iterations are saved; repeat the call with "

@@ -4,9 +4,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from qiskit import generate_preset_pass_manager
 from qiskit.primitives import StatevectorSampler
 
+from qiskit_smoothcert import SmoothedClassifier
 from qiskit_smoothcert.training import SNES
+from tests.circuits import threshold
 from tests.engines.sampler.support import line
 from tests.training.problems import X, Y, graded, outcome
 
@@ -158,3 +161,19 @@ def test_a_version_1_file_resumes_with_the_defaults_that_it_began_with(
         *many, optimizer=optimizer, checkpoint=path, callback=lambda r: not seen.append(r)
     )
     assert [record["iteration"] for record in seen] == [3]
+
+
+def test_pulses_resume_from_the_saved_classifier_if_compiling_changes(path):
+    backend = line(3, ["rz", "sx", "x", "rx", "cz"])
+
+    def compiled_on(qubit):
+        manager = generate_preset_pass_manager(1, backend, initial_layout=[qubit])
+        return threshold(noise_on="pulses", sampler=backend, shots=4, pass_manager=manager)
+
+    options = {"iterations": 2, "optimizer": SNES(population=4)}
+    compiled_on(0).fit(X, Y, checkpoint=path, callback=lambda record: True, **options)
+    with pytest.raises(ValueError, match=r"(?s)differs in circuit.*json\.classifier\.json"):
+        compiled_on(1).fit(X, Y, checkpoint=path, **options)
+    kept = SmoothedClassifier.load(f"{path}.classifier.json", sampler=backend)
+    resumed = kept.fit(X, Y, checkpoint=path, **options)
+    assert outcome(resumed) == outcome(compiled_on(0).fit(X, Y, **options))
