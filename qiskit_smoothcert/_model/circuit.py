@@ -1,9 +1,11 @@
 """The user's circuit in one plain form: composite gates expanded, measurements explicit."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
 
 from qiskit import ClassicalRegister, QuantumCircuit, transpile
 from qiskit.circuit import CircuitInstruction, Clbit, Instruction, Qubit
+from qiskit.circuit.classical import expr
 from qiskit.circuit.exceptions import CircuitError
 from qiskit.circuit.library import Initialize, PermutationGate, StatePreparation, UnitaryGate
 from qiskit.exceptions import QiskitError
@@ -22,28 +24,40 @@ def original_qubits(circuit: QuantumCircuit) -> tuple[tuple[int, ...], tuple[int
     )
 
 
-def flattened(circuit: QuantumCircuit) -> QuantumCircuit:
-    """A copy with composite gates expanded to standard ones, and with no global phase."""
+def flattened(circuit: QuantumCircuit, also: Collection[str] = ()) -> QuantumCircuit:
+    """A copy with no global phase, and with composite gates and those named in `also` expanded."""
     flat = circuit.copy_empty_like()
     flat.global_phase, flat.metadata = 0, {}
-    _expand(circuit, circuit.qubits, circuit.clbits, flat)
+    _expand(circuit, circuit.qubits, circuit.clbits, flat, also)
     return flat
 
 
+def compiled_for_any_state(pass_manager: Any, circuit: QuantumCircuit) -> QuantumCircuit:
+    """Run a user's pass manager so that an input state can be put in front of the result.
+
+    A preset takes idle qubits for ancillas in 0. Of flattened gates it does so for ``mcx`` alone.
+    """
+    return pass_manager.run(flattened(circuit, also=("mcx",)))
+
+
 def _expand(
-    body: QuantumCircuit, qubits: Sequence[Qubit], clbits: Sequence[Clbit], flat: QuantumCircuit
+    body: QuantumCircuit,
+    qubits: Sequence[Qubit],
+    clbits: Sequence[Clbit],
+    flat: QuantumCircuit,
+    also: Collection[str],
 ) -> None:
     wire = dict(zip([*body.qubits, *body.clbits], [*qubits, *clbits], strict=True))
     for step in body.data:
         on_qubits, on_clbits = [wire[q] for q in step.qubits], [wire[c] for c in step.clbits]
         operation = step.operation
         if step.is_control_flow():
-            operation = operation.replace_blocks([flattened(b) for b in operation.blocks])
-        elif step.is_standard_gate():
+            operation = operation.replace_blocks([flattened(b, also) for b in operation.blocks])
+        elif step.is_standard_gate() and step.name not in also:
             if step.name == "global_phase":
                 continue
         elif (definition := _definition(step)) is not None:
-            _expand(definition, on_qubits, on_clbits, flat)
+            _expand(definition, on_qubits, on_clbits, flat, also)
             continue
         flat.append(operation, on_qubits, on_clbits)
 
@@ -110,7 +124,7 @@ def without_final_measurements(flat: QuantumCircuit) -> QuantumCircuit:
     kept = []
     busy: set[Qubit | Clbit] = set()
     for step in reversed(flat.data):
-        wires = {*step.qubits, *step.clbits}
+        wires = {*step.qubits, *step.clbits, *_clbits_in_expressions(step)}
         if step.name == "measure" and not wires & busy:
             continue
         if step.name != "barrier":
@@ -120,3 +134,17 @@ def without_final_measurements(flat: QuantumCircuit) -> QuantumCircuit:
     for step in reversed(kept):
         bare.append(step)
     return bare
+
+
+def _clbits_in_expressions(step: CircuitInstruction) -> Iterator[Clbit]:
+    """The bits of a condition, a switch or a store, which `step.clbits` need not list."""
+    if not (step.is_control_flow() or step.name == "store"):
+        return
+    for name in ("condition", "target", "lvalue", "rvalue"):
+        if (found := getattr(step.operation, name, None)) is None:
+            continue
+        for leaf in expr.iter_vars(expr.lift(found[0] if isinstance(found, tuple) else found)):
+            if isinstance(leaf.var, Clbit):
+                yield leaf.var
+            elif isinstance(leaf.var, ClassicalRegister):
+                yield from leaf.var

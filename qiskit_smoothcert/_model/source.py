@@ -62,7 +62,8 @@ class Source:
         """The same classifier in a device's gates; a circuit that has a layout is left alone."""
         if self.circuit.layout is not None:
             return self
-        flat, readout = circuits.flattened(pass_manager.run(self.circuit.copy())), self.readout
+        flat = circuits.flattened(circuits.compiled_for_any_state(pass_manager, self.circuit))
+        readout = self.readout
         if isinstance(readout, ObservableReadout):
             _, final_qubits = circuits.original_qubits(flat)
             readout = ObservableReadout(

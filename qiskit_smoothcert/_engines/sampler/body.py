@@ -6,7 +6,7 @@ from qiskit import QuantumCircuit
 from qiskit.passmanager import BasePassManager
 from qiskit.transpiler import generate_preset_pass_manager
 
-from ..._model.circuit import original_qubits
+from ..._model.circuit import compiled_for_any_state, original_qubits
 from ..._model.model import Model
 from .adapter import Adapter
 from .device import Device
@@ -34,7 +34,7 @@ def compile_body(model: Model, adapter: Adapter, pass_manager: Any) -> Body:
         circuit = _as_pulses(circuit, model, adapter)
     elif device is None:
         if pass_manager is not None and not laid_out:
-            circuit = pass_manager.run(circuit)
+            circuit = compiled_for_any_state(pass_manager, circuit)
     elif not laid_out or device.violation(circuit):
         circuit = _for_device(circuit, device, pass_manager, laid_out)
     starts, ends = original_qubits(circuit)
@@ -89,7 +89,7 @@ def _for_device(
             seed_transpiler=TRANSPILER_SEED,
             qubits_initially_zero=False,
         )
-    compiled = pass_manager.run(rewritten(circuit, expand_initialize))
+    compiled = compiled_for_any_state(pass_manager, rewritten(circuit, expand_initialize))
     if violation := device.violation(compiled):
         raise ValueError(
             f"pass_manager does not compile the circuit for the backend: {violation}; pass "

@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 from qiskit import QuantumCircuit, transpile
 from qiskit.circuit import Parameter, ParameterVector
-from qiskit.circuit.library import RZZGate, efficient_su2
+from qiskit.circuit.library import C3XGate, RZZGate, efficient_su2
 from qiskit.primitives import StatevectorSampler
 from qiskit.providers.fake_provider import GenericBackendV2
 from qiskit.quantum_info import Operator, Statevector, random_statevector
 from qiskit.transpiler import PassManager, generate_preset_pass_manager
 from qiskit_aer import AerSimulator
+from qiskit_aer.primitives import SamplerV2 as AerSampler
 from qiskit_ibm_runtime import Sampler
 from qiskit_ibm_runtime.fake_provider import FakeGuadalupeV2, FakeManilaV2
 
@@ -198,3 +199,23 @@ def test_large_states_are_costed_without_compiling_each():
     assert len(engine.program._by_state) == 1
     compiled = engine.program.circuits(batch.states[0]).seconds
     assert estimate == pytest.approx(20 * 1000 * compiled, rel=0.05)
+
+
+@pytest.mark.filterwarnings("ignore:.*QubitProperties")
+@pytest.mark.parametrize("where", ["pulses", "device", "simulator"])
+@pytest.mark.parametrize("controls", ["111", "101"])
+def test_a_preset_takes_no_qubit_of_an_input_state_for_an_ancilla(where, controls):
+    circuit = QuantumCircuit(6, 1)
+    circuit.append(C3XGate(ctrl_state=controls), range(4))
+    circuit.ry(Parameter("t"), 3)
+    circuit.measure(3, 0)
+    backend = GenericBackendV2(6, noise_info=False, seed=0)
+    options = {
+        "pulses": {"noise_on": "pulses"},
+        "device": {"sampler": backend, "shots": 8},
+        "simulator": {"sampler": AerSampler(), "shots": 8},
+    }[where]
+    preset = generate_preset_pass_manager(backend=backend, seed_transpiler=0)
+    classifier = SmoothedClassifier(circuit, theta=[0], pass_manager=preset, **options)
+    states = [Statevector.from_label(f"{idle}0{controls}") for idle in ("00", "01", "10", "11")]
+    np.testing.assert_allclose(classifier.probabilities(states), [[0, 1]] * 4, atol=1e-9)
