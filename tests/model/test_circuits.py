@@ -1,6 +1,7 @@
 """Circuits as users have them."""
 
 import io
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from qiskit.circuit.library import (
     zz_feature_map,
 )
 from qiskit.quantum_info import SparsePauliOp, Statevector, random_clifford
+from qiskit_aer import AerSimulator
 from qiskit_aer.noise import pauli_error
 
 from qiskit_smoothcert import SmoothedClassifier
@@ -169,11 +171,6 @@ def through_a_store(circuit):
         circuit.x(1)
 
 
-def through_a_variable(circuit):
-    with circuit.if_test(expr.equal(circuit.add_var("seen", expr.lift(circuit.cregs[0])), 1)):
-        circuit.x(1)
-
-
 def from_inside_a_block(circuit):
     with circuit.if_test((circuit.clbits[1], 0)):
         through_a_store(circuit)
@@ -187,7 +184,6 @@ def from_inside_a_block(circuit):
         lambda c: c.if_test(expr.equal(c.cregs[0], 1), flip(), [1], []),
         lambda c: c.switch(c.cregs[0], [(1, flip())], [1], []),
         through_a_store,
-        through_a_variable,
         from_inside_a_block,
     ],
 )
@@ -207,3 +203,17 @@ def test_observables_drop_a_final_measurement_beside_control_flow():
     circuit.if_test((circuit.clbits[1], 1), flip(), [1], [])
     classifier = SmoothedClassifier(circuit, observables="IX", theta=[np.pi / 2], shots=64)
     assert classifier.probabilities(None).tolist() == [[-1, 1]]
+
+
+@pytest.mark.parametrize("sampler", [None, AerSimulator(method="statevector")])
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_classical_variable_never_reaches_aer(sampler, nested):
+    circuit = QuantumCircuit(2, 2)
+    circuit.ry(Parameter("t"), 0)
+    circuit.measure(0, 0)
+    with circuit.if_test((circuit.clbits[1], 0)) if nested else nullcontext():
+        seen = circuit.add_var("seen", expr.lift(circuit.cregs[0]))
+        with circuit.if_test(expr.equal(seen, 1)):
+            circuit.x(1)
+    with pytest.raises(ValueError, match=r"classical variable.*ClassicalRegister"):
+        SmoothedClassifier(circuit, sampler=sampler)

@@ -76,6 +76,7 @@ class BackendAdapter(Adapter):
     def check(self, runnable: Runnable, shots: int) -> None:
         traits, method = runnable.traits, self._options.get("method")
         binds_late = self._options.get("runtime_parameter_bind_enable")
+        refuse_variables(runnable)
         if binds_late and traits.control_flow:
             raise ValueError(
                 "Aer crashes on control flow when runtime_parameter_bind_enable is True; turn "
@@ -122,6 +123,19 @@ class BackendAdapter(Adapter):
         ideal = self.device is None and self._noise is None
         statevector = self._options.get("method") in ("automatic", "statevector")
         return None if ideal and statevector and sampled_at_once(runnable) else AER_ROW_SEED_STEP
+
+
+def refuse_variables(runnable: Runnable) -> None:
+    if runnable.traits.control_flow and _has_variables(runnable.circuit):
+        raise ValueError(
+            "Aer can crash the process on a classical variable, as from add_var; keep the value "
+            "in a ClassicalRegister instead"
+        )
+
+
+def _has_variables(circuit: QuantumCircuit) -> bool:
+    blocks = (b for step in circuit.data if step.is_control_flow() for b in step.operation.blocks)
+    return bool(circuit.num_vars) or any(map(_has_variables, blocks))
 
 
 def sampled_at_once(runnable: Runnable) -> bool:

@@ -7,7 +7,7 @@ from qiskit import QuantumCircuit
 from qiskit.primitives import BaseSamplerV2
 
 from .adapter import AER_ROW_SEED_STEP, Adapter
-from .aer import MAX_STATEVECTOR_QUBITS, sampled_at_once, speed_options
+from .aer import MAX_STATEVECTOR_QUBITS, refuse_variables, sampled_at_once, speed_options
 from .merged import Merged
 from .rewrite import disguise_controlled_rotation, rewritten
 from .runnable import Runnable
@@ -39,6 +39,7 @@ class OwnAer(Adapter):
         return merged.with_circuit(rewritten(merged.circuit, disguise_controlled_rotation))
 
     def check(self, runnable: Runnable, shots: int) -> None:
+        refuse_variables(runnable)
         traits = runnable.traits
         if traits.qubits > MAX_STATEVECTOR_QUBITS and not self._as_matrix_product(traits):
             raise ValueError(
