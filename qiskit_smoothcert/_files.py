@@ -51,6 +51,19 @@ def read_document(path: FilePath, kind: str, newest: int) -> dict[str, Any]:
     return dict(document)
 
 
+def first_difference(recorded: dict[str, Any], current: dict[str, Any]) -> str | None:
+    """The first of the `current` settings that a file records otherwise, in words."""
+    for name, value in current.items():
+        if (old := recorded.get(name)) != value:
+            inner = None
+            if isinstance(old, dict) and isinstance(value, dict):
+                inner = first_difference(old, value)
+            return (
+                f"{name} > {inner}" if inner else f"{name} ({old!r:.70} there, {value!r:.70} here)"
+            )
+    return None
+
+
 def check_header(header: object, path: FilePath, kind: str, newest: int) -> None:
     """Refuse a header of another format, or of a version that this release cannot read."""
     expected = f"qiskit_smoothcert.{kind}"

@@ -9,7 +9,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from .._files import FilePath, check_header, check_writable
+from .._files import FilePath, check_header, check_writable, first_difference
 
 VERSION = 1
 _OPENING = b'{"format": "qiskit_smoothcert.journal"'
@@ -40,15 +40,13 @@ class Journal:
 
     def begin(self, settings: dict[str, Any]) -> None:
         """Start a new run, or check that the recorded one had the same settings."""
-        if self.header is not None:
-            for name, value in json.loads(json.dumps(settings)).items():
-                if (recorded := self.header["settings"].get(name)) != value:
-                    raise ValueError(
-                        f"the journal {self.path} belongs to a run that differs in {name} "
-                        f"({recorded!r:.70} there, {value!r:.70} here); repeat the original "
-                        "call (a transpiler needs seed_transpiler to repeat itself), or give this "
-                        "one a new path"
-                    )
+        plain = json.loads(json.dumps(settings))
+        if self.header is not None and (change := first_difference(self.header["settings"], plain)):
+            raise ValueError(
+                f"the journal {self.path} belongs to a run that differs in {change}; repeat the "
+                "original call (a transpiler needs seed_transpiler to repeat itself), or give "
+                "this one a new path"
+            )
         self._file.truncate(self._intact)
         if self._unterminated:
             self._file.write(b"\n")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._arrays import Floats
-from .._files import FilePath, read_document, write_document
+from .._files import FilePath, first_difference, read_document, write_document
 from .._model.fingerprint import digest
 from .._streams import resolve_seed
 from ._course import Course, State
@@ -126,12 +126,10 @@ def resume(
 ) -> Progress:
     """The recorded progress, if it is of this very fit."""
     remedy = "repeat the original call, or give this one a new path"
-    for name, value in settings.items():
-        if (recorded := content["settings"].get(name)) != value:
-            raise ValueError(
-                f"the checkpoint {path} belongs to a fit that differs in {name} "
-                f"({recorded!r:.200} there, {value!r:.200} here); {remedy}"
-            )
+    if change := first_difference(content["settings"], settings):
+        raise ValueError(
+            f"the checkpoint {path} belongs to a fit that differs in {change}; {remedy}"
+        )
     if start not in content["starts"]:
         raise ValueError(
             f"the checkpoint {path} belongs to a fit that began at another theta or sigma; {remedy}"

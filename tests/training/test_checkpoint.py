@@ -85,7 +85,7 @@ def test_a_long_fit_saves_as_it_goes(path, monkeypatch):
         ({}, {"y": 1 - Y}, "training data"),
         ({}, {"validation": (X, Y)}, "validation data"),
         ({}, {"iterations": 3}, "iterations"),
-        ({}, {"optimizer": SNES(population=8)}, "optimizer"),
+        ({}, {"optimizer": SNES(population=8)}, r"optimizer > population \(\d+ there, 8 here"),
         ({}, {"robustness": 2}, "robustness"),
         ({}, {"frozen": "a"}, "frozen"),
         ({"seed": 1}, {}, "seed"),
