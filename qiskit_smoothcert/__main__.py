@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from . import Certificates, __version__
+from ._certify.table import MEAN_RULE
 from ._demo import run_demo
 
 
@@ -31,10 +32,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _verified(path: str) -> str:
     result = Certificates.load(path)
     status, metadata = result.data.status, result.metadata
+    rule = f"{MEAN_RULE}\n" if metadata["rule"] == "mean" else ""
     return (
         f"All {status.size} results follow from their counts: {(status == 'certified').sum()} "
         f"certified, by {metadata['method']} at alpha {metadata['alpha']:g}.\n"
-        "This checks the arithmetic, not that the votes were honestly taken."
+        f"{rule}This checks the arithmetic, not that the votes were honestly taken."
     )
 
 

@@ -18,6 +18,8 @@ from .claims import Record
 from .metrics import Metrics, measure
 from .verdict import Verdict
 
+_SITE_KINDS = {"parameters": "weight", "angles": "gate angle", "pulses": "pulse"}
+
 
 class Certificates(PubResult):  # type: ignore[misc]
     """A certified ellipsoid for each input, from :meth:`.SmoothedClassifier.certify`.
@@ -29,7 +31,7 @@ class Certificates(PubResult):  # type: ignore[misc]
     ``data`` has, for each input:
 
     ================= =====================================================================
-    ``label``         The class with the top count, also where it abstains.
+    ``label``         The top class under ``metadata["rule"]``, also where it abstains.
     ``abstained``     Whether nothing is certified; ``radius`` is then 0.
     ``radius``        R, in units of sigma.
     ``semi_axes``     R * sigma: how far each site alone may be off, in radians.
@@ -77,10 +79,16 @@ class Certificates(PubResult):  # type: ignore[misc]
         """Whether errors of up to ``radians``, of either sign, on all sites at once are covered.
 
         Args:
-            radians: One size for all sites, or one for each.
+            radians: One size for all sites, one for each, or a mapping by site for some.
         """
-        size = f"{radians:g} rad" if isinstance(radians, int | float) else "the given size"
-        return self._verdict(f"An error of {size} on every site", self.contains(radians))
+        sizes = np.unique(np.abs(self._error("radians", radians)))
+        error = (
+            f"An error of {sizes[0]:g} rad on {self._all_sites}"
+            if len(sizes) == 1
+            else f"An error of the given size, from {sizes[0]:g} to {sizes[-1]:g} rad, on "
+            f"{self._all_sites}"
+        )
+        return self._verdict(error, self.contains(radians))
 
     def largest_error(self) -> Floats:
         """For each input, the radians below which an error on every site at once is covered."""
@@ -99,8 +107,8 @@ class Certificates(PubResult):  # type: ignore[misc]
         record, outcome = self._record, self._record.outcome
         if angle := record.metadata["disproportionate_angle"]:
             raise ValueError(
-                f"the angle of {angle} is not proportional to its weights, so over-rotating the "
-                'gate is not the same as scaling them; certify with noise_on="angles"'
+                f"the angle of {angle} is not known to be proportional to its weights, so scaling "
+                'them may differ from over-rotating the gate; certify with noise_on="angles"'
             )
         if not record.sigma.all():
             site = record.metadata["sites"][np.argmin(record.sigma.all(axis=0))]
@@ -111,7 +119,7 @@ class Certificates(PubResult):  # type: ignore[misc]
         covered = _over_rotation.covers_over_rotation(
             outcome.p_top_lower, outcome.p_rival_upper, record.site_angles / record.sigma, fraction
         )
-        error = f"Over- or under-rotation of all sites by {100 * fraction:g}%"
+        error = f"Over- or under-rotation of {self._all_sites} by {100 * fraction:g}%"
         return self._verdict(error, self._shaped(covered & ~outcome.abstained))
 
     def gaussian_coverage(self, tau: Any) -> Floats:
@@ -213,6 +221,13 @@ class Certificates(PubResult):  # type: ignore[misc]
     @property
     def _inert(self) -> Bools:
         return np.isin(self._record.metadata["sites"], self._record.metadata["inert_sites"])
+
+    @property
+    def _all_sites(self) -> str:
+        """In words that say what a site is: an error in a weight is not one in its gates."""
+        metadata = self._record.metadata
+        kind, count = _SITE_KINDS.get(metadata["noise_on"], "site"), len(metadata["sites"])
+        return f"1 {kind}" if count == 1 else f"{count} {kind}s at once"
 
     def _error(self, name: str, given: Any) -> Floats:
         sites, shape = self._record.metadata["sites"], self._record.shape

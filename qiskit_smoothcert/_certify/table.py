@@ -8,6 +8,7 @@ import numpy as np
 from .claims import Record
 
 _SHOWN_AT_EACH_END = 30
+MEAN_RULE = 'They hold for the classifier that averages probabilities: predict with rule="mean".'
 
 
 def columns(record: Record) -> dict[str, Any]:
@@ -57,6 +58,8 @@ def _caption(record: Record) -> list[str]:
         f"{metadata['method']}, {draw}, noise on {metadata['noise_on']}, {metadata['engine']}",
         *metadata["notes"],
     ]
+    if metadata["rule"] == "mean":
+        lines.append(MEAN_RULE)
     if not metadata["complete"]:
         lines.append("The budget ran out before all inputs were decided.")
     return [_printable(line) for line in lines]

@@ -9,6 +9,7 @@ from qiskit.primitives import PubResult
 from scipy import stats
 
 from qiskit_smoothcert import SmoothedClassifier
+from qiskit_smoothcert.__main__ import main
 from tests.circuits import assert_same, at_radius, rotation, threshold
 
 
@@ -79,7 +80,7 @@ def test_over_rotation_is_covered_up_to_where_the_class_really_flips():
 
 
 def test_over_rotation_needs_angles_proportional_to_the_sites():
-    with pytest.raises(ValueError, match=r'not proportional.*noise_on="angles"'):
+    with pytest.raises(ValueError, match=r'not known to be proportional.*noise_on="angles"'):
         threshold().certify([[1.4]]).covers_over_rotation(0.01)
     by_angle = threshold(noise_on="angles").certify([[1.4], [1.4 + 40 * np.pi]])
     assert np.asarray(by_angle.covers_over_rotation(0.01)).tolist() == [True, False]
@@ -190,3 +191,23 @@ def test_an_input_without_votes_is_not_counted_as_right(rule):
     result = clf.certify([[0], [np.pi]], num_samples=100, rule=rule)
     assert result.data.counts.tolist() == [[100, 0], [0, 0]]
     assert result.metrics([0, 0]).accuracy == 0.5
+
+
+def test_a_verdict_says_what_it_moved_and_by_how_much():
+    classifier = chain([0.6, 0.6, 0], 0.1)
+    result = classifier.certify(None)
+    assert repr(result.covers_error(np.float32(0.25))).startswith(
+        "An error of 0.25 rad on 3 weights at once: covered for 0 of 1"
+    )
+    assert "from 0 to 0.25 rad, on 3 weights" in repr(result.covers_error({"w[0]": 0.25}))
+    angles = classifier.with_options(noise_on="angles", sites=["ry#0:q0"]).certify(None)
+    assert "of 1 gate angle by 1%" in repr(angles.covers_over_rotation(0.01))
+
+
+@pytest.mark.parametrize("rule", ["votes", "mean"])
+def test_certificates_of_the_averaging_classifier_say_so(rule, tmp_path, capsys):
+    result = rotation(1.0).certify(None, num_samples=100, rule=rule)
+    result.save(path := tmp_path / "certificates.json")
+    assert main(["verify", str(path)]) == 0
+    for shown in (repr(result), result._repr_html_(), capsys.readouterr().out):
+        assert ("averages probabilities" in shown) == (rule == "mean")
