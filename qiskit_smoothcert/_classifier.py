@@ -26,7 +26,7 @@ from ._files import FilePath
 from ._job import Job
 from ._model import labels
 from ._model.design import Design, compiled_for_pulses
-from ._model.inputs import Inputs, column_names, in_column_order, read_inputs
+from ._model.inputs import Inputs, fitted_columns, matched_to, read_inputs
 from ._model.sites import SiteChoice
 from ._model.source import Source
 from ._model.vectors import per_site, read_theta
@@ -244,12 +244,12 @@ class SmoothedClassifier:
             names = labels.infer_classes(given, readout, self._classes)
         else:
             names = labels.given_classes(classes, readout)
-        columns = column_names(in_column_order(X, self._columns))
-        inputs, targets = self._labelled(X, given, names)
+        columns = fitted_columns(X, self._model, self._columns)
+        inputs, targets = self._labelled(X, given, names, columns)
         held_out = None
         if validation is not None:
             rows, truth = _pair(validation)
-            held_out = self._labelled(in_column_order(rows, columns), truth, names)
+            held_out = self._labelled(rows, truth, names, columns)
         labels.check_reachable(targets, names, readout)
         trained = train(
             self._runner,
@@ -403,12 +403,12 @@ class SmoothedClassifier:
         self, X: Any, *, validation: tuple[Any, Any] | None = None, **options: Any
     ) -> Plan:
         """What :meth:`fit` would cost at most with these options. Nothing is submitted."""
-        held_out = None
+        columns, held_out = fitted_columns(X, self._model, self._columns), None
         if validation is not None:
-            inputs = self._flat_inputs(_pair(validation)[0])
+            inputs = self._flat_inputs(_pair(validation)[0], columns)
             held_out = inputs, np.zeros(len(inputs), dtype=np.int64)
         settings = FitOptions(**options)
-        batches = planned_batches(self._runner, self._flat_inputs(X), settings, held_out)
+        batches = planned_batches(self._runner, self._flat_inputs(X, columns), settings, held_out)
         return price(self._runner, batches, None)
 
     def advise(self, X: Any, *, executions: int, alpha: float = 0.001) -> Advice:
@@ -485,6 +485,11 @@ class SmoothedClassifier:
         loaded._classes, loaded._history, loaded._seed = saved.classes, saved.history, saved.seed
         loaded._columns = saved.columns
         where = dict.fromkeys(_RUNNER_OPTIONS) | {"sampler": sampler, "shots": saved.shots}
+        if saved.shots is None and sampler is not None:
+            raise ValueError(
+                f"{path} holds a classifier with exact votes, which no sampler gives; use "
+                "SmoothedClassifier.load(path).with_options(sampler=sampler, shots=1024)"
+            )
         loaded._set_up(saved.design, saved.theta, saved.sigma, **where)
         return loaded
 
@@ -505,16 +510,19 @@ class SmoothedClassifier:
         )
 
     def _pub(self, X: Any, theta: Any = None) -> Pub:
-        X = in_column_order(X, self._columns)
+        X = matched_to(self._columns, X, self._model)
         pub = Pub.of(self._model, X, self._theta if theta is None else theta, self._sigma)
         return pub if pub.shape else Pub(pub.inputs, pub.theta, pub.sigma, (1,))
 
-    def _flat_inputs(self, X: Any) -> Inputs:
-        inputs = read_inputs(in_column_order(X, self._columns), self._model)
+    def _flat_inputs(self, X: Any, columns: list[str] | None = None) -> Inputs:
+        ordered = matched_to(self._columns if columns is None else columns, X, self._model)
+        inputs = read_inputs(ordered, self._model)
         return inputs.take(np.arange(len(inputs)))
 
-    def _labelled(self, X: Any, y: Any, classes: labels.Labels) -> tuple[Inputs, Any]:
-        inputs = self._flat_inputs(X)
+    def _labelled(
+        self, X: Any, y: Any, classes: labels.Labels, columns: list[str]
+    ) -> tuple[Inputs, Any]:
+        inputs = self._flat_inputs(X, columns)
         return inputs, labels.class_indices(y, classes, len(inputs))
 
     @property

@@ -103,3 +103,9 @@ def test_damaged_foreign_and_newer_files_are_refused(path, change, message):
     path.write_text(json.dumps(document))
     with pytest.raises(ValueError, match=message):
         SmoothedClassifier.load(path)
+
+
+def test_exact_votes_do_not_load_onto_a_sampler(path):
+    rotation(1.0, shots=None).save(path)
+    with pytest.raises(ValueError, match=r"load\(path\)\.with_options\(sampler="):
+        SmoothedClassifier.load(path, sampler=StatevectorSampler())

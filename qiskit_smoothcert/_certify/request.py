@@ -12,7 +12,7 @@ from qiskit import QuantumCircuit
 
 from .._arrays import Floats, Ints
 from .._model.fingerprint import digest
-from .._model.inputs import Inputs, InputState, in_column_order, read_inputs
+from .._model.inputs import Inputs, InputState, matched_to, read_inputs
 from .._model.model import Model
 from .._model.vectors import per_site, read_theta
 
@@ -91,7 +91,7 @@ def read_pubs(
                 f"{found}; wrap it, as in run([(X,)])"
             )
         X, own_theta, own_sigma = (*pub, None, None)[:3]
-        X = in_column_order(X, columns)
+        X = matched_to(columns, X, model)
         own_theta = theta if own_theta is None else own_theta
         checked.append(Pub.of(model, X, own_theta, sigma if own_sigma is None else own_sigma))
     return checked

@@ -129,6 +129,25 @@ def in_column_order(X: Any, names: Sequence[str]) -> Any:
     return X[list(names)] if distinct and sorted(found) == sorted(names) else X
 
 
+def fitted_columns(X: Any, model: Model, known: Sequence[str]) -> list[str]:
+    """The column names that a fit on X is to remember, in the `known` order if they are those."""
+    has_columns = hasattr(X, "columns") and model.features
+    return column_names(in_column_order(X, known)) if has_columns else []
+
+
+def matched_to(columns: Sequence[str], X: Any, model: Model) -> Any:
+    """X in the order of the `columns` that were fitted; other names would be misread."""
+    # With one feature, a series is a column, and its names are those of the rows.
+    found = column_names(X) if hasattr(X, "columns") or len(columns) > 1 else []
+    accepted = sorted(columns), sorted(parameter.name for parameter in model.features)
+    if columns and found and sorted(found) not in accepted:
+        raise ValueError(
+            f"X has the columns {found!r:.200}, but the classifier was fitted on "
+            f"{list(columns)!r:.200}; select or rename them, or pass X.to_numpy() to go by position"
+        )
+    return in_column_order(X, columns)
+
+
 def _read_features(X: Any, names: list[str]) -> Inputs:
     width = len(names)
     first = X[0] if isinstance(X, list | tuple) and X else X

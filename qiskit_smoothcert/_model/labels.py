@@ -67,7 +67,9 @@ def infer_classes(labels: Labels, readout: Readout, known: Labels | None = None)
     if labels.ndim == 2:
         return _one_for_each_class(np.eye(labels.shape[1], dtype=labels.dtype), readout)
     if known is not None and known.ndim == 1 and set(labels.tolist()) <= set(known.tolist()):
-        return known
+        numeric = {known.dtype.kind, labels.dtype.kind} <= set("biuf")
+        retyped = known.astype(labels.dtype) if numeric else known
+        return retyped if (retyped == known).all() else known
     if labels.dtype.kind in "iuf" and np.isin(labels, np.arange(count)).all():
         fits = labels.dtype.kind == "f" or count - 1 <= np.iinfo(labels.dtype).max
         return np.arange(count, dtype=labels.dtype if fits else np.int64)

@@ -197,3 +197,33 @@ def test_a_preparation_may_set_amplitudes_on_some_of_its_qubits():
     expected = Statevector(preparation).evolve(circuit.assign_parameters([1])).probabilities()
     found = SmoothedClassifier(circuit, theta=[1]).probabilities(preparation)
     np.testing.assert_allclose(found, [expected], atol=1e-9)
+
+
+def test_columns_that_fit_did_not_see_are_refused():
+    frame, y = pd.DataFrame(ROWS, columns=["u", "v", "w"]), [0, 1, 2] * 2
+    classifier = three_classes().fit(frame, y, iterations=1)
+    other = frame[["v", "u", "w"]].rename(columns={"v": "V"})
+    for call in (
+        lambda: classifier.predict(other),
+        lambda: classifier.certify(other.iloc[0]),
+        lambda: classifier.run([(other,)]),
+        lambda: classifier.fit(frame, y, validation=(other, y)),
+    ):
+        with pytest.raises(ValueError, match=r"\['V', 'u', 'w'\].*fitted on.*to_numpy"):
+            call()
+    classifier.fit(other, y, iterations=1)
+    assert_same(classifier.certify(other[["u", "V", "w"]]), classifier.certify(other.to_numpy()))
+
+
+def test_the_row_names_of_a_single_feature_are_no_column_names():
+    column = pd.Series([0.0, 3.0], index=["first", "second"])
+    frame = column.to_frame("x0")
+    for fitted, asked in ((column, frame), (frame, column), (column, column[::-1])):
+        classifier = threshold().fit(fitted, [0, 1], iterations=1)
+        assert_same(classifier.certify(asked), classifier.certify(asked.to_numpy()))
+
+
+def test_a_second_fit_gives_labels_of_its_own_type():
+    X = [[0], [3]]
+    classifier = threshold().fit(X, [False, True], iterations=1).fit(X, [0, 1], iterations=1)
+    assert classifier.predict(X).dtype.kind == "i"
