@@ -1,17 +1,12 @@
-"""The user's circuit in one plain form: composite gates expanded, measurements explicit."""
+"""A circuit's wires: where its qubits are laid out, and what it measures."""
 
-from collections.abc import Collection, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator
 
-from qiskit import ClassicalRegister, QuantumCircuit, transpile
-from qiskit.circuit import CircuitInstruction, Clbit, Instruction, Qubit
-from qiskit.circuit.classical import expr
-from qiskit.circuit.exceptions import CircuitError
-from qiskit.circuit.library import Initialize, PermutationGate, StatePreparation, UnitaryGate
-from qiskit.exceptions import QiskitError
+from qiskit import ClassicalRegister, QuantumCircuit
+from qiskit.circuit import CircuitInstruction, Clbit, Qubit
 
-# Their arguments are amplitudes, not angles, and simulators apply them much faster whole.
-_KEPT_WHOLE = (Initialize, StatePreparation, UnitaryGate)
+from .classical import named_clbits
+from .flattening import flattened
 
 
 def original_qubits(circuit: QuantumCircuit) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -22,63 +17,6 @@ def original_qubits(circuit: QuantumCircuit) -> tuple[tuple[int, ...], tuple[int
         tuple(circuit.layout.initial_index_layout(filter_ancillas=True)),
         tuple(circuit.layout.final_index_layout(filter_ancillas=True)),
     )
-
-
-def flattened(circuit: QuantumCircuit, also: Collection[str] = ()) -> QuantumCircuit:
-    """A copy with no global phase, and with composite gates and those named in `also` expanded."""
-    flat = circuit.copy_empty_like()
-    flat.global_phase, flat.metadata = 0, {}
-    _expand(circuit, circuit.qubits, circuit.clbits, flat, also)
-    return flat
-
-
-def compiled_for_any_state(pass_manager: Any, circuit: QuantumCircuit) -> QuantumCircuit:
-    """Run a user's pass manager so that an input state can be put in front of the result.
-
-    A preset takes idle qubits for ancillas in 0. Of flattened gates it does so for ``mcx`` alone.
-    """
-    return pass_manager.run(flattened(circuit, also=("mcx",)))
-
-
-def _expand(
-    body: QuantumCircuit,
-    qubits: Sequence[Qubit],
-    clbits: Sequence[Clbit],
-    flat: QuantumCircuit,
-    also: Collection[str],
-) -> None:
-    wire = dict(zip([*body.qubits, *body.clbits], [*qubits, *clbits], strict=True))
-    for step in body.data:
-        on_qubits, on_clbits = [wire[q] for q in step.qubits], [wire[c] for c in step.clbits]
-        operation = step.operation
-        if step.is_control_flow():
-            operation = operation.replace_blocks([flattened(b, also) for b in operation.blocks])
-        elif step.is_standard_gate() and step.name not in also:
-            if step.name == "global_phase":
-                continue
-        elif (definition := _definition(step)) is not None:
-            _expand(definition, on_qubits, on_clbits, flat, also)
-            continue
-        flat.append(operation, on_qubits, on_clbits)
-
-
-def _definition(step: CircuitInstruction) -> QuantumCircuit | None:
-    operation = step.operation
-    if isinstance(operation, _KEPT_WHOLE) or step.name == "quantum_channel":
-        return None
-    try:
-        if isinstance(operation, Instruction) and not isinstance(operation, PermutationGate):
-            return operation.definition
-        alone = QuantumCircuit(operation.num_qubits)
-        alone.append(operation, alone.qubits)
-        return transpile(
-            alone, basis_gates=["u", "cx"], optimization_level=0, qubits_initially_zero=False
-        )
-    except (QiskitError, CircuitError, TypeError) as error:
-        raise ValueError(
-            f"the instruction {step.name!r} cannot be expanded into gates while its parameters "
-            f"are unbound ({error}); for amplitude encoding, leave it out and pass states as X"
-        ) from error
 
 
 def walk(circuit: QuantumCircuit) -> Iterator[tuple[CircuitInstruction, list[int], list[int]]]:
@@ -121,30 +59,20 @@ def with_measurements(circuit: QuantumCircuit) -> QuantumCircuit:
 
 def without_final_measurements(flat: QuantumCircuit) -> QuantumCircuit:
     """A copy that leaves the state unmeasured at the end, with its bits and layout kept."""
-    kept = []
+    kept: list[CircuitInstruction] = []
     busy: set[Qubit | Clbit] = set()
     for step in reversed(flat.data):
-        wires = {*step.qubits, *step.clbits, *_clbits_in_expressions(step)}
+        wires = {*step.qubits, *step.clbits}
+        if step.is_control_flow() or step.name == "store":
+            wires.update(named_clbits(step.operation))
         if step.name == "measure" and not wires & busy:
+            # A scheduler pads a qubit after its measurement, when the state no longer matters.
+            kept = [k for k in kept if k.name != "delay" or k.qubits != step.qubits]
             continue
-        if step.name != "barrier":
+        if step.name not in ("barrier", "delay"):
             busy |= wires
         kept.append(step)
     bare = flat.copy_empty_like()
     for step in reversed(kept):
         bare.append(step)
     return bare
-
-
-def _clbits_in_expressions(step: CircuitInstruction) -> Iterator[Clbit]:
-    """The bits of a condition, a switch or a store, which `step.clbits` need not list."""
-    if not (step.is_control_flow() or step.name == "store"):
-        return
-    for name in ("condition", "target", "lvalue", "rvalue"):
-        if (found := getattr(step.operation, name, None)) is None:
-            continue
-        for leaf in expr.iter_vars(expr.lift(found[0] if isinstance(found, tuple) else found)):
-            if isinstance(leaf.var, Clbit):
-                yield leaf.var
-            elif isinstance(leaf.var, ClassicalRegister):
-                yield from leaf.var

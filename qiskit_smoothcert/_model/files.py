@@ -14,6 +14,7 @@ from qiskit.quantum_info import SparsePauliOp
 from .circuit import written_clbits
 from .design import Design
 from .fingerprint import describe_readout, digest
+from .flattening import flattened
 from .readout import (
     MAX_CLASSES,
     NO_CLASS,
@@ -84,7 +85,8 @@ def _source_from_json(saved: dict[str, Any], part: str, interpret: Interpret | N
         for role in ("input_params", "weights")
     )
     readout = _readout_from_json(saved[part]["readout"], written_clbits(circuit), interpret)
-    return Source(circuit, features, weights, readout)
+    # QPY gives blocks bits of their own.
+    return Source(flattened(circuit), features, weights, readout)
 
 
 def _readout_to_json(readout: Readout) -> dict[str, Any]:

@@ -4,7 +4,7 @@ QPY's bytes differ between two builds of one circuit, so a canonical gate list i
 """
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 from qiskit import ClassicalRegister, QuantumCircuit
@@ -12,7 +12,6 @@ from qiskit.circuit import CircuitInstruction, Clbit, Parameter, ParameterExpres
 from qiskit.circuit.classical import expr
 
 from .._arrays import Bools
-from .circuit import walk
 from .expressions import value_at
 from .readout import ObservableReadout, Readout
 
@@ -29,10 +28,21 @@ def digest(parts: Iterable[object]) -> str:
 def describe_circuit(flat: QuantumCircuit, column_of: Mapping[Parameter, int]) -> Iterator[object]:
     """The parts of a flattened circuit that define what it computes."""
     yield flat.num_qubits
-    for step, qubits, clbits in walk(flat):
+    yield from _describe_steps(flat, range(flat.num_qubits), range(flat.num_clbits), column_of)
+
+
+def _describe_steps(
+    body: QuantumCircuit,
+    outer_qubits: Sequence[int],
+    outer_clbits: Sequence[int],
+    column_of: Mapping[Parameter, int],
+) -> Iterator[object]:
+    index_of = dict(zip([*body.qubits, *body.clbits], [*outer_qubits, *outer_clbits], strict=True))
+    for step in body.data:
+        qubits, clbits = [index_of[q] for q in step.qubits], [index_of[c] for c in step.clbits]
         yield step.name, qubits, clbits
         if step.is_control_flow() or step.name == "store":
-            yield from _describe_classical(step, flat)
+            yield from _describe_classical(step, index_of)
         if step.label and (step.is_standard_gate() or step.name == "unitary"):
             yield step.label  # Aer attaches noise by label.
         if step.name == "quantum_channel":
@@ -46,6 +56,12 @@ def describe_circuit(flat: QuantumCircuit, column_of: Mapping[Parameter, int]) -
                 yield _describe_angle(argument, column_of)
             else:
                 yield np.asarray(argument) if isinstance(argument, np.generic) else argument
+        inner = column_of
+        if step.name == "for_loop" and isinstance(variable := step.params[1], Parameter):
+            # The variables of nested loops count down from -1.
+            inner = {**column_of, variable: min([0, *column_of.values()]) - 1}
+        for block in step.operation.blocks if step.is_control_flow() else ():
+            yield from _describe_steps(block, qubits, clbits, inner)
 
 
 def _describe_angle(angle: object, column_of: Mapping[Parameter, int]) -> object:
@@ -61,10 +77,12 @@ def _describe_angle(angle: object, column_of: Mapping[Parameter, int]) -> object
     return sorted(columns.values()), [f"{value + 0.0:.10e}" for value in values]
 
 
-def _describe_classical(step: CircuitInstruction, flat: QuantumCircuit) -> Iterator[object]:
+def _describe_classical(
+    step: CircuitInstruction, index_of: Mapping[Clbit, int]
+) -> Iterator[object]:
     def describe(node: object) -> object:
         if isinstance(node, Clbit):
-            return flat.find_bit(node).index if node in flat.clbits else "clbit"
+            return index_of.get(node, "clbit")
         if isinstance(node, ClassicalRegister | tuple | list):
             return [describe(item) for item in node]
         if isinstance(node, expr.Var):

@@ -8,13 +8,15 @@ from typing import Any
 
 import numpy as np
 from qiskit import QuantumCircuit
-from qiskit.circuit.library import Initialize
+from qiskit.circuit.library import Initialize, StatePreparation
 from qiskit.quantum_info import Statevector
 
 from .._arrays import Amplitudes, Floats, Ints
-from .circuit import flattened, walk
+from .circuit import walk
 from .fingerprint import describe_circuit, digest
+from .flattening import flattened
 from .model import Model
+from .synthesis import checked_definition
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +49,8 @@ def _prepared(preparation: QuantumCircuit) -> Statevector:
             inside = sum((index >> qubit & 1) << bit for bit, qubit in enumerate(qubits))
             outside = index & ~sum(1 << qubit for qubit in qubits)
             state = Statevector(state.data[outside] * np.array(step.params, complex)[inside])
+        elif isinstance(step.operation, StatePreparation):
+            state = state.evolve(checked_definition(step.operation), qubits)
         else:
             state = state.evolve(step.operation, qubits)
         used.update(qubits)

@@ -12,6 +12,7 @@ from qiskit.circuit import Parameter, ParameterVector
 from .._checks import one_of
 from . import circuit as circuits
 from .expressions import parameters_of, value_at
+from .flattening import compiled_for_any_state, flattened
 from .model import Model
 from .readout import Interpret, ObservableReadout, Readout, observable_readout, outcome_readout
 from .sites import NOISE_MODELS, SiteChoice, place_sites
@@ -47,12 +48,12 @@ class Source:
         weights = tuple(p for p in circuit.parameters if p not in set(features))
         readout: Readout
         if observables is None:
-            flat = circuits.flattened(circuits.with_measurements(circuit))
+            flat = flattened(circuits.with_measurements(circuit))
             readout = outcome_readout(circuits.written_clbits(flat), interpret, num_classes)
         elif interpret is not None:
             raise ValueError("interpret and observables are two readouts; pass only one of them")
         else:
-            flat = circuits.without_final_measurements(circuits.flattened(circuit))
+            flat = circuits.without_final_measurements(flattened(circuit))
             _, final_qubits = circuits.original_qubits(circuit)
             readout = observable_readout(observables, num_classes, flat.num_qubits, final_qubits)
         _check_angles(flat)
@@ -62,7 +63,7 @@ class Source:
         """The same classifier in a device's gates; a circuit that has a layout is left alone."""
         if self.circuit.layout is not None:
             return self
-        flat = circuits.flattened(circuits.compiled_for_any_state(pass_manager, self.circuit))
+        flat = flattened(compiled_for_any_state(pass_manager, self.circuit))
         readout = self.readout
         if isinstance(readout, ObservableReadout):
             _, final_qubits = circuits.original_qubits(flat)

@@ -12,7 +12,8 @@ import numpy as np
 from qiskit import QuantumCircuit
 
 from .._classifier import SmoothedClassifier
-from .._model.circuit import flattened, original_qubits, walk, without_final_measurements
+from .._model.circuit import original_qubits, walk, without_final_measurements
+from .._model.flattening import flattened
 from .._model.inputs import real_array
 
 

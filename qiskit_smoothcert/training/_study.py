@@ -11,8 +11,8 @@ from qiskit import QuantumCircuit
 from qiskit.quantum_info import Statevector
 
 from .._files import check_writable
-from .._model.circuit import flattened
 from .._model.fingerprint import describe_circuit
+from .._model.flattening import flattened
 from .._streams import resolve_seed
 
 VERSION = 1

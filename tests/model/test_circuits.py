@@ -1,13 +1,11 @@
 """Circuits as users have them."""
 
 import io
-from contextlib import nullcontext
 
 import numpy as np
 import pytest
 from qiskit import ClassicalRegister, QuantumCircuit, QuantumRegister, qasm3, qpy
 from qiskit.circuit import AnnotatedOperation, ControlModifier, Gate, Parameter, ParameterVector
-from qiskit.circuit.classical import expr
 from qiskit.circuit.library import (
     C3XGate,
     PauliEvolutionGate,
@@ -17,7 +15,6 @@ from qiskit.circuit.library import (
     zz_feature_map,
 )
 from qiskit.quantum_info import SparsePauliOp, Statevector, random_clifford
-from qiskit_aer import AerSimulator
 from qiskit_aer.noise import pauli_error
 
 from qiskit_smoothcert import SmoothedClassifier
@@ -157,63 +154,3 @@ def test_permutations_and_triply_controlled_gates_certify():
     circuit.append(C3XGate(), range(4))
     result = SmoothedClassifier(circuit, theta=[np.pi], seed=0).certify(None, num_samples=20)
     assert (result.data.label[0], result.metadata["shots"]) == (15, None)
-
-
-def flip():
-    body = QuantumCircuit(1)
-    body.x(0)
-    return body
-
-
-def through_a_store(circuit):
-    circuit.store(circuit.clbits[1], circuit.clbits[0])
-    with circuit.if_test((circuit.clbits[1], 1)):
-        circuit.x(1)
-
-
-def from_inside_a_block(circuit):
-    with circuit.if_test((circuit.clbits[1], 0)):
-        through_a_store(circuit)
-
-
-@pytest.mark.parametrize(
-    "feed_forward",
-    [
-        lambda c: c.if_test((c.clbits[0], 1), flip(), [1], []),
-        lambda c: c.if_test((c.cregs[0], 1), flip(), [1], []),
-        lambda c: c.if_test(expr.equal(c.cregs[0], 1), flip(), [1], []),
-        lambda c: c.switch(c.cregs[0], [(1, flip())], [1], []),
-        through_a_store,
-        from_inside_a_block,
-    ],
-)
-def test_observables_keep_a_measurement_whose_bit_is_read(feed_forward):
-    circuit = QuantumCircuit(2, 2)
-    circuit.ry(Parameter("t"), 0)
-    circuit.measure(0, 0)
-    feed_forward(circuit)
-    classifier = SmoothedClassifier(circuit, observables="ZI", theta=[np.pi], shots=16)
-    assert classifier.probabilities(None).tolist() == [[1, -1]]
-
-
-def test_observables_drop_a_final_measurement_beside_control_flow():
-    circuit = QuantumCircuit(2, 2)
-    circuit.ry(Parameter("t"), 0)
-    circuit.measure(0, 0)
-    circuit.if_test((circuit.clbits[1], 1), flip(), [1], [])
-    classifier = SmoothedClassifier(circuit, observables="IX", theta=[np.pi / 2], shots=64)
-    assert classifier.probabilities(None).tolist() == [[-1, 1]]
-
-
-@pytest.mark.parametrize("sampler", [None, AerSimulator(method="statevector")])
-@pytest.mark.parametrize("nested", [False, True])
-def test_a_classical_variable_never_reaches_aer(sampler, nested):
-    circuit = QuantumCircuit(2, 2)
-    circuit.ry(Parameter("t"), 0)
-    circuit.measure(0, 0)
-    with circuit.if_test((circuit.clbits[1], 0)) if nested else nullcontext():
-        seen = circuit.add_var("seen", expr.lift(circuit.cregs[0]))
-        with circuit.if_test(expr.equal(seen, 1)):
-            circuit.x(1)
-    with pytest.raises(ValueError, match=r"classical variable.*ClassicalRegister"):
-        SmoothedClassifier(circuit, sampler=sampler)

@@ -12,6 +12,7 @@ from qiskit.circuit.library import RXGate
 from qiskit.primitives import BaseSamplerV2
 from qiskit.providers import BackendV2
 
+from ..._model.circuit import walk
 from ..._model.expressions import parameters_of
 from ..._model.fingerprint import digest
 from .adapter import AER_ROW_SEED_STEP, Adapter
@@ -76,7 +77,7 @@ class BackendAdapter(Adapter):
     def check(self, runnable: Runnable, shots: int) -> None:
         traits, method = runnable.traits, self._options.get("method")
         binds_late = self._options.get("runtime_parameter_bind_enable")
-        refuse_variables(runnable)
+        check_classical_logic(runnable)
         if binds_late and traits.control_flow:
             raise ValueError(
                 "Aer crashes on control flow when runtime_parameter_bind_enable is True; turn "
@@ -125,17 +126,22 @@ class BackendAdapter(Adapter):
         return None if ideal and statevector and sampled_at_once(runnable) else AER_ROW_SEED_STEP
 
 
-def refuse_variables(runnable: Runnable) -> None:
-    if runnable.traits.control_flow and _has_variables(runnable.circuit):
+def check_classical_logic(runnable: Runnable) -> None:
+    """Refuse the dynamic circuits that Aer crashes on, or runs wrongly."""
+    if not runnable.traits.control_flow:
+        return
+    steps = [step for step, _, _ in walk(runnable.circuit) if step.is_control_flow()]
+    blocks = [block for step in steps for block in step.operation.blocks]
+    if any(circuit.num_vars for circuit in (runnable.circuit, *blocks)):
         raise ValueError(
             "Aer can crash the process on a classical variable, as from add_var; keep the value "
             "in a ClassicalRegister instead"
         )
-
-
-def _has_variables(circuit: QuantumCircuit) -> bool:
-    blocks = (b for step in circuit.data if step.is_control_flow() for b in step.operation.blocks)
-    return bool(circuit.num_vars) or any(map(_has_variables, blocks))
+    if any(block.data and not block.qubits for block in blocks):
+        raise ValueError(
+            "Aer runs a block that acts on no qubit whatever its condition, and the compiled "
+            "circuit has one; compute those bits in interpret, or store them outside the block"
+        )
 
 
 def sampled_at_once(runnable: Runnable) -> bool:

@@ -6,13 +6,12 @@ from qiskit import QuantumCircuit
 from qiskit.passmanager import BasePassManager
 from qiskit.transpiler import generate_preset_pass_manager
 
-from ..._model.circuit import compiled_for_any_state, original_qubits
+from ..._model.circuit import original_qubits
+from ..._model.flattening import compiled_for_any_state
 from ..._model.model import Model
 from .adapter import Adapter
 from .device import Device
 from .readings import with_plain_registers
-from .rewrite import rewritten
-from .synthesis import expand_initialize
 from .translate import translated
 
 TRANSPILER_SEED = 0
@@ -89,7 +88,7 @@ def _for_device(
             seed_transpiler=TRANSPILER_SEED,
             qubits_initially_zero=False,
         )
-    compiled = compiled_for_any_state(pass_manager, rewritten(circuit, expand_initialize))
+    compiled = compiled_for_any_state(pass_manager, circuit)
     if violation := device.violation(compiled):
         raise ValueError(
             f"pass_manager does not compile the circuit for the backend: {violation}; pass "

@@ -6,12 +6,13 @@ from qiskit import QuantumCircuit, transpile
 from qiskit.circuit import CircuitInstruction
 from qiskit.circuit.library import Initialize
 
+from ..._model.flattening import PREPARATIONS, flattened
 from ..._model.inputs import InputState
+from ..._model.synthesis import MAX_QUBITS, elementary, synthesized
 from .adapter import Adapter
 from .body import TRANSPILER_SEED
 from .device import Device
 from .rewrite import Steps, rewritten
-from .synthesis import MAX_QUBITS, elementary, expand_initialize, synthesized
 from .translate import translated
 
 
@@ -23,7 +24,7 @@ def preparation(
     if isinstance(state.given, QuantumCircuit):
         logical = state.given
         if not native:
-            logical = rewritten(rewritten(logical, expand_initialize), _without_reset)
+            logical = rewritten(flattened(logical, also=PREPARATIONS), _without_reset)
     elif native or (adapter.initializes_wide_states and len(qubits) > MAX_QUBITS):
         placed = QuantumCircuit(width)
         placed.append(Initialize(state.given, normalize=True), qubits)

@@ -7,7 +7,7 @@ from qiskit import QuantumCircuit
 from qiskit.primitives import BaseSamplerV2
 
 from .adapter import AER_ROW_SEED_STEP, Adapter
-from .aer import MAX_STATEVECTOR_QUBITS, refuse_variables, sampled_at_once, speed_options
+from .aer import MAX_STATEVECTOR_QUBITS, check_classical_logic, sampled_at_once, speed_options
 from .merged import Merged
 from .rewrite import disguise_controlled_rotation, rewritten
 from .runnable import Runnable
@@ -16,6 +16,7 @@ from .traits import Traits
 MAX_BOND_BITS = 10
 
 _ALWAYS_STATEVECTOR_QUBITS = 16
+_UNTRUNCATED_QUBITS = 10
 
 
 class OwnAer(Adapter):
@@ -39,7 +40,7 @@ class OwnAer(Adapter):
         return merged.with_circuit(rewritten(merged.circuit, disguise_controlled_rotation))
 
     def check(self, runnable: Runnable, shots: int) -> None:
-        refuse_variables(runnable)
+        check_classical_logic(runnable)
         traits = runnable.traits
         if traits.qubits > MAX_STATEVECTOR_QUBITS and not self._as_matrix_product(traits):
             raise ValueError(
@@ -69,4 +70,7 @@ class OwnAer(Adapter):
     def reseeded(self, runnable: Runnable, shots: int, seed: int) -> BaseSamplerV2:
         from qiskit_aer.primitives import SamplerV2
 
-        return SamplerV2(seed=seed, options={"run_options": self.options(runnable.traits)})
+        options = self.options(runnable.traits)
+        if runnable.traits.control_flow and runnable.circuit.num_qubits <= _UNTRUNCATED_QUBITS:
+            options["enable_truncation"] = False  # Dropping idle qubits can break Aer's jumps.
+        return SamplerV2(seed=seed, options={"run_options": options})

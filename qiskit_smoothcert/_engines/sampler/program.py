@@ -11,9 +11,11 @@ from qiskit import ClassicalRegister, QuantumCircuit
 from qiskit.quantum_info import Statevector
 
 from ..._arrays import Floats
+from ..._model.flattening import compiled_for_any_state
 from ..._model.inputs import InputState
 from ..._model.model import Model
 from ..._model.readout import OutcomeReadout
+from ..._model.synthesis import MAX_CHECKED_QUBITS
 from ..base import Batch
 from .adapter import Adapter
 from .body import Body, check_pass_manager, compile_body
@@ -28,7 +30,6 @@ from .readings import (
     with_plain_registers,
 )
 from .runnable import Runnable
-from .synthesis import MAX_CHECKED_QUBITS
 
 _compiling = threading.RLock()
 
@@ -181,7 +182,8 @@ class Program:
         if self._late_passes is None:
             runnables = tuple(map(self._core.with_circuit, circuits))
         else:
-            runnables = tuple(self.adapter.prepare(self._late_passes.run(c)) for c in circuits)
+            compiled = (compiled_for_any_state(self._late_passes, c) for c in circuits)
+            runnables = tuple(map(self.adapter.prepare, compiled))
         for runnable in runnables:
             self.adapter.check(runnable, self.shots)
         if device is None:

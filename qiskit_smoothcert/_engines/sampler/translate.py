@@ -9,15 +9,18 @@ from qiskit.transpiler import PassManager, TranspilerError
 from qiskit.transpiler.passes import BasisTranslator
 
 from ..._model.circuit import walk
+from ..._model.flattening import PREPARATIONS, flattened
+from ..._model.synthesis import elementary
 from .adapter import Adapter
 from .rewrite import Steps, rewritten, steps_of
-from .synthesis import elementary, expand_initialize
+
+_UNKNOWN_TO_TRANSLATOR = (*PREPARATIONS, "mcx", "unitary")
 
 
 def translated(circuit: QuantumCircuit, adapter: Adapter) -> QuantumCircuit:
     """The circuit in a simulator's gates; those that it has, or has noise for, stay as they are."""
     if (basis := adapter.basis) is None:
-        return circuit
+        return rewritten(circuit, _expand_state_preparation)
     hidden: dict[str, Any] = {}
 
     def expand(step: CircuitInstruction) -> Steps | None:
@@ -27,11 +30,7 @@ def translated(circuit: QuantumCircuit, adapter: Adapter) -> QuantumCircuit:
             # The translator goes by name, so it must not see this gate's.
             hidden[name := f"noisy gate {len(hidden)}"] = step.operation
             return [(Gate(name, len(step.qubits), []), range(len(step.qubits)))]
-        if step.name not in ("state_preparation", "state_preparation_dg", "unitary"):
-            return expand_initialize(step)
-        alone = QuantumCircuit(len(step.qubits))
-        alone.append(step.operation, alone.qubits)
-        return steps_of(elementary(alone))
+        return _in_elementary_gates(step) if step.name in _UNKNOWN_TO_TRANSLATOR else None
 
     def restore(step: CircuitInstruction) -> Steps | None:
         return [(hidden[step.name], range(len(step.qubits)))] if step.name in hidden else None
@@ -49,3 +48,14 @@ def translated(circuit: QuantumCircuit, adapter: Adapter) -> QuantumCircuit:
         ) from error
     result.global_phase = 0
     return rewritten(result, restore) if hidden else result
+
+
+def _expand_state_preparation(step: CircuitInstruction) -> Steps | None:
+    """A sampler that takes any gate would run Qiskit's definition, which nothing has checked."""
+    return _in_elementary_gates(step) if step.name.startswith("state_preparation") else None
+
+
+def _in_elementary_gates(step: CircuitInstruction) -> Steps:
+    alone = QuantumCircuit(len(step.qubits))
+    alone.append(step.operation, alone.qubits)
+    return steps_of(elementary(flattened(alone, also=PREPARATIONS)))

@@ -11,8 +11,9 @@ from qiskit.circuit import Instruction, ParameterVector
 from qiskit.circuit.library import StatePreparation, get_standard_gate_name_mapping
 
 from ..._arrays import Amplitudes
-from ..._model.circuit import flattened, walk
+from ..._model.circuit import walk
 from ..._model.expressions import parameters_of, value_at
+from ..._model.synthesis import checked_definition
 from .angles import Affine, AngleTable
 from .cone import Gate
 
@@ -65,7 +66,7 @@ def _lists_amplitudes(operation: Instruction) -> bool:
 
 def _constants(operation: Instruction, qubits: tuple[int, ...]) -> Iterator[Factor]:
     if isinstance(operation, StatePreparation):
-        for step, inner, _ in walk(flattened(operation.definition)):
+        for step, inner, _ in walk(checked_definition(operation)):
             yield from _constants(step.operation, tuple(qubits[q] for q in inner))
     else:
         yield Factor(qubits, np.asarray(operation.to_matrix(), dtype=complex))

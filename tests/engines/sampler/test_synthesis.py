@@ -2,13 +2,16 @@
 
 import numpy as np
 import pytest
-from qiskit import QuantumCircuit
+from qiskit import QuantumCircuit, generate_preset_pass_manager
 from qiskit.circuit import Parameter
-from qiskit.quantum_info import Statevector, random_statevector, state_fidelity
+from qiskit.circuit.library import StatePreparation
+from qiskit.primitives import StatevectorSampler
+from qiskit.providers.fake_provider import GenericBackendV2
+from qiskit.quantum_info import Operator, Pauli, Statevector, random_statevector, state_fidelity
 from qiskit_aer import AerSimulator
 
 from qiskit_smoothcert import SmoothedClassifier
-from qiskit_smoothcert._engines.sampler.synthesis import synthesized
+from qiskit_smoothcert._model.synthesis import checked_definition, synthesized
 from tests.engines.sampler.support import engine_for, line, scores
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*has no QubitProperties")
@@ -56,3 +59,49 @@ def test_the_built_in_simulator_takes_a_prepared_input_as_it_was_asked_for():
     found = SmoothedClassifier(circuit, theta=[1]).probabilities(preparations)
     expected = [state.evolve(circuit.assign_parameters([1])).probabilities() for state in wanted]
     np.testing.assert_allclose(found, expected, atol=1e-9)
+
+
+# Qiskit's gates for it give a state with <XXXX> = 0.5.
+AWKWARD = np.array(
+    [-1e-8, -1e-4, -1e-12, -1, 1e-8, 1e-4, -1e-12, 1e-12, -1e-12, 0, 0, 1, 1, -1, -1e-12, 0]
+)
+AWKWARD /= np.linalg.norm(AWKWARD)
+DEVICE = GenericBackendV2(4, noise_info=False, seed=0)
+PRESET = generate_preset_pass_manager(backend=DEVICE, seed_transpiler=0)
+PLACES = {
+    "built-in": {},
+    "aer": {"sampler": AerSimulator()},
+    "aer by a preset": {"sampler": AerSimulator(), "pass_manager": PRESET},
+    "reference": {"sampler": StatevectorSampler()},
+    "device": {"sampler": DEVICE},
+    "pulses": {"noise_on": "pulses", "pass_manager": PRESET},
+}
+
+
+@pytest.mark.parametrize("place", PLACES)
+@pytest.mark.parametrize("how", ["prepare_state", "initialize"])
+@pytest.mark.parametrize("as_input", [True, False])
+def test_a_preparation_gives_its_amplitudes_wherever_it_stands(place, how, as_input):
+    start, body = QuantumCircuit(4), QuantumCircuit(4)
+    getattr(start, how)(AWKWARD)
+    body.rx(Parameter("t"), 0)
+    circuit, X = (body, [start]) if as_input else (start.compose(body), None)
+    classifier = SmoothedClassifier(circuit, observables="XXXX", theta=[0], seed=0, **PLACES[place])
+    expected = Statevector(AWKWARD).expectation_value(Pauli("XXXX"))
+    assert classifier.probabilities(X)[0, 1] == pytest.approx(expected, abs=0.15)
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_an_inverse_preparation_undoes_its_state(place):
+    circuit = QuantumCircuit(4)
+    circuit.rz(Parameter("t"), 0)
+    circuit.append(StatePreparation(AWKWARD).inverse(), range(4))
+    classifier = SmoothedClassifier(circuit, theta=[0], seed=0, **PLACES[place])
+    assert classifier.probabilities([AWKWARD])[0, 0] == pytest.approx(1)
+
+
+@pytest.mark.parametrize("inverse", [False, True])
+def test_a_sound_preparation_keeps_its_action_on_other_states(inverse):
+    for seed in range(30):
+        gate = StatePreparation(random_statevector(8, seed=seed), inverse=inverse)
+        assert Operator(checked_definition(gate)).equiv(Operator(gate))

@@ -8,13 +8,11 @@ from contextlib import suppress
 
 import numpy as np
 from qiskit import QuantumCircuit, transpile
-from qiskit.circuit import CircuitInstruction
-from qiskit.circuit.library import Reset, StatePreparation, UCRYGate, UCRZGate
+from qiskit.circuit.library import Initialize, StatePreparation, UCRYGate, UCRZGate
 from qiskit.exceptions import QiskitError
 from qiskit.quantum_info import Statevector
 
-from ..._arrays import Amplitudes
-from .rewrite import Steps, steps_of
+from .._arrays import Amplitudes
 
 MAX_QUBITS = 14
 MAX_CHECKED_QUBITS = 8
@@ -27,20 +25,24 @@ def elementary(circuit: QuantumCircuit) -> QuantumCircuit:
     )
 
 
-def synthesized(state: Statevector) -> QuantumCircuit:
-    """A circuit of u and cx gates that takes the all-zero state to this one."""
+def synthesized(state: Statevector, given: StatePreparation | None = None) -> QuantumCircuit:
+    """A circuit of u and cx gates that takes the all-zero state to this one.
+
+    The `given` gate's own are kept if they are right, since its qubits may not be in 0, and what
+    it does then depends on the last bit of its amplitudes.
+    """
     if state.num_qubits > MAX_QUBITS:
         raise ValueError(
             f"preparing a Statevector of {state.num_qubits} qubits takes about "
             f"2**{state.num_qubits} two-qubit gates, and the limit is {MAX_QUBITS} qubits; pass "
             "circuits that prepare the states as X"
         )
-    if state.num_qubits <= MAX_CHECKED_QUBITS:
+    if given is not None or state.num_qubits <= MAX_CHECKED_QUBITS:
         circuit = QuantumCircuit(state.num_qubits)
         with suppress(QiskitError, ValueError):
-            circuit.append(StatePreparation(state, normalize=True), circuit.qubits)
+            circuit.append(given or StatePreparation(state, normalize=True), circuit.qubits)
             circuit = elementary(circuit)
-            if abs(Statevector(circuit).inner(state)) > 1 - 1e-12:
+            if abs(Statevector(circuit).inner(state)) > np.linalg.norm(state.data) - 1e-12:
                 return circuit
     return elementary(_by_multiplexed_rotations(state.data))
 
@@ -61,12 +63,16 @@ def _by_multiplexed_rotations(amplitudes: Amplitudes) -> QuantumCircuit:
     return circuit
 
 
-def expand_initialize(step: CircuitInstruction) -> Steps | None:
-    if step.name != "initialize":
-        return None
-    alone = QuantumCircuit(len(step.qubits))
-    alone.append(step.operation, alone.qubits)
-    if len(step.params) != 2**alone.num_qubits:  # A label or an integer: a product state.
-        return steps_of(elementary(alone))
-    resets = [(Reset(), [qubit]) for qubit in range(alone.num_qubits)]
-    return [*resets, *steps_of(synthesized(Statevector(np.array(step.params, dtype=complex))))]
+def checked_definition(operation: Initialize | StatePreparation) -> QuantumCircuit:
+    """The operation as resets and gates that do give its amplitudes."""
+    circuit = QuantumCircuit(operation.num_qubits)
+    if len(operation.params) != 2**circuit.num_qubits:  # A label or an integer: a product state.
+        circuit.append(operation, circuit.qubits)
+        return elementary(circuit)
+    state = Statevector(np.array(operation.params, dtype=complex))
+    if isinstance(operation, Initialize):
+        circuit.reset(circuit.qubits)
+        return circuit.compose(synthesized(state))
+    if operation._inverse:
+        return synthesized(state, operation.inverse()).inverse()
+    return synthesized(state, operation)
