@@ -230,3 +230,12 @@ def test_a_register_of_a_block_is_the_one_that_it_is_placed_on(condition):
     swapped.box(body, [0], other[::-1])
     with pytest.raises(ValueError, match="no register of the circuit"):
         SmoothedClassifier(swapped)
+
+
+def test_a_block_may_initialize_by_label():
+    circuit = rotated(2, 1)
+    circuit.measure(0, 0)
+    with circuit.if_test((circuit.clbits[0], 1)):
+        circuit.initialize("1", 1)
+    circuit.measure(1, 0)
+    assert SmoothedClassifier(circuit, theta=[np.pi]).probabilities(None)[0, 1] == 1

@@ -24,7 +24,9 @@ def translated(circuit: QuantumCircuit, adapter: Adapter) -> QuantumCircuit:
     hidden: dict[str, Any] = {}
 
     def expand(step: CircuitInstruction) -> Steps | None:
-        if step.name in basis:
+        # Inside a block, Aer fails on a state that is given by its label.
+        by_label = step.name == "initialize" and isinstance(step.params[0], str)
+        if step.name in basis and not by_label:
             return None
         if adapter.noise is not None and adapter.noise.must_keep(step):
             # The translator goes by name, so it must not see this gate's.
