@@ -57,6 +57,11 @@ class Runner:
         rows, inputs = self.engine.capacity(states)
         return min(rows, self.draws_per_job or rows), inputs
 
+    def sigma_limits(self, values: Floats) -> Floats | None:
+        """The largest sigma that `check_noise` accepts for each row and site, if there is one."""
+        limits = getattr(self.engine, "sigma_limits", None)
+        return None if limits is None else limits(values)
+
     def check_noise(self, values: Floats, sigma: Floats) -> None:
         """Refuse noise that could push an angle out of the range that the engine can run."""
         if check := getattr(self.engine, "check_noise", None):

@@ -1,15 +1,13 @@
 """Keeps a fit inside the range of rzz that a device with fractional gates can run."""
 
 from collections.abc import Iterable
+from itertools import compress
 
 import numpy as np
 
 from .._arrays import Bools, Floats
 from .._engines.runner import Runner
 from .._model.expressions import parameters_of
-
-_SIGMAS_INSIDE_RANGE = 8
-"""What `Runner.check_noise` asks of a pulse before it is certified."""
 
 
 def sigma_ceilings(
@@ -19,27 +17,17 @@ def sigma_ceilings(
 
     The search for a `moving` weight has no bounds, so none may set the angle of such a pulse.
     """
-    model, engine = runner.model, runner.engine
-    ceilings = np.full(len(model.sites), np.inf)
-    if model.noise_on != "pulses" or not engine.queued:
-        return ceilings
-    from .._engines.sampler.engine import ShotEngine
-    from .._engines.sampler.runnable import RZZ_LIMIT
-
-    device = engine.program.adapter.device if isinstance(engine, ShotEngine) else None
-    if device is None or not device.limits_rzz:
-        return ceilings
-    angles = np.vstack([model.site_angles(model.values(rows, theta)) for rows in features])
-    margins = np.minimum(angles, RZZ_LIMIT - angles).min(axis=0)
+    model = runner.model
+    limits = runner.sigma_limits(model.values(np.vstack(list(features)), theta))
+    if limits is None:
+        return np.full(len(model.sites), np.inf)
+    ceilings: Floats = limits.min(axis=0)
     free = {weight for weight, moves in zip(model.weights, moving, strict=True) if moves}
-    for index, site in enumerate(model.sites):
-        if not site.name.startswith("rzz#"):
-            continue
+    for site in compress(model.sites, ceilings != np.inf):
         if names := sorted(weight.name for weight in parameters_of(site.nominal) & free):
             raise ValueError(
-                f"{engine.name} takes rzz in [0, pi/2] only, but training the weight {names[0]} "
-                f"would move the pulse {site.name} out of that range; keep the weight with "
-                "frozen=, leave the gate out with sites=, or compile the circuit to cz"
+                f"{runner.engine.name} takes rzz in [0, pi/2] only, but training the weight "
+                f"{names[0]} would move the pulse {site.name} out of that range; keep the weight "
+                "with frozen=, leave the gate out with sites=, or compile the circuit to cz"
             )
-        ceilings[index] = margins[index] / _SIGMAS_INSIDE_RANGE
     return ceilings

@@ -99,17 +99,24 @@ class ShotEngine:
         executions = program.shots * len(program.readings) * int(batch.repeats.sum())
         return Cost(executions, program.seconds(batch))
 
-    def check_noise(self, values: Floats, sigma: Floats) -> None:
-        """Refuse an rzz pulse that a draw could push out of the device's range."""
+    def sigma_limits(self, values: Floats) -> Floats | None:
+        """The largest sigma of each site in each row, if the device limits its rzz pulses."""
         model, device = self.program.model, self.program.adapter.device
         if model.noise_on != "pulses" or device is None or not device.limits_rzz:
-            return
+            return None
         angles = model.site_angles(values)
-        sigma = np.broadcast_to(sigma, angles.shape)
-        inside = np.minimum(angles, RZZ_LIMIT - angles) >= _SIGMAS_INSIDE_RANGE * sigma
         is_rzz = np.array([name.startswith("rzz#") for name in model.site_names], dtype=bool)
-        if len(faults := np.argwhere(is_rzz & ~inside)):
-            row, site = faults[0]
+        margins = np.minimum(angles, RZZ_LIMIT - angles)
+        return np.where(is_rzz, margins / _SIGMAS_INSIDE_RANGE, np.inf)
+
+    def check_noise(self, values: Floats, sigma: Floats) -> None:
+        """Refuse an rzz pulse that a draw could push out of the device's range."""
+        if (limits := self.sigma_limits(values)) is None:
+            return
+        sigma = np.broadcast_to(sigma, limits.shape)
+        if len(faults := np.argwhere(~(sigma <= limits))):
+            model, (row, site) = self.program.model, faults[0]
+            angles = model.site_angles(values)
             raise ValueError(
                 f"{self.name} takes rzz in [0, pi/2] only, so a pulse must lie "
                 f"{_SIGMAS_INSIDE_RANGE} sigma inside that range, but {model.site_names[site]} is "
