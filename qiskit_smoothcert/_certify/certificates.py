@@ -81,14 +81,15 @@ class Certificates(PubResult):  # type: ignore[misc]
         Args:
             radians: One size for all sites, one for each, or a mapping by site for some.
         """
-        sizes = np.unique(np.abs(self._error("radians", radians)))
+        delta = self._error("radians", radians)
+        sizes = np.unique(np.abs(delta))
         error = (
             f"An error of {sizes[0]:g} rad on {self._all_sites}"
             if len(sizes) == 1
             else f"An error of the given size, from {sizes[0]:g} to {sizes[-1]:g} rad, on "
             f"{self._all_sites}"
         )
-        return self._verdict(error, self.contains(radians))
+        return self._verdict(error, _ellipsoid.contains(self._radius, self._sigma, delta))
 
     def largest_error(self) -> Floats:
         """For each input, the radians below which an error on every site at once is covered."""

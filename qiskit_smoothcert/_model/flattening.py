@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from qiskit import QuantumCircuit, transpile
+from qiskit import QuantumCircuit
 from qiskit.circuit import (
     AnnotatedOperation,
     BoxOp,
@@ -24,7 +24,7 @@ from qiskit.circuit.library import (
 from qiskit.exceptions import QiskitError
 
 from .classical import renamed
-from .synthesis import checked_definition
+from .synthesis import checked_definition, elementary
 
 PREPARATIONS = ("initialize", "state_preparation", "state_preparation_dg")
 """They are kept whole unless they are asked for: simulators apply them much faster so."""
@@ -116,9 +116,7 @@ def _definition(step: CircuitInstruction) -> QuantumCircuit | None:
             _refuse_borrowed_names(operation)
             alone = QuantumCircuit(operation.num_qubits)
             alone.append(operation, alone.qubits)
-            definition = transpile(
-                alone, basis_gates=["u", "cx"], optimization_level=0, qubits_initially_zero=False
-            )
+            definition = elementary(alone)
     except (QiskitError, CircuitError, TypeError) as error:
         raise ValueError(
             f"the instruction {step.name!r} cannot be expanded into gates while its parameters "

@@ -10,7 +10,7 @@ import numpy as np
 from qiskit import QuantumCircuit
 from qiskit.quantum_info import Statevector
 
-from .._files import check_writable
+from .._files import check_writable, first_difference
 from .._model.fingerprint import describe_circuit
 from .._model.flattening import flattened
 from .._streams import resolve_seed
@@ -59,12 +59,11 @@ def open_study(
     described = json.loads(json.dumps({"version": VERSION, **described, "seed": seed}))
     if recorded is None and not study.trials:
         study.set_user_attr("sweep", recorded := described)
-    for key, value in described.items():
-        if (recorded or {}).get(key) != value:
-            raise ValueError(
-                f"the study {name!r} holds a sweep that differs in {key}; repeat the original "
-                "call, or give this one another storage or study_name"
-            )
+    if change := first_difference(recorded or {}, described):
+        raise ValueError(
+            f"the study {name!r} holds a sweep that differs in {change}; repeat the original "
+            "call, or give this one another storage or study_name"
+        )
     return study, seed
 
 
