@@ -16,7 +16,7 @@ class Metrics:
     default the inert ones.
 
     Attributes:
-        accuracy: The share of inputs whose top count is the right class, abstained or not.
+        accuracy: The share of inputs that have votes and the right label, abstained or not.
         certified_accuracy: The share that is right and certified.
         mean_radius: R, in units of sigma.
         volume_root: The certified area geometric mean, V^(1/D), in radians.
