@@ -1,8 +1,8 @@
 """Certified robustness of quantum classifiers to errors in their gate angles."""
 
 from . import library, stats, training
-from ._certify.certificates import Certificates
 from ._classifier import SmoothedClassifier
+from ._results.certificates import Certificates
 from ._sampler import SmoothedSampler
 from ._version import __version__
 

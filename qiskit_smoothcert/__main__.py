@@ -5,8 +5,8 @@ import sys
 from collections.abc import Sequence
 
 from . import Certificates, __version__
-from ._certify.table import MEAN_RULE
 from ._demo import run_demo
+from ._results.table import MEAN_RULE
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -11,26 +11,30 @@ from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter
 from qiskit.primitives import BasePrimitiveJob, PrimitiveResult
 
-from . import _saving
+from . import _classifier_file
 from ._arrays import Floats
-from ._certify import injection
-from ._certify.call import Call, Seed, checked_budget
-from ._certify.certificates import Certificates
-from ._certify.certification import Certification, CertifyOptions, prediction_procedure
-from ._certify.plan import Advice, Plan, advise, plan_certification, price
-from ._certify.probabilities import bare_scores
-from ._certify.request import Pub, Request, read_pubs
+from ._certify import stress_test
+from ._certify.certify import (
+    Call,
+    Certification,
+    CertifyOptions,
+    checked_budget,
+    prediction_procedure,
+)
+from ._certify.cost import Advice, Plan, advise, plan_certification, price
+from ._certify.draws import bare_scores
 from ._checks import real_number, whole_number
+from ._documents import FilePath
 from ._engines.select import build_runner
-from ._files import FilePath
 from ._job import Job
 from ._model import labels
-from ._model.design import Design, compiled_for_pulses
 from ._model.inputs import Inputs, fitted_columns, matched_to, read_inputs
+from ._model.pubs import Pub, Request, read_pubs
 from ._model.sites import SiteChoice
-from ._model.source import Source
+from ._model.spec import Design, Source, compiled_for_pulses
 from ._model.vectors import per_site, read_theta
-from ._streams import Purpose, resolve_seed
+from ._results.certificates import Certificates
+from ._streams import Purpose, Seed, resolve_seed
 from .training import History
 from .training._fit import FitOptions, planned_batches, train
 
@@ -432,7 +436,7 @@ class SmoothedClassifier:
         trials: int = 20,
         num_samples: int = 200,
         progress: bool | None = None,
-    ) -> injection.StressTest:
+    ) -> stress_test.StressTest:
         """Inject Gaussian angle errors, and compare the bare circuit with the smoothed classifier.
 
         Args:
@@ -444,7 +448,7 @@ class SmoothedClassifier:
             progress: As for :meth:`certify`.
         """
         request = Request.of(self._model, [self._pub(X)])
-        return injection.stress_test(
+        return stress_test.stress_test(
             self._runner,
             request,
             labels.class_indices(y, self.classes, len(request)),
@@ -462,9 +466,9 @@ class SmoothedClassifier:
         """
         # A count that "auto" resolved to is kept, since other shots make another classifier.
         shots = self._where["shots"] if self.shots is None else self.shots
-        _saving.write(
+        _classifier_file.write(
             path,
-            _saving.Saved(
+            _classifier_file.Saved(
                 self._design, self._theta, self._sigma, self._classes, shots, self._seed,
                 self._history, self._columns,
             ),
@@ -481,7 +485,7 @@ class SmoothedClassifier:
             sampler: Where the classifier is to run.
             interpret: The original function, needed only if more than 20 bits are measured.
         """
-        saved, loaded = _saving.read(path, interpret), cls.__new__(cls)
+        saved, loaded = _classifier_file.read(path, interpret), cls.__new__(cls)
         loaded._classes, loaded._history, loaded._seed = saved.classes, saved.history, saved.seed
         loaded._columns = saved.columns
         where = dict.fromkeys(_RUNNER_OPTIONS) | {"sampler": sampler, "shots": saved.shots}

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ._checks import whole_number
 from ._classifier import SmoothedClassifier
-from ._files import check_writable
+from ._documents import check_writable
 from .library import cluster_phase_dataset, qcnn
 
 _SIZE = 50

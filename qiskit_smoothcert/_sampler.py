@@ -19,9 +19,9 @@ from qiskit.primitives.containers.sampler_pub import SamplerPub
 
 from ._arrays import Floats
 from ._checks import real_number, whole_number
-from ._engines.sampler.recognize import adapt
-from ._engines.sampler.runnable import Runnable
-from ._engines.sampler.smoothing import SmoothingAdapter
+from ._engines.sampler.adapters.choose import adapt
+from ._engines.sampler.adapters.smoothing import SmoothingAdapter
+from ._engines.sampler.binding import Runnable
 from ._engines.select import DEFAULT_SHOTS
 from ._job import Job
 from ._streams import Purpose, resolve_seed, stream

@@ -1,5 +1,6 @@
 """Random streams that depend on (seed, purpose, key) alone, never on threads or restarts."""
 
+from dataclasses import dataclass
 from enum import IntEnum
 
 import numpy as np
@@ -38,3 +39,10 @@ def stream(seed: int, purpose: Purpose, *key: int) -> np.random.Generator:
 def sampler_seed(seed: int, purpose: Purpose, *key: int) -> int:
     """A 62-bit seed for the shots of one job."""
     return int(stream(seed, purpose, *key).integers(2**62))
+
+
+@dataclass(frozen=True)
+class Seed:
+    value: int
+    given: bool
+    """If not, a journal's seed takes its place."""

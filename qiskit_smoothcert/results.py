@@ -1,8 +1,8 @@
 """The types that the classifier's and the certificates' methods return."""
 
-from ._certify.injection import StressTest
-from ._certify.metrics import Metrics
-from ._certify.plan import Advice, Plan
-from ._certify.verdict import Verdict
+from ._certify.cost import Advice, Plan
+from ._certify.stress_test import StressTest
+from ._results.metrics import Metrics
+from ._results.verdict import Verdict
 
 __all__ = ["Advice", "Metrics", "Plan", "StressTest", "Verdict"]

@@ -16,7 +16,7 @@ from qiskit.quantum_info import Statevector
 from qiskit_smoothcert import Certificates, SmoothedClassifier
 from qiskit_smoothcert._engines.statevector import StatevectorEngine
 from qiskit_smoothcert._job import Job
-from tests.circuits import ROWS, assert_same, at_radius, rotation, three_classes, threshold
+from tests.classifiers import ROWS, assert_same, at_radius, rotation, three_classes, threshold
 
 
 @pytest.fixture

@@ -14,7 +14,7 @@ import pytest
 import qiskit_smoothcert
 from qiskit_smoothcert import Certificates
 from qiskit_smoothcert.__main__ import main
-from tests.circuits import assert_same
+from tests.classifiers import assert_same
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"(<!-- needs: [^\n]*-->\s*)?^```(python|bash)\n(.*?)^```$", re.S | re.M)

@@ -1,4 +1,7 @@
-"""Gaussian draws of the angles, cut into chunks, and the votes that come back for them."""
+"""Gaussian draws of the angles, cut into chunks, and the votes that come back for them.
+
+The bare circuit's class scores.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,14 +10,16 @@ from typing import NamedTuple
 import numpy as np
 
 from .._arrays import Floats, Ints
+from .._documents import digest
 from .._engines.base import Batch
+from .._engines.runner import Runner
 from .._engines.statevector import fill_normal
-from .._engines.votes import cast_votes, sample_shots
-from .._model.fingerprint import digest
 from .._model.model import Model
+from .._model.pubs import Request
+from .._model.votes import cast_votes, sample_shots
+from .._run.context import Control
 from .._streams import Purpose, sampler_seed, stream
 from ..stats._procedure import Procedure
-from .request import Request
 
 # Journals rest on these: changing one changes the draws of a run that is being resumed.
 _NUMBERS_A_BLOCK = 2**17
@@ -149,3 +154,31 @@ def _fill_with_numpy(rng: np.random.Generator, out: Floats) -> None:
 def _slices(repeats: Ints) -> Iterator[slice]:
     ends = np.cumsum(repeats).tolist()
     return map(slice, [0, *ends[:-1]], ends)
+
+
+@dataclass(frozen=True, eq=False)
+class _Noiseless:
+    request: Request
+    seed: int
+
+    def batch(self, chunk: Chunk) -> Batch:
+        inputs = chunk.inputs
+        return Batch(
+            values=self.request.values[inputs],
+            states=self.request.states_of(inputs),
+            repeats=chunk.repeats,
+            varying=np.empty(0, dtype=np.int64),
+            offsets=np.empty((len(inputs), 0)),
+            seed=sampler_seed(self.seed, Purpose.PROBABILITIES, chunk.number),
+            name=chunk.name,
+        )
+
+    def reduce(self, chunk: Chunk, scores: Floats) -> Floats:
+        return scores
+
+
+def bare_scores(runner: Runner, request: Request, seed: int) -> Floats:
+    """One row of scores for each input, without noise on the angles."""
+    wanted = chunks(0, np.arange(len(request)), 0, 1, runner.capacity(request.states))
+    with runner.open(_Noiseless(request, seed), Control()) as run:
+        return np.concatenate([done.result for done in run(wanted)])

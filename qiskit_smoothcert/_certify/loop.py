@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._arrays import Floats, Ints
-from .._engines.control import BudgetSpent, Control
 from .._engines.runner import Done, Runner
 from .._progress import progress_bar
+from .._run.context import BudgetSpent, Control
 from ..stats._procedure import Outcome
 from .draws import Chunk, Voting, chunks
 

@@ -9,11 +9,7 @@ import numpy as np
 
 from .._arrays import Floats, Ints
 from .._model.inputs import InputState
-from .control import Control
-
-TIE_TOLERANCE = 1e-10
-"""Scores closer than this, times the readout's scale, are tied. An exact engine must resolve a
-draw's top two scores to well within it wherever rounding could change their order."""
+from .._run.context import Control
 
 
 @dataclass(frozen=True, eq=False)

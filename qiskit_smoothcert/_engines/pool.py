@@ -11,7 +11,7 @@ from concurrent.futures import Executor, Future
 from contextlib import suppress
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from .control import BudgetSpent, Control
+from .._run.context import BudgetSpent, Control
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")

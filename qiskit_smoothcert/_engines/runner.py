@@ -12,8 +12,8 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar, cast
 from .._arrays import Floats
 from .._model.inputs import InputState
 from .._model.model import Model
+from .._run.context import Control
 from .base import Batch, Engine, LocalEngine, RemoteEngine, Scores
-from .control import Control
 from .pool import POOL_WINDOW, PoolClient, in_order
 
 Task = TypeVar("Task", contravariant=True)

@@ -8,6 +8,14 @@ from .._model.model import Model
 from .._model.readout import ObservableReadout
 from .base import Engine
 from .runner import Runner
+from .runtime import RuntimeEngine
+from .sampler.adapters.aer import AerAdapter
+from .sampler.adapters.aer_ideal import OwnAer
+from .sampler.adapters.choose import adapt
+from .sampler.adapters.ibm import RuntimeAdapter
+from .sampler.compiled_model import Program
+from .sampler.engine import SamplerEngine
+from .statevector import StatevectorEngine, unsupported_reason
 
 DEFAULT_SHOTS = 1024
 MAX_SHOTS = 10_000_000
@@ -35,8 +43,6 @@ def build_runner(
         )
     engine: Engine
     if (reason := _why_a_sampler_is_needed(model, sampler, count)) is None:
-        from .statevector import StatevectorEngine
-
         engine = StatevectorEngine(model)
     elif shots is None:
         raise ValueError(
@@ -44,8 +50,6 @@ def build_runner(
             f"{reason}; pass shots={DEFAULT_SHOTS}"
         )
     else:
-        from .sampler import sampler_engine
-
         count = count or DEFAULT_SHOTS
         engine = sampler_engine(model, sampler, count, pass_manager)
     runner = Runner(model, engine, count, pool, draws_per_job)
@@ -62,6 +66,21 @@ def _why_a_sampler_is_needed(model: Model, sampler: Any, shots: int | None) -> s
         return "a sampler was given"
     if shots is not None and isinstance(model.readout, ObservableReadout):
         return "observables are to be estimated from shots"
-    from .statevector import unsupported_reason
 
     return unsupported_reason(model)
+
+
+def sampler_engine(model: Model, sampler: Any, shots: int, pass_manager: Any) -> Engine:
+    """Check and compile a model for a sampler, a backend or (None) Aer; nothing is submitted."""
+    adapter = None if sampler is None else adapt(sampler)
+    if adapter is None or (isinstance(adapter, AerAdapter) and adapter.untuned):
+        adapter = OwnAer(model.template)
+    if not adapter.remote:
+        return SamplerEngine(Program.compile(model, adapter, shots, pass_manager))
+    if not isinstance(adapter, RuntimeAdapter):
+        raise ValueError(
+            f"{type(sampler).__name__} wraps a sampler of an IBM service, whose paid jobs could "
+            "then not be journalled or resumed; pass that sampler or its backend directly"
+        )
+
+    return RuntimeEngine(Program.compile(model, adapter, shots, pass_manager), adapter)

@@ -8,7 +8,7 @@ from qiskit import QuantumCircuit
 from qiskit.circuit import CircuitInstruction, Parameter
 from qiskit.quantum_info import Operator
 
-from .expressions import parameters_of
+from .._circuits.expressions import parameters_of
 from .readout import ObservableReadout, Readout
 
 # What the rest of the circuit sees of a qubit: nothing, its value in the Z basis, or all of it.

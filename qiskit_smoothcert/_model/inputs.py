@@ -12,11 +12,12 @@ from qiskit.circuit.library import Initialize, StatePreparation
 from qiskit.quantum_info import Statevector
 
 from .._arrays import Amplitudes, Floats, Ints
-from .circuit import walk
-from .fingerprint import describe_circuit, digest
-from .flattening import flattened
+from .._circuits.fingerprint import describe_circuit
+from .._circuits.flatten import flattened
+from .._circuits.state_preparation import checked_definition
+from .._circuits.wires import walk
+from .._documents import digest
 from .model import Model
-from .synthesis import checked_definition
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,11 +9,12 @@ from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter
 
 from .._arrays import Bools, Floats, Ints
-from . import circuit as circuits
-from .expressions import AngleFunction, is_proportional, parameters_of
-from .fingerprint import describe_circuit, describe_readout, digest
+from .._circuits import wires
+from .._circuits.expressions import AngleFunction, is_proportional, parameters_of
+from .._circuits.fingerprint import describe_circuit
+from .._documents import digest
 from .inert import effective_parameters
-from .readout import Readout
+from .readout import Readout, describe_readout
 from .sites import Site
 
 
@@ -110,7 +111,7 @@ class Model:
         if self.noise_on != "parameters":
             return None
         sites = {site.parameter for site in self.sites}
-        for step, _, _ in circuits.walk(self.template):
+        for step, _, _ in wires.walk(self.template):
             for angle in step.params:
                 moved = parameters_of(angle) & sites
                 if moved and not (step.is_standard_gate() and is_proportional(angle, sites)):

@@ -1,7 +1,8 @@
 """How a circuit's output becomes one score for each class."""
 
+import hashlib
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, TypeAlias
@@ -10,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from qiskit.quantum_info import Operator, Pauli, SparseObservable, SparsePauliOp
 
-from .._arrays import Ints
+from .._arrays import Bools, Ints
 from .._checks import whole_number
 
 MAX_CLASSES = 1024
@@ -200,3 +201,25 @@ def _hermitian(given: Any) -> SparsePauliOp:
     if not np.isfinite(size) or np.abs(coefficients.imag).sum() > 1e-10 * size:
         raise ValueError(f"an observable needs real, finite coefficients, got {coefficients}")
     return SparsePauliOp(operator.paulis, coefficients.real)
+
+
+def describe_readout(readout: Readout) -> Iterator[object]:
+    """The parts that define a readout; one too wide to tabulate is known only by its probes."""
+    if isinstance(readout, ObservableReadout):
+        for operator in readout.operators:
+            yield sorted((label, float(c.real) + 0.0) for label, c in operator.to_list())
+        return
+    yield readout.clbits, readout.num_classes
+    if readout.table is not None:
+        yield readout.table.astype("<i8")
+        return
+    yield readout.classes_of(_probes(len(readout.clbits))).astype("<i8")
+
+
+def _probes(width: int) -> Bools:
+    """Random patterns of every density, small integers, single bits, and their complements."""
+    stream = np.frombuffer(hashlib.shake_256(b"probes").digest(256 * width), np.uint8)
+    random = stream.reshape(256, width) < np.arange(256)[:, None]
+    small = np.arange(256)[:, None] >> np.minimum(np.arange(width), 8) & 1
+    patterns = np.concatenate([random, small == 1, np.eye(width, dtype=bool)])
+    return np.concatenate([patterns, ~patterns])

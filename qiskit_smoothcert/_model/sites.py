@@ -10,7 +10,7 @@ from qiskit import QuantumCircuit
 from qiskit.circuit import CircuitInstruction, Parameter, ParameterVector
 from qiskit.circuit.library import RXGate
 
-from .expressions import Angle, parameters_of
+from .._circuits.expressions import Angle, parameters_of
 
 NOISE_MODELS = ("parameters", "angles", "pulses")
 

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from qiskit import QuantumCircuit
 
+from .._circuits.flatten import flattened
+from .._circuits.wires import original_qubits, walk, without_final_measurements
 from .._classifier import SmoothedClassifier
-from .._model.circuit import original_qubits, walk, without_final_measurements
-from .._model.flattening import flattened
 from .._model.inputs import real_array
 
 

@@ -7,8 +7,8 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .._arrays import Floats
-from .._certify.certificates import Certificates
 from .._classifier import SmoothedClassifier
+from .._results.certificates import Certificates
 from .._streams import Purpose, sampler_seed
 
 

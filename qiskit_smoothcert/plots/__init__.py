@@ -5,9 +5,9 @@ Each function draws on the axes ``ax``, or on new ones if that is ``None``, and 
 
 from ._certificates import certified_accuracy, semi_axes
 from ._history import training_history
-from ._injection import injected_noise
 from ._phases import phase_diagram
 from ._slice import certified_slice
+from ._stress_test import injected_noise
 from ._sweep import frontier, robustness_variance
 
 __all__ = [

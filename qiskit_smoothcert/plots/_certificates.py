@@ -1,4 +1,7 @@
-"""How large the certified ellipsoids are, by input and by site."""
+"""How large the certified ellipsoids are, by input and by site.
+
+What the figures read from certificates.
+"""
 
 from __future__ import annotations
 
@@ -7,10 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._certify.certificates import Certificates
+from .._arrays import Bools
 from .._checks import whole_number
+from .._results.certificates import Certificates
 from . import _canvas
-from ._reading import correct, count_inputs, per_input
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -134,3 +137,31 @@ def _name_sites(ax: Axes, sites: list[str]) -> None:
         ax.tick_params("x", labelrotation=90, labelsize=7)
     ax.set_xlim(-0.7, len(sites) - 0.3)
     ax.set_xlabel("Noise site" if step == 1 else f"Noise site (1 in {step} of {len(sites)} named)")
+
+
+def count_inputs(certificates: Certificates) -> int:
+    """The number of inputs, which must lie along one axis."""
+    if not isinstance(certificates, Certificates):
+        raise TypeError(
+            f"certificates must be what clf.certify gives, got {type(certificates).__name__}; "
+            "from a job, pass job.result()[0]"
+        )
+    shape = certificates.data.shape
+    if len(shape) > 1:
+        raise ValueError(
+            f"a figure shows one list of inputs, but these certificates have shape {shape}; "
+            "certify each theta or sigma in its own PUB"
+        )
+    return int(np.prod(shape))
+
+
+def per_input(certificates: Certificates, field: str) -> Any:
+    """A field of ``data`` whose first axis is the input, also if the PUB had no axis."""
+    values = np.asarray(certificates.data[field])
+    return values if certificates.data.shape else values[None]
+
+
+def correct(certificates: Certificates, y: Any) -> Bools:
+    """Whether each input's label is the true one."""
+    count_inputs(certificates)
+    return certificates._correct(y)

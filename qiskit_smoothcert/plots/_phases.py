@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._certify.certificates import Certificates
 from .._model.inputs import real_array
+from .._results.certificates import Certificates
 from . import _canvas
-from ._reading import correct, per_input
+from ._certificates import correct, per_input
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

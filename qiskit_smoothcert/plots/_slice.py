@@ -1,26 +1,36 @@
-"""A certified ellipsoid, cut along two sites, over the decision regions in that plane."""
+"""A certified ellipsoid, cut along two sites, over the decision regions in that plane.
+
+The class that a classifier gives at each point of a plane of angle errors.
+
+The regions, the boundary and the ellipse that make up a slice.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .._arrays import Floats, Ints
-from .._certify.certificates import Certificates
 from .._checks import whole_number
 from .._classifier import SmoothedClassifier
 from .._model.inputs import real_array
-from . import _canvas, _shapes
-from ._reading import count_inputs, per_input
-from ._regions import Plane, one_input
+from .._model.labels import class_indices
+from .._results.certificates import Certificates
+from . import _canvas
+from ._certificates import count_inputs, per_input
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MOST_STRETCH = 4
 _LONGEST_IN_TWO_COLUMNS = 40
+
+_REFINEMENTS = 2
+_POINTS_A_CALL = 512
 
 
 def certified_slice(
@@ -83,10 +93,10 @@ def certified_slice(
     bare = _bare_regions(plane, simulated, resolution)
 
     ax = _canvas.axes(ax, (5.4, 5.4))
-    _shapes.draw_regions(ax, plane, regions, simulated.classes)
+    draw_regions(ax, plane, regions, simulated.classes)
     if bare is not None:
-        _shapes.draw_boundary(ax, plane, bare)
-    _shapes.draw_ellipse(ax, semi_axes, float(per_input(certificates, "radius")[index]))
+        draw_boundary(ax, plane, bare)
+    draw_ellipse(ax, semi_axes, float(per_input(certificates, "radius")[index]))
     width, height = plane.extent
     ax.set(xlim=(-width, width), ylim=(-height, height))
     ax.set_aspect("equal" if width == height else "auto")
@@ -177,3 +187,138 @@ def _bare_regions(plane: Plane, classifier: SmoothedClassifier, resolution: int)
     except ValueError:  # Only the built-in simulator gives exact votes.
         return None
     return plane.regions(bare, 1, resolution)
+
+
+def one_input(classifier: SmoothedClassifier, X: Any, fingerprint: str, index: int) -> Any:
+    """The input of certificate `index` as an `X` of its own, if `X` is the one certified."""
+    inputs = classifier._flat_inputs(X)
+    if inputs.fingerprint != fingerprint:
+        raise ValueError(
+            f"X, with {len(inputs)} inputs, is not the X of these certificates; pass all of that "
+            "one, in the same order, and choose an input with index="
+        )
+    row = index % len(inputs)  # One input may have been certified for several theta or sigma.
+    if inputs.states is not None:
+        return inputs.states[row].given
+    return inputs.features[[row]] if inputs.features.size else None
+
+
+@dataclass(frozen=True, eq=False)
+class Plane:
+    """Errors at two sites, from minus to plus `extent` radians, for one input."""
+
+    x: Any
+    sites: list[int]
+    extent: Floats
+
+    def regions(self, classifier: SmoothedClassifier, num_samples: int, resolution: int) -> Ints:
+        """A square of class indices, whose first axis is the first site."""
+        return _refined(partial(self._classify, classifier, num_samples), resolution)
+
+    def widened(self, classifier: SmoothedClassifier, num_samples: int) -> Plane:
+        """The same plane, grown until it shows a second class or reaches pi."""
+        plane = self
+        while plane.extent.min() < np.pi:
+            if np.ptp(plane._classify(classifier, num_samples, 0.1 + 0.8 * _square(5))):
+                break
+            plane = replace(plane, extent=np.clip(np.pi, plane.extent, 1.5 * plane.extent))
+        return plane
+
+    def _classify(self, classifier: SmoothedClassifier, num_samples: int, places: Floats) -> Ints:
+        found = []
+        for part in np.split(places, range(_POINTS_A_CALL, len(places), _POINTS_A_CALL)):
+            errors = np.zeros((len(part), len(classifier.sigma)))
+            errors[:, self.sites] = (2 * part - 1) * self.extent
+            labels = classifier.predict(
+                self.x, num_samples=num_samples, error=errors, progress=False
+            )
+            found.append(class_indices(labels, classifier.classes, len(part)))
+        return np.concatenate(found)
+
+
+def _square(side: int) -> Floats:
+    """The points of an even grid on the unit square."""
+    return np.indices((side, side)).reshape(2, -1).T / (side - 1)
+
+
+def _refined(classify: Callable[[Floats], Ints], resolution: int) -> Ints:
+    """Classify a grid on the unit square, then halve the cells that a boundary crosses."""
+    grid = classify(_square(resolution)).reshape(resolution, resolution)
+    for _ in range(_REFINEMENTS):
+        fine = np.arange(2 * len(grid) - 1)
+        sides = fine // 2, (fine + 1) // 2
+        corners = np.array([grid[np.ix_(rows, columns)] for rows in sides for columns in sides])
+        grid, unknown = corners[0], (corners != corners[0]).any(axis=0)
+        if unknown.any():
+            grid[unknown] = classify(np.argwhere(unknown) / fine[-1])
+    return grid
+
+
+def _leads(plane: Plane, grid: Ints) -> Iterator[tuple[int, tuple[Floats, Floats, Floats]]]:
+    """For each class, a field that is positive in its region, without the steps of the grid."""
+    from scipy.ndimage import gaussian_filter
+
+    across, up = np.outer(plane.extent, np.linspace(-1, 1, len(grid)))
+    present = np.unique(grid)
+    shares = np.array([gaussian_filter(1.0 * (grid == k), 1.0, mode="nearest") for k in present])
+    for position, k in enumerate(present):
+        lead = shares[position] - np.delete(shares, position, axis=0).max(axis=0, initial=0)
+        if lead.max() > 0:
+            yield int(k), (across, up, lead.T)
+
+
+def draw_regions(ax: Axes, plane: Plane, grid: Ints, classes: Any) -> None:
+    from matplotlib import colormaps
+
+    names = classes.argmax(axis=1) if classes.ndim == 2 else classes
+    regions, few = list(_leads(plane, grid)), len(_canvas.PALETTE)
+    for position, (k, field) in enumerate(regions):
+        name = _canvas.verbatim(names[k])
+        colour: Any = colormaps["tab20"](position % 20)
+        if len(regions) <= few:
+            colour = _canvas.PALETTE[k if len(names) <= few else position]
+            ax.fill(
+                [], [], color=colour, alpha=0.35, linewidth=0, label=f"Smoothed classifier: {name}"
+            )
+        else:  # A legend of so many colours could not be matched to the regions.
+            ax.text(*_deepest(*field), name, ha="center", va="center", fontsize="x-small")
+        ax.contourf(*field, levels=[0, 2], colors=[colour], alpha=0.35, antialiased=True)
+
+
+def _deepest(across: Floats, up: Floats, lead: Floats) -> tuple[float, float]:
+    """The point of a region that is farthest from its boundary and from the frame."""
+    from scipy.ndimage import distance_transform_edt
+
+    depth = distance_transform_edt(np.pad(lead > 0, 1))[1:-1, 1:-1]
+    row, column = np.unravel_index(depth.argmax(), depth.shape)
+    return float(across[column]), float(up[row])
+
+
+def draw_boundary(ax: Axes, plane: Plane, grid: Ints) -> None:
+    from contourpy import contour_generator
+
+    leads, gap = list(_leads(plane, grid)), np.full((1, 2), np.nan)
+    pieces = []
+    for position, (_, (across, up, lead)) in enumerate(leads[:-1]):
+        # Two classes share each boundary, and drawing it twice would fill the dashes' gaps.
+        drawn = np.any([earlier[2] > -0.5 for _, earlier in leads[:position]], axis=0)
+        field = np.ma.masked_array(lead, np.broadcast_to(drawn, lead.shape))
+        for line in contour_generator(across, up, field, line_type="Separate").lines(0):
+            pieces += [np.asarray(line), gap]
+    if pieces:
+        points = np.concatenate(pieces).T
+        ax.plot(*points, "--", color="#444444", linewidth=1.2, label="Bare circuit's boundary")
+
+
+def draw_ellipse(ax: Axes, semi_axes: Floats, radius: float) -> None:
+    from matplotlib.patches import Ellipse
+
+    reason = "Sigma 0: not covered" if radius else "Abstained"
+    ax.plot(0, 0, "+", color="black", zorder=4, label=None if semi_axes.any() else reason)
+    if semi_axes.any():
+        ellipse = Ellipse(
+            (0, 0), 2 * semi_axes[0], 2 * semi_axes[1], facecolor=(1, 1, 1, 0.45),
+            edgecolor="black", linewidth=1.6, zorder=3,
+            label=f"Certified, R = {np.floor(100 * radius) / 100:.2f}",
+        )  # fmt: skip
+        ax.add_patch(ellipse)

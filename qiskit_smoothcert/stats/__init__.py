@@ -1,7 +1,14 @@
 """Confidence bounds for randomized smoothing, on NumPy and SciPy alone."""
 
-from ._bounds import lower_bound, mean_lower_bound, mean_upper_bound, upper_bound
-from ._decisions import certified_radius, spending_thresholds, top_class_bounds
+from ._bounds import (
+    certified_radius,
+    lower_bound,
+    mean_lower_bound,
+    mean_upper_bound,
+    spending_thresholds,
+    top_class_bounds,
+    upper_bound,
+)
 
 __all__ = [
     "certified_radius",

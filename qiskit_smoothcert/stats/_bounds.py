@@ -1,5 +1,11 @@
-"""The public bounds on a probability or a mean. Scalars give scalars, and arrays broadcast."""
+"""The public bounds on a probability or a mean. Scalars give scalars, and arrays broadcast.
 
+The public steps from votes to a radius or a decision.
+
+Checks of the array arguments of the public functions.
+"""
+
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -7,8 +13,9 @@ from numpy.typing import ArrayLike
 
 from .._arrays import Floats, Ints
 from .._checks import one_of, real_number
-from . import _arguments, _betting, _bounded_mean, _clopper_pearson
-from ._settings import METHODS
+from . import _betting, _bounded_mean, _clopper_pearson, _spending
+from ._ellipsoid import radius_from, two_largest
+from ._settings import MAX_TRIALS, METHODS, checked_alpha, checked_looks
 
 _NO_SINGLE_BOUND = {
     "union-bound": "its level depends on which look this is; at look j pass "
@@ -85,10 +92,10 @@ def mean_lower_bound(observations: ArrayLike, *, alpha: float) -> Any:
     Returns:
         A float, or an array with the leading axes of ``observations``.
     """
-    values = _arguments.probabilities("observations", observations)
+    values = probabilities("observations", observations)
     if values.ndim == 0 or values.shape[-1] == 0:
         raise ValueError(f"observations must have a nonempty last axis, got shape {values.shape}")
-    level = float(_arguments.levels(real_number("alpha", alpha, below=1)))
+    level = float(levels(real_number("alpha", alpha, below=1)))
     return _bounded_mean.lower(values, np.ones(values.shape, dtype=np.int64), level)[()]
 
 
@@ -97,7 +104,7 @@ def mean_upper_bound(observations: ArrayLike, *, alpha: float) -> Any:
 
     It is the mirror image of :func:`mean_lower_bound`, and takes the same arguments.
     """
-    values = _arguments.probabilities("observations", observations)
+    values = probabilities("observations", observations)
     return 1 - mean_lower_bound(1 - values, alpha=alpha)
 
 
@@ -114,13 +121,144 @@ def _checked(
             f"w is only for method='randomized-clopper-pearson', got method={method!r}; leave w out"
         )
     k, n, level, uniform = np.broadcast_arrays(
-        _arguments.whole_numbers("successes", successes),
-        _arguments.whole_numbers("trials", trials),
-        _arguments.levels(alpha),
-        _arguments.probabilities("w", 1.0 if w is None else w),
+        whole_numbers("successes", successes),
+        whole_numbers("trials", trials),
+        levels(alpha),
+        probabilities("w", 1.0 if w is None else w),
     )
     if (k > n).any():
         raise ValueError(f"successes must be at most trials, got {k[k > n][0]} of {n[k > n][0]}")
     if randomized and w is None:
         uniform = np.maximum(np.random.default_rng().random(k.shape), np.sqrt(level))
     return k, n, level, uniform
+
+
+def certified_radius(p_top_lower: ArrayLike, p_rival_upper: ArrayLike) -> Any:
+    """Return ``(Phi^-1(p_top_lower) - Phi^-1(p_rival_upper)) / 2``, in units of sigma.
+
+    The smoothed classifier keeps its answer under every angle error ``delta`` with
+    ``||delta / sigma|| < radius``. The radius is 0 where the bounds overlap, and always finite: a
+    bound of exactly 0 or 1 counts as 2^-53 away from it.
+
+    Args:
+        p_top_lower: A lower bound on the probability of the answer.
+        p_rival_upper: An upper bound on the probability of every other class.
+
+    Returns:
+        A float, or an array of the arguments' broadcast shape.
+    """
+    top = probabilities("p_top_lower", p_top_lower)
+    return radius_from(top, probabilities("p_rival_upper", p_rival_upper))[()]
+
+
+def top_class_bounds(
+    counts: ArrayLike, *, alpha: float, trials: ArrayLike | None = None, bound: str | None = None
+) -> tuple[Any, Any]:
+    """Bound the class with the most votes from below, and all its rivals from above.
+
+    The two bounds hold together with probability ``1 - alpha``, although the same votes chose the
+    class. The number of draws must have been fixed beforehand.
+
+    Args:
+        counts: The votes for each class, on the last axis.
+        alpha: The error probability.
+        trials: The number of draws, if some voted for no class. By default the sum of ``counts``.
+        bound: ``"binary"`` takes all other votes for one rival's, and is the default for two
+            classes. ``"multiclass"`` can certify a class that has under half of the votes.
+            Choose before seeing the votes.
+
+    Returns:
+        ``p_top_lower`` and ``p_rival_upper``, the arguments of :func:`certified_radius`.
+
+    Example:
+        >>> round(float(certified_radius(*top_class_bounds([1000, 0], alpha=0.001))), 2)
+        2.46
+    """
+    votes = whole_numbers("counts", counts)
+    if votes.ndim == 0 or votes.shape[-1] < 2:
+        raise ValueError(
+            f"counts must have at least two classes on its last axis, got shape {votes.shape}"
+        )
+    draws = whole_numbers("trials", votes.sum(axis=-1) if trials is None else trials)
+    if (draws < votes.sum(axis=-1)).any():
+        raise ValueError(f"trials must be at least the sum of counts, got {trials!r:.80}")
+    if bound is None:
+        bound = "binary" if votes.shape[-1] == 2 else "multiclass"
+    binary = one_of("bound", bound, ("binary", "multiclass")) == "binary"
+    top, rival = _clopper_pearson.top_and_rival(
+        *two_largest(votes), draws, checked_alpha(alpha), binary=binary
+    )
+    return top[()], rival[()]
+
+
+def spending_thresholds(looks: Iterable[int], p: float, *, alpha: float) -> tuple[Ints, Ints]:
+    """Return the thresholds of an exact sequential test of a probability against ``p``.
+
+    Count the successes so far at each look, and stop at the first threshold reached. Each of the
+    two conclusions is drawn wrongly with probability at most ``alpha``, of which
+    ``(t / looks[-1]) ** 0.25`` may be spent by trial t. What counts as a success must be chosen
+    before the trials.
+
+    Args:
+        looks: The increasing numbers of trials at which to look, fixed beforehand.
+        p: The probability to decide.
+        alpha: The error probability of each conclusion.
+
+    Returns:
+        For each look, the least count that shows the probability to be above ``p``, and the
+        largest that shows it to be below.
+
+    Example:
+        >>> spending_thresholds([100, 200, 400, 800], 0.91, alpha=0.001)[0].tolist()
+        [100, 195, 382, 755]
+    """
+    trials = checked_looks(tuple(looks))
+    if trials[-1] > _spending.MAX_TRIALS:
+        raise ValueError(
+            f"looks must be at most {_spending.MAX_TRIALS:,}, got {trials[-1]:,}; "
+            "for more trials use lower_bound with method='betting'"
+        )
+    if 1 - real_number("p", p, below=1) == 1:
+        raise ValueError(f"p must be at least 1e-16, got {p!r}")
+    arguments = trials, _spending.shares_for(trials), float(p), checked_alpha(alpha)
+    return _spending.upper_thresholds(*arguments), _spending.lower_thresholds(*arguments)
+
+
+def numbers(name: str, value: ArrayLike) -> Floats:
+    """Return `value` as an array of floats."""
+    try:
+        array = np.asarray(value)
+        if array.dtype.kind in "biufO" and value is not None:
+            return array.astype(np.float64)
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise TypeError(f"{name} must be a real number or an array of them, got {value!r:.80}")
+
+
+def whole_numbers(name: str, value: ArrayLike) -> Ints:
+    """Return `value` as an array of counts."""
+    array = numbers(name, value)
+    wrong = ~((array >= 0) & (array <= MAX_TRIALS) & (array == np.floor(array)))
+    if wrong.any():
+        raise ValueError(
+            f"{name} must be whole numbers from 0 to {MAX_TRIALS:,}, got {array[wrong][0]:g}"
+        )
+    return array.astype(np.int64)
+
+
+def probabilities(name: str, value: ArrayLike) -> Floats:
+    """Return `value` as an array of numbers from 0 to 1."""
+    array = numbers(name, value)
+    wrong = ~((array >= 0) & (array <= 1))
+    if wrong.any():
+        raise ValueError(f"{name} must be from 0 to 1, got {array[wrong][0]}")
+    return array
+
+
+def levels(value: ArrayLike) -> Floats:
+    """Return `value` as an array of error probabilities."""
+    array = numbers("alpha", value)
+    wrong = ~((array >= 1e-30) & (array < 1))
+    if wrong.any():
+        raise ValueError(f"alpha must be at least 1e-30 and below 1, got {array[wrong][0]}")
+    return array

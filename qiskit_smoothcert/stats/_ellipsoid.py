@@ -2,13 +2,17 @@
 
 `sigma` has the sites on its last axis, and its other axes broadcast against `radius`. A site
 with sigma 0 is not smoothed: it adds no dimension, and only an error of 0 is covered there.
+
+From bounds on class probabilities to a radius.
 """
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._arrays import Bools, Floats
+from .._arrays import Bools, Floats, Ints
 from . import _clopper_pearson
+
+_NEAREST = 2.0**-53  # The least distance from 1 that a float can express.
 
 
 def contains(radius: ArrayLike, sigma: ArrayLike, delta: ArrayLike) -> Bools:
@@ -74,3 +78,25 @@ def _in_sigmas(delta: ArrayLike, sigma: ArrayLike) -> Floats:
     size = np.abs(np.asarray(delta, dtype=np.float64))
     with np.errstate(all="ignore"):
         return np.where(size == 0, 0.0, size / np.abs(np.asarray(sigma, dtype=np.float64)))
+
+
+def radius_from(top: Floats, rival: Floats) -> Floats:
+    """Return ``(Phi^-1(top) - Phi^-1(rival)) / 2``, finite and never below 0."""
+    from scipy.special import ndtri
+
+    top, rival = np.clip(top, _NEAREST, 1 - _NEAREST), np.clip(rival, _NEAREST, 1 - _NEAREST)
+    radius: Floats = np.maximum((ndtri(top) - ndtri(rival)) / 2, 0.0)
+    return radius
+
+
+def probability_for(radius: float) -> float:
+    """Return the top-class probability that gives `radius` in the binary bound, rounded up."""
+    from scipy.special import ndtr
+
+    return float(np.nextafter(ndtr(radius), 1.0))
+
+
+def two_largest(counts: Ints) -> tuple[Ints, Ints]:
+    """Return the largest and the second largest count along the last axis."""
+    ordered = np.partition(counts, -2, axis=-1)
+    return ordered[..., -1], ordered[..., -2]

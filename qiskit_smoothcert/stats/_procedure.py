@@ -9,9 +9,9 @@ from numpy.typing import ArrayLike
 
 from .._arrays import Floats, Ints
 from .._checks import whole_number
-from . import _bounded_mean, _schedule, _tallies
-from ._judges import cached_judge
+from . import _bounded_mean, _schedule, _tracker
 from ._settings import Settings
+from ._stopping import cached_judge
 from ._tracker import Outcome, Tracker
 
 __all__ = ["Outcome", "Procedure", "Tracker"]
@@ -154,7 +154,7 @@ class Procedure(Settings):
     @property
     def tally_shape(self) -> tuple[int, ...]:
         """The shape of one input's tally."""
-        return _tallies.tally_shape(self)
+        return _tracker.tally_shape(self)
 
     def tally(self, votes: Ints, scores: Floats, rng: np.random.Generator) -> Ints:
         """Summarize some draws of one input; the summaries of separate draws add up.
@@ -167,7 +167,7 @@ class Procedure(Settings):
         counts = np.bincount(np.add(votes, 1, dtype=np.int64), minlength=self.num_classes + 1)[1:]
         if self.grid is None:
             return counts
-        return np.column_stack([counts, _tallies.score_histograms(scores, self.grid, rng)])
+        return np.column_stack([counts, _tracker.score_histograms(scores, self.grid, rng)])
 
     def start(self, num_inputs: int, uniforms: ArrayLike | None = None) -> Tracker:
         """Begin to follow some inputs, given `num_uniforms` numbers for each."""

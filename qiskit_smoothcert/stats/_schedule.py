@@ -8,9 +8,9 @@ from itertools import count, takewhile
 from typing import TypeVar
 
 from . import _spending
-from ._judges import new_judge
-from ._radius import probability_for
+from ._ellipsoid import probability_for
 from ._settings import FIXED_METHODS, MAX_TRIALS, Settings
+from ._stopping import new_judge
 
 _S = TypeVar("_S", bound=Settings)
 

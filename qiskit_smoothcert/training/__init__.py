@@ -3,7 +3,6 @@
 from ._gradient import Gradient
 from ._history import History
 from ._snes import SNES, SNESSearch
-from ._sweep import sweep
-from ._trials import Sweep, Trial
+from ._sweep import Sweep, Trial, sweep
 
 __all__ = ["SNES", "Gradient", "History", "SNESSearch", "Sweep", "Trial", "sweep"]

@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 
 from .._arrays import Floats
-from .._files import FilePath, first_difference, read_document, write_document
-from .._model.fingerprint import digest
+from .._documents import FilePath, digest, first_difference, read_document, write_document
 from .._streams import resolve_seed
-from ._course import Course, State
 from ._history import QUANTITIES, History
+from ._problem import Course, State
 
 VERSION = 1
 _KIND = "checkpoint"

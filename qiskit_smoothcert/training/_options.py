@@ -10,7 +10,7 @@ from qiskit.circuit import Parameter, ParameterVector
 
 from .._arrays import Bools
 from .._checks import one_of, real_number, whole_number
-from .._files import FilePath, check_writable
+from .._documents import FilePath, check_writable
 from ._gradient import Gradient
 from ._objectives import OBJECTIVES
 from ._snes import SNES

@@ -1,24 +1,37 @@
-"""A randomized search over the settings of sNES."""
+"""What a sweep found.
 
+A randomized search over the settings of sNES.
+
+The Optuna study that holds a sweep, and refuses to hold another.
+"""
+
+import json
+import os
 import shutil
 import warnings
 from collections.abc import Iterator
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
+from qiskit import QuantumCircuit
+from qiskit.quantum_info import Statevector
 
-from .._checks import whole_number
+from .._arrays import Floats
+from .._checks import one_of, whole_number
+from .._circuits.fingerprint import describe_circuit
+from .._circuits.flatten import flattened
+from .._documents import check_writable, digest, first_difference
 from .._engines.runner import Runner
-from .._model.fingerprint import digest
 from .._model.labels import read_labels
 from .._progress import progress_bar
 from .._streams import Purpose, resolve_seed, stream
 from ._options import FitOptions
 from ._snes import SNES
-from ._study import describe_inputs, import_optuna, open_study, storage_file
-from ._trials import METRICS, Sweep, Trial
+
+_ROBUSTNESS = ("volume_root", "semi_axis_mean", "smallest_semi_axis", "mean_radius")
+METRICS = ("accuracy", *_ROBUSTNESS, "semi_axis_std")
 
 _LOG_UNIFORM = {
     "eta_theta": (0.02, 1.0),
@@ -26,6 +39,67 @@ _LOG_UNIFORM = {
     "eta_r": (1e-6, 1e-2),
     "first_sigma": (0.01, 0.5),
 }
+
+VERSION = 1
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Trial:
+    """One model of a sweep.
+
+    Attributes:
+        number: Its position in the sweep.
+        settings: Its ``population``, ``eta_theta``, ``eta_sigma``, ``regularizer``, ``eta_r`` and
+            ``first_sigma``.
+        seed: The seed that it was trained and validated with.
+        theta: Its weights.
+        sigma: Its standard deviations.
+        metrics: Its ``accuracy``, ``mean_radius``, ``volume_root``, ``semi_axis_mean``,
+            ``semi_axis_std`` and ``smallest_semi_axis`` on the validation data.
+    """
+
+    number: int
+    settings: dict[str, Any]
+    seed: int
+    theta: Floats
+    sigma: Floats
+    metrics: dict[str, float]
+
+    def __repr__(self) -> str:
+        figures = ", ".join(f"{name}={value:.3g}" for name, value in self.metrics.items())
+        return f"Trial({self.number}: {figures})"
+
+
+@dataclass(frozen=True, eq=False)
+class Sweep:
+    """What :func:`sweep` found.
+
+    Attributes:
+        trials: Every trial, in order.
+    """
+
+    trials: tuple[Trial, ...]
+
+    def frontier(self, metric: str = "volume_root") -> list[Trial]:
+        """List the trials that no other beats in both accuracy and robustness.
+
+        The figures that chose them flatter them, so report these models on test data.
+
+        Args:
+            metric: The measure of robustness: ``"volume_root"``, ``"semi_axis_mean"``,
+                ``"smallest_semi_axis"`` or ``"mean_radius"``.
+
+        Returns:
+            The trials from the most accurate to the most robust.
+        """
+        one_of("metric", metric, _ROBUSTNESS)
+        kept: list[Trial] = []
+        for trial in sorted(
+            self.trials, key=lambda t: (-t.metrics["accuracy"], -t.metrics[metric])
+        ):
+            if not kept or trial.metrics[metric] > kept[-1].metrics[metric]:
+                kept.append(trial)
+        return kept
 
 
 class _Classifier(Protocol):
@@ -191,3 +265,69 @@ def _suggest(trial: Any) -> dict[str, Any]:
 def _trial(result: dict[str, Any]) -> Trial:
     arrays: dict[str, Any] = {key: np.array(result[key], float) for key in ("theta", "sigma")}
     return Trial(**result | arrays)
+
+
+def import_optuna() -> Any:
+    try:
+        import optuna
+    except ImportError as error:
+        raise ImportError("sweep needs Optuna; install it with pip install optuna") from error
+    return optuna
+
+
+def storage_file(storage: Any) -> Path | None:
+    """The SQLite file, if the storage is given as a path."""
+    if isinstance(storage, os.PathLike) or (isinstance(storage, str) and "://" not in storage):
+        return check_writable(storage).resolve()
+    return None
+
+
+def open_study(
+    storage: Any, name: str, described: dict[str, Any], seed: int | None
+) -> tuple[Any, int]:
+    """Record what defines the sweep, or check it against the record; give the study and seed."""
+    optuna = import_optuna()
+    if not isinstance(name, str):
+        # Optuna would make up a new name in each call, and so never resume.
+        raise TypeError(f"study_name must be a string, got {name!r}")
+    if (file := storage_file(storage)) is not None:
+        from sqlalchemy.engine import URL
+
+        storage = URL.create("sqlite", database=str(file)).render_as_string()
+    verbosity = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(max(verbosity, optuna.logging.WARNING))
+    try:
+        study = optuna.create_study(
+            storage=storage, study_name=name, directions=["maximize"] * 2, load_if_exists=True
+        )
+    finally:
+        optuna.logging.set_verbosity(verbosity)
+    recorded = study.user_attrs.get("sweep")
+    if seed is None:
+        seed = resolve_seed(None if recorded is None else recorded.get("seed"))
+    described = json.loads(json.dumps({"version": VERSION, **described, "seed": seed}))
+    if recorded is None and not study.trials:
+        study.set_user_attr("sweep", recorded := described)
+    if change := first_difference(recorded or {}, described):
+        raise ValueError(
+            f"the study {name!r} holds a sweep that differs in {change}; repeat the original "
+            "call, or give this one another storage or study_name"
+        )
+    return study, seed
+
+
+def describe_inputs(given: Any) -> Iterator[object]:
+    """The content of inputs in any form, for a hash."""
+    if isinstance(given, QuantumCircuit):
+        yield from describe_circuit(flattened(given), {})
+    elif given is None or np.isscalar(given):
+        yield given
+    else:
+        given = given.data if isinstance(given, Statevector) else given
+        given = given.toarray() if hasattr(given, "toarray") else given
+        members = list(given.to_numpy() if hasattr(given, "to_numpy") else given)
+        if members and np.isscalar(members[0]):
+            yield np.round(np.array(members, dtype=complex), 8) + 0j
+        else:
+            for member in members:
+                yield from describe_inputs(member)

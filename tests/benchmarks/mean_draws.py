@@ -13,9 +13,9 @@ from scipy.special import betaln, ndtri
 from scipy.stats import binom
 
 from qiskit_smoothcert.stats import _spending
-from qiskit_smoothcert.stats._judges import cached_judge
 from qiskit_smoothcert.stats._procedure import Procedure
 from qiskit_smoothcert.stats._schedule import union_schedule
+from qiskit_smoothcert.stats._stopping import cached_judge
 
 P0, ALPHA, CAP = 0.91, 0.001, 131_100
 GRID = np.linspace(0, 1, 51)

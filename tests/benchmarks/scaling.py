@@ -19,7 +19,7 @@ from qiskit_smoothcert import SmoothedClassifier, library
 from qiskit_smoothcert._engines.base import Batch
 from qiskit_smoothcert._engines.statevector import StatevectorEngine
 from qiskit_smoothcert._model.inputs import read_inputs
-from qiskit_smoothcert._model.source import Source
+from qiskit_smoothcert._model.spec import Source
 
 
 def counts(classifier, X, draws, threads=1):

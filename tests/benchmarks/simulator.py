@@ -17,7 +17,7 @@ from peak import peak_multiply_adds  # noqa: E402
 from workloads import figure, least_times, print_table  # noqa: E402
 
 from qiskit_smoothcert._engines.statevector import StatevectorEngine  # noqa: E402
-from qiskit_smoothcert._model.source import Source  # noqa: E402
+from qiskit_smoothcert._model.spec import Source  # noqa: E402
 
 PEERS = {
     "Aer, defaults": peers.aer_defaults,

@@ -7,7 +7,7 @@ from qiskit.circuit import Parameter
 from scipy import stats
 
 from qiskit_smoothcert import SmoothedClassifier
-from tests.circuits import ROWS, at_radius, rotation, three_classes, threshold
+from tests.classifiers import ROWS, at_radius, rotation, three_classes, threshold
 
 METHODS = ["clopper-pearson", "randomized-clopper-pearson", "union-bound", "betting"]
 

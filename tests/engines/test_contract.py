@@ -12,7 +12,7 @@ from scipy import integrate, stats
 
 from qiskit_smoothcert import SmoothedClassifier
 from qiskit_smoothcert.training import SNES
-from tests.circuits import assert_same, at_radius, rotation, threshold
+from tests.classifiers import assert_same, at_radius, rotation, threshold
 
 ENGINES = {
     "built-in": lambda: None,

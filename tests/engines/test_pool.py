@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from qiskit_smoothcert._engines.pool import in_order
-from tests.circuits import ROWS, assert_same, three_classes
+from tests.classifiers import ROWS, assert_same, three_classes
 
 OPTIONS = {"shots": 5, "draws_per_job": 100}
 LABELS = [0, 1, 2, 0, 1, 2]

@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler
 
 from qiskit_smoothcert.integrations import SklearnClassifier
-from tests.circuits import rotation, threshold
+from tests.classifiers import rotation, threshold
 
 X = np.r_[np.linspace(100, 130, 9), np.linspace(170, 200, 9)][:, None]
 y = np.repeat(["elm", "oak"], 9)

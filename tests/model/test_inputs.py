@@ -11,7 +11,7 @@ from qiskit.quantum_info import DensityMatrix, Statevector
 from scipy import sparse
 
 from qiskit_smoothcert import SmoothedClassifier
-from tests.circuits import ROWS, assert_same, at_radius, rotation, three_classes, threshold
+from tests.classifiers import ROWS, assert_same, at_radius, rotation, three_classes, threshold
 
 NAMES = ["x[0]", "x[1]", "x[2]"]
 FEATURES = {

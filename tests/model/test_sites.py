@@ -11,9 +11,9 @@ from qiskit_aer.noise import NoiseModel, pauli_error
 from scipy import stats
 
 from qiskit_smoothcert import SmoothedClassifier
-from qiskit_smoothcert._model.expressions import AngleFunction, is_proportional
-from qiskit_smoothcert._model.source import Source
-from tests.circuits import ROWS, three_classes
+from qiskit_smoothcert._circuits.expressions import AngleFunction, is_proportional
+from qiskit_smoothcert._model.spec import Source
+from tests.classifiers import ROWS, three_classes
 
 x, t, u = Parameter("x"), Parameter("t"), Parameter("u")
 

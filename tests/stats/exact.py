@@ -2,12 +2,13 @@
 
 import json
 from itertools import combinations, pairwise
-from pathlib import Path
 
 import numpy as np
 from scipy.special import gammaln, ndtri
 
-REFERENCE = json.loads(Path(__file__).with_name("reference_values.json").read_text())
+from tests.stored import STORED
+
+REFERENCE = json.loads((STORED / "statistics-reference.json").read_text())
 
 
 def reference(table):

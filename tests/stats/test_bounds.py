@@ -9,7 +9,7 @@ from scipy.special import betaln, logsumexp, ndtr
 from scipy.stats import binom
 
 from qiskit_smoothcert import stats
-from qiskit_smoothcert.stats import _bounds, _decisions, _spending
+from qiskit_smoothcert.stats import _bounds, _spending
 from tests.stats.exact import compositions, reference
 
 RANDOMIZED = "randomized-clopper-pearson"
@@ -206,9 +206,8 @@ def test_bad_arguments_are_named(call, message):
         call()
 
 
-@pytest.mark.parametrize("module", [_bounds, _decisions])
-def test_docstring_examples(module):
-    failed, attempted = doctest.testmod(module)
+def test_docstring_examples():
+    failed, attempted = doctest.testmod(_bounds)
     assert attempted > failed == 0
 
 

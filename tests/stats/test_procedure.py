@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 from scipy.special import ndtr, ndtri
 
-from qiskit_smoothcert.stats._judges import cached_judge
 from qiskit_smoothcert.stats._procedure import Procedure
-from qiskit_smoothcert.stats._sequences import Anytime
+from qiskit_smoothcert.stats._stopping import Anytime, cached_judge
 from tests.stats.exact import check_invariants
 
 REQUESTS = [

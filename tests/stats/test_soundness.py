@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import ndtr, ndtri
 
-from qiskit_smoothcert.stats import _betting, _bounded_mean, _clopper_pearson, _judges, _spending
+from qiskit_smoothcert.stats import _betting, _bounded_mean, _clopper_pearson, _spending, _stopping
 from qiskit_smoothcert.stats._procedure import Procedure
 from tests.stats.exact import Endings, compositions
 
@@ -144,9 +144,9 @@ class TestShortcutsAreCaught:
 
     @pytest.fixture(autouse=True)
     def _fresh_tables(self):
-        _judges.cached_judge.cache_clear()
+        _stopping.cached_judge.cache_clear()
         yield
-        _judges.cached_judge.cache_clear()
+        _stopping.cached_judge.cache_clear()
 
     def test_bounding_the_winner_as_if_it_were_known(self, monkeypatch):
         monkeypatch.setattr(_clopper_pearson, "lower_selected", _clopper_pearson.lower)
@@ -166,7 +166,7 @@ class TestShortcutsAreCaught:
         def refuted(judge, look, totals):
             return totals.max(axis=1) <= judge.quit_at[look]
 
-        monkeypatch.setattr(_judges.Spending, "refuted", refuted)
+        monkeypatch.setattr(_stopping.Spending, "refuted", refuted)
         procedure = choose(2, True, 400, target_radius=TARGET)
         assert worst_false_refutation(procedure, Endings(procedure)) > 10 * ALPHA
 

@@ -1,6 +1,5 @@
 import json
 import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,8 +8,9 @@ from qiskit.primitives import StatevectorSampler
 
 from qiskit_smoothcert import SmoothedClassifier
 from qiskit_smoothcert.training import SNES
-from tests.circuits import threshold
+from tests.classifiers import threshold
 from tests.engines.sampler.support import line
+from tests.stored import STORED
 from tests.training.problems import X, Y, graded, outcome
 
 
@@ -134,7 +134,7 @@ def test_a_checkpoint_that_can_no_longer_be_written_does_not_cost_the_fit(tmp_pa
 
 
 def test_a_version_1_file_resumes(path):
-    shutil.copy(Path(__file__).with_name("checkpoint_v1.json"), path)
+    shutil.copy(STORED / "checkpoint-v1.json", path)
     options, seen = {"iterations": 6, "validation": (X, Y), "patience": 5}, []
     resumed = graded().fit(X, Y, checkpoint=path, callback=seen.append, **options)
     whole = graded().fit(X, Y, **options)
@@ -155,7 +155,7 @@ def test_a_version_1_file_resumes_with_the_defaults_that_it_began_with(
     path, name, model, optimizer
 ):
     # A release that retunes a default must read the old one from the file. Keep these files.
-    shutil.copy(Path(__file__).with_name(f"checkpoint_v1_{name}.json"), path)
+    shutil.copy(STORED / f"checkpoint-v1-{name}.json", path)
     seen, many = [], (np.tile(X, (10, 1)), np.tile(Y, 10))
     graded(theta=None, **model).fit(
         *many, optimizer=optimizer, checkpoint=path, callback=lambda r: not seen.append(r)

@@ -52,7 +52,7 @@ def test_a_job_in_flight_at_a_crash_is_not_sent_again(server, classifier, tmp_pa
     options = OPTIONS | {"checkpoint": tmp_path / "fit.json"}
 
     def crash(record):
-        monkeypatch.setattr("qiskit_smoothcert.training._work.cast_votes", None)
+        monkeypatch.setattr("qiskit_smoothcert.training._evaluation.cast_votes", None)
 
     with pytest.raises(TypeError, match="not callable"):
         classifier.fit(*DATA, callback=crash, **options)

@@ -7,13 +7,13 @@ from scipy.special import log_softmax
 from scipy.stats import norm
 
 from qiskit_smoothcert import SmoothedClassifier
-from qiskit_smoothcert._engines.control import Control
+from qiskit_smoothcert._run.context import Control
 from qiskit_smoothcert._streams import Purpose
 from qiskit_smoothcert.training import Gradient
-from qiskit_smoothcert.training._course import Course
+from qiskit_smoothcert.training._evaluation import assemble
 from qiskit_smoothcert.training._objectives import LogLoss, PaperLoss
 from qiskit_smoothcert.training._options import FitOptions
-from qiskit_smoothcert.training._work import assemble
+from qiskit_smoothcert.training._problem import Course
 
 SCORES, TARGETS = np.array([[0.5, 0.3, 0.2], [0.1, 0.6, 0.3]]), np.array([0, 2])
 

@@ -10,16 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from qiskit import QuantumCircuit
 
+from ..._run.context import BudgetSpent, Control
 from ..base import Batch, Scores
-from ..control import BudgetSpent, Control
-from ..sampler.adapter import UnusableResult, checked_registers
+from ..sampler.adapters.base import UnusableResult, checked_registers
+from ..sampler.adapters.ibm import RuntimeAdapter
+from ..sampler.compiled_model import Piece, Program
 from ..sampler.engine import ShotEngine
-from ..sampler.program import Piece, Program
-from ..sampler.readings import Reading
-from ..sampler.runtime_sampler import RuntimeAdapter
+from ..sampler.measure import Reading
+from .client import Service
+from .job_log import Ledger
 from .jobs import Jobs
-from .ledger import Ledger
-from .service import Service
 
 JOBS_IN_FLIGHT = 4
 

@@ -7,13 +7,21 @@ from typing import Any
 
 from qiskit.exceptions import QiskitError
 
+from ..._run.context import Control
 from ..base import Batch
-from ..control import Control
-from ..sampler.adapter import UnusableResult
-from .cancelling import CANCEL_DEADLINE, cancel
-from .ledger import Ledger
-from .patience import ANSWER_DEADLINE, asked, pause, polling_pauses, retried, within
-from .service import Service
+from ..sampler.adapters.base import UnusableResult
+from .client import (
+    ANSWER_DEADLINE,
+    CANCEL_DEADLINE,
+    Service,
+    asked,
+    cancel,
+    pause,
+    polling_pauses,
+    retried,
+    within,
+)
+from .job_log import Ledger
 
 _EMPTY_RESULT_PAUSES = (1, 4, 15, 40)
 _POLLS_BETWEEN_LISTINGS = 8

@@ -8,8 +8,8 @@ from qiskit import QuantumCircuit
 from qiskit.providers import BackendV2
 from qiskit.transpiler import CouplingMap, Target
 
-from ..._model.circuit import walk
-from .runnable import Runnable
+from ..._circuits.wires import walk
+from .binding import Runnable
 
 MAX_EXECUTIONS = 10_000_000
 MAX_SECONDS = 3 * 3600

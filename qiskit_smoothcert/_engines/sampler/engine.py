@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from ..._arrays import Floats
-from ..._model.fingerprint import describe_circuit, digest
+from ..._circuits.fingerprint import describe_circuit
+from ..._documents import digest
 from ..._model.inputs import InputState
 from ..base import Batch, Cost, Scores
+from .binding import RZZ_LIMIT
+from .compiled_model import Program
 from .device import most_circuits
-from .program import Program
-from .readings import BasisReading
-from .runnable import RZZ_LIMIT
+from .measure import BasisReading
 
 _SIGMAS_INSIDE_RANGE = 8
 _MEANINGFUL_FIDELITY = 0.5

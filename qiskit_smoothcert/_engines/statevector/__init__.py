@@ -5,8 +5,8 @@ Lowering turns a model into the plain arrays of `layout`, through `cone`, `angle
 one compilation serves every circuit.
 """
 
-from .cone import unsupported_reason
 from .engine import StatevectorEngine
+from .light_cone import unsupported_reason
 from .normals import fill_normal
 
 __all__ = ["StatevectorEngine", "fill_normal", "unsupported_reason"]

@@ -10,7 +10,7 @@ import numpy as np
 from qiskit.circuit import Parameter, ParameterExpression
 
 from ..._arrays import Floats, Ints
-from ..._model.expressions import AngleFunction, parameters_of, value_at
+from ..._circuits.expressions import AngleFunction, parameters_of, value_at
 from ..._model.model import Model
 from ..base import Batch
 from .layout import Draws

@@ -11,8 +11,8 @@ from ..._model.inputs import InputState
 from ..._model.model import Model
 from ..base import Batch, Cost, Scores
 from .angles import NOT_FINITE, AngleTable
-from .cone import MAX_QUBITS, light_cone
-from .plan import Plan, make_plan, multiply_adds
+from .light_cone import MAX_QUBITS, light_cone
+from .lowering import Plan, make_plan, multiply_adds
 
 if TYPE_CHECKING:
     from .kernels.launch import Job

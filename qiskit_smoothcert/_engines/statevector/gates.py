@@ -11,11 +11,11 @@ from qiskit.circuit import Instruction, ParameterVector
 from qiskit.circuit.library import StatePreparation, get_standard_gate_name_mapping
 
 from ..._arrays import Amplitudes
-from ..._model.circuit import walk
-from ..._model.expressions import parameters_of, value_at
-from ..._model.synthesis import checked_definition
+from ..._circuits.expressions import parameters_of, value_at
+from ..._circuits.state_preparation import checked_definition
+from ..._circuits.wires import walk
 from .angles import Affine, AngleTable
-from .cone import Gate
+from .light_cone import Gate
 
 _X = np.array([[0, 1], [1, 0]], dtype=complex)
 _Y = np.array([[0, -1j], [1j, 0]])

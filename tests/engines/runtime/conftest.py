@@ -2,16 +2,16 @@ import tempfile
 
 import pytest
 
-from qiskit_smoothcert._engines.runtime import cancelling, jobs, patience
+from qiskit_smoothcert._engines.runtime import client, jobs
 from tests.engines.runtime.client import backend_at
 from tests.engines.runtime.server import Server
 
 
 @pytest.fixture(autouse=True)
 def _quick_and_tidy(monkeypatch, tmp_path):
-    monkeypatch.setattr(patience, "RETRY_PAUSES", (0, 0, 0))
+    monkeypatch.setattr(client, "RETRY_PAUSES", (0, 0, 0))
     monkeypatch.setattr(jobs, "_EMPTY_RESULT_PAUSES", (0, 0))
-    monkeypatch.setattr(cancelling, "CANCEL_PAUSES", (0, 0))
+    monkeypatch.setattr(client, "CANCEL_PAUSES", (0, 0))
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     # Otherwise the client reads the source of the whole call stack at each request.
     monkeypatch.setenv("USAGE_DATA_OPT_OUT", "True")

@@ -2,8 +2,6 @@
 
 import subprocess
 import sys
-import threading
-from concurrent.futures import CancelledError
 from pathlib import Path
 
 import numpy as np
@@ -16,29 +14,21 @@ from qiskit_ibm_runtime import Sampler
 from qiskit_smoothcert import SmoothedClassifier
 from qiskit_smoothcert._engines.runtime import jobs
 from qiskit_smoothcert._sampler import SmoothedSampler
+from tests.engines.runtime.calls import (
+    CLIENT_TRIES,
+    COMPLETE,
+    X,
+    assert_paid_once,
+    cancel_once_waiting,
+    certify,
+)
 from tests.engines.runtime.client import classifier
 from tests.engines.runtime.server import DROP
-
-X = [[0], [np.pi]]
-COMPLETE = [[15, 0], [0, 15]]
-CLIENT_TRIES = 6
-
-
-def certify(backend, journal, **options):
-    return classifier(backend, **options).certify(X, num_samples=15, journal=journal)
-
-
-def assert_paid_once(server, result):
-    assert result.data.counts.tolist() == COMPLETE
-    assert sorted(result.metadata["job_ids"]) == [job.id for job in server.paid]
-    assert [job.rows for job in server.paid] == [10, 10, 10]
-    assert all(job.status != "Queued" for job in server.jobs)
-
 
 VICTIM = """
 import os, signal, sys
 import numpy as np
-from qiskit_smoothcert._engines.journal import Journal
+from qiskit_smoothcert._run.journal import Journal
 from tests.engines.runtime.client import backend_at, classifier
 
 port, journal, stage = sys.argv[1:]
@@ -208,18 +198,6 @@ def test_other_options_do_not_resume_a_run(backend, journal):
     certify(Sampler(backend), journal)
     with pytest.raises(ValueError, match="engine settings"):
         certify(Sampler(backend, {"dynamical_decoupling": {"enable": True}}), journal)
-
-
-def cancel_once_waiting(server, start, fault=None):
-    waiting = threading.Event()
-    server.holding = True
-    server.on("status", lambda _: waiting.set() or fault)
-    job = start()
-    assert waiting.wait(60)
-    assert job.cancel()
-    with pytest.raises(CancelledError):
-        job.result(60)
-    server.holding = False
 
 
 def test_cancelling_cancels_the_remote_jobs(server, backend, journal):

@@ -4,7 +4,6 @@ import base64
 import io
 import json
 import zlib
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,20 +14,21 @@ from qiskit_ibm_runtime import Sampler
 from qiskit_ibm_runtime.fake_provider import FakeGuadalupeV2
 
 from qiskit_smoothcert import SmoothedClassifier
-from qiskit_smoothcert._engines.runtime import patience
-from tests.engines.runtime.client import backend_at, classifier
-from tests.engines.runtime.server import STALL, Server
-from tests.engines.runtime.test_faults import (
+from qiskit_smoothcert._engines.runtime import client
+from tests.engines.runtime.calls import (
     CLIENT_TRIES,
     X,
     assert_paid_once,
     cancel_once_waiting,
     certify,
 )
+from tests.engines.runtime.client import backend_at, classifier
+from tests.engines.runtime.server import STALL, Server
+from tests.stored import STORED
 
 
 def test_a_version_1_journal_finds_its_jobs(server, backend, journal):
-    stored = (Path(__file__).parents[2] / "files" / "journal-v1-runtime.jsonl").read_text()
+    stored = (STORED / "journal-v1-runtime.jsonl").read_text()
     # Its header alone puts the run's three jobs on the server; it ends before the third's id.
     journal.write_text(stored.splitlines(keepends=True)[0])
     certify(backend, journal)
@@ -107,9 +107,9 @@ def test_cancelling_is_retried_and_its_failure_is_reported(server, backend, jour
 
 
 def test_a_stalled_request_is_made_again(server, backend, journal, monkeypatch):
-    monkeypatch.setattr(patience, "ANSWER_DEADLINE", 0.5)
-    monkeypatch.setattr(patience, "DOWNLOAD_DEADLINE", 0.5)
-    monkeypatch.setattr(patience, "RETRY_PAUSES", (0,) * 20)
+    monkeypatch.setattr(client, "ANSWER_DEADLINE", 0.5)
+    monkeypatch.setattr(client, "DOWNLOAD_DEADLINE", 0.5)
+    monkeypatch.setattr(client, "RETRY_PAUSES", (0,) * 20)
     for route in ("list", "status", "results"):
         server.on(route, lambda _: STALL)
     assert_paid_once(server, certify(backend, journal))

@@ -9,9 +9,9 @@ from qiskit.quantum_info import Statevector
 from qiskit_aer.primitives import SamplerV2 as AerSampler
 
 from qiskit_smoothcert._engines.base import Batch
-from qiskit_smoothcert._engines.sampler import sampler_engine
+from qiskit_smoothcert._engines.select import sampler_engine
 from qiskit_smoothcert._model.inputs import InputState
-from qiskit_smoothcert._model.source import Source
+from qiskit_smoothcert._model.spec import Source
 
 FRACTIONAL = ["rz", "sx", "x", "rx", "rzz", "cz"]
 

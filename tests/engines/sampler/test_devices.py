@@ -15,7 +15,7 @@ from qiskit_ibm_runtime import Sampler
 from qiskit_ibm_runtime.fake_provider import FakeGuadalupeV2, FakeManilaV2
 
 from qiskit_smoothcert import SmoothedClassifier
-from qiskit_smoothcert._engines.sampler.runnable import Runnable
+from qiskit_smoothcert._engines.sampler.binding import Runnable
 from qiskit_smoothcert._model.inputs import InputState
 from tests.engines.sampler.support import FRACTIONAL, batch_of, coin, engine_for, line, scores
 

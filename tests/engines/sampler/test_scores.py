@@ -22,7 +22,7 @@ from qiskit_aer.primitives import SamplerV2 as AerSampler
 from qiskit_ibm_runtime import Sampler
 from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 
-from qiskit_smoothcert._engines.sampler.merged import Merged
+from qiskit_smoothcert._engines.sampler.adapters.aer_ideal import Merged
 from qiskit_smoothcert.library import qcnn
 from tests.engines.sampler.support import (
     FRACTIONAL,

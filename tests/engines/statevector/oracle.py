@@ -9,7 +9,7 @@ from qiskit.quantum_info import Statevector
 from qiskit_smoothcert._engines.base import Batch
 from qiskit_smoothcert._model.inputs import InputState
 from qiskit_smoothcert._model.readout import ObservableReadout
-from qiskit_smoothcert._model.source import Source
+from qiskit_smoothcert._model.spec import Source
 
 
 def model_of(circuit, noise_on="parameters", **readout):

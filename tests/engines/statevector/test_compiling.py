@@ -66,7 +66,7 @@ def test_numba_is_not_imported_before_a_batch_runs():
     script = """
 import sys
 from qiskit_smoothcert._engines.statevector import StatevectorEngine, unsupported_reason
-from qiskit_smoothcert._model.source import Source
+from qiskit_smoothcert._model.spec import Source
 from qiskit_smoothcert.library import qcnn
 model = Source.of(qcnn(4)).model()
 StatevectorEngine(model).capacity(None)

@@ -9,7 +9,7 @@ from qiskit.circuit import Gate, Parameter, ParameterVector
 from qiskit.circuit.library import efficient_su2, real_amplitudes, zz_feature_map
 from qiskit.quantum_info import SparsePauliOp, random_statevector
 
-from qiskit_smoothcert._engines.base import TIE_TOLERANCE, LocalEngine
+from qiskit_smoothcert._engines.base import LocalEngine
 from qiskit_smoothcert._engines.statevector import (
     StatevectorEngine,
     fill_normal,
@@ -17,6 +17,7 @@ from qiskit_smoothcert._engines.statevector import (
     unsupported_reason,
 )
 from qiskit_smoothcert._model.inputs import InputState
+from qiskit_smoothcert._model.votes import TIE_TOLERANCE
 from qiskit_smoothcert.library import qcnn
 from tests.engines.statevector.oracle import batch_of, model_of, without_noise
 

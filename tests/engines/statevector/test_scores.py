@@ -9,7 +9,7 @@ from qiskit.circuit.library import StatePreparation, efficient_su2, real_amplitu
 from qiskit.quantum_info import random_statevector
 from qiskit.transpiler import CouplingMap
 
-from qiskit_smoothcert._engines.statevector import StatevectorEngine, program
+from qiskit_smoothcert._engines.statevector import StatevectorEngine, lowering
 from qiskit_smoothcert.library import qcnn
 from tests.engines.statevector.circuits import GATES, SEEDED, around, cases
 from tests.engines.statevector.oracle import batch_of, model_of, true_scores, without_noise
@@ -40,7 +40,7 @@ def test_random_circuits(case):
 @settings(SEEDED, max_examples=60)
 @given(cases(widths=[7, 8]))
 def test_random_circuits_in_many_small_tiles(case):
-    with mock.patch.multiple(program, _TILE_BITS=4, _ADJACENT=1):
+    with mock.patch.multiple(lowering, _TILE_BITS=4, _ADJACENT=1):
         assert_matches_statevector(*case)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from ...._arrays import Amplitudes, Floats, Ints
 from ..layout import Array, Draws, Program, Reading
-from ..reading import NO_READING
+from ..lowering import NO_READING
 from .adjoint import AdjointSpace, backward
 from .compiling import VECTOR_BYTES, entry_point
 from .forward import Workspace, forward

@@ -1,0 +1,215 @@
+"""Expands composite gates, so that nothing later has to trust an operation's name.
+
+The bits that conditions, switches and stores name directly, and `step.clbits` need not list.
+"""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+from qiskit import ClassicalRegister, QuantumCircuit
+from qiskit.circuit import (
+    AnnotatedOperation,
+    BoxOp,
+    CircuitInstruction,
+    Clbit,
+    Instruction,
+    Qubit,
+    Store,
+)
+from qiskit.circuit.classical import expr, types
+from qiskit.circuit.exceptions import CircuitError
+from qiskit.circuit.library import (
+    Initialize,
+    PermutationGate,
+    StatePreparation,
+    UnitaryGate,
+    get_standard_gate_name_mapping,
+)
+from qiskit.exceptions import QiskitError
+
+from .state_preparation import checked_definition, elementary
+
+PREPARATIONS = ("initialize", "state_preparation", "state_preparation_dg")
+"""They are kept whole unless they are asked for: simulators apply them much faster so."""
+
+
+def flattened(circuit: QuantumCircuit, also: Collection[str] = ()) -> QuantumCircuit:
+    """A copy with no global phase, and with composite gates and those named in `also` expanded."""
+    flat = circuit.copy_empty_like()
+    flat.global_phase, flat.metadata = 0, {}
+    _expand(circuit, circuit.qubits, circuit.clbits, flat, also)
+    return flat
+
+
+def compiled_for_any_state(pass_manager: Any, circuit: QuantumCircuit) -> QuantumCircuit:
+    """Run a pass manager so that an input state can be put in front of the result.
+
+    A preset would take idle qubits for clean ancillas of an ``mcx``, and would not check the
+    gates that it prepares a state with.
+    """
+    return pass_manager.run(flattened(circuit, also=("mcx", *PREPARATIONS)))
+
+
+def _expand(
+    body: QuantumCircuit,
+    qubits: Sequence[Qubit],
+    clbits: Sequence[Clbit],
+    flat: QuantumCircuit,
+    also: Collection[str],
+) -> None:
+    wire = dict(zip([*body.qubits, *body.clbits], [*qubits, *clbits], strict=True))
+    for step in body.data:
+        on_qubits, on_clbits = [wire[q] for q in step.qubits], [wire[c] for c in step.clbits]
+        operation, definition = step.operation, None
+        if isinstance(operation, BoxOp) and not _declares(operation.body):
+            definition = operation.body
+        elif step.is_control_flow():
+            blocks = [_block_on(block, on_clbits, flat, also) for block in operation.blocks]
+            operation = renamed(operation.replace_blocks(blocks), wire, flat.cregs)
+        elif isinstance(operation, Store):
+            operation = renamed(operation, wire, flat.cregs)
+        elif isinstance(operation, UnitaryGate):
+            if step.name != "unitary":
+                operation = UnitaryGate(operation.to_matrix(), step.label, check_input=False)
+        elif isinstance(operation, Initialize | StatePreparation):
+            if step.name in also or step.name not in PREPARATIONS:
+                definition = checked_definition(operation)
+        elif not step.is_standard_gate() or step.name in also:
+            definition = _definition(step)
+        elif step.name == "global_phase":
+            continue
+        if definition is None:
+            flat.append(operation, on_qubits, on_clbits)
+        else:
+            _expand(definition, on_qubits, on_clbits, flat, also)
+
+
+def _block_on(
+    block: QuantumCircuit, clbits: list[Clbit], outer: QuantumCircuit, also: Collection[str]
+) -> QuantumCircuit:
+    """A flattened block on the outer circuit's own bits, which ``compose`` and Aer assume."""
+    flat = QuantumCircuit(block.qubits, clbits)
+    for register in outer.cregs:
+        if set(register) <= set(clbits):
+            flat.add_register(register)
+    for variable in block.iter_input_vars():
+        flat.add_input(variable)
+    for identifier in block.iter_captures():
+        flat.add_capture(identifier)
+    for variable in block.iter_declared_vars():
+        flat.add_uninitialized_var(variable)
+    for stretch in block.iter_declared_stretches():
+        flat.add_stretch(stretch)
+    _expand(block, block.qubits, clbits, flat, also)
+    return flat
+
+
+def _declares(body: QuantumCircuit) -> bool:
+    return bool(body.num_declared_vars or body.num_declared_stretches)
+
+
+def _definition(step: CircuitInstruction) -> QuantumCircuit | None:
+    operation = step.operation
+    if step.name == "quantum_channel":
+        return None
+    try:
+        if isinstance(operation, Instruction) and not isinstance(operation, PermutationGate):
+            definition = operation.definition
+        else:
+            _refuse_borrowed_names(operation)
+            alone = QuantumCircuit(operation.num_qubits)
+            alone.append(operation, alone.qubits)
+            definition = elementary(alone)
+    except (QiskitError, CircuitError, TypeError) as error:
+        raise ValueError(
+            f"the instruction {step.name!r} cannot be expanded into gates while its parameters "
+            f"are unbound ({error}); for amplitude encoding, leave it out and pass states as X"
+        ) from error
+    if definition is not None and _declares(definition):
+        raise ValueError(
+            f"the instruction {step.name!r} declares variables of its own; add its circuit with "
+            "compose rather than append"
+        )
+    return definition
+
+
+def _refuse_borrowed_names(operation: Any) -> None:
+    """The transpiler would take a user's gate named like a standard one for that one."""
+    if isinstance(operation, AnnotatedOperation):
+        _refuse_borrowed_names(operation.base_op)
+    elif isinstance(operation, Instruction):
+        namesake = get_standard_gate_name_mapping().get(operation.name)
+        if namesake is None:
+            for step in operation.definition.data if operation.definition else ():
+                if not step.is_standard_gate():
+                    _refuse_borrowed_names(step.operation)
+        elif not isinstance(operation, namesake.base_class):
+            raise ValueError(
+                f"an annotated operation holds a gate of yours named {operation.name!r}, which "
+                "Qiskit would take for its own gate of that name; rename it"
+            )
+
+
+def named_clbits(operation: Any) -> Iterator[Clbit]:
+    """Those of a control flow operation or a store, without those inside its blocks."""
+    for name in ("condition", "target", "lvalue", "rvalue"):
+        if (found := getattr(operation, name, None)) is None:
+            continue
+        for leaf in expr.iter_vars(expr.lift(found[0] if isinstance(found, tuple) else found)):
+            if isinstance(leaf.var, Clbit):
+                yield leaf.var
+            elif isinstance(leaf.var, ClassicalRegister):
+                yield from leaf.var
+
+
+def renamed(
+    operation: Any, wire: Mapping[Clbit, Clbit], registers: Sequence[ClassicalRegister]
+) -> Any:
+    """The operation naming the bits that its own are wired to, and `registers` of those."""
+
+    def moved(node: Any) -> Any:
+        match node:
+            case Clbit():
+                return wire[node]
+            case ClassicalRegister():
+                return _register_of([wire[bit] for bit in node], node, registers)
+            case (resource, value):
+                return moved(resource), value
+            case expr.Var() if not node.standalone:
+                return expr.Var(moved(node.var), node.type)
+            case expr.Cast() if (node.operand.type.kind, node.type.kind) == (
+                types.Uint,
+                types.Bool,
+            ):
+                return expr.not_equal(moved(node.operand), 0)  # Aer inverts this cast.
+            case expr.Cast():
+                return expr.Cast(moved(node.operand), node.type, node.implicit)
+            case expr.Unary():
+                return expr.Unary(node.op, moved(node.operand), node.type)
+            case expr.Binary():
+                return expr.Binary(node.op, moved(node.left), moved(node.right), node.type)
+            case expr.Index():
+                return expr.Index(moved(node.target), moved(node.index), node.type)
+            case expr.Var() | expr.Value() | expr.Stretch():
+                return node
+        raise ValueError(f"{node!r} is not supported in a condition or a store; use another form")
+
+    if isinstance(operation, Store):
+        return Store(moved(operation.lvalue), moved(operation.rvalue))
+    copy = operation.replace_blocks(operation.blocks)
+    for name in ("condition", "target"):
+        if (found := getattr(copy, name, None)) is not None:
+            setattr(copy, name, moved(found))
+    return copy
+
+
+def _register_of(
+    bits: list[Clbit], named: ClassicalRegister, registers: Sequence[ClassicalRegister]
+) -> ClassicalRegister:
+    fitting = [register for register in registers if list(register) == bits]
+    if not fitting:
+        raise ValueError(
+            f"a block or an instruction uses its register {named.name!r} as a whole, but is placed "
+            "on bits that are no register of the circuit; place it on one, in order"
+        )
+    return named if named in fitting else fitting[0]

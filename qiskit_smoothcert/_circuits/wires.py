@@ -1,0 +1,77 @@
+"""A circuit's wires: where its qubits are laid out, and what it measures."""
+
+from collections.abc import Iterator
+
+from qiskit import ClassicalRegister, QuantumCircuit
+from qiskit.circuit import CircuitInstruction, Clbit, Qubit
+
+from .flatten import flattened, named_clbits
+
+
+def original_qubits(circuit: QuantumCircuit) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """Where the qubits of the circuit as written start and end, after any transpiling."""
+    if circuit.layout is None:
+        return (tuple(range(circuit.num_qubits)),) * 2
+    return (
+        tuple(circuit.layout.initial_index_layout(filter_ancillas=True)),
+        tuple(circuit.layout.final_index_layout(filter_ancillas=True)),
+    )
+
+
+def walk(circuit: QuantumCircuit) -> Iterator[tuple[CircuitInstruction, list[int], list[int]]]:
+    """Every instruction, those in control flow too, with its outermost qubit and clbit indices."""
+    for step in circuit.data:
+        qubits = [circuit.find_bit(q).index for q in step.qubits]
+        clbits = [circuit.find_bit(c).index for c in step.clbits]
+        yield step, qubits, clbits
+        for block in step.operation.blocks if step.is_control_flow() else ():
+            for inner, inner_qubits, inner_clbits in walk(block):
+                yield inner, [qubits[i] for i in inner_qubits], [clbits[i] for i in inner_clbits]
+
+
+def written_clbits(flat: QuantumCircuit) -> tuple[int, ...]:
+    """The clbits that can read 1; all others always read 0."""
+    written: set[int] = set()
+    for step, _, clbits in walk(flat):
+        if step.name == "store":
+            return tuple(range(flat.num_clbits))
+        if not step.is_control_flow() and not step.is_directive():
+            written.update(clbits)
+    return tuple(sorted(written))
+
+
+def with_measurements(circuit: QuantumCircuit) -> QuantumCircuit:
+    """The circuit itself if it measures, else a copy that measures all its original qubits."""
+    if written_clbits(flattened(circuit)):
+        return circuit
+    measured = circuit.copy()
+    _, qubits = original_qubits(circuit)
+    # Idle clbits are used first, so that original qubit 0 is the outcome's low bit.
+    if (missing := len(qubits) - circuit.num_clbits) > 0:
+        name, taken = "meas", {register.name for register in (*circuit.cregs, *circuit.qregs)}
+        while name in taken:
+            name += "_"
+        measured.add_register(ClassicalRegister(missing, name))
+    measured.measure(qubits, range(len(qubits)))
+    return measured
+
+
+def without_final_measurements(flat: QuantumCircuit) -> QuantumCircuit:
+    """A copy that leaves the state unmeasured at the end, with its bits and layout kept."""
+    kept: list[CircuitInstruction] = []
+    busy: set[Qubit | Clbit] = set()
+    for step in reversed(flat.data):
+        wires = {*step.qubits, *step.clbits}
+        if step.is_control_flow() or step.name == "store":
+            wires.update(named_clbits(step.operation))
+        if step.name == "measure" and not wires & busy:
+            # A scheduler pads a qubit after its measurement, when the state no longer matters.
+            kept = [k for k in kept if k.name != "delay" or k.qubits != step.qubits]
+            continue
+        if step.name not in ("barrier", "delay"):
+            busy |= wires
+        kept.append(step)
+    bare = flat.copy_empty_like()
+    for step in reversed(kept):
+        bare.append(step)
+    return bare

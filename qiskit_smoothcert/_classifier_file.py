@@ -1,0 +1,194 @@
+"""The classifier file.
+
+A design as plain JSON: circuits as QPY, and the readout as a table or as Pauli terms.
+"""
+
+import base64
+import hashlib
+import io
+import zlib
+from typing import Any, NamedTuple
+
+import numpy as np
+from qiskit import qpy
+from qiskit.circuit import Parameter
+from qiskit.exceptions import QiskitError
+from qiskit.quantum_info import SparsePauliOp
+
+from ._arrays import Floats
+from ._circuits.flatten import flattened
+from ._circuits.wires import written_clbits
+from ._documents import QPY_VERSION, FilePath, digest, read_document, write_document
+from ._model.labels import Labels, classes_from_json, classes_to_json, given_classes
+from ._model.readout import (
+    MAX_CLASSES,
+    NO_CLASS,
+    Interpret,
+    ObservableReadout,
+    OutcomeReadout,
+    Readout,
+    describe_readout,
+    outcome_readout,
+)
+from ._model.spec import Design, Source
+from ._model.vectors import per_site, read_theta
+from ._streams import Seed, resolve_seed
+from .training import History
+
+VERSION = 1
+
+
+class Saved(NamedTuple):
+    """What the file holds."""
+
+    design: Design
+    theta: Floats | None
+    sigma: Floats
+    classes: Labels | None
+    shots: int | str | None
+    seed: Seed
+    history: History | None
+    columns: list[str]
+    """The column names of the data frame that it was fitted on, if it was."""
+
+
+def write(path: FilePath, saved: Saved) -> None:
+    content: dict[str, Any] = {
+        "theta": None if saved.theta is None else saved.theta.tolist(),
+        "sigma": saved.sigma.tolist(),
+        "classes": None if saved.classes is None else classes_to_json(saved.classes),
+        "columns": saved.columns,
+        "shots": saved.shots,
+        "seed": saved.seed.value,
+        "seed_given": saved.seed.given,
+        **design_to_json(saved.design),
+        "history": None if saved.history is None else saved.history.to_dict(),
+    }
+    write_document(path, "classifier", VERSION, content)
+
+
+def read(path: FilePath, interpret: Interpret | None) -> Saved:
+    document = read_document(path, "classifier", VERSION)
+    try:
+        design = design_from_json(document, interpret)
+        model, theta, classes = design.model, document["theta"], document["classes"]
+        return Saved(
+            design,
+            None if theta is None else read_theta(theta, model),
+            per_site("sigma", document["sigma"], model.site_names),
+            None if classes is None else given_classes(classes_from_json(classes), model.readout),
+            document["shots"],
+            Seed(resolve_seed(document["seed"]), document["seed_given"]),
+            None if document["history"] is None else History.from_dict(document["history"]),
+            list(document["columns"]),
+        )
+    except ReadoutNeeded as error:
+        raise ValueError(f"{path}: {error}") from None
+    except (KeyError, TypeError, ValueError, AttributeError, zlib.error, QiskitError) as error:
+        cause = f"it lacks the entry {error}" if isinstance(error, KeyError) else error
+        raise ValueError(f"{path} is damaged: {cause}. Restore it or save it again") from error
+
+
+class ReadoutNeeded(ValueError):
+    """The file is whole, but the `interpret` that it needs is missing or is another."""
+
+
+def design_to_json(design: Design) -> dict[str, Any]:
+    """Describe a design, having checked that the description gives it back."""
+    source, readout = design.source, design.source.readout
+    try:
+        saved = {
+            "input_params": [parameter.name for parameter in source.features],
+            "weights": [parameter.name for parameter in source.weights],
+            "source": _source_to_json(source),
+            "compiled": None if design.placed_in is source else _source_to_json(design.placed_in),
+            "noise_on": design.model.noise_on,
+            "chosen_sites": design.chosen,
+            "sites": design.model.site_names,
+        }
+        interpret = readout.interpret if isinstance(readout, OutcomeReadout) else None
+        if design_from_json(saved, interpret).model.fingerprint != design.model.fingerprint:
+            raise ValueError("it reads back as another circuit")
+    except Exception as error:
+        raise ValueError(
+            f"QPY cannot hold this circuit ({error}); build it from standard gates, and meanwhile "
+            "keep clf.theta and clf.sigma with numpy.savez"
+        ) from error
+    return saved
+
+
+def design_from_json(saved: dict[str, Any], interpret: Interpret | None) -> Design:
+    """The inverse of `design_to_json`."""
+    source = _source_from_json(saved, "source", interpret)
+    compiled = _source_from_json(saved, "compiled", interpret) if saved["compiled"] else None
+    design = Design.of(source, saved["noise_on"], saved["chosen_sites"], compiled)
+    if list(design.model.site_names) != list(saved["sites"]):
+        raise ValueError("its circuit does not have the noise sites that it lists")
+    return design
+
+
+def _source_to_json(source: Source) -> dict[str, Any]:
+    buffer = io.BytesIO()
+    qpy.dump(source.circuit, buffer, version=QPY_VERSION)
+    return {"qpy": _packed(buffer.getvalue()), "readout": _readout_to_json(source.readout)}
+
+
+def _source_from_json(saved: dict[str, Any], part: str, interpret: Interpret | None) -> Source:
+    (circuit,) = qpy.load(io.BytesIO(_unpacked(saved[part]["qpy"])))
+    present = {parameter.name: parameter for parameter in circuit.parameters}
+    if not set(present) <= {*saved["input_params"], *saved["weights"]}:
+        raise ValueError("its circuit has parameters that are neither inputs nor weights")
+    # A parameter that compiling dropped still has its place in X or theta.
+    features, weights = (
+        tuple(present[name] if name in present else Parameter(name) for name in saved[role])
+        for role in ("input_params", "weights")
+    )
+    readout = _readout_from_json(saved[part]["readout"], written_clbits(circuit), interpret)
+    # QPY gives blocks bits of their own.
+    return Source(flattened(circuit), features, weights, readout)
+
+
+def _readout_to_json(readout: Readout) -> dict[str, Any]:
+    if isinstance(readout, ObservableReadout):
+        terms = [[(label, c.real) for label, c in o.to_list()] for o in readout.operators]
+        return {"observables": terms}
+    if readout.table is not None:
+        table = _packed(readout.table.astype("<i2").tobytes())
+        return {"num_classes": readout.num_classes, "table": table}
+    return {"num_classes": readout.num_classes, "probes": digest(describe_readout(readout))}
+
+
+def _readout_from_json(
+    saved: dict[str, Any], clbits: tuple[int, ...], interpret: Interpret | None
+) -> Readout:
+    if "observables" in saved:
+        return ObservableReadout(tuple(map(SparsePauliOp.from_list, saved["observables"])))
+    count = saved["num_classes"]
+    if "table" in saved:
+        table = np.frombuffer(_unpacked(saved["table"]), "<i2").astype(np.int64)
+        in_range = NO_CLASS <= table.min() <= table.max() < count <= MAX_CLASSES
+        if len(table) != 2 ** len(clbits) or not in_range:
+            raise ValueError("its readout table does not fit its circuit")
+        return OutcomeReadout(clbits, count, table)
+    readout = outcome_readout(clbits, interpret or (lambda b: b if b < count else None), count)
+    if digest(describe_readout(readout)) != saved["probes"]:
+        raise ReadoutNeeded(
+            f"a readout of {len(clbits)} bits is too wide to be saved, and "
+            f"{'none was given' if interpret is None else 'this one gives other classes'}; pass "
+            "the original function, as in SmoothedClassifier.load(path, interpret=...)"
+        )
+    return readout
+
+
+def _packed(data: bytes) -> dict[str, str]:
+    return {
+        "sha256": hashlib.sha256(data).hexdigest(),
+        "zlib_base64": base64.b64encode(zlib.compress(data)).decode(),
+    }
+
+
+def _unpacked(packed: dict[str, str]) -> bytes:
+    data = zlib.decompress(base64.b64decode(packed["zlib_base64"]))
+    if hashlib.sha256(data).hexdigest() != packed["sha256"]:
+        raise ValueError("a checksum does not match")
+    return data

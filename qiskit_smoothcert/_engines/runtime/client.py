@@ -1,0 +1,199 @@
+"""Waiting for the service: which faults pass, and how long to keep trying.
+
+The requests that one call makes of IBM's service. None is repeated here.
+
+Stops remote jobs, and says so when one may still run and be billed.
+"""
+
+import json
+import sys
+import threading
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from qiskit.exceptions import QiskitError
+
+from ..._run.context import Control
+from ..sampler.adapters.ibm import RuntimeAdapter
+
+Answer = TypeVar("Answer")
+
+RETRY_PAUSES: tuple[float, ...] = (1, 2, 4, 8, 16, 32, *[60] * 9)
+"""About ten minutes in all, on top of the few retries of IBM's client."""
+
+ANSWER_DEADLINE, DOWNLOAD_DEADLINE = 60.0, 900.0
+
+_FIRST_POLL, _SLOWEST_POLL = 0.05, 10.0
+
+CANCEL_PAUSES: tuple[float, ...] = (0, 1, 3)
+CANCEL_DEADLINE = 10.0
+
+
+def is_transient(error: BaseException | None, earlier: BaseException | None = None) -> bool:
+    """Whether it is a lost connection or an overloaded service, however the client wrapped it.
+
+    `earlier` is an error that the caller was handling already, which says nothing of this one.
+    """
+    while error is not None and error is not earlier:
+        if (status := getattr(error, "status_code", None)) is not None:
+            return bool(status in (-1, 408, 429) or status >= 500)
+        if type(error).__name__ == "IBMNotAuthorizedError":
+            return False
+        if isinstance(error, OSError | json.JSONDecodeError):
+            return True
+        error = error.__cause__ or error.__context__
+    return False
+
+
+def retried(request: Callable[[], Answer], purpose: str, control: Control) -> Answer:
+    """Repeat a request, which must be safe to repeat, with growing pauses."""
+    pauses, earlier = iter(RETRY_PAUSES), sys.exception()
+    while True:
+        try:
+            return request()
+        except Exception as error:
+            if not is_transient(error, earlier):
+                raise
+            if (seconds := next(pauses, None)) is None:
+                raise ConnectionError(
+                    f"the service could not be reached to {purpose}, in {len(RETRY_PAUSES) + 1} "
+                    f"tries ({type(error).__name__}); check the connection and repeat the call"
+                ) from error
+        pause(seconds, control)
+
+
+def within(seconds: float, request: Callable[[], Answer], control: Control | None = None) -> Answer:
+    """Abandon a request at a deadline, or on cancellation: IBM's client would wait for ever."""
+    answer: Future[Answer] = Future()
+
+    def ask() -> None:
+        try:
+            answer.set_result(request())
+        except BaseException as error:
+            answer.set_exception(error)
+
+    # Not an executor's thread, which the interpreter would wait for at exit.
+    threading.Thread(target=ask, name="smoothcert-request", daemon=True).start()
+    deadline = time.monotonic() + seconds
+    while not wait([answer], _FIRST_POLL).done:
+        if control is not None:
+            control.check_cancelled()
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"the service gave no answer in {seconds:g} s")
+    return answer.result()
+
+
+def asked(
+    request: Callable[[], Answer], purpose: str, control: Control, *, download: bool = False
+) -> Answer:
+    """Repeat a request that only reads, with a deadline on each try."""
+    seconds = DOWNLOAD_DEADLINE if download else ANSWER_DEADLINE
+    return retried(lambda: within(seconds, request, control), purpose, control)
+
+
+def pause(seconds: float, control: Control) -> None:
+    control.cancelled.wait(seconds)
+    control.check_cancelled()
+
+
+def polling_pauses() -> Iterator[float]:
+    seconds = _FIRST_POLL
+    while True:
+        yield seconds
+        seconds = min(1.5 * seconds, _SLOWEST_POLL)
+
+
+class Service:
+    """Submits through the user's sampler as it is, or in a Batch that is opened on first use."""
+
+    def __init__(self, adapter: RuntimeAdapter, shots: int) -> None:
+        self._adapter, self._shots = adapter, shots
+        self._service = adapter.backend.service
+        self._batch: Any = None
+        self._enclosing: Any = None
+
+    def tagged(self, tag: str, *, pending: bool | None = None) -> list[Any]:
+        """The jobs that have the tag, oldest first."""
+        instance = self._adapter.backend._instance
+        jobs = self._service.jobs(
+            limit=None, job_tags=[tag], instance=instance, pending=pending, descending=False
+        )
+        return [job for job in jobs if tag in (job.tags or ())]
+
+    def job(self, job_id: str) -> Any:
+        """The job, or None if this account does not know it."""
+        from qiskit_ibm_runtime.exceptions import RuntimeJobNotFound
+
+        try:
+            return self._service.job(job_id)
+        except RuntimeJobNotFound:
+            return None
+
+    def submit(self, pubs: list[Any], tags: tuple[str, ...]) -> Any:
+        used_before = self._batch is not None
+        try:
+            return self._run(pubs, tags)
+        except QiskitError as error:
+            if not used_before or is_transient(error):
+                raise
+        # The job was turned down, and a Batch expires while its rounds wait in the queue.
+        self.close()
+        return self._run(pubs, tags)
+
+    def close(self) -> None:
+        """Jobs that are queued in a closed Batch still run, and an open one costs nothing."""
+        batch, self._batch = self._batch, None
+        if batch is not None:
+            with suppress(QiskitError, OSError):
+                within(CANCEL_DEADLINE, batch.close)
+
+    def _run(self, pubs: list[Any], tags: tuple[str, ...]) -> Any:
+        sampler = self._adapter.configured(self._shots, tags, self._mode())
+        return sampler.run(pubs, shots=self._shots)
+
+    def _mode(self) -> Any:
+        from qiskit_ibm_runtime import Batch, Sampler
+
+        if not self._adapter.owned:
+            return None
+        if self._enclosing is None and self._batch is None:
+            # A sampler joins the Session or Batch of an enclosing `with` block.
+            self._enclosing = Sampler(self._adapter.backend).mode
+            self._batch = None if self._enclosing else Batch(self._adapter.backend)
+        return self._enclosing or self._batch
+
+
+def cancel(jobs: Sequence[Any]) -> list[str]:
+    """The ids of the jobs that were stopped; one that has finished keeps its result."""
+    # The newest first, so that none moves up the queue and starts.
+    running, stopped = list(reversed(jobs)), []
+    for seconds in CANCEL_PAUSES:
+        time.sleep(seconds if running else 0)
+        for job in list(running):
+            with suppress(QiskitError, OSError):
+                if _stop(job):
+                    stopped.append(job.job_id())
+                running.remove(job)
+    if running:
+        warnings.warn(
+            f"the Runtime jobs {', '.join(job.job_id() for job in reversed(running))} could not "
+            "be cancelled, and may still run and be billed; cancel each with "
+            "service.job(job_id).cancel()",
+            stacklevel=2,
+        )
+    return stopped
+
+
+def _stop(job: Any) -> bool:
+    status = None
+    with suppress(QiskitError, OSError):
+        status = within(CANCEL_DEADLINE, job.status)
+    if status in ("DONE", "ERROR"):
+        return False
+    if status != "CANCELLED":
+        within(CANCEL_DEADLINE, job.cancel)
+    return True

@@ -1,0 +1,92 @@
+"""What a run's journal says about each chunk's jobs; without a journal, nothing is kept."""
+
+import base64
+import io
+import zlib
+from typing import Any
+
+from qiskit import QuantumCircuit, qpy
+
+from ..._documents import QPY_VERSION, digest
+from ..._model.inputs import InputState
+from ..._run.context import Control
+from ..base import Batch
+from ..sampler.compile import Body
+from ..sampler.compiled_model import Program
+
+
+class Ledger:
+    """A chunk's attempts are numbered from 0, and each has at most one job that counts.
+
+    An attempt is ``submitting`` once it is charged, ``submitted`` once its job is known,
+    ``unread`` if that job finished but its result could not be read, and ``lost`` once it can
+    give no result, which starts the next attempt.
+    """
+
+    def __init__(self, control: Control) -> None:
+        self._journal = control.journal
+        self.run_tag = f"smoothcert-{control.run_id}"
+
+    @property
+    def durable(self) -> bool:
+        return self._journal is not None
+
+    def tag(self, batch: Batch) -> str:
+        """Names the chunk's current attempt on the service, and no other draws."""
+        draws = digest([batch.name, batch.seed, batch.repeats.tolist()])[:16]
+        return f"{self.run_tag}-{draws}-{len(self._records('lost', batch.name))}"
+
+    def find(self, kind: str, chunk: str, tag: str) -> dict[str, Any] | None:
+        return next((r for r in self._records(kind, chunk) if r["tag"] == tag), None)
+
+    def note(self, kind: str, chunk: str, tag: str, **fields: Any) -> None:
+        if self._journal is not None and self.find(kind, chunk, tag) is None:
+            self._journal.append(kind, chunk, tag=tag, **fields)
+
+    def note_job(self, kind: str, job_id: str, reason: str) -> None:
+        for record in self._records("submitted", None):
+            if record["job_id"] == job_id:
+                self.note(kind, record["chunk"], record["tag"], job_id=job_id, reason=reason)
+
+    def resumed(self, program: Program) -> Program:
+        """With the circuits that the run began with: a new calibration would compile others."""
+        if not (records := self._records("compiled", "circuit")):
+            return program
+        record = records[0]
+        body = Body(_decoded(record["qpy"]), tuple(record["starts"]), tuple(record["ends"]))
+        return Program(
+            program.model,
+            program.adapter,
+            program.shots,
+            body,
+            names=record["columns"],
+            prepared=self._recorded_preparation,
+        )
+
+    def note_circuits(self, program: Program, states: tuple[InputState, ...] | None) -> None:
+        if self._journal is None:
+            return
+        if not self._records("compiled", "circuit"):
+            circuit, starts, ends = program.body
+            fields = {"starts": starts, "ends": ends, "columns": program.names}
+            self._journal.append("compiled", "circuit", qpy=_encoded(circuit), **fields)
+        for state in states or ():
+            if not self._records("prepared", name := digest(state.describe())):
+                self._journal.append("prepared", name, qpy=_encoded(program.circuits(state).start))
+
+    def _recorded_preparation(self, state: InputState) -> QuantumCircuit | None:
+        records = self._records("prepared", digest(state.describe()))
+        return _decoded(records[0]["qpy"]) if records else None
+
+    def _records(self, kind: str, chunk: str | None) -> list[dict[str, Any]]:
+        return [] if self._journal is None else self._journal.records(kind, chunk)
+
+
+def _encoded(circuit: QuantumCircuit) -> str:
+    qpy.dump(circuit, file := io.BytesIO(), version=QPY_VERSION)
+    return base64.b64encode(zlib.compress(file.getvalue())).decode()
+
+
+def _decoded(text: str) -> QuantumCircuit:
+    (circuit,) = qpy.load(io.BytesIO(zlib.decompress(base64.b64decode(text))))
+    return circuit

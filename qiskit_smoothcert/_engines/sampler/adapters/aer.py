@@ -1,0 +1,254 @@
+"""Aer's sampler, and the backends that Aer simulates.
+
+Fake and generic backends, run on Aer with their noise.
+"""
+
+import copy
+import dataclasses
+import json
+from functools import cached_property
+from typing import Any
+
+from qiskit import QuantumCircuit
+from qiskit.circuit import CircuitInstruction
+from qiskit.circuit.library import RXGate
+from qiskit.primitives import BaseSamplerV2
+from qiskit.providers import BackendV2, Options
+from qiskit.transpiler import Target
+
+from ...._circuits.expressions import parameters_of
+from ...._circuits.rewrite import Steps, rewritten
+from ...._circuits.wires import walk
+from ...._documents import digest
+from ...._internals.aer import backend_snapshot, differ, options_snapshot
+from ..binding import Runnable, Traits
+from ..device import Device, device_of
+from .base import AER_ROW_SEED_STEP, Adapter
+from .gate_noise import GateNoise
+
+MAX_STATEVECTOR_QUBITS = 28
+
+_OPTIONS_THAT_SHAPE_OUTCOMES = (
+    "method",
+    "precision",
+    "matrix_product_state_max_bond_dimension",
+    "matrix_product_state_truncation_threshold",
+)
+
+
+class BackendAdapter(Adapter):
+    """A sampler on a backend which may be Aer underneath; `overrides` beat its options."""
+
+    def __init__(self, backend: BackendV2, overrides: dict[str, Any] | None = None) -> None:
+        self._live = backend.options, {} if overrides is None else overrides
+        self._options = options_snapshot({**backend.options, **self._live[1]})
+        self._noise = self._options.get("noise_model")
+        self.name = backend.name
+        self.device = device_of(backend)
+        self.seeded = self._options.get("seed_simulator") is not None
+        if self.device is None:
+            self.basis = self._simulator_gates(backend, self._noise)
+        if self._noise is not None:
+            self.noise = GateNoise(self._noise, self._simulator_gates(backend, None) or ())
+
+    def _simulator_gates(self, backend: BackendV2, noise: Any) -> set[str] | None:
+        if not hasattr(backend, "available_methods"):
+            return None if backend.target is None else set(backend.operation_names)
+        from qiskit_aer import AerSimulator
+
+        # In the noise model's gates, since any other gate would run without noise.
+        method = self._options.get("method")
+        described = AerSimulator(method=method, noise_model=noise)
+        gates = {"unitary", *described.configuration().basis_gates}
+        return gates - {"initialize"} if method == "matrix_product_state" else gates
+
+    def outdated(self) -> bool:
+        return differ({**self._live[0], **self._live[1]}, self._options)
+
+    def settings(self) -> dict[str, Any]:
+        options = {name: self._options.get(name) for name in _OPTIONS_THAT_SHAPE_OUTCOMES}
+        return {"noise": self._noise_digest, **options}
+
+    @cached_property
+    def _noise_digest(self) -> str | None:
+        if self._noise is not None:
+            errors = self._noise.to_dict(serializable=True)["errors"]
+            # An error's id is random.
+            return digest(sorted(json.dumps({**e, "id": 0}, sort_keys=True) for e in errors))
+        return None if self.device is None else digest(self.device.describe())
+
+    def check(self, runnable: Runnable, shots: int) -> None:
+        traits, method = runnable.traits, self._options.get("method")
+        binds_late = self._options.get("runtime_parameter_bind_enable")
+        check_classical_logic(runnable)
+        if binds_late and traits.control_flow:
+            raise ValueError(
+                "Aer crashes on control flow when runtime_parameter_bind_enable is True; turn "
+                "that option off"
+            )
+        if binds_late and method in ("automatic", "stabilizer", "extended_stabilizer"):
+            raise ValueError(
+                f'with runtime_parameter_bind_enable=True and method="{method}", Aer rounds every '
+                "row's angles if the first row is a Clifford circuit; set "
+                'method="statevector", or turn that option off'
+            )
+        if traits.initializes_jointly and self._may_be_matrix_product(traits):
+            raise ValueError(
+                f'with method="{method}", Aer may run these {traits.qubits} qubits as a matrix '
+                "product state, where it gets initialize on several qubits wrong; prepare the "
+                'state with gates, or set method="statevector" (a classifier also takes '
+                '"matrix_product_state", and then writes the gates itself)'
+            )
+
+    def _may_be_matrix_product(self, traits: Traits) -> bool:
+        if (method := self._options.get("method")) != "automatic":
+            return bool(method == "matrix_product_state")
+        # Aer falls back to it when a state vector does not fit in memory.
+        limit = self._options.get("max_memory_mb") or 0
+        return traits.qubits > MAX_STATEVECTOR_QUBITS or 0 < limit <= 2 ** (traits.qubits - 16)
+
+    def for_pulses(self, circuit: QuantumCircuit, pulse_of: dict[str, str]) -> QuantumCircuit:
+        if self.device is not None or self._noise is None:
+            return circuit
+        noisy = set(self._noise.noise_instructions)
+
+        def label(step: CircuitInstruction) -> Steps | None:
+            # Aer attaches noise by label, so an rx keeps that of the sx or x that it stands for.
+            if step.name != "rx" or step.label:
+                return None
+            for parameter in parameters_of(step.params[0]):
+                if pulse_of.get(parameter.name) in noisy:
+                    return [(RXGate(step.params[0], label=pulse_of[parameter.name]), [0])]
+            return None
+
+        return rewritten(circuit, label)
+
+    def most_shots(self, runnable: Runnable) -> int | None:
+        ideal = self.device is None and self._noise is None
+        statevector = self._options.get("method") in ("automatic", "statevector")
+        return None if ideal and statevector and sampled_at_once(runnable) else AER_ROW_SEED_STEP
+
+
+def check_classical_logic(runnable: Runnable) -> None:
+    """Refuse the dynamic circuits that Aer crashes on, or runs wrongly."""
+    if not runnable.traits.control_flow:
+        return
+    steps = [step for step, _, _ in walk(runnable.circuit) if step.is_control_flow()]
+    blocks = [block for step in steps for block in step.operation.blocks]
+    if any(circuit.num_vars for circuit in (runnable.circuit, *blocks)):
+        raise ValueError(
+            "Aer can crash the process on a classical variable, as from add_var; keep the value "
+            "in a ClassicalRegister instead"
+        )
+    if any(block.data and not block.qubits for block in blocks):
+        raise ValueError(
+            "Aer runs a block that acts on no qubit whatever its condition, and the compiled "
+            "circuit has one; compute those bits in interpret, or store them outside the block"
+        )
+
+
+def sampled_at_once(runnable: Runnable) -> bool:
+    """Whether Aer, without noise, takes all of a row's shots from one final state."""
+    return not (runnable.traits.collapses or runnable.traits.partly_initialized)
+
+
+def speed_options(traits: Traits) -> dict[str, Any]:
+    """What was measured to beat Aer's defaults on an ideal state vector; none changes the law."""
+    if traits.qubits >= 15 or traits.collapses or traits.partly_initialized:
+        return {}
+    options: dict[str, Any] = {"runtime_parameter_bind_enable": True}
+    if traits.qubits >= 11 and 4 * traits.repeated_pairs >= traits.gates:
+        options |= {"fusion_threshold": 1, "fusion_max_qubit": 2}
+    return options
+
+
+class AerAdapter(BackendAdapter):
+    """Aer's ``SamplerV2`` with all of the user's options, a GPU's included."""
+
+    controlled_rotations = "disguise"
+
+    def __init__(self, sampler: BaseSamplerV2) -> None:
+        from qiskit_aer import AerSimulator
+        from qiskit_aer.primitives import SamplerV2
+
+        super().__init__(sampler._backend, sampler.options.run_options)
+        self._sampler = copy.copy(sampler)
+        self._sampler._backend = backend_snapshot(sampler._backend)
+        run_options = options_snapshot(sampler.options.run_options)
+        self._sampler._options = dataclasses.replace(sampler.options, run_options=run_options)
+        self.seeded |= sampler.seed is not None
+        self.tabulate = type(sampler) is SamplerV2 and "run" not in vars(sampler)
+        defaults = dict(AerSimulator._default_options().items())
+        self.untuned = (
+            self.tabulate
+            and type(sampler._backend) is AerSimulator
+            and self.device is None
+            and all(
+                name in ("shots", "seed_simulator") or value == defaults.get(name)
+                for name, value in self._options.items()
+            )
+        )
+        """Whether it is Aer as it comes, so that choosing its options overrides nobody."""
+
+    def reseeded(self, runnable: Runnable, shots: int, seed: int) -> BaseSamplerV2:
+        sampler = copy.copy(self._sampler)
+        sampler._seed = seed
+        if self.untuned and (tuning := speed_options(runnable.traits)):
+            tuning["method"] = "statevector"  # Late binding is sound only with a fixed method.
+            sampler._options = dataclasses.replace(sampler.options, run_options=tuning)
+        return sampler
+
+
+class SimulatedDevice(BackendAdapter):
+    """Models only the qubits in use: Aer takes seconds a job to read the noise of 156."""
+
+    controlled_rotations = "disguise"
+    tabulate = True
+    device: Device
+
+    def __init__(self, backend: BackendV2) -> None:
+        super().__init__(backend)
+        self._simulators: dict[frozenset[int], BackendV2] = {}
+
+    def settings(self) -> dict[str, Any]:
+        # A backend's first run stores its noise model among its options, which changes nothing.
+        return {**super().settings(), "noise": digest(self.device.describe())}
+
+    def reseeded(self, runnable: Runnable, shots: int, seed: int) -> BaseSamplerV2:
+        from qiskit_aer import AerSimulator
+        from qiskit_aer.noise import NoiseModel
+        from qiskit_aer.primitives import SamplerV2
+
+        steps = walk(runnable.circuit)
+        used = frozenset(q for step, qubits, _ in steps if step.name != "barrier" for q in qubits)
+        if used not in self._simulators:
+            options = {name: value for name, value in self._options.items() if value is not None}
+            if self._noise is None:
+                calibration = _Calibration(self.name, self.device.part(used))
+                options["noise_model"] = NoiseModel.from_backend(calibration)
+            self._simulators[used] = AerSimulator(**options)
+        return SamplerV2.from_backend(self._simulators[used], seed=seed)
+
+
+class _Calibration(BackendV2):  # type: ignore[misc]
+    """A target in the form that Aer builds a noise model from."""
+
+    max_circuits = None
+
+    def __init__(self, name: str, target: Target) -> None:
+        super().__init__(name=name)
+        self._target = target
+
+    def __repr__(self) -> str:
+        return str(self.name)
+
+    @property
+    def target(self) -> Target:
+        return self._target
+
+    @classmethod
+    def _default_options(cls) -> Options:
+        return Options()
+
+    def run(self, run_input: Any, **options: Any) -> Any:
+        raise TypeError("a calibration runs nothing")

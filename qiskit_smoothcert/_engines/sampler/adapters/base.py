@@ -1,0 +1,217 @@
+"""One way to take independent shots from any sampler; subclasses know each kind's pitfalls.
+
+Coin tosses that show whether a sampler of unknown make gives independent, real shots.
+"""
+
+import math
+import threading
+from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import CancelledError
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from qiskit import QuantumCircuit, transpile
+from qiskit.circuit import Parameter
+from qiskit.primitives import BaseSamplerV2, BitArray
+
+from ...._arrays import Floats
+from ...._circuits.rewrite import (
+    disguise_controlled_rotation,
+    expand_controlled_rotation,
+    rewritten,
+)
+from ..binding import Runnable
+from ..device import Device
+from .gate_noise import GateNoise
+
+Registers: TypeAlias = dict[str, NDArray[np.uint8]]
+"""Each register's bits as a ``BitArray`` packs them, shape (rows, shots, bytes)."""
+
+AER_ROW_SEED_STEP = 2113
+"""Aer seeds shot j of row i with seed + 2113 i + j, so further shots repeat the next row's."""
+
+_EXECUTIONS_PER_JOB = 2**19
+_VALUES_PER_JOB = 2**21
+
+_COINS = 8
+_SHOTS = 256
+
+
+class Adapter:
+    """Runs a sampler without changing it, one PUB a job: some replay their shots in every PUB."""
+
+    name: str
+    device: Device | None = None
+    basis: Collection[str] | None = None
+    """The gates of a simulator that is no device, unless it takes them all."""
+    noise: GateNoise | None = None
+    initializes_wide_states = False
+    """Whether it takes amplitudes that are too many to synthesize, whatever `basis` says."""
+    opaque = False
+    """Whether nothing is known of the circuits that it takes."""
+    remote = False
+    seeded = False
+    """Whether the user's sampler has a seed, and so would replay its shots."""
+    trusted = True
+    """If not, it must pass a probe before its first job."""
+    needs_a_parameter = True
+    tabulate = False
+    """Whether the circuit's parameters may be replaced, which a subclass might not expect."""
+    controlled_rotations: Literal["keep", "disguise", "expand"] = "keep"
+    most_rows: int | None = None
+    notes: tuple[str, ...] = ()
+
+    def settings(self) -> dict[str, Any]:
+        """What shapes the outcomes, apart from the circuit, as plain JSON."""
+        return {}
+
+    def outdated(self) -> bool:
+        """Whether the user has changed the sampler's options since they were copied."""
+        return False
+
+    def check(self, runnable: Runnable, shots: int) -> None:
+        """Refuse what the sampler cannot run, or would run wrongly."""
+
+    def for_pulses(self, circuit: QuantumCircuit, pulse_of: dict[str, str]) -> QuantumCircuit:
+        """Admit a circuit that must run as it is; `pulse_of` has each site's original gate."""
+        return circuit
+
+    def reseeded(self, runnable: Runnable, shots: int, seed: int) -> BaseSamplerV2:
+        """The sampler for one job: where it takes a seed, a copy that has this one."""
+        raise NotImplementedError
+
+    def most_shots(self, runnable: Runnable) -> int | None:
+        """How many shots a row may have before they overlap with another row's."""
+        return None
+
+    def prepare(self, circuit: QuantumCircuit, unfolded: Collection[str] = ()) -> Runnable:
+        fold = self.device is not None and self.device.limits_rzz
+        takes_rz = self.device is None or "rz" in self.device.target
+        anchor = self.needs_a_parameter and (takes_rz or self.controlled_rotations == "disguise")
+        runnable = Runnable(
+            circuit, tabulate=self.tabulate, fold=fold, unfolded=unfolded, anchor=anchor
+        )
+        if self.controlled_rotations == "keep":
+            return runnable
+        disguise = self.controlled_rotations == "disguise"
+        replace = disguise_controlled_rotation if disguise else expand_controlled_rotation
+        return runnable.with_circuit(rewritten(runnable.circuit, replace))
+
+    def rows_per_job(self, runnable: Runnable, shots: int) -> int:
+        values = max(1, runnable.circuit.num_parameters)
+        rows = max(1, min(_EXECUTIONS_PER_JOB // shots, _VALUES_PER_JOB // values))
+        return min(rows, self.most_rows or rows)
+
+    def sample(
+        self,
+        runnable: Runnable,
+        table: Floats,
+        shots: int,
+        rng: np.random.Generator,
+        cancelled: threading.Event | None = None,
+    ) -> Iterator[Registers]:
+        """The shots of each row of the table, some rows at a time."""
+        if not self.trusted:
+            # A stream of its own, so that the results do not depend on who probed.
+            own = np.random.default_rng(0)
+
+            def toss(coin: Runnable, angles: Floats, tosses: int) -> NDArray[np.uint8]:
+                parts = self._run(coin, angles, tosses, own, cancelled)
+                return np.concatenate([part["meas"] for part in parts])
+
+            probe(toss, self.name, self.device)
+            self.trusted = True
+        return self._run(runnable, table, shots, rng, cancelled)
+
+    def _run(
+        self,
+        runnable: Runnable,
+        table: Floats,
+        shots: int,
+        rng: np.random.Generator,
+        cancelled: threading.Event | None,
+    ) -> Iterator[Registers]:
+        step = self.rows_per_job(runnable, shots)
+        parts = -(-shots // (self.most_shots(runnable) or shots))
+        shares = [(shots + part) // parts for part in range(parts)]
+        for start in range(0, len(table), step):
+            values = runnable.values(table[start : start + step])
+            taken = []
+            for share in shares:
+                if cancelled is not None and cancelled.is_set():
+                    raise CancelledError("the job was cancelled")
+                sampler = self.reseeded(runnable, share, int(rng.integers(1, 2**62)))
+                job = sampler.run([(runnable.circuit, values, share)], shots=share)
+                (registers,) = checked_registers(
+                    self.result_of(job, cancelled), [(runnable.circuit, len(values))], share
+                )
+                taken.append(registers)
+            yield {name: np.concatenate([t[name] for t in taken], axis=1) for name in taken[0]}
+
+    def result_of(self, job: Any, cancelled: threading.Event | None) -> Any:
+        """Called once a job: a second ``result()`` merges the rows of a twirled local job."""
+        return job.result()
+
+
+class UnusableResult(RuntimeError):
+    """A job did not return the rows and shots that were asked for."""
+
+
+def checked_registers(
+    result: Any, asked: list[tuple[QuantumCircuit, int]], shots: int
+) -> list[Registers]:
+    """The bits of each PUB, given its circuit and rows, if they have the shape asked for."""
+    if result is None or len(result) != len(asked):
+        found = "nothing" if result is None else f"{len(result)} results"
+        raise UnusableResult(f"the sampler returned {found} for {len(asked)} PUBs")
+    checked = []
+    for pub_result, (circuit, rows) in zip(result, asked, strict=True):
+        registers = {}
+        for register in circuit.cregs:
+            bits = dict(pub_result.data.items()).get(register.name)
+            if not isinstance(bits, BitArray) or bits.num_bits != register.size:
+                raise UnusableResult(
+                    f"the sampler returned {bits!r:.80} for the register {register.name!r} of "
+                    f"{register.size} bits; it must return classified bits for every register"
+                )
+            if (bits.shape, bits.num_shots) != ((rows,), shots):
+                raise UnusableResult(
+                    f"the sampler returned shape {bits.shape} with {bits.num_shots} shots where "
+                    f"shape ({rows},) with {shots} was asked for; turn off the options that "
+                    "change the number of rows or shots"
+                )
+            registers[register.name] = bits.array
+        checked.append(registers)
+    return checked
+
+
+def probe(
+    toss: Callable[[Runnable, Floats, int], NDArray[np.uint8]], name: str, device: Device | None
+) -> None:
+    """Run two small jobs, which an honest sampler fails less than once in 10**9 times.
+
+    That holds even if it sorts its shots, so that rows of equal counts look alike.
+    """
+    # In gates that a sampler for IBM's devices takes too; angle 0 reads 1, and pi reads 0.
+    coin = QuantumCircuit(1, name="replay_probe")
+    coin.sx(0)
+    coin.rz(Parameter("probe"), 0)
+    coin.sx(0)
+    coin.measure_all()
+    if device is not None:
+        coin = transpile(coin, target=device.target, seed_transpiler=0)
+    table = np.array([0, math.pi] + [math.pi / 2] * _COINS)[:, None]
+    first, second = (toss(Runnable(coin), table, _SHOTS) for _ in range(2))
+    if first[0].mean() - first[1].mean() < 0.25:
+        fault = (
+            "returns bits that do not follow the circuit, as a dry run or a backend without "
+            "memory=True does; use one that reports each shot"
+        )
+    elif (first[2:] == first[2]).all():
+        fault = "gives every row of a PUB the same random numbers; remove its seed"
+    elif (first[2:] == second[2:]).all():
+        fault = "replays the same shots in every job; remove its seed or its cache"
+    else:
+        return
+    raise ValueError(f"shots must be independent samples of the circuit, but {name} {fault}")

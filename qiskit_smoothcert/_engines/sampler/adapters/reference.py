@@ -1,0 +1,78 @@
+"""The two samplers that come with Qiskit."""
+
+import copy
+import dataclasses
+
+import numpy as np
+from qiskit.primitives import BackendSamplerV2, BaseSamplerV2, StatevectorSampler
+
+from ...._internals.aer import backend_snapshot, options_snapshot
+from ..binding import Runnable
+from .aer import BackendAdapter
+from .base import Adapter
+
+_MAX_STATEVECTOR_QUBITS = 28
+_KNOWN_BACKENDS = ("qiskit.", "qiskit_aer.", "qiskit_ibm_runtime.fake_provider.")
+
+
+class StatevectorAdapter(Adapter):
+    """``StatevectorSampler``, which gives every row the same shots if its seed is an integer."""
+
+    needs_a_parameter = False
+
+    def __init__(self, sampler: StatevectorSampler) -> None:
+        self._sampler = sampler
+        self.name = type(sampler).__name__
+        self.seeded = sampler.seed is not None
+
+    def check(self, runnable: Runnable, shots: int) -> None:
+        if runnable.traits.collapses:
+            # It would raise for the others, but runs a reset once for all of a row's shots.
+            raise ValueError(
+                "StatevectorSampler cannot run mid-circuit measurement, reset or control flow; "
+                "use Aer's sampler, or sampler=None"
+            )
+        if runnable.circuit.num_qubits > _MAX_STATEVECTOR_QUBITS:
+            raise ValueError(
+                f"StatevectorSampler would hold all {runnable.circuit.num_qubits} qubits, and "
+                f"the limit is {_MAX_STATEVECTOR_QUBITS}; use Aer's sampler, or sampler=None"
+            )
+
+    def reseeded(self, runnable: Runnable, shots: int, seed: int) -> BaseSamplerV2:
+        sampler = copy.copy(self._sampler)
+        sampler._seed = np.random.default_rng(seed)
+        return sampler
+
+
+class BackendSamplerAdapter(BackendAdapter):
+    """``BackendSamplerV2``, which binds each row itself and passes one seed to ``backend.run``."""
+
+    needs_a_parameter = False
+
+    def __init__(self, sampler: BackendSamplerV2) -> None:
+        run_options = sampler.options.run_options or {}
+        super().__init__(sampler.backend, run_options)
+        if self._options.get("init_qubits") is False or run_options.get("meas_level", 2) != 2:
+            raise ValueError(
+                "votes need classified bits from qubits that are reset before each shot, got "
+                f"init_qubits={self._options.get('init_qubits')} and "
+                f"meas_level={run_options.get('meas_level')}; leave both options out"
+            )
+        self._sampler = copy.copy(sampler)
+        self._sampler._backend = backend_snapshot(sampler.backend)
+        # The sampler passes a seed itself, and would pass this one a second time.
+        unseeded = {name: value for name, value in run_options.items() if name != "seed_simulator"}
+        self._sampler._options = dataclasses.replace(
+            sampler.options, run_options=options_snapshot(unseeded)
+        )
+        self.seeded |= sampler.options.seed_simulator is not None
+        self._takes_seed = self.seeded or "seed_simulator" in self._options
+        self.trusted = type(sampler.backend).run.__module__.startswith(_KNOWN_BACKENDS)
+        # More rows would be split over several runs that share the seed.
+        self.most_rows = sampler.backend.max_circuits
+
+    def reseeded(self, runnable: Runnable, shots: int, seed: int) -> BaseSamplerV2:
+        sampler = copy.copy(self._sampler)
+        if self._takes_seed:
+            sampler._options = dataclasses.replace(sampler.options, seed_simulator=seed)
+        return sampler

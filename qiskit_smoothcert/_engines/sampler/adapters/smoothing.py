@@ -1,0 +1,91 @@
+"""Gaussian noise on parameter values, drawn afresh for each group of shots."""
+
+import threading
+import warnings
+from collections.abc import Collection, Iterator
+from typing import Any
+
+import numpy as np
+from qiskit import QuantumCircuit
+
+from ...._arrays import Floats
+from ..binding import Runnable
+from .base import Adapter, Registers
+
+
+class SmoothingAdapter(Adapter):
+    """Splits each row's shots into groups that have angles of their own.
+
+    Args:
+        inner: Runs the groups.
+        sigma: One standard deviation for all parameters, or one for each name that has noise.
+        shots_per_draw: The size of a group.
+    """
+
+    def __init__(self, inner: Adapter, sigma: float | dict[str, float], shots_per_draw: int):
+        self._inner, self._sigma, self._shots_per_draw = inner, sigma, shots_per_draw
+        self.name = f"SmoothedSampler({inner.name})"
+        self.device, self.basis, self.opaque = inner.device, inner.basis, inner.opaque
+        self.remote, self.noise = inner.remote, inner.noise
+        self.notes = (
+            *inner.notes,
+            "The sampler adds angle noise of its own, which is part of the certified classifier.",
+        )
+
+    def settings(self) -> dict[str, Any]:
+        own = {"sigma": self._sigma, "shots_per_draw": self._shots_per_draw}
+        return {"smoothing": own, "sampler": self._inner.settings()}
+
+    def check(self, runnable: Runnable, shots: int) -> None:
+        self._inner.check(runnable, min(shots, self._shots_per_draw))
+
+    def for_pulses(self, circuit: QuantumCircuit, pulse_of: dict[str, str]) -> QuantumCircuit:
+        return self._inner.for_pulses(circuit, pulse_of)
+
+    def prepare(self, circuit: QuantumCircuit, unfolded: Collection[str] = ()) -> Runnable:
+        names = [parameter.name for parameter in circuit.parameters]
+        if names and isinstance(self._sigma, dict) and self._sigma.keys().isdisjoint(names):
+            warnings.warn(
+                f"SmoothedSampler perturbs {list(self._sigma)[:4]}, but the circuit's parameters "
+                f"are {names[:4]} and so on, so it runs without noise",
+                stacklevel=3,
+            )
+        return self._inner.prepare(circuit, unfolded)
+
+    def sample(
+        self,
+        runnable: Runnable,
+        table: Floats,
+        shots: int,
+        rng: np.random.Generator,
+        cancelled: threading.Event | None = None,
+    ) -> Iterator[Registers]:
+        sigma = np.array(
+            [
+                self._sigma.get(parameter.name, 0) if isinstance(self._sigma, dict) else self._sigma
+                for parameter in runnable.parameters
+            ]
+        )
+        size = min(shots, self._shots_per_draw)
+        groups = -(-shots // size)
+        step = max(1, self._inner.rows_per_job(runnable, size) // groups)
+        for start in range(0, len(table), step):
+            rows = table[start : start + step]
+            noisy = np.repeat(rows, groups, axis=0)
+            noisy += sigma * rng.standard_normal(noisy.shape)
+            parts = list(self._inner.sample(runnable, noisy, size, rng, cancelled))
+            # The last group runs in full, since a job has one number of shots. Its surplus is
+            # dropped at random, since some samplers sort their shots.
+            last = (groups - 1) * size
+            chosen = rng.random((len(rows), size)).argsort(axis=1)[:, : shots - last]
+            kept = np.hstack([np.tile(np.arange(last), (len(rows), 1)), last + chosen])
+            yield {
+                name: np.take_along_axis(
+                    np.concatenate([part[name] for part in parts]).reshape(
+                        len(rows), groups * size, bits.shape[-1]
+                    ),
+                    kept[..., None],
+                    axis=1,
+                )
+                for name, bits in parts[0].items()
+            }

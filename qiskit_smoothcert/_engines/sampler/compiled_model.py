@@ -1,0 +1,200 @@
+"""A model compiled for one sampler: the circuits that each input runs, and their values."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from qiskit import ClassicalRegister, QuantumCircuit
+from qiskit.quantum_info import Statevector
+
+from ..._arrays import Floats
+from ..._circuits.flatten import compiled_for_any_state
+from ..._circuits.state_preparation import MAX_CHECKED_QUBITS
+from ..._model.inputs import InputState
+from ..._model.model import Model
+from ..._model.readout import OutcomeReadout
+from ..base import Batch
+from .adapters.base import Adapter
+from .binding import Runnable
+from .compile import Body, basis_change, check_pass_manager, compile_body, preparation
+from .device import SECONDS_PER_JOB
+from .measure import (
+    BasisReading,
+    OutcomeReading,
+    Reading,
+    basis_readings,
+    free_name,
+    with_plain_registers,
+)
+
+_compiling = threading.RLock()
+
+
+class Circuits(NamedTuple):
+    """What one input runs."""
+
+    runnables: tuple[Runnable, ...]
+    """One for each reading."""
+    seconds: float = 0.0
+    """On a device, the time of one shot of each."""
+    fidelity: float = 1.0
+    """On a device, the chance that preparing the state has no error."""
+    start: QuantumCircuit | None = None
+    """On a device, the gates that prepare the state."""
+
+
+class Piece(NamedTuple):
+    """One PUB: some rows of a batch under one reading."""
+
+    runnable: Runnable
+    table: Floats
+    first_row: int
+    reading: Reading
+
+
+class Program:
+    """The body is compiled once, and each state's preparation when it is first needed.
+
+    A resumed run gives the `names` that the model's columns have in its recorded body, and finds
+    the preparations that it has already sent through `prepared`.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        adapter: Adapter,
+        shots: int,
+        body: Body,
+        late_passes: Any = None,
+        *,
+        names: Sequence[str] | None = None,
+        prepared: Callable[[InputState], QuantumCircuit | None] | None = None,
+    ) -> None:
+        self.model, self.adapter, self.shots, self.body = model, adapter, shots, body
+        self._late_passes, self._prepared = late_passes, prepared
+        self.names = tuple(names or (parameter.name for parameter in model.columns))
+        self._column = {name: i for i, name in enumerate(self.names)}
+        if strangers := [p for p in body.circuit.parameters if p.name not in self._column]:
+            raise ValueError(
+                f"pass_manager added the parameter {strangers[0]}, which has no value; use one "
+                "that keeps the circuit's parameters"
+            )
+        self.readings: list[Reading] = []
+        if isinstance(model.readout, OutcomeReadout):
+            self.readings.append(OutcomeReading(model.readout, body.circuit))
+        else:
+            self.readings += basis_readings(model.readout, free_name(body.circuit, "basis"))
+        name_of = dict(zip(model.columns, self.names, strict=True))
+        self._pulses = [name_of[s.parameter] for s in model.sites if model.noise_on == "pulses"]
+        self._core = self._prepare(body.circuit)
+        self._measured = [self._with_reading(reading) for reading in self.readings]
+        self._from_zero = self._assemble(None)
+        self._by_state: WeakKeyDictionary[InputState, Circuits] = WeakKeyDictionary()
+
+    @classmethod
+    def compile(cls, model: Model, adapter: Adapter, shots: int, pass_manager: Any) -> "Program":
+        check_pass_manager(pass_manager)
+        as_given = model.noise_on == "pulses" or model.template.layout is not None
+        if adapter.opaque and pass_manager is not None and not as_given:
+            # Only the pass manager knows what this sampler takes, so it gets whole circuits.
+            qubits = tuple(range(model.template.num_qubits))
+            body = Body(with_plain_registers(model.template), qubits, qubits)
+            return cls(model, adapter, shots, body, pass_manager)
+        return cls(model, adapter, shots, compile_body(model, adapter, pass_manager))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_by_state": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _by_state=WeakKeyDictionary())
+
+    def circuits(self, state: InputState | None) -> Circuits:
+        if state is None:
+            return self._from_zero
+        with _compiling:
+            if state not in self._by_state:
+                self._by_state[state] = self._assemble(state)
+            return self._by_state[state]
+
+    def estimate(self, state: InputState | None) -> Circuits:
+        """The state's circuits or, where those take long to compile, ones of the same shape."""
+        if state is None or self.adapter.device is None or isinstance(state.given, QuantumCircuit):
+            return self.circuits(state)
+        if state.given.num_qubits <= MAX_CHECKED_QUBITS:
+            return self.circuits(state)
+        return self.circuits(
+            _typical_state(state.given.num_qubits, not state.amplitudes.imag.any())
+        )
+
+    def seconds(self, batch: Batch) -> float:
+        """IBM's estimate of the QPU time of a batch as one job."""
+        each = np.array([self.estimate(state).seconds for state in batch.states or [None]])
+        return SECONDS_PER_JOB + self.shots * float(np.sum(batch.repeats * each))
+
+    def pieces(self, batch: Batch) -> Iterator[Piece]:
+        table = batch.rows()
+        if not np.isfinite(table).all():
+            raise ValueError("a draw has an angle that is not finite; check X, theta and sigma")
+        repeats = [len(table)] if batch.states is None else batch.repeats.tolist()
+        first = 0
+        for state, count in zip(batch.states or [None], repeats, strict=True):
+            for runnable, reading in zip(
+                self.circuits(state).runnables, self.readings, strict=True
+            ):
+                # By name, since compiling drops parameters and may copy the others.
+                columns = [self._column[parameter.name] for parameter in runnable.parameters]
+                yield Piece(runnable, table[first : first + count, columns], first, reading)
+            first += count
+
+    def _prepare(self, circuit: QuantumCircuit) -> Runnable:
+        if self._late_passes is not None:
+            return Runnable(circuit)
+        return self.adapter.prepare(circuit, self._pulses)
+
+    def _with_reading(self, reading: Reading) -> QuantumCircuit:
+        if not isinstance(reading, BasisReading):
+            return self._core.circuit
+        letters = {self.body.ends[qubit]: letter for qubit, letter in reading.letters.items()}
+        circuit = self._core.circuit.copy()
+        circuit.compose(basis_change(letters, circuit.num_qubits, self.adapter), inplace=True)
+        circuit.add_register(register := ClassicalRegister(len(letters), reading.register))
+        circuit.measure(list(letters), register)
+        return circuit
+
+    def _start(self, state: InputState) -> QuantumCircuit:
+        if self._prepared is not None and (recorded := self._prepared(state)) is not None:
+            return recorded
+        qubits = [self.body.starts[qubit] for qubit in self.model.input_qubits]
+        start = preparation(state, qubits, self.body.circuit.num_qubits, self.adapter)
+        device = self.adapter.device
+        return start if device is None else Runnable(start, fold=device.limits_rzz).circuit
+
+    def _assemble(self, state: InputState | None) -> Circuits:
+        circuits, device, fidelity = self._measured, self.adapter.device, 1.0
+        if (start := None if state is None else self._start(state)) is not None:
+            if device is not None:
+                fidelity = device.fidelity(start)
+            circuits = [circuit.compose(start, front=True, copy=False) for circuit in circuits]
+        if self._late_passes is None:
+            runnables = tuple(map(self._core.with_circuit, circuits))
+        else:
+            compiled = (compiled_for_any_state(self._late_passes, c) for c in circuits)
+            runnables = tuple(map(self.adapter.prepare, compiled))
+        for runnable in runnables:
+            self.adapter.check(runnable, self.shots)
+        if device is None:
+            if self.adapter.noise is not None:
+                self.adapter.noise.check_links(runnables[0].circuit)
+            return Circuits(runnables)
+        seconds = sum(device.seconds_per_execution(runnable.circuit) for runnable in runnables)
+        return Circuits(runnables, seconds, fidelity, start)
+
+
+@cache
+def _typical_state(num_qubits: int, real: bool) -> InputState:
+    parts = np.random.default_rng(0).standard_normal((2, 2**num_qubits))
+    amplitudes = parts[0] + (0 if real else 1j) * parts[1]
+    return InputState(Statevector(amplitudes / np.linalg.norm(amplitudes)))

@@ -1,0 +1,224 @@
+"""A model lowered for one kind of batch, with its cost and its rounding error.
+
+Writes blocks as the arrays of a `Program`.
+
+Writes a readout as the arrays of a `Reading`.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..._arrays import Amplitudes, Ints
+from ..._model.model import Model
+from ..._model.readout import NO_CLASS, ObservableReadout, Readout
+from . import layout
+from .angles import Affine, AngleTable
+from .fusion import Block, fused, scheduled, split_before_noise
+from .gates import Factor, factors_of
+from .givens import Recipe, recipe_of
+from .layout import Program, Reading
+from .light_cone import Cone, subset_sums
+
+_ROUNDOFF = 2.0**-24
+
+_TILE_BITS = 12
+"""A tile of so many bits takes 512 KiB with the widest vectors, which second-level caches hold."""
+_ADJACENT = 0b111
+"""The bits that every tile has, so that it reads whole runs of memory."""
+
+NO_READING = Reading(np.empty(0, layout.SUM), np.empty(0, np.int32), np.empty(0, layout.PAULI))
+
+_STRETCH = 256
+"""So many adjacent amplitudes are read for all classes before the next, to read memory once."""
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    prefix: Program | None
+    """What runs once for each input, in double precision."""
+    program: Program
+    """What runs for each draw."""
+    reading: Reading
+
+    @cached_property
+    def multiply_adds(self) -> int:
+        """The real multiply-adds that one draw spends on its state, readout included."""
+        reading = 2 * len(self.reading.outcomes) + 6 * len(self.reading.paulis) * self.program.size
+        return multiply_adds(self.program) + reading
+
+    @cached_property
+    def error(self) -> float:
+        """A worst-case bound on how far single precision moves a score, or a difference of two.
+
+        It is for a readout of scale 1. The errors of unitaries add up. Each rounded partial sum
+        is the image of a unit vector under a part of a unitary, which gives, in roundoffs:
+
+        * 3.3 on a matrix's column for each turn, and for the matrix twice its worst column's;
+        * 30 for applying a block;
+        * 5 for each column of a dense gate.
+
+        An expectation has twice the error of the state, and that of its own sum.
+        """
+        program = self.program
+        used = program.steps["matrix"][program.steps["kind"] < layout.DENSE_GATE]
+        blocks = (2 * (1 + 3.3 * program.matrices["depth"][used]) + 30).sum()
+        dense = 5 * program.dense["columns"].sum()
+        state = math.expm1(_ROUNDOFF * float(1 + blocks + dense))
+        expectation = 2 * state + state**2 + 4 * layout.LONGEST_SUM * _ROUNDOFF
+        # A difference of two probabilities is itself an expectation of scale 1.
+        return expectation * (2 if len(self.reading.paulis) else 1)
+
+
+def multiply_adds(program: Program) -> int:
+    """The real multiply-adds that a program spends on one state."""
+    kinds = program.steps["kind"]
+    each = np.select([kinds == layout.COMPLEX_BLOCK, kinds == layout.REAL_BLOCK], [12, 8])
+    each[kinds == layout.DENSE_GATE] = 4 * program.dense["columns"]
+    return int(each @ program.steps["size"])
+
+
+class ProgramWriter:
+    """Collects steps. A qubit takes the next free bit of the state when it is first used."""
+
+    def __init__(self, bit_of: dict[int, int], size: int) -> None:
+        self.bit_of = dict(bit_of)
+        self._size = size
+        self._recipes: dict[Recipe, int] = {}
+        self._steps: list[tuple[int, ...]] = []
+        self._dense: list[tuple[list[int], Amplitudes]] = []
+
+    def admit(self, qubits: tuple[int, ...]) -> list[int]:
+        """The qubits' bits, after making room for those that are new."""
+        bits = [self.bit_of.setdefault(qubit, 1 << len(self.bit_of)) for qubit in qubits]
+        if (size := max(4, 1 << len(self.bit_of))) > self._size:
+            self._steps.append((layout.GROW, size, 0, size - self._size, 0))
+            self._size = size
+        return bits
+
+    def add(self, block: Block) -> None:
+        bits = self.admit(block.qubits)
+        if block.dense:
+            self._steps.append((layout.DENSE_GATE, self._size, len(self._dense), sum(bits), 0))
+            self._dense.append((bits, block.factors[0].matrix))
+            return
+        if len(bits) == 1:
+            bits.append(2 if bits[0] == 1 else 1)  # Any other bit will do for the identity.
+        recipe = recipe_of(block.factors, block.qubits)
+        matrix = self._recipes.setdefault(recipe, len(self._recipes))
+        kind = layout.REAL_BLOCK if recipe.real else layout.COMPLEX_BLOCK
+        self._steps.append((kind, self._size, matrix, *bits))
+
+    def program(self) -> Program:
+        numbers: dict[Affine, int] = {}
+        turns: list[Any] = []
+        matrices = []
+        for recipe in self._recipes:
+            own = [(i, j, numbers.setdefault(angle, len(numbers))) for i, j, angle in recipe.turns]
+            matrices.append((recipe.real, recipe.depth, *_extend(turns, own)))
+        terms: list[Any] = []
+        angles = [(angle.constant, *_extend(terms, angle.terms)) for angle in numbers]
+        dense, places, values = [], [np.empty(0, np.int64)], [np.empty(0, complex)]
+        placed = filled = 0
+        for bits, matrix in self._dense:
+            dense.append((*matrix.shape, placed, filled))
+            places.append(subset_sums(bits))
+            values.append(matrix.ravel())
+            placed, filled = placed + len(matrix), filled + matrix.size
+        return Program(
+            angles=np.array(angles, layout.ANGLE),
+            terms=np.array(terms, layout.TERM),
+            matrices=np.array(matrices, layout.MATRIX),
+            origins=np.array([recipe.start for recipe in self._recipes]).reshape(-1, 32),
+            turns=np.array(turns, layout.TURN),
+            sweeps=np.array(self._sweeps(), layout.SWEEP),
+            steps=np.array(self._steps, layout.STEP),
+            dense=np.array(dense, layout.DENSE),
+            places=np.concatenate(places),
+            values=np.concatenate(values),
+            size=self._size,
+        )
+
+    def _sweeps(self) -> list[tuple[int, int, int, int]]:
+        """Cut the steps into runs that fit a tile, from the end, where the state is largest."""
+        masks = [first | second for *_, first, second in self._steps]
+        sweeps, end = [], len(masks)
+        while end:
+            begin, inside = end - 1, _ADJACENT | masks[end - 1]
+            while begin and (inside | masks[begin - 1]).bit_count() <= _TILE_BITS:
+                begin -= 1
+                inside |= masks[begin]
+            while inside.bit_count() < _TILE_BITS:
+                inside |= inside + 1  # The lowest bit that is missing.
+            sweeps.append((inside, self._steps[end - 1][1] - 1 & ~inside, begin, end))
+            end = begin
+        return sweeps[::-1]
+
+
+def make_plan(
+    model: Model, cone: Cone, table: AngleTable, moving: set[int], *, has_states: bool
+) -> Plan:
+    """Lower the model for batches in which the `moving` columns differ between draws."""
+    given = model.input_qubits if has_states else ()
+    factors = factors_of(cone.gates, table, set(given))
+    fixed, rest = split_before_noise(factors, moving, set(given)) if moving else ([], factors)
+    bit_of = {qubit: 1 << index for index, qubit in enumerate(given)}
+    prefix = None
+    if fixed:
+        writer = _written(fixed, bit_of, 1 << len(given))
+        prefix, bit_of = writer.program(), writer.bit_of
+    writer = _written(rest, bit_of, prefix.size if prefix else 1 << len(given))
+    writer.admit(cone.read)
+    program = writer.program()
+    return Plan(prefix, program, reading_of(model.readout, cone, writer.bit_of, program.size))
+
+
+def _written(factors: list[Factor], bit_of: dict[int, int], size: int) -> ProgramWriter:
+    writer = ProgramWriter(bit_of, size)
+    for block in scheduled(fused(factors), set(bit_of)):
+        writer.add(block)
+    return writer
+
+
+def _extend(pool: list[Any], items: Sequence[Any]) -> tuple[int, int]:
+    pool.extend(items)
+    return len(pool) - len(items), len(pool)
+
+
+def reading_of(readout: Readout, cone: Cone, bit_of: dict[int, int], size: int) -> Reading:
+    """The readout of a state whose qubits lie on the given bits."""
+    bits = [bit_of[qubit] for qubit in cone.read]
+    if isinstance(readout, ObservableReadout):
+        return _by_paulis(readout, cone.read, np.array(bits, dtype=np.int64))
+    place = {bit: 1 << index for index, bit in enumerate(bits)}
+    patterns = subset_sums([place.get(1 << shift, 0) for shift in range(size.bit_length() - 1)])
+    return _by_outcomes(cone.classes[patterns], readout.num_classes)
+
+
+def _by_paulis(readout: ObservableReadout, qubits: tuple[int, ...], bits: Ints) -> Reading:
+    paulis = []
+    for label, operator in enumerate(readout.operators):
+        x, z = operator.paulis.x[:, qubits], operator.paulis.z[:, qubits]
+        phases = np.array([1, 1j, -1, -1j])[(x & z).sum(axis=1) % 4]
+        terms = zip(x @ bits, z @ bits, phases, operator.coeffs.real, strict=True)
+        paulis += [(label, *term) for term in terms]
+    paulis.sort(key=lambda term: term[1:3])  # A string that classes share is computed once.
+    return NO_READING._replace(paulis=np.array(paulis, layout.PAULI))
+
+
+def _by_outcomes(labels: Ints, num_classes: int) -> Reading:
+    outcomes = np.flatnonzero(labels != NO_CLASS)
+    keys = outcomes // _STRETCH * num_classes + labels[outcomes]
+    order = np.argsort(keys, kind="stable")
+    outcomes, keys = outcomes[order], keys[order]
+    is_cut = np.diff(keys, prepend=-1) != 0
+    is_cut[:: layout.LONGEST_SUM] = True
+    cuts = np.flatnonzero(is_cut)
+    sums = np.empty(len(cuts), layout.SUM)
+    sums["label"], sums["begin"] = keys[cuts] % num_classes, cuts
+    sums["end"] = cuts + np.diff(cuts, append=len(keys))
+    return NO_READING._replace(sums=sums, outcomes=outcomes.astype(np.int32))

@@ -1,0 +1,39 @@
+"""From class scores to votes: shots, ties and draws that vote for nobody."""
+
+import numpy as np
+
+from .._arrays import Floats, Ints
+from .readout import Readout
+
+TIE_TOLERANCE = 1e-10
+"""Scores closer than this, times the readout's scale, are tied. An exact engine must resolve a
+draw's top two scores to well within it wherever rounding could change their order."""
+
+
+NOBODY = -1
+
+
+def sample_shots(probabilities: Floats, shots: int, rng: np.random.Generator) -> Floats:
+    """Each class's share of `shots` shots, given exact class probabilities on the last axis."""
+    inside = np.maximum(probabilities, 0)
+    total = inside.sum(axis=-1, keepdims=True)
+    # A shortfall at the level of rounding is not an outcome of no class.
+    outside = np.where(total < 1 - 1e-5, 1 - total, 0)
+    chances = np.concatenate([outside, inside], axis=-1) / (total + outside)
+    return rng.multinomial(shots, chances)[..., 1:] / shots
+
+
+def cast_votes(scores: Floats, readout: Readout, rng: np.random.Generator) -> Ints:
+    """The class with the top score in each row, ties going to a uniformly random one of them."""
+    by_class = np.ascontiguousarray(scores.T)
+    best = by_class.max(axis=0)
+    if not np.isfinite(best).all():
+        raise RuntimeError("the engine returned scores that are not finite, so no vote was taken")
+    leads = by_class >= best - TIE_TOLERANCE * readout.scale
+    votes: Ints = (leads * np.arange(len(leads))[:, None]).sum(axis=0)
+    tied = np.flatnonzero(leads.sum(axis=0) > 1)
+    if tied.size:
+        votes[tied] = np.where(leads[:, tied], rng.random((len(leads), tied.size)), -1).argmax(0)
+    if not readout.exhaustive:
+        votes[best <= TIE_TOLERANCE] = NOBODY
+    return votes

@@ -1,0 +1,262 @@
+"""The result of a certification, and the questions that it answers."""
+
+import copy
+import math
+from typing import Any, Self
+
+import numpy as np
+from qiskit.primitives import DataBin, PubResult
+
+from .._arrays import Bools, Floats
+from .._checks import real_number, whole_number
+from .._documents import FilePath
+from .._model.labels import Labels, class_indices
+from .._model.vectors import per_site
+from ..stats import _ellipsoid, _over_rotation
+from . import certificate_file, table
+from .metrics import Metrics, measure
+from .record import Record
+from .verdict import Verdict
+
+_SITE_KINDS = {"parameters": "weight", "angles": "gate angle", "pulses": "pulse"}
+
+
+class Certificates(PubResult):  # type: ignore[misc]
+    """A certified ellipsoid for each input, from :meth:`.SmoothedClassifier.certify`.
+
+    For an input that is not abstained, the smoothed classifier gives ``label`` under every error
+    ``delta`` at the noise sites with ``norm(delta / sigma) < radius``. The probability that a
+    certificate is issued and this is false is at most ``metadata["alpha"]``.
+
+    ``data`` has, for each input:
+
+    ================= =====================================================================
+    ``label``         The top class under ``metadata["rule"]``, also where it abstains.
+    ``abstained``     Whether nothing is certified; ``radius`` is then 0.
+    ``radius``        R, in units of sigma.
+    ``semi_axes``     R * sigma: how far each site alone may be off, in radians.
+    ``p_top_lower``   A lower bound on the probability of a vote for ``label``.
+    ``p_rival_upper`` An upper bound on that of each other class.
+    ``counts``        The votes for each class.
+    ``num_samples``   The draws used.
+    ``status``        ``"certified"``, ``"refuted"`` (below the target) or ``"undecided"``.
+    ================= =====================================================================
+
+    ``metadata`` records all that defines the claim, such as ``shots``, ``theta``, ``sigma``,
+    ``sites`` and ``uncovered_gates``.
+    """
+
+    __slots__ = ("_record",)
+
+    def __init__(self, record: Record) -> None:
+        self._record = record
+        outcome = record.outcome
+        same = ("abstained", "radius", "p_top_lower", "p_rival_upper", "counts", "num_samples")
+        flat = {
+            "label": record.classes[outcome.label],
+            **{name: getattr(outcome, name) for name in (*same, "status")},
+            "semi_axes": outcome.radius[:, None] * record.sigma,
+        }
+        # Copies, so that editing `data` or `metadata` cannot change a verdict or a saved file.
+        shaped = {name: self._shaped(array) for name, array in flat.items()}
+        super().__init__(DataBin(**shaped, shape=record.shape), copy.deepcopy(record.metadata))
+
+    @property
+    def classes(self) -> Labels:
+        """The label of each class, in the order of ``data.counts``."""
+        return self._record.classes.copy()
+
+    def contains(self, delta: Any) -> Bools:
+        """Whether each input's ellipsoid contains the error ``delta``.
+
+        Args:
+            delta: Radians for each site: a scalar for all, a mapping by site for some, or an array
+                whose leading axes broadcast against the inputs.
+        """
+        return _ellipsoid.contains(self._radius, self._sigma, self._error("delta", delta))
+
+    def covers_error(self, radians: Any) -> Verdict:
+        """Whether errors of up to ``radians``, of either sign, on all sites at once are covered.
+
+        Args:
+            radians: One size for all sites, one for each, or a mapping by site for some.
+        """
+        delta = self._error("radians", radians)
+        sizes = np.unique(np.abs(delta))
+        error = (
+            f"An error of {sizes[0]:g} rad on {self._all_sites}"
+            if len(sizes) == 1
+            else f"An error of the given size, from {sizes[0]:g} to {sizes[-1]:g} rad, on "
+            f"{self._all_sites}"
+        )
+        return self._verdict(error, _ellipsoid.contains(self._radius, self._sigma, delta))
+
+    def largest_error(self) -> Floats:
+        """For each input, the radians below which an error on every site at once is covered."""
+        return _ellipsoid.largest_uniform_error(self._radius, self._sigma)
+
+    def covers_over_rotation(self, fraction: float) -> Verdict:
+        """Whether scaling all sites by one common factor within ``1 ± fraction`` is covered.
+
+        Such a factor scales the smoothing noise too, so this uses the exact formula for it and not
+        the ellipsoid.
+
+        Raises:
+            ValueError: If a site has sigma 0, or a gate angle is not proportional to its sites.
+        """
+        fraction = real_number("fraction (0.01 for 1%)", fraction, zero=True, below=1)
+        record, outcome = self._record, self._record.outcome
+        if angle := record.metadata["disproportionate_angle"]:
+            raise ValueError(
+                f"the angle of {angle} is not known to be proportional to its weights, so scaling "
+                'them may differ from over-rotating the gate; certify with noise_on="angles"'
+            )
+        if not record.sigma.all():
+            site = record.metadata["sites"][np.argmin(record.sigma.all(axis=0))]
+            raise ValueError(
+                f"over-rotation moves every site, but {site} has sigma 0; give it a positive "
+                "sigma, or leave it out with sites="
+            )
+        covered = _over_rotation.covers_over_rotation(
+            outcome.p_top_lower, outcome.p_rival_upper, record.site_angles / record.sigma, fraction
+        )
+        error = f"Over- or under-rotation of {self._all_sites} by {100 * fraction:g}%"
+        return self._verdict(error, self._shaped(covered & ~outcome.abstained))
+
+    def gaussian_coverage(self, tau: Any) -> Floats:
+        """For each input, a lower bound on the chance that a random device error is covered.
+
+        Args:
+            tau: The standard deviation of the error in radians, for all sites or for each. The
+                error is independent between sites and stays fixed during a prediction.
+        """
+        alpha = self._record.procedure.alpha
+        tau = self._error("tau", tau)
+        if (tau < 0).any():
+            raise ValueError(f"tau is a standard deviation and must not be negative: {tau.min()}")
+        return _ellipsoid.gaussian_coverage(self._radius, self._sigma, tau, alpha)
+
+    def sensitive_sites(self, count: int = 5) -> dict[str, float]:
+        """The sites that tolerate the least, with their mean semi-axis in radians.
+
+        Sites differ only by their sigma, so this is informative after sigma has been trained.
+        """
+        record = self._record
+        semi_axes = (record.outcome.radius[:, None] * record.sigma).mean(axis=0)
+        order = np.lexsort((record.sigma.mean(axis=0), semi_axes))
+        ranked = order[~self._inert[order]][: whole_number("count", count)]
+        return {record.metadata["sites"][site]: float(semi_axes[site]) for site in ranked}
+
+    def certified_accuracy(self, y: Any, radius: float = 0.0) -> float:
+        """The share of inputs that are right and certified, to at least ``radius``."""
+        return float(self._certified_correct(y, radius).mean())
+
+    def population_accuracy(
+        self, y: Any, radius: float = 0.0, *, confidence: float = 0.95
+    ) -> float:
+        """A lower bound on the share of the population that is right and robust to ``radius``.
+
+        The inputs must be an independent random sample of that population.
+        """
+        gamma = 1 - real_number("confidence", confidence, below=1)
+        record, passed = self._record, self._certified_correct(y, radius)
+        if record.metadata["theta"].ndim > 1 or record.metadata["sigma"].ndim > 1:
+            raise ValueError(
+                "these certificates are for several theta or sigma, so they are not one sample of "
+                "one classifier; certify each in its own PUB"
+            )
+        alpha = record.procedure.alpha
+        return float(_ellipsoid.population_accuracy(passed.sum(), passed.size, alpha, gamma))
+
+    def metrics(self, y: Any, *, include_inert: bool = False) -> Metrics:
+        """Accuracy and the size of the ellipsoids, as means over the inputs.
+
+        Args:
+            y: The true labels.
+            include_inert: Whether to count sites that cannot affect the outcome. Any sigma is free
+                for those, so they inflate the figures.
+        """
+        record = self._record
+        sigma = record.sigma if include_inert else record.sigma * ~self._inert
+        return measure(self._correct(y), record.outcome.radius, sigma)
+
+    def to_table(self) -> dict[str, Any]:
+        """Columns with one entry for each input: ``pandas.DataFrame(result.to_table())``."""
+        return table.columns(self._record)
+
+    def save(self, path: FilePath) -> None:
+        """Write a JSON file with the raw counts, from which anyone can recompute each radius."""
+        certificate_file.write_record(self._record, path)
+
+    @classmethod
+    def load(cls, path: FilePath) -> Self:
+        """Read a saved file, and check that every certificate follows from its counts.
+
+        This checks the arithmetic, not that the votes were honestly taken.
+
+        Raises:
+            ValueError: If one does not, or the file is truncated, foreign or too new.
+        """
+        return cls(certificate_file.read_record(path))
+
+    def __repr__(self) -> str:
+        return table.as_text(self._record)
+
+    def _repr_html_(self) -> str:
+        return table.as_html(self._record)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._record,)
+
+    def _shaped(self, flat: Any) -> Any:
+        return np.array(flat).reshape((*self._record.shape, *flat.shape[1:]))
+
+    @property
+    def _radius(self) -> Floats:
+        return self._record.outcome.radius.reshape(self._record.shape)
+
+    @property
+    def _sigma(self) -> Floats:
+        return np.asarray(self._record.metadata["sigma"])
+
+    @property
+    def _inert(self) -> Bools:
+        return np.isin(self._record.metadata["sites"], self._record.metadata["inert_sites"])
+
+    @property
+    def _all_sites(self) -> str:
+        """In words that say what a site is: an error in a weight is not one in its gates."""
+        metadata = self._record.metadata
+        kind, count = _SITE_KINDS.get(metadata["noise_on"], "site"), len(metadata["sites"])
+        return f"1 {kind}" if count == 1 else f"{count} {kind}s at once"
+
+    def _error(self, name: str, given: Any) -> Floats:
+        sites, shape = self._record.metadata["sites"], self._record.shape
+        error = per_site(name, given, sites, leading_axes=True, signed=True)
+        try:
+            np.broadcast_shapes(error.shape[:-1], shape)
+        except ValueError:
+            raise ValueError(
+                f"{name} has shape {error.shape}, which does not broadcast against inputs of "
+                f"shape {shape}; to try each on every input, pass {name}[:, None, :]"
+            ) from None
+        return error
+
+    def _verdict(self, error: str, covered: Bools) -> Verdict:
+        return Verdict(error, covered, tuple(self._record.metadata["uncovered_gates"]))
+
+    def _correct(self, y: Any) -> Bools:
+        """`y` has a label for each input of X, flat or in X's shape."""
+        record = self._record
+        shape = tuple(record.metadata["input_shape"])
+        if len(shape) > 1 and np.shape(y)[: len(shape)] == shape:
+            y = np.reshape(np.asarray(y), (-1, *np.shape(y)[len(shape) :]))
+        truth = class_indices(y, record.classes, math.prod(shape)).reshape(shape)
+        agrees = record.outcome.label == np.broadcast_to(truth, record.shape).ravel()
+        # Without a vote the label is merely the first class.
+        return np.asarray(agrees & record.outcome.counts.any(axis=1))
+
+    def _certified_correct(self, y: Any, radius: float) -> Bools:
+        outcome = self._record.outcome
+        wide_enough = outcome.radius >= real_number("radius", radius, zero=True)
+        return self._correct(y) & ~outcome.abstained & wide_enough

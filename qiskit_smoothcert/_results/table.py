@@ -1,0 +1,102 @@
+"""Certificates as a table, in text and in HTML."""
+
+import html
+from typing import Any
+
+import numpy as np
+
+from .record import Record
+
+_SHOWN_AT_EACH_END = 30
+MEAN_RULE = 'They hold for the classifier that averages probabilities: predict with rule="mean".'
+
+
+def columns(record: Record) -> dict[str, Any]:
+    """One entry an input in each column, for a data frame."""
+    outcome, sigma, classes = record.outcome, record.sigma, record.classes
+    names = classes.argmax(axis=1) if classes.ndim == 2 else classes
+    least = np.where(sigma > 0, sigma, sigma.max(axis=1, keepdims=True)).min(axis=1)
+    plain = ("status", "abstained", "radius", "p_top_lower", "p_rival_upper", "num_samples")
+    return {
+        "label": names[outcome.label],
+        **{name: np.array(getattr(outcome, name)) for name in plain},
+        "smallest_semi_axis": outcome.radius * least,
+        **{f"count_{index}": np.array(count) for index, count in enumerate(outcome.counts.T)},
+    }
+
+
+def as_text(record: Record) -> str:
+    rows = _rows(record)
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ("  ".join(map(str.rjust, row, widths)).rstrip() for row in rows)
+    return "\n".join([*_caption(record), *lines])
+
+
+def as_html(record: Record) -> str:
+    def line(cells: list[str], tag: str) -> str:
+        return "<tr>" + "".join(f"<{tag}>{html.escape(c)}</{tag}>" for c in cells) + "</tr>"
+
+    header, *body = _rows(record)
+    caption = "<br>".join(map(html.escape, _caption(record)))
+    # The classes keep MathJax from reading a label such as "$5 to $9" as a formula.
+    return (
+        f'<div class="tex2jax_ignore mathjax_ignore"><p>{caption}</p><table class="dataframe">'
+        f"<thead>{line(header, 'th')}</thead>"
+        f"<tbody>{''.join(line(row, 'td') for row in body)}</tbody></table></div>"
+    )
+
+
+def _caption(record: Record) -> list[str]:
+    metadata, certified = record.metadata, ~record.outcome.abstained
+    scope = "for each input" if metadata["simultaneous_inputs"] is None else "for all together"
+    draw = "exact draws" if metadata["shots"] is None else f"{metadata['shots']} shots a draw"
+    target = record.procedure.target_radius
+    goal = "" if target is None else f" at R = {target:g}"
+    count = np.count_nonzero(record.outcome.status == "certified")
+    lines = [
+        f"{count} of {certified.size} certified{goal}, alpha {metadata['alpha']:g} {scope}",
+        f"{metadata['method']}, {draw}, noise on {metadata['noise_on']}, {metadata['engine']}",
+        *metadata["notes"],
+    ]
+    if metadata["rule"] == "mean":
+        lines.append(MEAN_RULE)
+    if not metadata["complete"]:
+        lines.append("The budget ran out before all inputs were decided.")
+    return [_printable(line) for line in lines]
+
+
+def _rows(record: Record) -> list[list[str]]:
+    table, size = columns(record), len(record.outcome.radius)
+    rows = [
+        ["input", "label", "status", "R", "smallest semi-axis", "p top >=", "p rival <=", "draws"]
+    ]
+    for index in range(size):
+        if _SHOWN_AT_EACH_END <= index < size - _SHOWN_AT_EACH_END:
+            if index == _SHOWN_AT_EACH_END:
+                rows.append(["..."] * len(rows[0]))
+            continue
+        position = np.unravel_index(index, record.shape or (1,))
+        label = _printable(str(table["label"][index])) if table["num_samples"][index] else ""
+        bounded = table["p_top_lower"][index] > 0
+        rows.append(
+            [
+                ",".join(map(str, position)),
+                f"({label})" if label and table["abstained"][index] else label,
+                str(table["status"][index]),
+                _rounded(table["radius"][index], 3, np.floor),
+                _rounded(table["smallest_semi_axis"][index], 4, np.floor),
+                _rounded(table["p_top_lower"][index], 5, np.floor) if bounded else "-",
+                _rounded(table["p_rival_upper"][index], 5, np.ceil) if bounded else "-",
+                str(table["num_samples"][index]),
+            ]
+        )
+    return rows
+
+
+def _rounded(bound: float, digits: int, direction: np.ufunc) -> str:
+    """Round to the safe side, so that a printed bound is still a bound."""
+    return f"{direction(round(bound * 10**digits, 6)) / 10**digits:.{digits}f}"
+
+
+def _printable(text: str) -> str:
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))

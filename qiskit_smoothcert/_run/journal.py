@@ -1,0 +1,139 @@
+"""An append-only record of one run, from which repeating the call resumes it."""
+
+import json
+import os
+import secrets
+import sys
+import zlib
+from collections import defaultdict
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from .._documents import FilePath, check_header, check_writable, first_difference
+
+VERSION = 1
+_OPENING = b'{"format": "qiskit_smoothcert.journal"'
+
+
+class Journal:
+    """JSON lines: a header with the run's settings, then records that each name a chunk.
+
+    The file is locked until `close`, or until the process ends in any way.
+    """
+
+    def __init__(self, path: FilePath, *, durable: bool = True) -> None:
+        self.path = check_writable(path)
+        self.header: dict[str, Any] | None = None
+        self._durable = durable
+        self._records: dict[str, dict[str, list[dict[str, Any]]]] = defaultdict(dict)
+        self._file = self.path.open("a+b")
+        try:
+            _lock(self._file, self.path)
+            self._intact, self._unterminated = self._read()
+        except BaseException:
+            self._file.close()
+            raise
+
+    @property
+    def run_id(self) -> str:
+        return str((self.header or {})["run_id"])
+
+    def begin(self, settings: dict[str, Any]) -> None:
+        """Start a new run, or check that the recorded one had the same settings."""
+        plain = json.loads(json.dumps(settings))
+        if self.header is not None and (change := first_difference(self.header["settings"], plain)):
+            raise ValueError(
+                f"the journal {self.path} belongs to a run that differs in {change}; repeat the "
+                "original call (a transpiler needs seed_transpiler to repeat itself), or give "
+                "this one a new path"
+            )
+        self._file.truncate(self._intact)
+        if self._unterminated:
+            self._file.write(b"\n")
+        if self.header is None:
+            self.header = {
+                "format": "qiskit_smoothcert.journal",
+                "version": VERSION,
+                "run_id": secrets.token_hex(8),
+                "settings": settings,
+            }
+            self._write(self.header)
+
+    def append(self, kind: str, chunk: str, **fields: Any) -> None:
+        """Add a record of plain JSON values; it is on disk when this returns."""
+        record = {"kind": kind, "chunk": chunk, **fields}
+        self._write(record)
+        self._records[kind].setdefault(chunk, []).append(record)
+
+    def records(self, kind: str, chunk: str | None = None) -> list[dict[str, Any]]:
+        """The records of one kind, for one chunk or all; a chunk's come oldest first."""
+        if chunk is not None:
+            return list(self._records[kind].get(chunk, ()))
+        return [record for records in self._records[kind].values() for record in records]
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _write(self, record: dict[str, Any]) -> None:
+        line = json.dumps({**record, "crc": _checksum(record)}, allow_nan=False)
+        self._file.write(line.encode() + b"\n")
+        self._file.flush()
+        if self._durable:
+            os.fsync(self._file.fileno())
+
+    def _read(self) -> tuple[int, bool]:
+        """Load the records; give the size of what is intact, and whether its newline is missing."""
+        self._file.seek(0)
+        intact, unterminated = 0, False
+        for number, line in enumerate(self._file, start=1):
+            try:
+                record = json.loads(line) if line.strip() else {}
+            except (ValueError, RecursionError):
+                ours = self.header is not None or _OPENING.startswith(line[: len(_OPENING)])
+                if ours and not line.endswith(b"\n"):
+                    break  # A crash tore the last line, so nothing has relied on it.
+                record = None
+            if line.strip():
+                self._accept(record, number)
+            intact, unterminated = intact + len(line), not line.endswith(b"\n")
+        return intact, unterminated
+
+    def _accept(self, record: Any, number: int) -> None:
+        if self.header is None:
+            check_header(record, self.path, "journal", VERSION)
+        if not isinstance(record, dict) or record.pop("crc", None) != _checksum(record):
+            remedy = (
+                "give the call a new path, which does all its work again"
+                if self.header is None
+                else "delete that line to have its work fetched or done again"
+            )
+            raise ValueError(
+                f"line {number} of the journal {self.path} is damaged; restore the file, or "
+                f"{remedy}"
+            )
+        if self.header is None:
+            self.header = record
+        else:
+            self._records[record["kind"]].setdefault(record["chunk"], []).append(record)
+
+
+def _checksum(record: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps(record, sort_keys=True).encode())
+
+
+def _lock(file: BinaryIO, path: Path) -> None:
+    try:
+        if sys.platform == "win32":
+            import msvcrt
+
+            file.seek(0)
+            msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
+        else:
+            import fcntl
+
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        raise RuntimeError(
+            f"another run is writing the journal {path}; wait for it or stop it, or give this "
+            "one a different path"
+        ) from None

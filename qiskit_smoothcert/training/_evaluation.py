@@ -1,0 +1,195 @@
+"""An iteration's engine work: its tasks, their draws, and what comes back."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from .._arrays import Floats, Ints
+from .._engines.base import Batch, Cost, Scores
+from .._engines.runner import Done, Runner
+from .._model.inputs import Inputs, InputState
+from .._model.model import Model
+from .._model.votes import cast_votes, sample_shots
+from .._streams import Purpose, sampler_seed, stream
+from ._objectives import LogLoss, Loss
+from ._snes import normal_draws
+
+# Checkpoints rest on these keys of the random streams.
+NOISE, VOTES, SAMPLER, ORDER, START = range(5)
+
+_MOST_PARTS = 32
+_UPDATES_IN_A_PART = 2**28
+"""Amplitude updates that are worth a task of their own: a few milliseconds."""
+_LANES = 16
+"""The built-in simulator takes as long for fewer rows than this."""
+_SAMPLED_ROWS_IN_A_PART = 256
+
+
+Parts: TypeAlias = list[tuple[slice, int, int]]
+"""For each task, some of an iteration's inputs, and the start and stop of their draws."""
+
+
+class Task(NamedTuple):
+    """The draws from `start` up to `stop` for each of some inputs."""
+
+    purpose: Purpose
+    iteration: int
+    part: int
+    inputs: Ints
+    start: int
+    stop: int
+    theta: Floats
+    scale: Floats
+
+
+class Measured(NamedTuple):
+    losses: Floats
+    votes: Ints
+    """Like `losses`, with a row for each input and a column for each draw."""
+    targets: Ints
+    slopes: Floats
+    """The summed slopes of the losses in the centers and in ln scale; 0 without gradients."""
+
+
+def divide(runner: Runner, capacity: tuple[int, int], num_inputs: int, draws: int) -> Parts:
+    """Cut inputs by draws into even parts. The cut never depends on the threads or the pool."""
+    rows, circuit = num_inputs * draws, runner.model.template
+    if runner.remote or runner.engine.queued:
+        wanted = 1
+    elif runner.engine.exact:
+        updates = rows * len(circuit) * 2 ** min(circuit.num_qubits, 30)
+        pairs = min(1 + updates // (2 * _UPDATES_IN_A_PART), rows // (2 * _LANES))
+        wanted = min(_MOST_PARTS, 2 * max(1, pairs))
+    else:
+        wanted = min(_MOST_PARTS, max(2, rows // _SAMPLED_ROWS_IN_A_PART))
+    most_rows, most_inputs = capacity
+    cuts = min(draws, max(-(-draws // most_rows), wanted // num_inputs))
+    fitting = min(most_inputs, most_rows // -(-draws // cuts))
+    groups = min(num_inputs, max(wanted, -(-num_inputs // fitting)))
+    return [
+        (slice(*group), *span)
+        for group in _even_spans(num_inputs, groups)
+        for span in _even_spans(draws, cuts)
+    ]
+
+
+def _even_spans(total: int, count: int) -> list[tuple[int, int]]:
+    return [(total * part // count, total * (part + 1) // count) for part in range(count)]
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluation:
+    """The work of a fit: the losses of noisy draws on training and on validation data."""
+
+    model: Model
+    data: dict[Purpose, tuple[Inputs, Ints]]
+    columns: Ints
+    loss: Loss
+    seed: int
+    mirrored: bool
+    differentiated: bool
+    screens: bool
+    """Whether the first iteration tries random weights, to start from the best of them."""
+    simulated_shots: int | None
+
+    def _differentiates(self, task: Task) -> bool:
+        screening = self.screens and task.iteration == 0
+        return self.differentiated and task.purpose == Purpose.TRAINING and not screening
+
+    def draws(self, task: Task) -> Floats:
+        """Standard normal draws, shape (inputs, draws, columns)."""
+        shape = len(task.inputs), task.stop - task.start, len(self.columns)
+        if task.purpose == Purpose.VALIDATION:
+            # The same at every check, so that two checks differ by what was learned alone.
+            return stream(self.seed, task.purpose, NOISE, task.part).standard_normal(shape)
+        if self._differentiates(task):
+            rng = stream(self.seed, task.purpose, NOISE, task.iteration, task.part)
+            return normal_draws(rng, shape, self.mirrored)
+        # sNES ranks whole draws, so all inputs share the ones that its `ask` makes.
+        rng = stream(self.seed, task.purpose, NOISE, task.iteration)
+        shared = normal_draws(rng, (task.stop, shape[2]), self.mirrored)
+        return np.broadcast_to(shared[task.start :], shape)
+
+    def batch(self, task: Task) -> Batch:
+        inputs, targets = self.data[task.purpose]
+        chosen, count = inputs.take(task.inputs), task.stop - task.start
+        fields: dict[str, Any] = {
+            "values": self.model.values(chosen.features, task.theta),
+            "states": chosen.states,
+            "repeats": np.full(len(chosen), count, dtype=np.int64),
+            "varying": self.columns,
+            "offsets": (self.draws(task) * task.scale).reshape(
+                len(chosen) * count, len(self.columns)
+            ),
+            "seed": sampler_seed(self.seed, task.purpose, SAMPLER, task.iteration, task.part),
+            "name": f"{task.purpose.name.lower()}-{task.iteration}-{task.part}",
+        }
+        if self._differentiates(task):
+            return _Labelled(**fields, targets=np.repeat(targets[task.inputs], count))
+        return Batch(**fields)
+
+    def reduce(self, task: Task, scores: Floats) -> Measured:
+        shape, readout = (len(task.inputs), task.stop - task.start), self.model.readout
+        scores, gradients = scores[:, : readout.num_classes], scores[:, readout.num_classes :]
+        rng = stream(self.seed, task.purpose, VOTES, task.iteration, task.part)
+        seen = scores
+        if self.simulated_shots is not None:
+            seen = sample_shots(scores, self.simulated_shots, rng)
+        votes = cast_votes(seen, readout, rng)
+        # The log-loss has the shot noise in its temperature, which is cheaper than sampling it.
+        judged = scores if isinstance(self.loss, LogLoss) or gradients.size else seen
+        targets = self.data[task.purpose][1][task.inputs]
+        losses, _ = self.loss(judged, np.repeat(targets, shape[1]))
+        slopes = np.zeros((2, len(self.columns)))
+        if gradients.size:
+            slopes[0] = gradients.sum(axis=0)
+            slopes[1] = (gradients * self.draws(task).reshape(gradients.shape)).sum(axis=0)
+            slopes[1] *= task.scale
+        return Measured(losses.reshape(shape), votes.reshape(shape), targets, slopes)
+
+
+def assemble(parts: Parts, results: Iterable[Done[Measured]]) -> Measured:
+    """Join the results of all parts, in their order."""
+    shape = parts[-1][0].stop, parts[-1][2]
+    losses, votes, slopes = np.empty(shape), np.empty(shape, dtype=np.int64), []
+    targets = np.empty(shape[0], dtype=np.int64)
+    for (group, start, stop), (result, _) in zip(parts, results, strict=True):
+        losses[group, start:stop], votes[group, start:stop] = result.losses, result.votes
+        targets[group] = result.targets
+        slopes.append(result.slopes)
+    return Measured(losses, votes, targets, np.sum(slopes, axis=0))
+
+
+Run: TypeAlias = Callable[[Iterable[Task]], Iterator[Done[Measured]]]
+
+
+@dataclass(frozen=True, eq=False)
+class _Labelled(Batch):
+    targets: Ints
+
+
+@dataclass(eq=False)
+class Differentiating:
+    """The built-in simulator, giving the loss's gradients beside a labelled batch's scores."""
+
+    engine: Any
+    loss: Loss
+    name: str = "gradient"
+    exact: bool = True
+    queued: bool = False
+
+    def capacity(self, states: tuple[InputState, ...] | None) -> tuple[int, int]:
+        rows, inputs = self.engine.capacity(states)
+        return rows, inputs
+
+    def cost(self, batch: Batch) -> Cost | None:
+        return None
+
+    def score(self, batch: Batch) -> Scores:
+        if not isinstance(batch, _Labelled):
+            return Scores(*self.engine.score(batch))
+        targets = batch.targets
+        both = self.engine.gradient(batch, lambda scores, rows: self.loss(scores, targets[rows])[1])
+        return Scores(np.hstack(both))

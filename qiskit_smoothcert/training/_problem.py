@@ -1,0 +1,279 @@
+"""One fit: its options settled for a model and its data, and the tasks of each iteration.
+
+The coordinates that an optimizer moves, and how they map to theta and sigma.
+
+Keeps a fit inside the range of rzz that a device with fractional gates can run.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from itertools import compress
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from .._arrays import Bools, Floats, Ints
+from .._circuits.expressions import parameters_of
+from .._engines.runner import Runner
+from .._model.inputs import Inputs
+from .._model.model import Model
+from .._streams import Purpose, stream
+from ._evaluation import ORDER, START, Differentiating, Evaluation, Parts, Task, divide
+from ._gradient import Gradient
+from ._objectives import build_loss
+from ._options import FitOptions
+
+Labelled: TypeAlias = tuple[Inputs, Ints]
+
+SNES_ITERATIONS, SNES_BATCH = 3000, 16
+GRADIENT_ITERATIONS, GRADIENT_BATCH = 1500, 32
+SAMPLER_ITERATIONS = 200
+VALIDATION_DRAWS = 16
+SCREENED_DRAWS = 32
+SEARCH_SCALE = 0.1
+"""The first scale at which sNES searches a weight that has no sigma."""
+
+
+class State(NamedTuple):
+    """All that the next iteration depends on; its arrays are never changed in place."""
+
+    iteration: int
+    center: Floats
+    scale: Floats
+    moments: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Space:
+    """One coordinate, with a center and a scale, for each column that is learned or smoothed.
+
+    A weight that is a site has theta as its center and sigma as its scale. Any other weight has
+    a scale only for the search, and any other site has its center frozen at 0. Columns that
+    cannot affect the scores have no coordinate.
+    """
+
+    model: Model
+    columns: Ints
+    frozen: Bools
+    smoothed: Bools
+    inert_sites: Bools
+    """Over the model's sites: those that are smoothed and cannot affect the scores."""
+    ceilings: Floats
+    """The largest scale that the engine can run."""
+    _centers: Floats
+    _scales: Floats
+
+    @classmethod
+    def of(
+        cls,
+        model: Model,
+        theta: Floats,
+        sigma: Floats,
+        frozen_weights: Bools,
+        *,
+        starts_in_zero: bool,
+        inert_sigma: float | None,
+        site_ceilings: Floats,
+    ) -> "Space":
+        """Start at `theta` and `sigma`; inert sites are raised to `inert_sigma`, if it is given."""
+        inert = model.inert_columns(starts_in_zero=starts_in_zero)
+        centers, scales = np.zeros((2, len(model.columns)))
+        centers[model.weight_columns], scales[model.site_columns] = theta, sigma
+        learned, smoothed = np.zeros(len(model.columns), dtype=bool), scales > 0
+        learned[model.weight_columns] = ~frozen_weights
+        ceilings = np.full(len(model.columns), np.inf)
+        ceilings[model.site_columns] = site_ceilings
+        if inert_sigma is not None:
+            raised = np.maximum(scales, np.minimum(inert_sigma, ceilings))
+            scales = np.where(inert & smoothed, raised, scales)
+        columns = np.flatnonzero((learned | smoothed) & ~inert)
+        inert_sites = (inert & smoothed)[model.site_columns]
+        frozen, ceilings = ~learned[columns], ceilings[columns]
+        return cls(
+            model, columns, frozen, smoothed[columns], inert_sites, ceilings, centers, scales
+        )
+
+    def start(self, search_scale: float) -> tuple[Floats, Floats]:
+        """The first center and scale of each coordinate."""
+        scale = np.where(self.smoothed, self._scales[self.columns], search_scale)
+        return self._centers[self.columns], scale
+
+    def theta(self, center: Floats) -> Floats:
+        centers = self._centers.copy()
+        centers[self.columns] = center
+        return centers[self.model.weight_columns]
+
+    def sigma(self, scale: Floats) -> Floats:
+        scales = self._scales.copy()
+        scales[self.columns] = scale * self.smoothed
+        return scales[self.model.site_columns]
+
+
+@dataclass(frozen=True, eq=False)
+class Course:
+    """The options with their defaults settled for this model, engine and data."""
+
+    runner: Runner
+    options: FitOptions
+    space: Space
+    work: Evaluation
+    iterations: int
+    batch_size: int
+    capacity: dict[Purpose, tuple[int, int]]
+
+    @classmethod
+    def of(
+        cls,
+        runner: Runner,
+        data: dict[Purpose, Labelled],
+        theta: Floats | None,
+        sigma: Floats,
+        seed: int,
+        options: FitOptions,
+    ) -> "Course":
+        settings, inputs, exact = options.settings, data[Purpose.TRAINING][0], runner.engine.exact
+        loss = build_loss(options.objective, runner.model.readout, runner.shots)
+        if options.patience is not None and Purpose.VALIDATION not in data:
+            raise ValueError("patience stops on validation data; pass validation=(X, y) with it")
+        iterations, batch_size = SNES_ITERATIONS if exact else SAMPLER_ITERATIONS, SNES_BATCH
+        if isinstance(settings, Gradient):
+            if not hasattr(runner.engine, "gradient"):
+                raise ValueError(
+                    f"the gradient optimizer needs the built-in simulator, but this classifier "
+                    f'runs on {runner.engine.name}; pass optimizer="snes", or train a copy from '
+                    "with_options(sampler=None), with shots=None if it reads observables"
+                )
+            runner = replace(runner, engine=Differentiating(runner.engine, loss))
+            iterations, batch_size = GRADIENT_ITERATIONS, GRADIENT_BATCH
+        space = _space(runner, data, theta, sigma, seed, options)
+        work = Evaluation(
+            model=runner.model,
+            data=data,
+            columns=space.columns,
+            loss=loss,
+            seed=seed,
+            mirrored=settings.mirrored,
+            differentiated=isinstance(settings, Gradient),
+            screens=theta is None,
+            simulated_shots=runner.shots if exact else None,
+        )
+        capacity = {purpose: runner.capacity(given.states) for purpose, (given, _) in data.items()}
+        batch_size = min(options.batch_size or batch_size, len(inputs))
+        iterations = options.iterations or iterations
+        return cls(runner, options, space, work, iterations, batch_size, capacity)
+
+    @property
+    def check_every(self) -> int:
+        """The iterations between two checks on validation data."""
+        return max(1, min(50, self.iterations // 10, self.options.patience or 50))
+
+    def is_checked(self, iteration: int) -> bool:
+        due = iteration % self.check_every == 0 or iteration == self.iterations
+        return due and Purpose.VALIDATION in self.work.data
+
+    def is_screening(self, state: State) -> bool:
+        return self.work.screens and state.iteration == 0
+
+    def first_state(self) -> State:
+        center, scale = self.space.start(0.0 if self.work.differentiated else SEARCH_SCALE)
+        return State(0, center, scale, np.zeros((2, 2, len(center) * self.work.differentiated)))
+
+    def check_start(self, sigma: Floats) -> None:
+        """Refuse a start that the engine cannot run, before anything is paid for."""
+        theta = self.space.theta(self.first_state().center)
+        for inputs, _ in self.work.data.values():
+            self.runner.check_noise(self.runner.model.values(inputs.features, theta), sigma)
+
+    def round(self, purpose: Purpose, state: State) -> tuple[Parts, list[Task]]:
+        """The engine work of the iteration that starts at `state`, or of a check of it."""
+        settings, scale = self.options.settings, state.scale
+        if purpose == Purpose.VALIDATION:
+            chosen, draws = np.arange(len(self.work.data[purpose][0])), VALIDATION_DRAWS
+            scale = scale * self.space.smoothed
+        else:
+            chosen, screening = self._mini_batch(state.iteration), self.is_screening(state)
+            if isinstance(settings, Gradient):
+                draws = SCREENED_DRAWS if screening else settings.draws
+            else:
+                draws = settings.population
+            if screening:
+                scale = np.where(self.space.frozen, scale, 2.0)
+        parts = divide(self.runner, self.capacity[purpose], len(chosen), draws)
+        theta = self.space.theta(state.center)
+        return parts, [
+            Task(purpose, state.iteration, part, chosen[group], start, stop, theta, scale)
+            for part, (group, start, stop) in enumerate(parts)
+        ]
+
+    def _mini_batch(self, iteration: int) -> Ints:
+        """Each class gets a share that goes as the root of its size, or noise drowns rare ones."""
+        targets, size = self.work.data[Purpose.TRAINING][1], self.batch_size
+        if size == len(targets):
+            return np.arange(size)
+        rng = stream(self.work.seed, Purpose.TRAINING, ORDER, iteration)
+        order = np.argsort(targets + rng.random(len(targets)))
+        ends = np.cumsum(np.bincount(targets)[targets[order]] ** -0.5)
+        marks = (np.arange(size) + rng.random()) / size * ends[-1]
+        chosen: Ints = order[np.searchsorted(ends, marks)]
+        return chosen
+
+
+def _space(
+    runner: Runner,
+    data: dict[Purpose, Labelled],
+    theta: Floats | None,
+    sigma: Floats,
+    seed: int,
+    options: FitOptions,
+) -> Space:
+    model, settings = runner.model, options.settings
+    frozen = options.frozen_mask(model.weights)
+    if theta is None:
+        if frozen.any():
+            raise ValueError(
+                "frozen weights keep their values, but the classifier has none yet; give it "
+                "theta=, or fit once without frozen"
+            )
+        theta = stream(seed, Purpose.TRAINING, START).uniform(-np.pi, np.pi, len(frozen))
+    if frozen.all() and not np.any(sigma):
+        raise ValueError(
+            "there is nothing to learn: no weight is free and no site has a sigma above 0; "
+            'unfreeze a weight or raise sigma (noise_on="angles" gives fixed angles a site)'
+        )
+    learns_sigma = settings.eta_sigma or getattr(settings, "eta_r", None)
+    cap = settings.max_sigma if learns_sigma else None
+    from_zero = data[Purpose.TRAINING][0].states is None
+    moving = ~frozen & ~model.inert_columns(starts_in_zero=from_zero)[model.weight_columns]
+    ceilings = sigma_ceilings(runner, (given.features for given, _ in data.values()), theta, moving)
+    return Space.of(
+        model,
+        theta,
+        sigma,
+        frozen,
+        starts_in_zero=from_zero,
+        inert_sigma=cap,
+        site_ceilings=ceilings,
+    )
+
+
+def sigma_ceilings(
+    runner: Runner, features: Iterable[Floats], theta: Floats, moving: Bools
+) -> Floats:
+    """The largest sigma of each site that the device can run and certify for these inputs.
+
+    The search for a `moving` weight has no bounds, so none may set the angle of such a pulse.
+    """
+    model = runner.model
+    limits = runner.sigma_limits(model.values(np.vstack(list(features)), theta))
+    if limits is None:
+        return np.full(len(model.sites), np.inf)
+    ceilings: Floats = limits.min(axis=0)
+    free = {weight for weight, moves in zip(model.weights, moving, strict=True) if moves}
+    for site in compress(model.sites, ceilings != np.inf):
+        if names := sorted(weight.name for weight in parameters_of(site.nominal) & free):
+            raise ValueError(
+                f"{runner.engine.name} takes rzz in [0, pi/2] only, but training the weight "
+                f"{names[0]} would move the pulse {site.name} out of that range; keep the weight "
+                "with frozen=, leave the gate out with sites=, or compile the circuit to cz"
+            )
+    return ceilings
