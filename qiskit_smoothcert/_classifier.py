@@ -29,9 +29,9 @@ from ._engines.select import build_runner
 from ._job import Job
 from ._model import labels
 from ._model.inputs import Inputs, fitted_columns, matched_to, read_inputs
-from ._model.pubs import Pub, Request, read_pubs
+from ._model.pubs import InputTable, Pub, read_pubs
 from ._model.sites import SiteChoice
-from ._model.spec import Design, Source, compiled_for_pulses
+from ._model.spec import Design, ModelSpec, compiled_for_pulses
 from ._model.vectors import per_site, read_theta
 from ._results.certificates import Certificates
 from ._streams import Purpose, Seed, resolve_seed
@@ -103,7 +103,7 @@ class SmoothedClassifier:
         sites: SiteChoice = None,
         draws_per_job: int | None = None,
     ) -> None:
-        source = Source.of(
+        source = ModelSpec.of(
             circuit,
             input_params=input_params,
             interpret=interpret,
@@ -265,7 +265,7 @@ class SmoothedClassifier:
             seed_given=self._seed.given,
             options=settings,
             validation=held_out,
-            keep_model=self._keep_model,
+            save_classifier=self._save_classifier,
         )
         self.theta, self.sigma = trained.theta, trained.sigma
         self._classes, self._history, self._columns = names, trained.history, columns
@@ -303,22 +303,22 @@ class SmoothedClassifier:
         given = 0.0 if error is None else error
         errors = per_site("error", given, self.sites, leading_axes=True, signed=True)
         pub = self._pub(X).against(errors)
-        request = Request.of(self._model, [pub]).with_error(self._model, pub.flat(errors))
+        table = InputTable.of(self._model, [pub]).with_error(self._model, pub.flat(errors))
         procedure = prediction_procedure(self._runner, num_samples, alpha, rule)
         call = Call(
             self._runner,
-            request,
+            table,
             procedure,
             self._seed,
             Purpose.PREDICTION,
             journal=journal,
             budget=budget,
             progress=progress,
-            keep_model=self._keep_model,
+            save_classifier=self._save_classifier,
         )
-        outcome = call.perform().outcome
-        predicted = self.classes[outcome.label.reshape(pub.shape)]
-        return (predicted, outcome.abstained.reshape(pub.shape)) if return_abstained else predicted
+        decision = call.perform().decision
+        predicted = self.classes[decision.label.reshape(pub.shape)]
+        return (predicted, decision.abstained.reshape(pub.shape)) if return_abstained else predicted
 
     def probabilities(self, X: Any, theta: Any = None) -> Floats:
         """The bare circuit's class probabilities, or expectations, with shape (inputs, classes).
@@ -327,7 +327,7 @@ class SmoothedClassifier:
         A single observable with expectation ``E`` gives the two columns ``-E`` and ``E``.
         """
         pub = self._pub(X, theta)
-        scores = bare_scores(self._runner, Request.of(self._model, [pub]), self._seed.value)
+        scores = bare_scores(self._runner, InputTable.of(self._model, [pub]), self._seed.value)
         return scores.reshape(*pub.shape, -1)
 
     def certify(
@@ -399,9 +399,9 @@ class SmoothedClassifier:
 
     def plan(self, X: Any, **options: Any) -> Plan:
         """What :meth:`certify` would cost at most with these options. Nothing is submitted."""
-        request = Request.of(self._model, [self._pub(X)])
-        procedure = CertifyOptions.of(options).procedure(self._runner, len(request))
-        return plan_certification(self._runner, request, procedure)
+        table = InputTable.of(self._model, [self._pub(X)])
+        procedure = CertifyOptions.of(options).procedure(self._runner, len(table))
+        return plan_certification(self._runner, table, procedure)
 
     def plan_fit(
         self, X: Any, *, validation: tuple[Any, Any] | None = None, **options: Any
@@ -423,9 +423,9 @@ class SmoothedClassifier:
             executions: The total that can be paid for: inputs times draws times shots.
             alpha: As for :meth:`certify`.
         """
-        request = Request.of(self._model, [self._pub(X)])
+        table = InputTable.of(self._model, [self._pub(X)])
         total, level = whole_number("executions", executions), real_number("alpha", alpha, below=1)
-        return advise(self._runner, request, total, level, self._seed.value)
+        return advise(self._runner, table, total, level, self._seed.value)
 
     def stress_test(
         self,
@@ -447,11 +447,11 @@ class SmoothedClassifier:
             num_samples: The most draws for one smoothed prediction.
             progress: As for :meth:`certify`.
         """
-        request = Request.of(self._model, [self._pub(X)])
+        table = InputTable.of(self._model, [self._pub(X)])
         return stress_test.stress_test(
             self._runner,
-            request,
-            labels.class_indices(y, self.classes, len(request)),
+            table,
+            labels.class_indices(y, self.classes, len(table)),
             per_site("tau", tau, self._model.site_names),
             trials=whole_number("trials", trials, least=2),
             prediction=prediction_procedure(self._runner, num_samples, 0.001, "votes"),
@@ -530,13 +530,13 @@ class SmoothedClassifier:
         return inputs, labels.class_indices(y, classes, len(inputs))
 
     @property
-    def _keep_model(self) -> Callable[[FilePath], None] | None:
+    def _save_classifier(self) -> Callable[[FilePath], None] | None:
         """Pulses depend on the compiled circuit, which a new calibration may change."""
         return None if self._design.placed_in is self._design.source else self.save
 
     def _certification(self, pubs: list[Pub], options: CertifyOptions) -> Certification:
         return Certification(
-            self._runner, pubs, options, self.classes, self._seed, self._keep_model
+            self._runner, pubs, options, self.classes, self._seed, self._save_classifier
         )
 
 

@@ -30,7 +30,7 @@ from ._model.readout import (
     describe_readout,
     outcome_readout,
 )
-from ._model.spec import Design, Source
+from ._model.spec import Design, ModelSpec
 from ._model.vectors import per_site, read_theta
 from ._streams import Seed, resolve_seed
 from .training import History
@@ -127,13 +127,13 @@ def design_from_json(saved: dict[str, Any], interpret: Interpret | None) -> Desi
     return design
 
 
-def _source_to_json(source: Source) -> dict[str, Any]:
+def _source_to_json(source: ModelSpec) -> dict[str, Any]:
     buffer = io.BytesIO()
     qpy.dump(source.circuit, buffer, version=QPY_VERSION)
     return {"qpy": _packed(buffer.getvalue()), "readout": _readout_to_json(source.readout)}
 
 
-def _source_from_json(saved: dict[str, Any], part: str, interpret: Interpret | None) -> Source:
+def _source_from_json(saved: dict[str, Any], part: str, interpret: Interpret | None) -> ModelSpec:
     (circuit,) = qpy.load(io.BytesIO(_unpacked(saved[part]["qpy"])))
     present = {parameter.name: parameter for parameter in circuit.parameters}
     if not set(present) <= {*saved["input_params"], *saved["weights"]}:
@@ -145,7 +145,7 @@ def _source_from_json(saved: dict[str, Any], part: str, interpret: Interpret | N
     )
     readout = _readout_from_json(saved[part]["readout"], written_clbits(circuit), interpret)
     # QPY gives blocks bits of their own.
-    return Source(flattened(circuit), features, weights, readout)
+    return ModelSpec(flattened(circuit), features, weights, readout)
 
 
 def _readout_to_json(readout: Readout) -> dict[str, Any]:

@@ -21,7 +21,7 @@ from ._arrays import Floats
 from ._checks import real_number, whole_number
 from ._engines.sampler.adapters.choose import adapt
 from ._engines.sampler.adapters.smoothing import SmoothingAdapter
-from ._engines.sampler.binding import Runnable
+from ._engines.sampler.binding import BindableCircuit
 from ._engines.select import DEFAULT_SHOTS
 from ._job import Job
 from ._streams import Purpose, resolve_seed, stream
@@ -118,7 +118,7 @@ class SmoothedSampler(BaseSamplerV2):  # type: ignore[misc]
 
         return Job(work)
 
-    def _prepared(self, pub: SamplerPub) -> Runnable:
+    def _prepared(self, pub: SamplerPub) -> BindableCircuit:
         if not pub.circuit.cregs:
             raise ValueError(
                 f"the circuit {pub.circuit.name!r} has no classical register, so there is "
@@ -129,18 +129,18 @@ class SmoothedSampler(BaseSamplerV2):  # type: ignore[misc]
                 f"the circuit {pub.circuit.name!r} does not fit the backend: {violation}; "
                 "compile it with generate_preset_pass_manager(backend=backend) first"
             )
-        runnable = self._smoothing.prepare(pub.circuit)
-        self._smoothing.check(runnable, pub.shots)
-        return runnable
+        bindable = self._smoothing.prepare(pub.circuit)
+        self._smoothing.check(bindable, pub.shots)
+        return bindable
 
     def _sample(
         self, group: "_Group", rng: np.random.Generator, cancelled: threading.Event
     ) -> dict[int, SamplerPubResult]:
         table = np.concatenate([member.table for member in group.members])
-        parts = list(self._smoothing.sample(group.runnable, table, group.shots, rng, cancelled))
+        parts = list(self._smoothing.sample(group.bindable, table, group.shots, rng, cancelled))
         ends = np.cumsum([len(member.table) for member in group.members])
         fields: list[dict[str, BitArray]] = [{} for _ in group.members]
-        for register in group.runnable.circuit.cregs:
+        for register in group.bindable.circuit.cregs:
             empty = np.zeros((0, group.shots, -(-register.size // 8)), dtype=np.uint8)
             packed = np.concatenate([empty, *(part[register.name] for part in parts)])
             for own, member, rows in zip(
@@ -163,7 +163,7 @@ class _Member(NamedTuple):
 
 
 class _Group(NamedTuple):
-    runnable: Runnable
+    bindable: BindableCircuit
     shots: int
     members: list[_Member]
 

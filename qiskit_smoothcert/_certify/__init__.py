@@ -1,1 +1,1 @@
-"""Draw, vote, bound: from a request to its certificates."""
+"""Draw, vote, bound: from a table to its certificates."""

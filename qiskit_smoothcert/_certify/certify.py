@@ -22,17 +22,17 @@ from .._documents import FilePath
 from .._engines.runner import Runner
 from .._model.inputs import real_array
 from .._model.labels import Labels
-from .._model.pubs import Pub, Request
+from .._model.pubs import InputTable, Pub
 from .._model.readout import ObservableReadout
 from .._results.certificates import Certificates
 from .._results.record import Record, procedure_metadata
-from .._run.context import Control, model_beside, offering_kept_model
+from .._run.context import Run, classifier_beside, offering_kept_classifier
 from .._run.journal import Journal
 from .._streams import Purpose, Seed
 from .._version import __version__
-from ..stats._procedure import Outcome, Procedure
-from .draws import Voting, chunks
-from .loop import Gathered, gather
+from ..stats._procedure import Decision, Procedure
+from .draws import Draws, chunks
+from .loop import Evidence, gather
 
 
 @dataclass(frozen=True)
@@ -113,51 +113,51 @@ class Certification:
         options: CertifyOptions,
         classes: Labels,
         seed: Seed,
-        keep_model: Callable[[Path], None] | None = None,
+        save_classifier: Callable[[Path], None] | None = None,
     ) -> None:
-        request = Request.of(runner.model, pubs)
-        procedure = options.procedure(runner, len(request))
+        table = InputTable.of(runner.model, pubs)
+        procedure = options.procedure(runner, len(table))
         self._pubs, self._classes = pubs, classes
-        self._angles = real_array("the angle at a site", runner.model.site_angles(request.values))
-        _check_noise_survives_rounding(self._angles, request.sigma, runner.model.site_names)
+        self._angles = real_array("the angle at a site", runner.model.site_angles(table.values))
+        _check_noise_survives_rounding(self._angles, table.sigma, runner.model.site_names)
         self._descriptions = [describe(runner, pub) for pub in pubs]
         self._level = {
             "alpha": float(options.alpha),
-            "simultaneous_inputs": len(request) if options.simultaneous else None,
+            "simultaneous_inputs": len(table) if options.simultaneous else None,
         }
         self._call = Call(
             runner,
-            request,
+            table,
             procedure,
             seed,
             Purpose.CERTIFICATION,
             journal=options.journal,
             budget=options.budget,
             progress=options.progress,
-            keep_model=keep_model,
+            save_classifier=save_classifier,
         )
 
     def perform(self, cancelled: threading.Event | None = None) -> list[Certificates]:
-        gathered, voting = self._call.perform(cancelled), self._call.voting
-        outcome, made, first = gathered.outcome, [], 0
+        evidence, draws = self._call.perform(cancelled), self._call.draws
+        decision, made, first = evidence.decision, [], 0
         for pub, description in zip(self._pubs, self._descriptions, strict=True):
             rows, first = slice(first, first + pub.size), first + pub.size
             metadata = {
                 **self._level,
-                **procedure_metadata(voting.procedure),
+                **procedure_metadata(draws.procedure),
                 **description,
-                "seed": voting.seed,
-                "job_ids": gathered.job_ids,
-                "complete": gathered.budget_spent is None,
+                "seed": draws.seed,
+                "job_ids": evidence.job_ids,
+                "complete": evidence.budget_spent is None,
             }
             record = Record(
                 shape=pub.shape,
                 classes=self._classes,
-                procedure=voting.procedure,
-                outcome=Outcome(
-                    **{f.name: getattr(outcome, f.name)[rows] for f in fields(outcome)}
+                procedure=draws.procedure,
+                decision=Decision(
+                    **{f.name: getattr(decision, f.name)[rows] for f in fields(decision)}
                 ),
-                uniforms=gathered.uniforms[rows],
+                uniforms=evidence.uniforms[rows],
                 site_angles=self._angles[rows],
                 metadata=metadata,
             )
@@ -206,7 +206,7 @@ class Call:
     def __init__(
         self,
         runner: Runner,
-        request: Request,
+        table: InputTable,
         procedure: Procedure,
         seed: Seed,
         purpose: Purpose,
@@ -214,18 +214,18 @@ class Call:
         journal: FilePath | None = None,
         budget: float | None = None,
         progress: bool | None = None,
-        keep_model: Callable[[Path], None] | None = None,
+        save_classifier: Callable[[Path], None] | None = None,
     ) -> None:
-        """`keep_model` saves a classifier that building it again might not give back."""
+        """`save_classifier` saves a classifier that building it again might not give back."""
         self._runner, self._progress = runner, progress
         # A certificate can abstain, but a prediction without a draw would be made up.
         self._needs_every_input = purpose != Purpose.CERTIFICATION
         self._budget = checked_budget(budget, runner)
-        self._capacity = runner.capacity(request.states)
-        runner.check_noise(request.values, request.sigma)
+        self._capacity = runner.capacity(table.states)
+        runner.check_noise(table.values, table.sigma)
         shots = runner.shots if runner.engine.exact else None
-        self.voting = Voting(
-            runner.model, request, procedure, seed.value, purpose, shots, runner.engine.exact
+        self.draws = Draws(
+            runner.model, table, procedure, seed.value, purpose, shots, runner.engine.exact
         )
         self._check_budget_suffices()
         # Paid results are kept even when the user did not think of a journal.
@@ -234,9 +234,9 @@ class Call:
         self._journal = None if path is None else Journal(path, durable=runner.engine.queued)
         if self._journal is not None:
             try:
-                if keep_model is not None and self._journal.header is None:
-                    keep_model(model_beside(self._journal.path))
-                with offering_kept_model(self._journal.path):
+                if save_classifier is not None and self._journal.header is None:
+                    save_classifier(classifier_beside(self._journal.path))
+                with offering_kept_classifier(self._journal.path):
                     self._resume(self._journal, seed)
             except BaseException:
                 self._journal.close()
@@ -246,10 +246,10 @@ class Call:
         """Refuse a budget that would be spent before there is anything to return."""
         if self._budget is None:
             return
-        everyone, stop = np.arange(len(self.voting.request)), self.voting.procedure.looks[0]
+        everyone, stop = np.arange(len(self.draws.table)), self.draws.procedure.looks[0]
         missing, needed = stop * (len(everyone) if self._needs_every_input else 1), 0.0
         for chunk in chunks(0, everyone, 0, stop, self._capacity):
-            cost = self._runner.engine.cost(self.voting.outline(chunk, np.empty((0, 0))))
+            cost = self._runner.engine.cost(self.draws.outline(chunk, np.empty((0, 0))))
             needed += cost.seconds if cost else 0.0
             if needed > self._budget:
                 raise RuntimeError(
@@ -261,46 +261,46 @@ class Call:
                 return
 
     def _resume(self, journal: Journal, seed: Seed) -> None:
-        runner, voting = self._runner, self.voting
+        runner, draws = self._runner, self.draws
         recorded = {} if journal.header is None else journal.header["settings"]
         if not seed.given:
-            voting = replace(voting, seed=recorded.get("seed", seed.value))
+            draws = replace(draws, seed=recorded.get("seed", seed.value))
         asked = ("num_samples", "alpha", "method", "target_radius", "precision", "bound", "rule")
         settings: dict[str, Any] = {
-            "purpose": voting.purpose.name.lower(),
+            "purpose": draws.purpose.name.lower(),
             "circuit": runner.model.fingerprint,
-            **voting.request.identity(runner.model),
-            **{name: getattr(voting.procedure, name) for name in asked},
+            **draws.table.identity(runner.model),
+            **{name: getattr(draws.procedure, name) for name in asked},
             "engine": runner.engine.name,
             "engine settings": getattr(runner.engine, "settings", {}),
             "shots": runner.shots,
             "draws_per_job": runner.draws_per_job,
-            "seed": voting.seed,
+            "seed": draws.seed,
         }
         # The looks and the chunks' size are read back, not compared: a release may retune them.
         layout = recorded.get("layout") or {
-            "procedure": voting.procedure.to_dict(),
+            "procedure": draws.procedure.to_dict(),
             "capacity": self._capacity,
         }
         journal.begin({**settings, "layout": layout})
         self._capacity = (layout["capacity"][0], layout["capacity"][1])
-        self.voting = replace(voting, procedure=Procedure.from_dict(layout["procedure"]))
+        self.draws = replace(draws, procedure=Procedure.from_dict(layout["procedure"]))
 
-    def perform(self, cancelled: threading.Event | None = None) -> Gathered:
+    def perform(self, cancelled: threading.Event | None = None) -> Evidence:
         """Gather the votes; if the budget runs out, warn and give what is complete."""
         journal, finished = self._journal, False
-        control = Control(journal=journal, budget=self._budget, cancelled=cancelled)
+        control = Run(journal=journal, budget=self._budget, cancelled=cancelled)
         resume = "" if journal is None else f"repeat the call with journal={str(journal.path)!r}"
         try:
-            gathered = gather(self._runner, self.voting, self._capacity, control, self._progress)
-            if (spent := gathered.budget_spent) is not None:
+            evidence = gather(self._runner, self.draws, self._capacity, control, self._progress)
+            if (spent := evidence.budget_spent) is not None:
                 advice = f"{resume} and a larger budget" if resume else "raise the budget"
-                drawn = gathered.outcome.num_samples
+                drawn = evidence.decision.num_samples
                 if not (drawn.all() if self._needs_every_input else drawn.any()):
                     raise RuntimeError(f"{spent}; see clf.plan(), then ask for less or {advice}")
                 warnings.warn(f"{spent}; to decide the other inputs, {advice}", stacklevel=4)
             finished = spent is None
-            return gathered
+            return evidence
         except BaseException as error:
             if journal is not None and self._temporary and not journal.records("charge"):
                 finished = True
@@ -312,7 +312,7 @@ class Call:
                 journal.close()
                 if finished and self._temporary:
                     journal.path.unlink()
-                    model_beside(journal.path).unlink(missing_ok=True)
+                    classifier_beside(journal.path).unlink(missing_ok=True)
 
 
 def checked_budget(budget: float | None, runner: Runner) -> float | None:

@@ -8,11 +8,11 @@ import numpy as np
 from .._engines.base import Batch, Cost
 from .._engines.runner import Runner
 from .._engines.select import build_runner
-from .._model.pubs import Request
-from .._run.context import Control
+from .._model.pubs import InputTable
+from .._run.context import Run
 from .._streams import Purpose
 from ..stats._procedure import Procedure
-from .draws import Voting, chunks
+from .draws import Draws, chunks
 from .loop import gather
 
 # IBM's rule of thumb, for samplers that do not say what device they stand for.
@@ -67,15 +67,15 @@ def price(runner: Runner, batches: Iterable[tuple[Batch, int]], radius: float | 
     return Plan(jobs, executions, seconds, radius)
 
 
-def plan_certification(runner: Runner, request: Request, procedure: Procedure) -> Plan:
+def plan_certification(runner: Runner, table: InputTable, procedure: Procedure) -> Plan:
     """The cost if every input draws up to the cap."""
-    voting = Voting(runner.model, request, procedure, 0, Purpose.CERTIFICATION, None)
-    capacity, everyone = runner.capacity(request.states), np.arange(len(request))
+    draws = Draws(runner.model, table, procedure, 0, Purpose.CERTIFICATION, None)
+    capacity, everyone = runner.capacity(table.states), np.arange(len(table))
 
     def batches() -> Iterator[tuple[Batch, int]]:
         for look, (start, stop) in enumerate(zip((0, *procedure.looks), procedure.looks)):  # noqa: B905
             for chunk in chunks(look, everyone, start, stop, capacity):
-                yield voting.outline(chunk, np.empty((0, 0))), 1
+                yield draws.outline(chunk, np.empty((0, 0))), 1
 
     return price(runner, batches(), procedure.largest_radius)
 
@@ -101,11 +101,11 @@ class Advice:
         )
 
 
-def advise(runner: Runner, request: Request, executions: int, alpha: float, seed: int) -> Advice:
+def advise(runner: Runner, table: InputTable, executions: int, alpha: float, seed: int) -> Advice:
     """Measure vote shares at each number of shots in a pilot, and scale them to the budget."""
-    readout, for_each = runner.model.readout, executions // len(request)
-    chosen = np.unique(np.linspace(0, len(request) - 1, _PILOT_INPUTS).astype(np.int64))
-    pilot = request.take(chosen)
+    readout, for_each = runner.model.readout, executions // len(table)
+    chosen = np.unique(np.linspace(0, len(table) - 1, _PILOT_INPUTS).astype(np.int64))
+    pilot = table.take(chosen)
 
     def fixed(draws: int, level: float) -> Procedure:
         return Procedure.choose(
@@ -129,9 +129,9 @@ def advise(runner: Runner, request: Request, executions: int, alpha: float, seed
         simulator = build_runner(runner.model, shots=shots)
         simulated = shots if simulator.engine.exact else None
         trial = fixed(_PILOT_DRAWS, 0.5)
-        voting = Voting(runner.model, pilot, trial, seed, Purpose.PILOT, simulated)
+        draws = Draws(runner.model, pilot, trial, seed, Purpose.PILOT, simulated)
         capacity = simulator.capacity(pilot.states)
-        counts = gather(simulator, voting, capacity, Control(), False).outcome.counts
+        counts = gather(simulator, draws, capacity, Run(), False).decision.counts
         scaled = counts * full.num_samples // _PILOT_DRAWS
         # A unanimous pilot does not promise a unanimous run: expect half a dissent in as many.
         ranked, rows = np.argsort(counts, axis=1), np.arange(len(counts))

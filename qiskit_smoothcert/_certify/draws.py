@@ -15,9 +15,9 @@ from .._engines.base import Batch
 from .._engines.runner import Runner
 from .._engines.statevector import fill_normal
 from .._model.model import Model
-from .._model.pubs import Request
+from .._model.pubs import InputTable
 from .._model.votes import cast_votes, sample_shots
-from .._run.context import Control
+from .._run.context import Run
 from .._streams import Purpose, sampler_seed, stream
 from ..stats._procedure import Procedure
 
@@ -67,11 +67,11 @@ def chunks(
 
 
 @dataclass(frozen=True, eq=False)
-class Voting:
+class Draws:
     """The work of a certification. An input's draw i depends on the seed, its key and i alone."""
 
     model: Model
-    request: Request
+    table: InputTable
     procedure: Procedure
     seed: int
     purpose: Purpose
@@ -81,10 +81,10 @@ class Voting:
     """Whether Numba is loaded anyway; it then draws the same numbers faster."""
 
     def batch(self, chunk: Chunk) -> Batch:
-        repeats, smoothed = chunk.repeats, self.request.smoothed
+        repeats, smoothed = chunk.repeats, self.table.smoothed
         offsets = np.empty((repeats.sum(), len(smoothed)))
         for (index, start, _), rows in zip(chunk.spans, _slices(repeats), strict=True):
-            sigma = self.request.sigma[index, smoothed]
+            sigma = self.table.sigma[index, smoothed]
             if sigma.all():
                 self._fill_normal(offsets[rows], index, start)
             else:
@@ -99,10 +99,10 @@ class Voting:
     def outline(self, chunk: Chunk, offsets: Floats) -> Batch:
         inputs = chunk.inputs
         return Batch(
-            values=self.request.values[inputs],
-            states=self.request.states_of(inputs),
+            values=self.table.values[inputs],
+            states=self.table.states_of(inputs),
             repeats=chunk.repeats,
-            varying=self.model.site_columns[self.request.smoothed],
+            varying=self.model.site_columns[self.table.smoothed],
             offsets=offsets,
             seed=sampler_seed(self.seed, self.purpose, _SAMPLER, chunk.look, chunk.number),
             name=chunk.name,
@@ -110,7 +110,7 @@ class Voting:
 
     def _fill_normal(self, out: Floats, index: int, start: int) -> None:
         """Standard normal rows; each block of an input's draws has a stream of its own."""
-        key, filled = self.request.keys[index].tolist(), 0
+        key, filled = self.table.keys[index].tolist(), 0
         size = _draws_a_block(out.shape[1])
         fill = fill_normal if self.compiled else _fill_with_numpy
         while filled < len(out):
@@ -136,8 +136,8 @@ class Voting:
 
     def uniforms(self) -> Floats:
         """Each input's numbers for a randomized bound, drawn once from the seed."""
-        drawn = np.empty((len(self.request), self.procedure.num_uniforms))
-        for row, key in zip(drawn, self.request.keys.tolist() if drawn.size else (), strict=False):
+        drawn = np.empty((len(self.table), self.procedure.num_uniforms))
+        for row, key in zip(drawn, self.table.keys.tolist() if drawn.size else (), strict=False):
             stream(self.seed, self.purpose, _UNIFORMS, *key).random(out=row)
         return drawn
 
@@ -158,14 +158,14 @@ def _slices(repeats: Ints) -> Iterator[slice]:
 
 @dataclass(frozen=True, eq=False)
 class _Noiseless:
-    request: Request
+    table: InputTable
     seed: int
 
     def batch(self, chunk: Chunk) -> Batch:
         inputs = chunk.inputs
         return Batch(
-            values=self.request.values[inputs],
-            states=self.request.states_of(inputs),
+            values=self.table.values[inputs],
+            states=self.table.states_of(inputs),
             repeats=chunk.repeats,
             varying=np.empty(0, dtype=np.int64),
             offsets=np.empty((len(inputs), 0)),
@@ -177,8 +177,8 @@ class _Noiseless:
         return scores
 
 
-def bare_scores(runner: Runner, request: Request, seed: int) -> Floats:
+def bare_scores(runner: Runner, table: InputTable, seed: int) -> Floats:
     """One row of scores for each input, without noise on the angles."""
-    wanted = chunks(0, np.arange(len(request)), 0, 1, runner.capacity(request.states))
-    with runner.open(_Noiseless(request, seed), Control()) as run:
+    wanted = chunks(0, np.arange(len(table)), 0, 1, runner.capacity(table.states))
+    with runner.open(_Noiseless(table, seed), Run()) as run:
         return np.concatenate([done.result for done in run(wanted)])

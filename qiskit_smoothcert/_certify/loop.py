@@ -7,18 +7,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._arrays import Floats, Ints
-from .._engines.runner import Done, Runner
+from .._engines.runner import ChunkResult, Runner
 from .._progress import progress_bar
-from .._run.context import BudgetSpent, Control
-from ..stats._procedure import Outcome
-from .draws import Chunk, Voting, chunks
+from .._run.context import BudgetSpent, Run
+from ..stats._procedure import Decision
+from .draws import Chunk, Draws, chunks
 
 
 @dataclass(frozen=True, eq=False)
-class Gathered:
+class Evidence:
     """What a call's draws showed."""
 
-    outcome: Outcome
+    decision: Decision
     uniforms: Floats
     job_ids: list[str]
     budget_spent: BudgetSpent | None
@@ -26,25 +26,25 @@ class Gathered:
 
 def gather(
     runner: Runner,
-    voting: Voting,
+    draws: Draws,
     capacity: tuple[int, int],
-    control: Control,
+    control: Run,
     progress: bool | None,
-) -> Gathered:
+) -> Evidence:
     """Draw for each input until the procedure stops it.
 
     The procedure's guarantee holds because each input's votes are independent and identically
     distributed, and because it sees them only at its own looks, complete and in the order in
     which they were drawn. Nothing about a vote decides whether it is counted.
     """
-    procedure, num_inputs = voting.procedure, len(voting.request)
-    uniforms = voting.uniforms()
+    procedure, num_inputs = draws.procedure, len(draws.table)
+    uniforms = draws.uniforms()
     tracker = procedure.start(num_inputs, uniforms)
     job_ids: dict[str, None] = {}
     total = num_inputs * procedure.num_samples
     with (
-        runner.open(voting, control) as run,
-        progress_bar(progress, voting.purpose.name.capitalize(), total, " draws") as bar,
+        runner.open(draws, control) as run,
+        progress_bar(progress, draws.purpose.name.capitalize(), total, " draws") as bar,
     ):
         for look, (start, stop) in enumerate(zip((0, *procedure.looks), procedure.looks)):  # noqa: B905
             active = np.asarray(tracker.active)
@@ -63,28 +63,31 @@ def gather(
                     bar.update(int(repeats.sum()))
             except BudgetSpent as spent:
                 # The budget is charged without regard to votes, so whole looks remain valid.
-                evidence = list(tracker.outcome().tallies)
+                evidence = list(tracker.decision().tallies)
                 for index in np.flatnonzero(drawn == stop - start):
                     evidence[index] = np.concatenate([evidence[index], tallies[None, index]])
-                return Gathered(procedure.replay(evidence, uniforms), uniforms, [*job_ids], spent)
+                return Evidence(procedure.replay(evidence, uniforms), uniforms, [*job_ids], spent)
             if (drawn[active] != stop - start).any():
                 raise RuntimeError("the engine ended before it had scored every draw")
             tracker.observe(tallies[active])
-    return Gathered(tracker.outcome(), uniforms, [*job_ids], None)
+    return Evidence(tracker.decision(), uniforms, [*job_ids], None)
 
 
 def _recorded_or_run(
     wanted: Iterator[Chunk],
-    run: Callable[[Iterable[Chunk]], Iterator[Done[Ints]]],
-    control: Control,
-) -> Iterator[tuple[Chunk, Done[Ints]]]:
+    run: Callable[[Iterable[Chunk]], Iterator[ChunkResult[Ints]]],
+    control: Run,
+) -> Iterator[tuple[Chunk, ChunkResult[Ints]]]:
     """Each chunk's tallies exactly once: from the journal, or from the engine and into it."""
     journal = control.journal
     if journal is not None:
         missing = []
         for chunk in wanted:
             if records := journal.records("done", chunk.name):
-                yield chunk, Done(np.array(records[0]["tallies"]), tuple(records[0]["job_ids"]))
+                yield (
+                    chunk,
+                    ChunkResult(np.array(records[0]["tallies"]), tuple(records[0]["job_ids"])),
+                )
             else:
                 missing.append(chunk)
         wanted = iter(missing)

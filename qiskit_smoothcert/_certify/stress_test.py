@@ -6,7 +6,7 @@ import numpy as np
 
 from .._arrays import Floats, Ints
 from .._engines.runner import Runner
-from .._model.pubs import Request
+from .._model.pubs import InputTable
 from .._streams import Purpose, Seed, stream
 from ..stats._procedure import Procedure
 from .certify import Call
@@ -57,7 +57,7 @@ def _interval(accuracy: Floats) -> tuple[float, float]:
 
 def stress_test(
     runner: Runner,
-    request: Request,
+    table: InputTable,
     targets: Ints,
     tau: Floats,
     *,
@@ -72,11 +72,11 @@ def stress_test(
             "a stress test takes many predictions and has no budget or journal, so it is not run "
             "on an IBM service; use clf.with_options(sampler=None), or a fake backend"
         )
-    size = len(request)
+    size = len(table)
     errors = tau * stream(seed.value, Purpose.INJECTION, _ERRORS).standard_normal(
         (trials, len(tau))
     )
-    faulty = request.take(np.tile(np.arange(size), trials))
+    faulty = table.take(np.tile(np.arange(size), trials))
     faulty = faulty.with_error(runner.model, np.repeat(errors, size, axis=0))
     faulty = replace(faulty, keys=np.indices((trials, size)).reshape(2, -1).T)
     one_vote = Procedure.for_prediction(
@@ -86,10 +86,10 @@ def stress_test(
         exhaustive=prediction.exhaustive,
     )
 
-    def accuracy(devices: Request, procedure: Procedure) -> Floats:
+    def accuracy(devices: InputTable, procedure: Procedure) -> Floats:
         call = Call(runner, devices, procedure, seed, Purpose.INJECTION, progress=progress)
-        outcome = call.perform().outcome
-        labels = np.where(outcome.counts.any(axis=1), outcome.label, -1)
+        decision = call.perform().decision
+        labels = np.where(decision.counts.any(axis=1), decision.label, -1)
         return np.asarray((labels.reshape(trials, size) == targets).mean(axis=1))
 
     bare = accuracy(replace(faulty, sigma=np.zeros_like(faulty.sigma)), one_vote)

@@ -9,7 +9,7 @@ import numpy as np
 
 from .._arrays import Floats, Ints
 from .._model.inputs import InputState
-from .._run.context import Control
+from .._run.context import Run
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +85,7 @@ class RemoteEngine(BaseEngine, Protocol):
     """An engine whose jobs are paid for, and outlive this process."""
 
     def open(
-        self, control: Control
+        self, control: Run
     ) -> AbstractContextManager[Callable[[Iterable[Batch]], Iterator[Scores]]]:
         """Serve one call of the classifier, which runs the yielded function once for each round.
 

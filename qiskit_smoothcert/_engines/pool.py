@@ -11,16 +11,16 @@ from concurrent.futures import Executor, Future
 from contextlib import suppress
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from .._run.context import BudgetSpent, Control
+from .._run.context import BudgetSpent, Run
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 _CALLS_KEPT_BY_A_WORKER = 4
 _FIRST_IN_FLIGHT, _MOST_IN_FLIGHT = 8, 512
-_LARGEST_BUNDLE = 32
+_MOST_TASKS_A_SUBMISSION = 32
 
-POOL_WINDOW = _MOST_IN_FLIGHT * _LARGEST_BUNDLE
+POOL_WINDOW = _MOST_IN_FLIGHT * _MOST_TASKS_A_SUBMISSION
 
 _HOST_TOKEN = secrets.token_hex(4)
 _held: dict[str, Callable[[Any], Any]] = {}
@@ -71,7 +71,7 @@ def _serve(key: str, function: Callable[[Any], Any] | None, tasks: list[Any], at
     return [function(task) for task in tasks]
 
 
-class _Bundle(NamedTuple):
+class _Submission(NamedTuple):
     tasks: list[Any]
     answers: "list[Future[Any]]"
     delivers_to: str | None = None
@@ -85,17 +85,17 @@ class PoolClient(Generic[Task, Result]):
     milliseconds, so few are made until workers answer, and a long backlog goes in bundles.
     """
 
-    def __init__(self, pool: Executor, function: Callable[[Task], Result], control: Control):
+    def __init__(self, pool: Executor, function: Callable[[Task], Result], control: Run):
         self._pool, self._function, self._control = pool, function, control
         self._key = secrets.token_hex(16)
         self._attempts = itertools.count()
         self._backlog: deque[tuple[Task, Future[Result]]] = deque()
         self._room = _FIRST_IN_FLIGHT
         self._answered = 0
-        self._sent: dict[Future[Any], _Bundle] = {}
+        self._sent: dict[Future[Any], _Submission] = {}
         self._finished: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
         # What a worker turned down, held until the function that is on its way arrives.
-        self._parked: dict[str, list[_Bundle]] = {}
+        self._parked: dict[str, list[_Submission]] = {}
 
     def submit(self, task: Task) -> "Future[Result]":
         self._backlog.append((task, answer := Future[Result]()))
@@ -117,29 +117,31 @@ class PoolClient(Generic[Task, Result]):
 
     def _send_backlog(self) -> None:
         while self._backlog and self._room:
-            size = min(1 + len(self._backlog) // 128, _LARGEST_BUNDLE)
+            size = min(1 + len(self._backlog) // 128, _MOST_TASKS_A_SUBMISSION)
             tasks, answers = zip(*(self._backlog.popleft() for _ in range(size)), strict=True)
             self._room -= 1
-            self._send(_Bundle(list(tasks), list(answers)))
+            self._send(_Submission(list(tasks), list(answers)))
 
-    def _send(self, bundle: _Bundle) -> None:
-        function = None if bundle.delivers_to is None else self._function
-        future = self._pool.submit(_serve, self._key, function, bundle.tasks, next(self._attempts))
-        self._sent[future] = bundle
+    def _send(self, submission: _Submission) -> None:
+        function = None if submission.delivers_to is None else self._function
+        future = self._pool.submit(
+            _serve, self._key, function, submission.tasks, next(self._attempts)
+        )
+        self._sent[future] = submission
         future.add_done_callback(self._finished.put)
 
     def _settle(self, future: "Future[Any]") -> None:
-        bundle, outcome = self._sent.pop(future), future.result()
+        submission, outcome = self._sent.pop(future), future.result()
         if not isinstance(outcome, _Missing):
-            for answer, result in zip(bundle.answers, outcome, strict=True):
+            for answer, result in zip(submission.answers, outcome, strict=True):
                 if not answer.cancelled():
                     answer.set_result(result)
             self._answered += 1
             self._room += 2 if _FIRST_IN_FLIGHT + self._answered <= _MOST_IN_FLIGHT else 1
-            for parked in self._parked.pop(bundle.delivers_to or "", ()):
+            for parked in self._parked.pop(submission.delivers_to or "", ()):
                 self._send(parked)
         elif outcome.worker in self._parked:
-            self._parked[outcome.worker].append(bundle)
+            self._parked[outcome.worker].append(submission)
         else:
             self._parked[outcome.worker] = []
-            self._send(bundle._replace(delivers_to=outcome.worker))
+            self._send(submission._replace(delivers_to=outcome.worker))

@@ -1,4 +1,4 @@
-"""Runs tasks on an engine, over threads or a pool, and gives their results in order."""
+"""Runs chunks on an engine, over threads or a pool, and gives their results in order."""
 
 import os
 from collections import deque
@@ -12,28 +12,28 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar, cast
 from .._arrays import Floats
 from .._model.inputs import InputState
 from .._model.model import Model
-from .._run.context import Control
+from .._run.context import Run
 from .base import Batch, Engine, LocalEngine, RemoteEngine, Scores
 from .pool import POOL_WINDOW, PoolClient, in_order
 
-Task = TypeVar("Task", contravariant=True)
+AnyChunk = TypeVar("AnyChunk", contravariant=True)
 Result = TypeVar("Result", covariant=True)
 
 
-class Work(Protocol[Task, Result]):
-    """The part of a call that stays fixed. A pool's workers receive it once, and then tasks.
+class Work(Protocol[AnyChunk, Result]):
+    """The part of a call that stays fixed. A pool's workers receive it once, and then chunks.
 
     Both methods are pure functions of their arguments, so it does not matter who runs them.
     """
 
-    def batch(self, task: Task) -> Batch:
-        """Draw the task's angles."""
+    def batch(self, chunk: AnyChunk) -> Batch:
+        """Draw the chunk's angles."""
 
-    def reduce(self, task: Task, scores: Floats) -> Result:
+    def reduce(self, chunk: AnyChunk, scores: Floats) -> Result:
         """Condense the scores; those of an exact engine have no shot noise yet."""
 
 
-class Done(NamedTuple, Generic[Result]):
+class ChunkResult(NamedTuple, Generic[Result]):
     result: Result
     job_ids: tuple[str, ...]
 
@@ -53,7 +53,7 @@ class Runner:
         return not isinstance(self.engine, LocalEngine)
 
     def capacity(self, states: tuple[InputState, ...] | None) -> tuple[int, int]:
-        """The most rows, and the most inputs, for one task."""
+        """The most rows, and the most inputs, for one chunk."""
         rows, inputs = self.engine.capacity(states)
         return min(rows, self.draws_per_job or rows), inputs
 
@@ -69,9 +69,9 @@ class Runner:
 
     @contextmanager
     def open(
-        self, work: Work[Task, Result], control: Control
-    ) -> Iterator[Callable[[Iterable[Task]], Iterator[Done[Result]]]]:
-        """Yield a function that runs one round of tasks; it may be called many times."""
+        self, work: Work[AnyChunk, Result], control: Run
+    ) -> Iterator[Callable[[Iterable[AnyChunk]], Iterator[ChunkResult[Result]]]]:
+        """Yield a function that runs one round of chunks; it may be called many times."""
         run: Callable[..., Any]
         with ExitStack() as stack:
             if self.remote:
@@ -82,62 +82,64 @@ class Runner:
             # A round that its caller abandons is closed here, before the threads and the engine.
             current = stack.enter_context(ExitStack())
 
-            def run_round(tasks: Iterable[Task]) -> Iterator[Done[Result]]:
+            def run_round(chunks: Iterable[AnyChunk]) -> Iterator[ChunkResult[Result]]:
                 current.close()
-                results = cast(Generator[Done[Result], None, None], run(tasks))
+                results = cast(Generator[ChunkResult[Result], None, None], run(chunks))
                 return current.enter_context(closing(results))
 
             yield run_round
 
     def _local(
-        self, work: Work[Task, Result], control: Control, stack: ExitStack
-    ) -> Callable[[Iterable[Task]], Iterator[Done[Result]]]:
+        self, work: Work[AnyChunk, Result], control: Run, stack: ExitStack
+    ) -> Callable[[Iterable[AnyChunk]], Iterator[ChunkResult[Result]]]:
         perform = partial(_perform, cast(LocalEngine, self.engine), work)
 
-        def admitted(tasks: Iterable[Task]) -> Iterator[Task]:
-            for task in tasks:
+        def admitted(chunks: Iterable[AnyChunk]) -> Iterator[AnyChunk]:
+            for chunk in chunks:
                 control.check_cancelled()
-                if self.engine.queued and (cost := self.engine.cost(batch := work.batch(task))):
+                if self.engine.queued and (cost := self.engine.cost(batch := work.batch(chunk))):
                     control.spend(batch.name, cost.seconds)
-                yield task
+                yield chunk
 
         if self.pool is not None:
             client = PoolClient(self.pool, perform, control)
             stack.callback(client.close)
-            return lambda tasks: in_order(
-                client.submit, client.collect, admitted(tasks), window=POOL_WINDOW
+            return lambda chunks: in_order(
+                client.submit, client.collect, admitted(chunks), window=POOL_WINDOW
             )
         # Samplers use the cores themselves.
         if (count := _thread_count()) == 1 or not self.engine.exact:
-            return lambda tasks: (perform(task) for task in admitted(tasks))
+            return lambda chunks: (perform(chunk) for chunk in admitted(chunks))
         threads = stack.enter_context(ThreadPoolExecutor(count, "smoothcert"))
         submit = partial(threads.submit, perform)
-        return lambda tasks: in_order(submit, _result, admitted(tasks), window=4 * count)
+        return lambda chunks: in_order(submit, _result, admitted(chunks), window=4 * count)
 
 
-def _result(_: object, future: "Future[Done[Result]]") -> Done[Result]:
+def _result(_: object, future: "Future[ChunkResult[Result]]") -> ChunkResult[Result]:
     return future.result()
 
 
-def _perform(engine: LocalEngine, work: Work[Task, Result], task: Task) -> Done[Result]:
-    scores = engine.score(work.batch(task))
-    return Done(work.reduce(task, scores.values), scores.job_ids)
+def _perform(
+    engine: LocalEngine, work: Work[AnyChunk, Result], chunk: AnyChunk
+) -> ChunkResult[Result]:
+    scores = engine.score(work.batch(chunk))
+    return ChunkResult(work.reduce(chunk, scores.values), scores.job_ids)
 
 
 def _run_remotely(
     score: Callable[[Iterable[Batch]], Iterator[Scores]],
-    work: Work[Task, Result],
-    tasks: Iterable[Task],
-) -> Iterator[Done[Result]]:
-    sent: deque[Task] = deque()
+    work: Work[AnyChunk, Result],
+    chunks: Iterable[AnyChunk],
+) -> Iterator[ChunkResult[Result]]:
+    sent: deque[AnyChunk] = deque()
 
     def batches() -> Iterator[Batch]:
-        for task in tasks:
-            sent.append(task)
-            yield work.batch(task)
+        for chunk in chunks:
+            sent.append(chunk)
+            yield work.batch(chunk)
 
     for scores in score(batches()):
-        yield Done(work.reduce(sent.popleft(), scores.values), scores.job_ids)
+        yield ChunkResult(work.reduce(sent.popleft(), scores.values), scores.job_ids)
 
 
 def _thread_count() -> int:

@@ -10,10 +10,10 @@ from .base import Engine
 from .runner import Runner
 from .runtime import RuntimeEngine
 from .sampler.adapters.aer import AerAdapter
-from .sampler.adapters.aer_ideal import OwnAer
+from .sampler.adapters.aer_ideal import IdealAerAdapter
 from .sampler.adapters.choose import adapt
 from .sampler.adapters.ibm import RuntimeAdapter
-from .sampler.compiled_model import Program
+from .sampler.compiled_model import CompiledModel
 from .sampler.engine import SamplerEngine
 from .statevector import StatevectorEngine, unsupported_reason
 
@@ -74,13 +74,13 @@ def sampler_engine(model: Model, sampler: Any, shots: int, pass_manager: Any) ->
     """Check and compile a model for a sampler, a backend or (None) Aer; nothing is submitted."""
     adapter = None if sampler is None else adapt(sampler)
     if adapter is None or (isinstance(adapter, AerAdapter) and adapter.untuned):
-        adapter = OwnAer(model.template)
+        adapter = IdealAerAdapter(model.template)
     if not adapter.remote:
-        return SamplerEngine(Program.compile(model, adapter, shots, pass_manager))
+        return SamplerEngine(CompiledModel.compile(model, adapter, shots, pass_manager))
     if not isinstance(adapter, RuntimeAdapter):
         raise ValueError(
             f"{type(sampler).__name__} wraps a sampler of an IBM service, whose paid jobs could "
             "then not be journalled or resumed; pass that sampler or its backend directly"
         )
 
-    return RuntimeEngine(Program.compile(model, adapter, shots, pass_manager), adapter)
+    return RuntimeEngine(CompiledModel.compile(model, adapter, shots, pass_manager), adapter)

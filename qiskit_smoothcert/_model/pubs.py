@@ -98,7 +98,7 @@ def read_pubs(
 
 
 @dataclass(frozen=True, eq=False)
-class Request:
+class InputTable:
     """All inputs of a call, so that those of different PUBs can share jobs."""
 
     values: Floats
@@ -109,7 +109,7 @@ class Request:
     """Each input's (PUB index, position), which names its random streams."""
 
     @classmethod
-    def of(cls, model: Model, pubs: Sequence[Pub]) -> "Request":
+    def of(cls, model: Model, pubs: Sequence[Pub]) -> "InputTable":
         inputs = [pub.flat_inputs for pub in pubs]
         values = [
             model.values(flat.features, pub.flat(pub.theta))
@@ -134,12 +134,12 @@ class Request:
     def states_of(self, indices: Ints) -> tuple[InputState, ...] | None:
         return None if self.states is None else tuple(self.states[i] for i in indices)
 
-    def take(self, indices: Ints) -> "Request":
+    def take(self, indices: Ints) -> "InputTable":
         states = self.states_of(indices)
-        return Request(self.values[indices], self.sigma[indices], states, self.keys[indices])
+        return InputTable(self.values[indices], self.sigma[indices], states, self.keys[indices])
 
-    def with_error(self, model: Model, error: Floats) -> "Request":
-        """The same request on a device whose sites are off by `error`."""
+    def with_error(self, model: Model, error: Floats) -> "InputTable":
+        """The same table on a device whose sites are off by `error`."""
         values = self.values.copy()
         values[:, model.site_columns] += error
         return replace(self, values=values)

@@ -23,7 +23,7 @@ from .sites import NOISE_MODELS, SiteChoice, place_sites
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class ModelSpec:
     """The user's circuit and readout, checked and copied: what models are built from."""
 
     circuit: QuantumCircuit
@@ -40,7 +40,7 @@ class Source:
         interpret: Interpret | None = None,
         num_classes: int | None = None,
         observables: Any = None,
-    ) -> "Source":
+    ) -> "ModelSpec":
         if not isinstance(circuit, QuantumCircuit):
             raise TypeError(
                 f"circuit must be a QuantumCircuit, got {type(circuit).__name__}; read a file "
@@ -63,7 +63,7 @@ class Source:
         _check_angles(flat)
         return cls(flat, features, weights, readout)
 
-    def compiled(self, pass_manager: Any) -> "Source":
+    def compiled(self, pass_manager: Any) -> "ModelSpec":
         """The same classifier in a device's gates; a circuit that has a layout is left alone."""
         if self.circuit.layout is not None:
             return self
@@ -135,8 +135,8 @@ def _check_angles(flat: QuantumCircuit) -> None:
 class Design:
     """The user's circuit, the circuit that the sites are placed in, and the model."""
 
-    source: Source
-    placed_in: Source
+    source: ModelSpec
+    placed_in: ModelSpec
     """The source compiled for a device under ``"pulses"``; otherwise the source itself."""
     model: Model
     chosen: tuple[str, ...] | None
@@ -144,7 +144,7 @@ class Design:
 
     @classmethod
     def of(
-        cls, source: Source, noise_on: str, sites: SiteChoice, compiled: Source | None = None
+        cls, source: ModelSpec, noise_on: str, sites: SiteChoice, compiled: ModelSpec | None = None
     ) -> "Design":
         placed_in = compiled if compiled is not None and noise_on == "pulses" else source
         model = placed_in.model(noise_on, sites)
@@ -184,7 +184,7 @@ class Design:
         return [by_name[name] for name in theirs.site_names]
 
 
-def compiled_for_pulses(source: Source, noise_on: str, pass_manager: Any) -> Source | None:
+def compiled_for_pulses(source: ModelSpec, noise_on: str, pass_manager: Any) -> ModelSpec | None:
     """Pulses exist only after compiling, so there the pass manager runs before sites are placed."""
     if pass_manager is not None and not callable(getattr(pass_manager, "run", None)):
         raise TypeError(

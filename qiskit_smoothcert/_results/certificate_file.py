@@ -10,7 +10,7 @@ from .._documents import FilePath, read_document, write_document
 from .._model.inputs import real_array
 from .._model.labels import classes_from_json, classes_to_json
 from .._model.vectors import per_site
-from ..stats._procedure import Outcome, Procedure
+from ..stats._procedure import Decision, Procedure
 from .record import Record, procedure_metadata
 
 VERSION = 1
@@ -26,11 +26,11 @@ _DESCRIPTIONS = {
 
 def write_record(record: Record, path: FilePath) -> None:
     """Write one PUB's certificates."""
-    outcome = record.outcome
+    decision = record.decision
     columns = {
-        **{name: np.asarray(getattr(outcome, name)).tolist() for name in _EXACT + _ROUNDED},
-        "semi_axes": (outcome.radius[:, None] * record.sigma).tolist(),
-        "tallies": [tallies.tolist() for tallies in outcome.tallies],
+        **{name: np.asarray(getattr(decision, name)).tolist() for name in _EXACT + _ROUNDED},
+        "semi_axes": (decision.radius[:, None] * record.sigma).tolist(),
+        "tallies": [tallies.tolist() for tallies in decision.tallies],
         "uniforms": record.uniforms.tolist(),
         "site_angles": record.site_angles.tolist(),
     }
@@ -82,8 +82,8 @@ def _recomputed(document: dict[str, Any]) -> Record:
     metadata["sigma"] = per_site("sigma", metadata["sigma"], metadata["sites"], leading_axes=True)
     uniforms = real_array("uniforms", [saved["uniforms"] for saved in inputs])
     angles = real_array("site_angles", [saved["site_angles"] for saved in inputs])
-    outcome: Outcome = procedure.replay([saved["tallies"] for saved in inputs], uniforms)
-    record = Record(shape, classes, procedure, outcome, uniforms, angles, metadata)
+    decision: Decision = procedure.replay([saved["tallies"] for saved in inputs], uniforms)
+    record = Record(shape, classes, procedure, decision, uniforms, angles, metadata)
     if angles.shape != record.sigma.shape:
         raise ValueError("its site_angles are not one for each site")
     if metadata["noise_on"] == "parameters":
@@ -108,9 +108,9 @@ def _check_metadata(metadata: dict[str, Any], procedure: Procedure, num_inputs: 
 
 
 def _fault(record: Record, index: int, saved: dict[str, Any]) -> str | None:
-    outcome = record.outcome
-    derived = {name: getattr(outcome, name)[index] for name in _ROUNDED + _EXACT}
-    derived["semi_axes"] = outcome.radius[index] * record.sigma[index]
+    decision = record.decision
+    derived = {name: getattr(decision, name)[index] for name in _ROUNDED + _EXACT}
+    derived["semi_axes"] = decision.radius[index] * record.sigma[index]
     for name, value in derived.items():
         stated = np.asarray(saved.get(name))
         if stated.shape != np.shape(value):

@@ -50,12 +50,12 @@ class Certificates(PubResult):  # type: ignore[misc]
 
     def __init__(self, record: Record) -> None:
         self._record = record
-        outcome = record.outcome
+        decision = record.decision
         same = ("abstained", "radius", "p_top_lower", "p_rival_upper", "counts", "num_samples")
         flat = {
-            "label": record.classes[outcome.label],
-            **{name: getattr(outcome, name) for name in (*same, "status")},
-            "semi_axes": outcome.radius[:, None] * record.sigma,
+            "label": record.classes[decision.label],
+            **{name: getattr(decision, name) for name in (*same, "status")},
+            "semi_axes": decision.radius[:, None] * record.sigma,
         }
         # Copies, so that editing `data` or `metadata` cannot change a verdict or a saved file.
         shaped = {name: self._shaped(array) for name, array in flat.items()}
@@ -105,7 +105,7 @@ class Certificates(PubResult):  # type: ignore[misc]
             ValueError: If a site has sigma 0, or a gate angle is not proportional to its sites.
         """
         fraction = real_number("fraction (0.01 for 1%)", fraction, zero=True, below=1)
-        record, outcome = self._record, self._record.outcome
+        record, decision = self._record, self._record.decision
         if angle := record.metadata["disproportionate_angle"]:
             raise ValueError(
                 f"the angle of {angle} is not known to be proportional to its weights, so scaling "
@@ -118,10 +118,13 @@ class Certificates(PubResult):  # type: ignore[misc]
                 "sigma, or leave it out with sites="
             )
         covered = _over_rotation.covers_over_rotation(
-            outcome.p_top_lower, outcome.p_rival_upper, record.site_angles / record.sigma, fraction
+            decision.p_top_lower,
+            decision.p_rival_upper,
+            record.site_angles / record.sigma,
+            fraction,
         )
         error = f"Over- or under-rotation of {self._all_sites} by {100 * fraction:g}%"
-        return self._verdict(error, self._shaped(covered & ~outcome.abstained))
+        return self._verdict(error, self._shaped(covered & ~decision.abstained))
 
     def gaussian_coverage(self, tau: Any) -> Floats:
         """For each input, a lower bound on the chance that a random device error is covered.
@@ -142,7 +145,7 @@ class Certificates(PubResult):  # type: ignore[misc]
         Sites differ only by their sigma, so this is informative after sigma has been trained.
         """
         record = self._record
-        semi_axes = (record.outcome.radius[:, None] * record.sigma).mean(axis=0)
+        semi_axes = (record.decision.radius[:, None] * record.sigma).mean(axis=0)
         order = np.lexsort((record.sigma.mean(axis=0), semi_axes))
         ranked = order[~self._inert[order]][: whole_number("count", count)]
         return {record.metadata["sites"][site]: float(semi_axes[site]) for site in ranked}
@@ -178,7 +181,7 @@ class Certificates(PubResult):  # type: ignore[misc]
         """
         record = self._record
         sigma = record.sigma if include_inert else record.sigma * ~self._inert
-        return measure(self._correct(y), record.outcome.radius, sigma)
+        return measure(self._correct(y), record.decision.radius, sigma)
 
     def to_table(self) -> dict[str, Any]:
         """Columns with one entry for each input: ``pandas.DataFrame(result.to_table())``."""
@@ -213,7 +216,7 @@ class Certificates(PubResult):  # type: ignore[misc]
 
     @property
     def _radius(self) -> Floats:
-        return self._record.outcome.radius.reshape(self._record.shape)
+        return self._record.decision.radius.reshape(self._record.shape)
 
     @property
     def _sigma(self) -> Floats:
@@ -252,11 +255,11 @@ class Certificates(PubResult):  # type: ignore[misc]
         if len(shape) > 1 and np.shape(y)[: len(shape)] == shape:
             y = np.reshape(np.asarray(y), (-1, *np.shape(y)[len(shape) :]))
         truth = class_indices(y, record.classes, math.prod(shape)).reshape(shape)
-        agrees = record.outcome.label == np.broadcast_to(truth, record.shape).ravel()
+        agrees = record.decision.label == np.broadcast_to(truth, record.shape).ravel()
         # Without a vote the label is merely the first class.
-        return np.asarray(agrees & record.outcome.counts.any(axis=1))
+        return np.asarray(agrees & record.decision.counts.any(axis=1))
 
     def _certified_correct(self, y: Any, radius: float) -> Bools:
-        outcome = self._record.outcome
-        wide_enough = outcome.radius >= real_number("radius", radius, zero=True)
-        return self._correct(y) & ~outcome.abstained & wide_enough
+        decision = self._record.decision
+        wide_enough = decision.radius >= real_number("radius", radius, zero=True)
+        return self._correct(y) & ~decision.abstained & wide_enough

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._arrays import Floats
 from .._model.labels import Labels
-from ..stats._procedure import Outcome, Procedure
+from ..stats._procedure import Decision, Procedure
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,7 +17,7 @@ class Record:
     shape: tuple[int, ...]
     classes: Labels
     procedure: Procedure
-    outcome: Outcome
+    decision: Decision
     uniforms: Floats
     site_angles: Floats
     metadata: dict[str, Any]

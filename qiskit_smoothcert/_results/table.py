@@ -13,15 +13,15 @@ MEAN_RULE = 'They hold for the classifier that averages probabilities: predict w
 
 def columns(record: Record) -> dict[str, Any]:
     """One entry an input in each column, for a data frame."""
-    outcome, sigma, classes = record.outcome, record.sigma, record.classes
+    decision, sigma, classes = record.decision, record.sigma, record.classes
     names = classes.argmax(axis=1) if classes.ndim == 2 else classes
     least = np.where(sigma > 0, sigma, sigma.max(axis=1, keepdims=True)).min(axis=1)
     plain = ("status", "abstained", "radius", "p_top_lower", "p_rival_upper", "num_samples")
     return {
-        "label": names[outcome.label],
-        **{name: np.array(getattr(outcome, name)) for name in plain},
-        "smallest_semi_axis": outcome.radius * least,
-        **{f"count_{index}": np.array(count) for index, count in enumerate(outcome.counts.T)},
+        "label": names[decision.label],
+        **{name: np.array(getattr(decision, name)) for name in plain},
+        "smallest_semi_axis": decision.radius * least,
+        **{f"count_{index}": np.array(count) for index, count in enumerate(decision.counts.T)},
     }
 
 
@@ -47,12 +47,12 @@ def as_html(record: Record) -> str:
 
 
 def _caption(record: Record) -> list[str]:
-    metadata, certified = record.metadata, ~record.outcome.abstained
+    metadata, certified = record.metadata, ~record.decision.abstained
     scope = "for each input" if metadata["simultaneous_inputs"] is None else "for all together"
     draw = "exact draws" if metadata["shots"] is None else f"{metadata['shots']} shots a draw"
     target = record.procedure.target_radius
     goal = "" if target is None else f" at R = {target:g}"
-    count = np.count_nonzero(record.outcome.status == "certified")
+    count = np.count_nonzero(record.decision.status == "certified")
     lines = [
         f"{count} of {certified.size} certified{goal}, alpha {metadata['alpha']:g} {scope}",
         f"{metadata['method']}, {draw}, noise on {metadata['noise_on']}, {metadata['engine']}",
@@ -66,7 +66,7 @@ def _caption(record: Record) -> list[str]:
 
 
 def _rows(record: Record) -> list[list[str]]:
-    table, size = columns(record), len(record.outcome.radius)
+    table, size = columns(record), len(record.decision.radius)
     rows = [
         ["input", "label", "status", "R", "smallest semi-axis", "p top >=", "p rival <=", "draws"]
     ]

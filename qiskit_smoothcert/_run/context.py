@@ -18,7 +18,7 @@ class BudgetSpent(RuntimeError):
     """The next job would pass the budget. Nothing of that job was submitted."""
 
 
-class Control:
+class Run:
     """One call's cancellation flag, journal and budget in QPU seconds."""
 
     def __init__(
@@ -56,17 +56,17 @@ class Control:
             self.journal.append("charge", chunk, seconds=seconds)
 
 
-def model_beside(path: FilePath) -> Path:
+def classifier_beside(path: FilePath) -> Path:
     return Path(f"{path}.classifier.json")
 
 
 @contextmanager
-def offering_kept_model(path: FilePath) -> Iterator[None]:
+def offering_kept_classifier(path: FilePath) -> Iterator[None]:
     """If resuming from `path` is refused, point to the classifier that is kept beside it."""
     try:
         yield
     except ValueError as error:
-        if (kept := model_beside(path)).exists():
+        if (kept := classifier_beside(path)).exists():
             error.add_note(
                 "If the circuit was compiled differently this time, repeat the call on "
                 f"SmoothedClassifier.load({str(kept)!r}, sampler=...)"

@@ -11,10 +11,10 @@ from .._arrays import Floats, Ints
 from .._checks import whole_number
 from . import _bounded_mean, _schedule, _tracker
 from ._settings import Settings
-from ._stopping import cached_judge
-from ._tracker import Outcome, Tracker
+from ._stopping import cached_stopping_rule
+from ._tracker import Decision, Tracker
 
-__all__ = ["Outcome", "Procedure", "Tracker"]
+__all__ = ["Decision", "Procedure", "Tracker"]
 
 _GRID = 32
 _GIVE_UP_LEVEL = 0.01
@@ -149,7 +149,7 @@ class Procedure(Settings):
     @property
     def largest_radius(self) -> float:
         """The most that these draws could certify."""
-        return cached_judge(self).largest_radius
+        return cached_stopping_rule(self).largest_radius
 
     @property
     def tally_shape(self) -> tuple[int, ...]:
@@ -183,8 +183,8 @@ class Procedure(Settings):
             raise ValueError(f"input {index}: uniforms must be in [0, 1], got {numbers[index]}")
         return Tracker(self, numbers)
 
-    def replay(self, tallies: Sequence[ArrayLike], uniforms: ArrayLike | None = None) -> Outcome:
-        """Recompute an outcome from each input's tallies, of shape (looks, *tally_shape).
+    def replay(self, tallies: Sequence[ArrayLike], uniforms: ArrayLike | None = None) -> Decision:
+        """Recompute a decision from each input's tallies, of shape (looks, *tally_shape).
 
         Raises:
             ValueError: Naming the input, if this procedure could not have gathered its tallies.
@@ -200,7 +200,7 @@ class Procedure(Settings):
                 )
             tracker.active = continuing
             tracker.observe([saved[index][look] for index in continuing.tolist()])
-        return tracker.outcome()
+        return tracker.decision()
 
     def _saved_tallies(self, index: int, rows: ArrayLike) -> Ints:
         rule = f"input {index}: each look's tally must be integers of shape {self.tally_shape}"

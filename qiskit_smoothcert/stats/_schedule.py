@@ -10,7 +10,7 @@ from typing import TypeVar
 from . import _spending
 from ._ellipsoid import probability_for
 from ._settings import FIXED_METHODS, MAX_TRIALS, Settings
-from ._stopping import new_judge
+from ._stopping import new_stopping_rule
 
 _S = TypeVar("_S", bound=Settings)
 
@@ -57,7 +57,7 @@ def scheduled(settings: _S, *, queued: bool) -> _S:
 
 def reaches_goal(settings: Settings) -> bool:
     """Return whether unanimous draws would certify the target, or anything if there is none."""
-    radius = new_judge(settings).largest_radius
+    radius = new_stopping_rule(settings).largest_radius
     return radius > 0 and radius >= (settings.target_radius or 0)
 
 

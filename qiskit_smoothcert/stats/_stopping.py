@@ -1,6 +1,6 @@
 """When an input stops drawing, and what its tallies then prove.
 
-A judge sees only the look and the tallies summed up to it, never the path that led there.
+A stopping rule sees only the look and the tallies summed up to it, never the path that led there.
 
 The judges that rest on confidence sequences, and so may stop for any reason.
 
@@ -19,7 +19,7 @@ from ._ellipsoid import probability_for, radius_from, two_largest
 from ._settings import FIXED_METHODS, Settings
 
 
-class Verdict(NamedTuple):
+class Bounds(NamedTuple):
     """For each input, the bounds on its leading class and the radius that they give."""
 
     top: Floats
@@ -27,7 +27,7 @@ class Verdict(NamedTuple):
     radius: Floats
 
 
-class Judge:
+class StoppingRule:
     """The base of all methods: votes are counted, and nothing stops or is refuted."""
 
     def __init__(self, settings: Settings) -> None:
@@ -36,11 +36,11 @@ class Judge:
         self.binary = settings.bound == "binary"
 
     def label(self, totals: Ints) -> Ints:
-        """Return the class that the verdict is about."""
+        """Return the class that the bounds are about."""
         labels: Ints = totals.argmax(axis=1)
         return labels
 
-    def verdict(self, look: Ints, totals: Ints, w: Floats | float = 1.0) -> Verdict:
+    def bounds(self, look: Ints, totals: Ints, w: Floats | float = 1.0) -> Bounds:
         """Return what each input's totals prove at its look (an index into the looks)."""
         raise NotImplementedError
 
@@ -60,10 +60,10 @@ class Judge:
     def largest_radius(self) -> float:
         """The radius of unanimous draws at their best look, with the luckiest uniform."""
         w = 0.0 if self.settings.method == "randomized-clopper-pearson" else 1.0
-        return float(self.verdict(np.arange(len(self.looks)), self.unanimous(), w).radius.max())
+        return float(self.bounds(np.arange(len(self.looks)), self.unanimous(), w).radius.max())
 
 
-class Anytime(Judge):
+class Anytime(StoppingRule):
     """Intervals that hold for all classes at all looks together, with probability 1 - alpha.
 
     Whatever is concluded from them is then true, whichever class leads and whenever it stops.
@@ -77,10 +77,10 @@ class Anytime(Judge):
         """Bound the largest probability from above, and (unless binary) the next from below."""
         raise NotImplementedError
 
-    def verdict(self, look: Ints, totals: Ints, w: Floats | float = 1.0) -> Verdict:
+    def bounds(self, look: Ints, totals: Ints, w: Floats | float = 1.0) -> Bounds:
         top, rival = self.leader_and_rivals(look, totals)
         rival = np.minimum(1 - top, rival)
-        return Verdict(top, rival, radius_from(top, rival))
+        return Bounds(top, rival, radius_from(top, rival))
 
     def ceiling(self, look: Ints, totals: Ints) -> Floats:
         """Return an upper bound on the radius that unlimited draws would certify."""
@@ -99,14 +99,14 @@ class Anytime(Judge):
     def stops(self, look: Ints, totals: Ints) -> Bools:
         s = self.settings
         if s.predicting:
-            return self.verdict(look, totals).radius > 0
+            return self.bounds(look, totals).radius > 0
         if s.target_radius is not None:
-            certified = self.verdict(look, totals).radius >= s.target_radius
+            certified = self.bounds(look, totals).radius >= s.target_radius
             return certified | self.refuted(look, totals)
         if s.precision is not None:
             # Unanimous votes have no finite ceiling, but the budget of draws sets one.
             ceiling = np.minimum(self.ceiling(look, totals), self.largest_radius)
-            radius = self.verdict(look, totals).radius
+            radius = self.bounds(look, totals).radius
             nothing_known = (radius == 0) & (ceiling == self.largest_radius)
             stops: Bools = (ceiling - radius < s.precision) & ~nothing_known
             return stops
@@ -156,7 +156,7 @@ class VoteSequence(Anytime):
         """At each look, the least count whose binary bound reaches the target."""
         target = self.settings.target_radius
         assert target is not None
-        return self._least_count(lambda look, totals: self.verdict(look, totals).radius >= target)
+        return self._least_count(lambda look, totals: self.bounds(look, totals).radius >= target)
 
     @cached_property
     def quit_at(self) -> Ints:
@@ -220,7 +220,7 @@ class MeanSequence(Anytime):
         rival = 1 - first / scale if self.binary else np.minimum(1 - first / scale, second / scale)
         high = radius_from(first / scale, rival) >= target
         stops = np.empty(len(look), dtype=bool)
-        stops[high] = self.verdict(look[high], totals[high]).radius >= target
+        stops[high] = self.bounds(look[high], totals[high]).radius >= target
         stops[~high] = self.refuted(look[~high], totals[~high])
         return stops
 
@@ -230,18 +230,18 @@ class MeanSequence(Anytime):
         return totals
 
 
-class FixedSize(Judge):
+class FixedSize(StoppingRule):
     """Clopper-Pearson, plain or randomized, for the class that won the sample."""
 
-    def verdict(self, look: Ints, totals: Ints, w: Floats | float = 1.0) -> Verdict:
+    def bounds(self, look: Ints, totals: Ints, w: Floats | float = 1.0) -> Bounds:
         first, second = two_largest(totals)
         top, rival = _clopper_pearson.top_and_rival(
             first, second, self.looks[look], self.settings.alpha, binary=self.binary, w=w
         )
-        return Verdict(top, rival, radius_from(top, rival))
+        return Bounds(top, rival, radius_from(top, rival))
 
 
-class Spending(Judge):
+class Spending(StoppingRule):
     """Exact thresholds on the largest count, for one target radius.
 
     Refuting needs no correction for the choice of class: if the most probable class reaches the
@@ -272,10 +272,10 @@ class Spending(Judge):
         hopeless = _spending.lower_thresholds(s.looks, s.shares, s.give_up_below, s.give_up_level)
         return np.maximum(self.refute_at, np.where(self.looks >= s.give_up_from, hopeless, -1))
 
-    def verdict(self, look: Ints, totals: Ints, w: Floats | float = 1.0) -> Verdict:
+    def bounds(self, look: Ints, totals: Ints, w: Floats | float = 1.0) -> Bounds:
         certified = totals.max(axis=1) >= self.certify_at[look]
         top = np.where(certified, self.needed, 0.0)
-        return Verdict(top, 1 - top, np.where(certified, self.target, 0.0))
+        return Bounds(top, 1 - top, np.where(certified, self.target, 0.0))
 
     def refuted(self, look: Ints, totals: Ints) -> Bools:
         refuted: Bools = totals.max(axis=1) <= self.refute_at[look]
@@ -287,8 +287,8 @@ class Spending(Judge):
         return stops
 
 
-def new_judge(settings: Settings) -> Judge:
-    """Return the judge that `settings` call for."""
+def new_stopping_rule(settings: Settings) -> StoppingRule:
+    """Return the stopping rule that `settings` call for."""
     if settings.rule == "mean":
         return MeanSequence(settings)
     if settings.method in FIXED_METHODS:
@@ -296,4 +296,4 @@ def new_judge(settings: Settings) -> Judge:
     return Spending(settings) if settings.method == "spending" else VoteSequence(settings)
 
 
-cached_judge = lru_cache(maxsize=64)(new_judge)
+cached_stopping_rule = lru_cache(maxsize=64)(new_stopping_rule)

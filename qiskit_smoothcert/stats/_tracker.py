@@ -10,13 +10,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from .._arrays import Bools, Floats, Ints
 from ._settings import Settings
-from ._stopping import cached_judge
+from ._stopping import cached_stopping_rule
 
 _SCORE_ROUNDING = 1e-3  # Single-precision probabilities stray from [0, 1] by far less.
 
 
 @dataclass(frozen=True, eq=False)
-class Outcome:
+class Decision:
     """What the draws prove. Each field has one entry for each input.
 
     Attributes:
@@ -54,7 +54,7 @@ class Tracker:
 
     def __init__(self, settings: Settings, uniforms: Floats) -> None:
         self._settings = settings
-        self._judge = cached_judge(settings)
+        self._stopping_rule = cached_stopping_rule(settings)
         self._w = uniforms[:, 0] if uniforms.shape[1] else np.ones(len(uniforms))
         self._totals = np.zeros((len(uniforms), *tally_shape(settings)), dtype=np.int64)
         self._looks_taken = np.zeros(len(uniforms), dtype=np.int64)
@@ -75,23 +75,23 @@ class Tracker:
             self.active = active[:0]
         else:
             self.active = active[
-                ~self._judge.stops(np.full_like(active, look), self._totals[active])
+                ~self._stopping_rule.stops(np.full_like(active, look), self._totals[active])
             ]
 
-    def outcome(self) -> Outcome:
+    def decision(self) -> Decision:
         """Return what the looks so far prove; an input that has had none abstains."""
         size, totals, target = len(self._totals), self._totals, self._settings.target_radius
         top, rival, radius = np.zeros(size), np.ones(size), np.zeros(size)
         refuted = np.zeros(size, dtype=bool)
         seen = np.flatnonzero(self._looks_taken)
         look = self._looks_taken[seen] - 1
-        top[seen], rival[seen], radius[seen] = self._judge.verdict(
+        top[seen], rival[seen], radius[seen] = self._stopping_rule.bounds(
             look, totals[seen], self._w[seen]
         )
-        refuted[seen] = self._judge.refuted(look, totals[seen])
+        refuted[seen] = self._stopping_rule.refuted(look, totals[seen])
         certified = radius > 0 if target is None else radius >= target
-        return Outcome(
-            label=self._judge.label(totals),
+        return Decision(
+            label=self._stopping_rule.label(totals),
             abstained=radius == 0,
             radius=radius,
             p_top_lower=top,

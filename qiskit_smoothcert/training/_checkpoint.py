@@ -12,33 +12,33 @@ from .._arrays import Floats
 from .._documents import FilePath, digest, first_difference, read_document, write_document
 from .._streams import resolve_seed
 from ._history import QUANTITIES, History
-from ._problem import Course, State
+from ._problem import OptimizerState, TrainingProblem
 
 VERSION = 1
 _KIND = "checkpoint"
 
 
 @dataclass(eq=False)
-class Progress:
+class FitProgress:
     """The state of a fit with what it has recorded. `records` may run ahead of `state`."""
 
-    state: State
+    state: OptimizerState
     random_start: bool
     """Whether the fit began without theta. The classifier that resumes it may have one."""
-    best: State | None = None
+    best: OptimizerState | None = None
     """The state with the best validation so far, if early stopping is on."""
     records: list[dict[str, float]] = field(default_factory=list)
     spent: float = 0.0
     starts: list[str] = field(default_factory=list)
     """Hashes of the theta and sigma that the fit began with, and of each pair that it returned."""
 
-    def history(self, course: Course, stopped_by: str) -> History:
+    def history(self, problem: TrainingProblem, stopped_by: str) -> History:
         records = self.records[: self.state.iteration]
-        names = np.array(course.runner.model.site_names, dtype=object)
+        names = np.array(problem.runner.model.site_names, dtype=object)
         return History(
             iteration=np.arange(1, len(records) + 1, dtype=np.int64),
             **{key: np.array([row.get(key, np.nan) for row in records]) for key in QUANTITIES},
-            inert_sites=tuple(names[course.space.inert_sites]),
+            inert_sites=tuple(names[problem.space.inert_sites]),
             stopped_by=stopped_by,
             best_iteration=(self.best or self.state).iteration,
         )
@@ -48,38 +48,38 @@ def start_hash(theta: Floats | None, sigma: Floats) -> str:
     return digest([None if theta is None else theta + 0.0, sigma + 0.0])
 
 
-def identity(course: Course) -> dict[str, Any]:
+def identity(problem: TrainingProblem) -> dict[str, Any]:
     """All that defines a fit but its start, in plain JSON.
 
     Defaults are recorded as they were resolved, so a release that retunes one can read it back.
     """
-    options, runner, settings = course.options, course.runner, course.options.settings
+    options, runner, settings = problem.options, problem.runner, problem.options.settings
     described = {
         "circuit": runner.model.fingerprint,
         "engine": runner.engine.name,
         "engine settings": getattr(runner.engine, "settings", None),
         "shots": runner.shots,
-        "seed": course.work.seed,
+        "seed": problem.work.seed,
         "optimizer": {"name": type(settings).__name__, **asdict(settings)},
-        "iterations": course.iterations,
+        "iterations": problem.iterations,
         "robustness": options.robustness,
         "objective": options.objective,
-        "batch_size": course.batch_size,
+        "batch_size": problem.batch_size,
         "frozen": np.flatnonzero(options.frozen_mask(runner.model.weights)).tolist(),
         "patience": options.patience,
         "training data": None,
         "validation data": None,
         "draws_per_job": runner.draws_per_job,
     }
-    for purpose, (inputs, targets) in course.work.data.items():
+    for purpose, (inputs, targets) in problem.work.data.items():
         states = chain.from_iterable(state.describe() for state in inputs.states or ())
         parts = chain([inputs.features + 0.0, targets.tolist()], states)
         described[f"{purpose.name.lower()} data"] = digest(parts)
     return dict(json.loads(json.dumps(described)))
 
 
-def save(path: FilePath, settings: dict[str, Any], progress: Progress) -> None:
-    def plain(state: State) -> dict[str, Any]:
+def save(path: FilePath, settings: dict[str, Any], progress: FitProgress) -> None:
+    def plain(state: OptimizerState) -> dict[str, Any]:
         return {name: np.asarray(value).tolist() for name, value in state._asdict().items()}
 
     content = {
@@ -94,7 +94,7 @@ def save(path: FilePath, settings: dict[str, Any], progress: Progress) -> None:
     write_document(path, _KIND, VERSION, {**content, "checksum": _checksum(content)})
 
 
-def try_to_save(path: FilePath, settings: dict[str, Any], progress: Progress) -> bool:
+def try_to_save(path: FilePath, settings: dict[str, Any], progress: FitProgress) -> bool:
     """Save, or warn: a full disk must not cost the fit that is in memory."""
     try:
         save(path, settings, progress)
@@ -122,7 +122,7 @@ def recorded_seed(content: dict[str, Any]) -> int:
 
 def resume(
     path: FilePath, content: dict[str, Any], settings: dict[str, Any], start: str
-) -> Progress:
+) -> FitProgress:
     """The recorded progress, if it is of this very fit."""
     remedy = "repeat the original call, or give this one a new path"
     if change := first_difference(content["settings"], settings):
@@ -134,11 +134,11 @@ def resume(
             f"the checkpoint {path} belongs to a fit that began at another theta or sigma; {remedy}"
         )
 
-    def state(plain: dict[str, Any]) -> State:
-        arrays = (np.array(plain[name], dtype=np.float64) for name in State._fields[1:])
-        return State(plain["iteration"], *arrays)
+    def state(plain: dict[str, Any]) -> OptimizerState:
+        arrays = (np.array(plain[name], dtype=np.float64) for name in OptimizerState._fields[1:])
+        return OptimizerState(plain["iteration"], *arrays)
 
-    return Progress(
+    return FitProgress(
         state=state(content["state"]),
         best=None if content["best"] is None else state(content["best"]),
         **{name: content[name] for name in ("random_start", "records", "spent", "starts")},

@@ -1,4 +1,4 @@
-"""An iteration's engine work: its tasks, their draws, and what comes back."""
+"""An iteration's engine work: its chunks, their draws, and what comes back."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import numpy as np
 
 from .._arrays import Floats, Ints
 from .._engines.base import Batch, Cost, Scores
-from .._engines.runner import Done, Runner
+from .._engines.runner import ChunkResult, Runner
 from .._model.inputs import Inputs, InputState
 from .._model.model import Model
 from .._model.votes import cast_votes, sample_shots
@@ -21,17 +21,17 @@ NOISE, VOTES, SAMPLER, ORDER, START = range(5)
 
 _MOST_PARTS = 32
 _UPDATES_IN_A_PART = 2**28
-"""Amplitude updates that are worth a task of their own: a few milliseconds."""
+"""Amplitude updates that are worth a chunk of their own: a few milliseconds."""
 _LANES = 16
 """The built-in simulator takes as long for fewer rows than this."""
 _SAMPLED_ROWS_IN_A_PART = 256
 
 
 Parts: TypeAlias = list[tuple[slice, int, int]]
-"""For each task, some of an iteration's inputs, and the start and stop of their draws."""
+"""For each chunk, some of an iteration's inputs, and the start and stop of their draws."""
 
 
-class Task(NamedTuple):
+class TrainingChunk(NamedTuple):
     """The draws from `start` up to `stop` for each of some inputs."""
 
     purpose: Purpose
@@ -44,7 +44,7 @@ class Task(NamedTuple):
     scale: Floats
 
 
-class Measured(NamedTuple):
+class Losses(NamedTuple):
     losses: Floats
     votes: Ints
     """Like `losses`, with a row for each input and a column for each draw."""
@@ -94,63 +94,63 @@ class Evaluation:
     """Whether the first iteration tries random weights, to start from the best of them."""
     simulated_shots: int | None
 
-    def _differentiates(self, task: Task) -> bool:
-        screening = self.screens and task.iteration == 0
-        return self.differentiated and task.purpose == Purpose.TRAINING and not screening
+    def _differentiates(self, chunk: TrainingChunk) -> bool:
+        screening = self.screens and chunk.iteration == 0
+        return self.differentiated and chunk.purpose == Purpose.TRAINING and not screening
 
-    def draws(self, task: Task) -> Floats:
+    def draws(self, chunk: TrainingChunk) -> Floats:
         """Standard normal draws, shape (inputs, draws, columns)."""
-        shape = len(task.inputs), task.stop - task.start, len(self.columns)
-        if task.purpose == Purpose.VALIDATION:
+        shape = len(chunk.inputs), chunk.stop - chunk.start, len(self.columns)
+        if chunk.purpose == Purpose.VALIDATION:
             # The same at every check, so that two checks differ by what was learned alone.
-            return stream(self.seed, task.purpose, NOISE, task.part).standard_normal(shape)
-        if self._differentiates(task):
-            rng = stream(self.seed, task.purpose, NOISE, task.iteration, task.part)
+            return stream(self.seed, chunk.purpose, NOISE, chunk.part).standard_normal(shape)
+        if self._differentiates(chunk):
+            rng = stream(self.seed, chunk.purpose, NOISE, chunk.iteration, chunk.part)
             return normal_draws(rng, shape, self.mirrored)
         # sNES ranks whole draws, so all inputs share the ones that its `ask` makes.
-        rng = stream(self.seed, task.purpose, NOISE, task.iteration)
-        shared = normal_draws(rng, (task.stop, shape[2]), self.mirrored)
-        return np.broadcast_to(shared[task.start :], shape)
+        rng = stream(self.seed, chunk.purpose, NOISE, chunk.iteration)
+        shared = normal_draws(rng, (chunk.stop, shape[2]), self.mirrored)
+        return np.broadcast_to(shared[chunk.start :], shape)
 
-    def batch(self, task: Task) -> Batch:
-        inputs, targets = self.data[task.purpose]
-        chosen, count = inputs.take(task.inputs), task.stop - task.start
+    def batch(self, chunk: TrainingChunk) -> Batch:
+        inputs, targets = self.data[chunk.purpose]
+        chosen, count = inputs.take(chunk.inputs), chunk.stop - chunk.start
         fields: dict[str, Any] = {
-            "values": self.model.values(chosen.features, task.theta),
+            "values": self.model.values(chosen.features, chunk.theta),
             "states": chosen.states,
             "repeats": np.full(len(chosen), count, dtype=np.int64),
             "varying": self.columns,
-            "offsets": (self.draws(task) * task.scale).reshape(
+            "offsets": (self.draws(chunk) * chunk.scale).reshape(
                 len(chosen) * count, len(self.columns)
             ),
-            "seed": sampler_seed(self.seed, task.purpose, SAMPLER, task.iteration, task.part),
-            "name": f"{task.purpose.name.lower()}-{task.iteration}-{task.part}",
+            "seed": sampler_seed(self.seed, chunk.purpose, SAMPLER, chunk.iteration, chunk.part),
+            "name": f"{chunk.purpose.name.lower()}-{chunk.iteration}-{chunk.part}",
         }
-        if self._differentiates(task):
-            return _Labelled(**fields, targets=np.repeat(targets[task.inputs], count))
+        if self._differentiates(chunk):
+            return _Labelled(**fields, targets=np.repeat(targets[chunk.inputs], count))
         return Batch(**fields)
 
-    def reduce(self, task: Task, scores: Floats) -> Measured:
-        shape, readout = (len(task.inputs), task.stop - task.start), self.model.readout
+    def reduce(self, chunk: TrainingChunk, scores: Floats) -> Losses:
+        shape, readout = (len(chunk.inputs), chunk.stop - chunk.start), self.model.readout
         scores, gradients = scores[:, : readout.num_classes], scores[:, readout.num_classes :]
-        rng = stream(self.seed, task.purpose, VOTES, task.iteration, task.part)
+        rng = stream(self.seed, chunk.purpose, VOTES, chunk.iteration, chunk.part)
         seen = scores
         if self.simulated_shots is not None:
             seen = sample_shots(scores, self.simulated_shots, rng)
         votes = cast_votes(seen, readout, rng)
         # The log-loss has the shot noise in its temperature, which is cheaper than sampling it.
         judged = scores if isinstance(self.loss, LogLoss) or gradients.size else seen
-        targets = self.data[task.purpose][1][task.inputs]
+        targets = self.data[chunk.purpose][1][chunk.inputs]
         losses, _ = self.loss(judged, np.repeat(targets, shape[1]))
         slopes = np.zeros((2, len(self.columns)))
         if gradients.size:
             slopes[0] = gradients.sum(axis=0)
-            slopes[1] = (gradients * self.draws(task).reshape(gradients.shape)).sum(axis=0)
-            slopes[1] *= task.scale
-        return Measured(losses.reshape(shape), votes.reshape(shape), targets, slopes)
+            slopes[1] = (gradients * self.draws(chunk).reshape(gradients.shape)).sum(axis=0)
+            slopes[1] *= chunk.scale
+        return Losses(losses.reshape(shape), votes.reshape(shape), targets, slopes)
 
 
-def assemble(parts: Parts, results: Iterable[Done[Measured]]) -> Measured:
+def assemble(parts: Parts, results: Iterable[ChunkResult[Losses]]) -> Losses:
     """Join the results of all parts, in their order."""
     shape = parts[-1][0].stop, parts[-1][2]
     losses, votes, slopes = np.empty(shape), np.empty(shape, dtype=np.int64), []
@@ -159,10 +159,10 @@ def assemble(parts: Parts, results: Iterable[Done[Measured]]) -> Measured:
         losses[group, start:stop], votes[group, start:stop] = result.losses, result.votes
         targets[group] = result.targets
         slopes.append(result.slopes)
-    return Measured(losses, votes, targets, np.sum(slopes, axis=0))
+    return Losses(losses, votes, targets, np.sum(slopes, axis=0))
 
 
-Run: TypeAlias = Callable[[Iterable[Task]], Iterator[Done[Measured]]]
+RunRound: TypeAlias = Callable[[Iterable[TrainingChunk]], Iterator[ChunkResult[Losses]]]
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,4 +1,4 @@
-"""One fit: its options settled for a model and its data, and the tasks of each iteration.
+"""One fit: its options settled for a model and its data, and the chunks of each iteration.
 
 The coordinates that an optimizer moves, and how they map to theta and sigma.
 
@@ -18,7 +18,7 @@ from .._engines.runner import Runner
 from .._model.inputs import Inputs
 from .._model.model import Model
 from .._streams import Purpose, stream
-from ._evaluation import ORDER, START, Differentiating, Evaluation, Parts, Task, divide
+from ._evaluation import ORDER, START, Differentiating, Evaluation, Parts, TrainingChunk, divide
 from ._gradient import Gradient
 from ._objectives import build_loss
 from ._options import FitOptions
@@ -34,7 +34,7 @@ SEARCH_SCALE = 0.1
 """The first scale at which sNES searches a weight that has no sigma."""
 
 
-class State(NamedTuple):
+class OptimizerState(NamedTuple):
     """All that the next iteration depends on; its arrays are never changed in place."""
 
     iteration: int
@@ -44,7 +44,7 @@ class State(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Space:
+class SearchSpace:
     """One coordinate, with a center and a scale, for each column that is learned or smoothed.
 
     A weight that is a site has theta as its center and sigma as its scale. Any other weight has
@@ -74,7 +74,7 @@ class Space:
         starts_in_zero: bool,
         inert_sigma: float | None,
         site_ceilings: Floats,
-    ) -> "Space":
+    ) -> "SearchSpace":
         """Start at `theta` and `sigma`; inert sites are raised to `inert_sigma`, if it is given."""
         inert = model.inert_columns(starts_in_zero=starts_in_zero)
         centers, scales = np.zeros((2, len(model.columns)))
@@ -110,12 +110,12 @@ class Space:
 
 
 @dataclass(frozen=True, eq=False)
-class Course:
+class TrainingProblem:
     """The options with their defaults settled for this model, engine and data."""
 
     runner: Runner
     options: FitOptions
-    space: Space
+    space: SearchSpace
     work: Evaluation
     iterations: int
     batch_size: int
@@ -130,7 +130,7 @@ class Course:
         sigma: Floats,
         seed: int,
         options: FitOptions,
-    ) -> "Course":
+    ) -> "TrainingProblem":
         settings, inputs, exact = options.settings, data[Purpose.TRAINING][0], runner.engine.exact
         loss = build_loss(options.objective, runner.model.readout, runner.shots)
         if options.patience is not None and Purpose.VALIDATION not in data:
@@ -171,12 +171,14 @@ class Course:
         due = iteration % self.check_every == 0 or iteration == self.iterations
         return due and Purpose.VALIDATION in self.work.data
 
-    def is_screening(self, state: State) -> bool:
+    def is_screening(self, state: OptimizerState) -> bool:
         return self.work.screens and state.iteration == 0
 
-    def first_state(self) -> State:
+    def first_state(self) -> OptimizerState:
         center, scale = self.space.start(0.0 if self.work.differentiated else SEARCH_SCALE)
-        return State(0, center, scale, np.zeros((2, 2, len(center) * self.work.differentiated)))
+        return OptimizerState(
+            0, center, scale, np.zeros((2, 2, len(center) * self.work.differentiated))
+        )
 
     def check_start(self, sigma: Floats) -> None:
         """Refuse a start that the engine cannot run, before anything is paid for."""
@@ -184,7 +186,7 @@ class Course:
         for inputs, _ in self.work.data.values():
             self.runner.check_noise(self.runner.model.values(inputs.features, theta), sigma)
 
-    def round(self, purpose: Purpose, state: State) -> tuple[Parts, list[Task]]:
+    def round(self, purpose: Purpose, state: OptimizerState) -> tuple[Parts, list[TrainingChunk]]:
         """The engine work of the iteration that starts at `state`, or of a check of it."""
         settings, scale = self.options.settings, state.scale
         if purpose == Purpose.VALIDATION:
@@ -201,7 +203,7 @@ class Course:
         parts = divide(self.runner, self.capacity[purpose], len(chosen), draws)
         theta = self.space.theta(state.center)
         return parts, [
-            Task(purpose, state.iteration, part, chosen[group], start, stop, theta, scale)
+            TrainingChunk(purpose, state.iteration, part, chosen[group], start, stop, theta, scale)
             for part, (group, start, stop) in enumerate(parts)
         ]
 
@@ -225,7 +227,7 @@ def _space(
     sigma: Floats,
     seed: int,
     options: FitOptions,
-) -> Space:
+) -> SearchSpace:
     model, settings = runner.model, options.settings
     frozen = options.frozen_mask(model.weights)
     if theta is None:
@@ -245,7 +247,7 @@ def _space(
     from_zero = data[Purpose.TRAINING][0].states is None
     moving = ~frozen & ~model.inert_columns(starts_in_zero=from_zero)[model.weight_columns]
     ceilings = sigma_ceilings(runner, (given.features for given, _ in data.values()), theta, moving)
-    return Space.of(
+    return SearchSpace.of(
         model,
         theta,
         sigma,

@@ -15,7 +15,7 @@ from scipy.stats import binom
 from qiskit_smoothcert.stats import _spending
 from qiskit_smoothcert.stats._procedure import Procedure
 from qiskit_smoothcert.stats._schedule import union_schedule
-from qiskit_smoothcert.stats._stopping import cached_judge
+from qiskit_smoothcert.stats._stopping import cached_stopping_rule
 
 P0, ALPHA, CAP = 0.91, 0.001, 131_100
 GRID = np.linspace(0, 1, 51)
@@ -134,8 +134,8 @@ def thresholds(num_classes, **options):
     procedure = Procedure.choose(
         num_classes=num_classes, num_samples=CAP, alpha=ALPHA, target_radius=ndtri(P0), **options
     )
-    judge = cached_judge(procedure)
-    return procedure.looks, judge.certify_at, judge.quit_at
+    stopping_rule = cached_stopping_rule(procedure)
+    return procedure.looks, stopping_rule.certify_at, stopping_rule.quit_at
 
 
 def procedure_row(name, num_classes, *, mirrored=False, **options):
@@ -154,7 +154,7 @@ def simulated_four_classes():
 
 
 def decide(procedure, probabilities):
-    """Return the outcome for simulated votes, and the CPU seconds that the statistics took."""
+    """Return the decision for simulated votes, and the CPU seconds that the statistics took."""
     rng, seconds = np.random.default_rng(0), 0.0
     tracker = procedure.start(len(probabilities))
     for draws in np.diff([0, *procedure.looks]):
@@ -170,7 +170,7 @@ def decide(procedure, probabilities):
             tracker.observe(tallies)
             seconds += time.process_time() - start
     start = time.process_time()
-    return tracker.outcome(), seconds + time.process_time() - start
+    return tracker.decision(), seconds + time.process_time() - start
 
 
 def report_cost():

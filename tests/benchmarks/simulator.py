@@ -17,7 +17,7 @@ from peak import peak_multiply_adds  # noqa: E402
 from workloads import figure, least_times, print_table  # noqa: E402
 
 from qiskit_smoothcert._engines.statevector import StatevectorEngine  # noqa: E402
-from qiskit_smoothcert._model.spec import Source  # noqa: E402
+from qiskit_smoothcert._model.spec import ModelSpec  # noqa: E402
 
 PEERS = {
     "Aer, defaults": peers.aer_defaults,
@@ -44,7 +44,7 @@ def fastest(ways, expected):
 
 def multiply_adds(workload):
     """Those that one draw spends on its state; work that was avoided does not count."""
-    model = Source.of(workload.circuit, interpret=None if workload.state else workloads.parity)
+    model = ModelSpec.of(workload.circuit, interpret=None if workload.state else workloads.parity)
     model = model.model()
     plan = StatevectorEngine(model).plan(model.site_columns, has_states=bool(workload.X))
     return plan.multiply_adds

@@ -1,4 +1,4 @@
-"""The exact distribution of a procedure's outcome, by recursion over its looks."""
+"""The exact distribution of a procedure's decision, by recursion over its looks."""
 
 import json
 from itertools import combinations, pairwise
@@ -29,7 +29,7 @@ def vote_kinds(procedure):
 
 
 class Endings:
-    """Every state in which a tracker can stop, its outcome there, and the paths that reach it.
+    """Every state in which a tracker can stop, its decision there, and the paths that reach it.
 
     A state is how many draws of each kind there have been. Paths to one state are equally likely,
     so they are counted once for all probabilities, and one of them is fed to the tracker.
@@ -51,11 +51,16 @@ class Endings:
             tracker = procedure.start(len(paths), np.full((len(paths), procedure.num_uniforms), w))
             for draws in paths.swapaxes(0, 1):
                 tracker.observe(np.tensordot(draws, kinds, 1))
-            outcome = tracker.outcome()
-            check_invariants(procedure, outcome)
+            decision = tracker.decision()
+            check_invariants(procedure, decision)
             stopped = ~np.isin(np.arange(len(paths)), tracker.active)
-            columns = [outcome.label, outcome.radius, outcome.p_top_lower, outcome.p_rival_upper]
-            ended.append([a[stopped] for a in (paths.sum(axis=1), ways, outcome.status, *columns)])
+            columns = [
+                decision.label,
+                decision.radius,
+                decision.p_top_lower,
+                decision.p_rival_upper,
+            ]
+            ended.append([a[stopped] for a in (paths.sum(axis=1), ways, decision.status, *columns)])
             paths, ways = paths[~stopped], ways[~stopped]
             if not len(paths):
                 break
@@ -81,16 +86,16 @@ class Endings:
         return self.chance(p)[self.status == status].sum()
 
 
-def check_invariants(procedure, outcome):
-    """Check what every outcome promises."""
-    radius, positive = outcome.radius, outcome.radius > 0
+def check_invariants(procedure, decision):
+    """Check what every decision promises."""
+    radius, positive = decision.radius, decision.radius > 0
     assert np.isfinite(radius).all()
     assert (radius >= 0).all()
-    assert (outcome.abstained == ~positive).all()
-    implied = (ndtri(outcome.p_top_lower[positive]) - ndtri(outcome.p_rival_upper[positive])) / 2
+    assert (decision.abstained == ~positive).all()
+    implied = (ndtri(decision.p_top_lower[positive]) - ndtri(decision.p_rival_upper[positive])) / 2
     assert (radius[positive] <= implied + 1e-9).all()
     assert (radius <= procedure.largest_radius + 1e-9).all()
     reached = positive if procedure.target_radius is None else radius >= procedure.target_radius
-    assert ((outcome.status == "certified") == reached).all()
+    assert ((decision.status == "certified") == reached).all()
     if procedure.rule == "votes":
-        assert (outcome.label == outcome.counts.argmax(axis=1)).all()
+        assert (decision.label == decision.counts.argmax(axis=1)).all()

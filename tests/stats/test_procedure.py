@@ -8,7 +8,7 @@ import pytest
 from scipy.special import ndtr, ndtri
 
 from qiskit_smoothcert.stats._procedure import Procedure
-from qiskit_smoothcert.stats._stopping import Anytime, cached_judge
+from qiskit_smoothcert.stats._stopping import Anytime, cached_stopping_rule
 from tests.stats.exact import check_invariants
 
 REQUESTS = [
@@ -33,7 +33,7 @@ def choose(**request):
 
 
 def run(procedure, probabilities, *, looks=None, uniforms=None):
-    """Return the outcome of simulated draws, whose scores are all on the class voted for."""
+    """Return the decision of simulated draws, whose scores are all on the class voted for."""
     rng, classes = np.random.default_rng(0), procedure.num_classes
     if uniforms is None:
         uniforms = np.full((len(probabilities), procedure.num_uniforms), 0.4)
@@ -42,9 +42,9 @@ def run(procedure, probabilities, *, looks=None, uniforms=None):
         if len(tracker.active):
             votes = [rng.choice(classes, draws, p=probabilities[i]) for i in tracker.active]
             tracker.observe([procedure.tally(v, np.eye(classes)[v], rng) for v in votes])
-    outcome = tracker.outcome()
-    check_invariants(procedure, outcome)
-    return outcome
+    decision = tracker.decision()
+    check_invariants(procedure, decision)
+    return decision
 
 
 def test_defaults():
@@ -120,25 +120,25 @@ def test_saved_tallies_replay_to_the_same_outcome(options):
     loaded = Procedure.from_dict(json.loads(json.dumps(procedure.to_dict())))
     assert loaded == procedure == pickle.loads(pickle.dumps(procedure))
     for looks in (0, 3, None):
-        outcome = run(procedure, INPUTS, looks=looks)
-        saved = json.loads(json.dumps([rows.tolist() for rows in outcome.tallies]))
+        decision = run(procedure, INPUTS, looks=looks)
+        saved = json.loads(json.dumps([rows.tolist() for rows in decision.tallies]))
         again = loaded.replay(saved, [[0.4] * loaded.num_uniforms] * len(INPUTS))
-        for field in fields(outcome):
-            np.testing.assert_equal(getattr(again, field.name), getattr(outcome, field.name))
-    assert (outcome.counts.sum(axis=1) == outcome.num_samples).all()
-    assert outcome.label[[0, 1, 3]].tolist() == [0, 1, 2]
-    assert outcome.status[:2].tolist() == ["certified"] * 2
-    assert outcome.status[2] == ("refuted" if procedure.target_radius else "undecided")
+        for field in fields(decision):
+            np.testing.assert_equal(getattr(again, field.name), getattr(decision, field.name))
+    assert (decision.counts.sum(axis=1) == decision.num_samples).all()
+    assert decision.label[[0, 1, 3]].tolist() == [0, 1, 2]
+    assert decision.status[:2].tolist() == ["certified"] * 2
+    assert decision.status[2] == ("refuted" if procedure.target_radius else "undecided")
     alone = loaded.replay(saved[1:2], [[0.4] * loaded.num_uniforms])
-    assert alone.radius[0] == pytest.approx(outcome.radius[1], rel=1e-12)
+    assert alone.radius[0] == pytest.approx(decision.radius[1], rel=1e-12)
 
 
 @pytest.mark.parametrize("options", REQUESTS, ids=str)
 def test_no_looks_and_no_inputs(options):
-    outcome = run(choose(**options), INPUTS, looks=0)
-    assert outcome.abstained.all()
-    assert set(outcome.status) == {"undecided"}
-    assert not outcome.num_samples.any()
+    decision = run(choose(**options), INPUTS, looks=0)
+    assert decision.abstained.all()
+    assert set(decision.status) == {"undecided"}
+    assert not decision.num_samples.any()
     assert run(choose(**options), []).tallies == ()
 
 
@@ -146,41 +146,43 @@ def test_no_looks_and_no_inputs(options):
 def test_a_queue_gets_few_looks_and_none_in_vain(method):
     procedure = choose(target_radius=1, method=method, queued=True)
     assert [2 * look for look in procedure.looks[:-2]] == list(procedure.looks[1:-1])
-    outcome = run(procedure, [[1, 0, 0]])
-    assert (outcome.status[0], outcome.num_samples[0]) == ("certified", procedure.looks[0])
+    decision = run(procedure, [[1, 0, 0]])
+    assert (decision.status[0], decision.num_samples[0]) == ("certified", procedure.looks[0])
 
 
 @pytest.mark.parametrize("method", ["betting", "union-bound"])
 def test_thresholds_agree_with_solving_the_bounds(method):
-    judge = cached_judge(choose(num_classes=2, num_samples=150, target_radius=0.7, method=method))
-    look = np.repeat(np.arange(len(judge.looks)), judge.looks + 1)
-    first = np.concatenate([np.arange(total + 1) for total in judge.looks])
-    totals = np.stack([first, judge.looks[look] - first], axis=1)
-    assert (judge.stops(look, totals) == Anytime.stops(judge, look, totals)).all()
+    stopping_rule = cached_stopping_rule(
+        choose(num_classes=2, num_samples=150, target_radius=0.7, method=method)
+    )
+    look = np.repeat(np.arange(len(stopping_rule.looks)), stopping_rule.looks + 1)
+    first = np.concatenate([np.arange(total + 1) for total in stopping_rule.looks])
+    totals = np.stack([first, stopping_rule.looks[look] - first], axis=1)
+    assert (stopping_rule.stops(look, totals) == Anytime.stops(stopping_rule, look, totals)).all()
 
 
 def test_precision_is_met_and_unanimous_votes_stop_near_the_largest_radius():
     procedure = choose(num_classes=2, num_samples=100_000, precision=0.3)
-    outcome = run(procedure, [[ndtr(1), ndtr(-1)], [0.5, 0.5], [1, 0]])
-    assert (outcome.num_samples < 50_000).all()
-    assert 0.7 < outcome.radius[0] <= 1
-    assert outcome.radius[1] == 0
-    assert outcome.radius[2] > procedure.largest_radius - 0.3
+    decision = run(procedure, [[ndtr(1), ndtr(-1)], [0.5, 0.5], [1, 0]])
+    assert (decision.num_samples < 50_000).all()
+    assert 0.7 < decision.radius[0] <= 1
+    assert decision.radius[1] == 0
+    assert decision.radius[2] > procedure.largest_radius - 0.3
 
 
 def test_prediction_stops_early_and_finds_a_minority_winner():
-    outcome = run(Procedure.for_prediction(num_classes=3, num_samples=9_000, alpha=0.001), INPUTS)
-    assert outcome.abstained.tolist() == [False, False, True, False, False]
-    assert outcome.label[4] == 2
-    assert outcome.num_samples[0] == 15
-    assert outcome.num_samples[4] < 2_000
+    decision = run(Procedure.for_prediction(num_classes=3, num_samples=9_000, alpha=0.001), INPUTS)
+    assert decision.abstained.tolist() == [False, False, True, False, False]
+    assert decision.label[4] == 2
+    assert decision.num_samples[0] == 15
+    assert decision.num_samples[4] < 2_000
 
 
 @pytest.mark.parametrize("rule", ["votes", "mean"])
 def test_prediction_with_one_draw_abstains(rule):
     procedure = Procedure.for_prediction(num_classes=3, num_samples=1, alpha=0.001, rule=rule)
-    outcome = run(procedure, [[0, 1, 0]])
-    assert (outcome.label[0], outcome.abstained[0]) == (1, True)
+    decision = run(procedure, [[0, 1, 0]])
+    assert (decision.label[0], decision.abstained[0]) == (1, True)
 
 
 def test_votes_for_nobody_count_as_draws():
@@ -195,9 +197,9 @@ def test_the_averaging_rule_follows_the_scores_not_the_votes():
     for draws in np.diff([0, *procedure.looks]):
         scores = np.where(rng.random((draws, 1)) < 0.7, [0.51, 0.49], [0.01, 0.99])
         tracker.observe([procedure.tally(scores.argmax(axis=1), scores, rng)])
-    outcome = tracker.outcome()
-    assert (outcome.counts.argmax(), outcome.label[0]) == (0, 1)
-    assert 0.6 < outcome.p_top_lower[0] < 0.64
+    decision = tracker.decision()
+    assert (decision.counts.argmax(), decision.label[0]) == (0, 1)
+    assert 0.6 < decision.p_top_lower[0] < 0.64
 
 
 def test_rounding_scores_keeps_their_mean():

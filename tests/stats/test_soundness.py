@@ -144,9 +144,9 @@ class TestShortcutsAreCaught:
 
     @pytest.fixture(autouse=True)
     def _fresh_tables(self):
-        _stopping.cached_judge.cache_clear()
+        _stopping.cached_stopping_rule.cache_clear()
         yield
-        _stopping.cached_judge.cache_clear()
+        _stopping.cached_stopping_rule.cache_clear()
 
     def test_bounding_the_winner_as_if_it_were_known(self, monkeypatch):
         monkeypatch.setattr(_clopper_pearson, "lower_selected", _clopper_pearson.lower)
@@ -163,8 +163,8 @@ class TestShortcutsAreCaught:
         assert worst_false_refutation(procedure, Endings(procedure)) > 2 * ALPHA
 
     def test_calling_it_refuted_to_give_up(self, monkeypatch):
-        def refuted(judge, look, totals):
-            return totals.max(axis=1) <= judge.quit_at[look]
+        def refuted(stopping_rule, look, totals):
+            return totals.max(axis=1) <= stopping_rule.quit_at[look]
 
         monkeypatch.setattr(_stopping.Spending, "refuted", refuted)
         procedure = choose(2, True, 400, target_radius=TARGET)

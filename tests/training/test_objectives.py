@@ -7,13 +7,13 @@ from scipy.special import log_softmax
 from scipy.stats import norm
 
 from qiskit_smoothcert import SmoothedClassifier
-from qiskit_smoothcert._run.context import Control
+from qiskit_smoothcert._run.context import Run
 from qiskit_smoothcert._streams import Purpose
 from qiskit_smoothcert.training import Gradient
 from qiskit_smoothcert.training._evaluation import assemble
 from qiskit_smoothcert.training._objectives import LogLoss, PaperLoss
 from qiskit_smoothcert.training._options import FitOptions
-from qiskit_smoothcert.training._problem import Course
+from qiskit_smoothcert.training._problem import TrainingProblem
 
 SCORES, TARGETS = np.array([[0.5, 0.3, 0.2], [0.1, 0.6, 0.3]]), np.array([0, 2])
 
@@ -44,11 +44,11 @@ def test_slopes_in_theta_and_ln_sigma_match_finite_differences_of_statevector(ob
     classifier = SmoothedClassifier(circuit)
     data = {Purpose.TRAINING: (classifier._flat_inputs(states), targets)}
     options = FitOptions(optimizer=Gradient(draws=2), objective=objective)
-    course = Course.of(classifier._runner, data, theta, sigma, 0, options)
-    parts, tasks = course.round(Purpose.TRAINING, course.first_state())
-    with course.runner.open(course.work, Control()) as run:
-        measured = assemble(parts, run(tasks))
-    draws = np.concatenate([course.work.draws(task) for task in tasks])
+    problem = TrainingProblem.of(classifier._runner, data, theta, sigma, 0, options)
+    parts, chunks = problem.round(Purpose.TRAINING, problem.first_state())
+    with problem.runner.open(problem.work, Run()) as run:
+        losses = assemble(parts, run(chunks))
+    draws = np.concatenate([problem.work.draws(chunk) for chunk in chunks])
 
     def total(point):
         scores = [
@@ -56,9 +56,9 @@ def test_slopes_in_theta_and_ln_sigma_match_finite_differences_of_statevector(ob
             for state, own in zip(states, draws, strict=True)
             for angles in point[:4] + np.exp(point[4:]) * own
         ]
-        return course.work.loss(np.array(scores), np.repeat(targets, 2))[0].sum()
+        return problem.work.loss(np.array(scores), np.repeat(targets, 2))[0].sum()
 
     point = np.concatenate([theta, np.log(sigma)])
     expected = [(total(point + step) - total(point - step)) / 2e-5 for step in 1e-5 * np.eye(8)]
     assert np.abs(expected).min() > 1e-3
-    assert measured.slopes.ravel() == pytest.approx(expected, rel=1e-3, abs=1e-3)
+    assert losses.slopes.ravel() == pytest.approx(expected, rel=1e-3, abs=1e-3)

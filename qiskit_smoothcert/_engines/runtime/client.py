@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 
 from qiskit.exceptions import QiskitError
 
-from ..._run.context import Control
+from ..._run.context import Run
 from ..sampler.adapters.ibm import RuntimeAdapter
 
 Answer = TypeVar("Answer")
@@ -49,7 +49,7 @@ def is_transient(error: BaseException | None, earlier: BaseException | None = No
     return False
 
 
-def retried(request: Callable[[], Answer], purpose: str, control: Control) -> Answer:
+def retried(request: Callable[[], Answer], purpose: str, control: Run) -> Answer:
     """Repeat a request, which must be safe to repeat, with growing pauses."""
     pauses, earlier = iter(RETRY_PAUSES), sys.exception()
     while True:
@@ -66,7 +66,7 @@ def retried(request: Callable[[], Answer], purpose: str, control: Control) -> An
         pause(seconds, control)
 
 
-def within(seconds: float, request: Callable[[], Answer], control: Control | None = None) -> Answer:
+def within(seconds: float, request: Callable[[], Answer], control: Run | None = None) -> Answer:
     """Abandon a request at a deadline, or on cancellation: IBM's client would wait for ever."""
     answer: Future[Answer] = Future()
 
@@ -88,14 +88,14 @@ def within(seconds: float, request: Callable[[], Answer], control: Control | Non
 
 
 def asked(
-    request: Callable[[], Answer], purpose: str, control: Control, *, download: bool = False
+    request: Callable[[], Answer], purpose: str, control: Run, *, download: bool = False
 ) -> Answer:
     """Repeat a request that only reads, with a deadline on each try."""
     seconds = DOWNLOAD_DEADLINE if download else ANSWER_DEADLINE
     return retried(lambda: within(seconds, request, control), purpose, control)
 
 
-def pause(seconds: float, control: Control) -> None:
+def pause(seconds: float, control: Run) -> None:
     control.cancelled.wait(seconds)
     control.check_cancelled()
 
@@ -107,7 +107,7 @@ def polling_pauses() -> Iterator[float]:
         seconds = min(1.5 * seconds, _SLOWEST_POLL)
 
 
-class Service:
+class ServiceClient:
     """Submits through the user's sampler as it is, or in a Batch that is opened on first use."""
 
     def __init__(self, adapter: RuntimeAdapter, shots: int) -> None:

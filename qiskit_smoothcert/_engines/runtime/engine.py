@@ -10,15 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from qiskit import QuantumCircuit
 
-from ..._run.context import BudgetSpent, Control
+from ..._run.context import BudgetSpent, Run
 from ..base import Batch, Scores
 from ..sampler.adapters.base import UnusableResult, checked_registers
 from ..sampler.adapters.ibm import RuntimeAdapter
-from ..sampler.compiled_model import Piece, Program
-from ..sampler.engine import ShotEngine
-from ..sampler.measure import Reading
-from .client import Service
-from .job_log import Ledger
+from ..sampler.compiled_model import CompiledModel, Piece
+from ..sampler.engine import CompiledEngine
+from ..sampler.measure import Measurement
+from .client import ServiceClient
+from .job_log import JobLog
 from .jobs import Jobs
 
 JOBS_IN_FLIGHT = 4
@@ -27,7 +27,7 @@ JOBS_IN_FLIGHT = 4
 class _Pub(NamedTuple):
     circuit: QuantumCircuit
     rows: slice
-    reading: Reading
+    reading: Measurement
 
 
 class _Sent(NamedTuple):
@@ -38,42 +38,42 @@ class _Sent(NamedTuple):
     scores: Scores | None = None
 
 
-class RuntimeEngine(ShotEngine):
+class RuntimeEngine(CompiledEngine):
     """A `RemoteEngine` for an ``IBMBackend``, or a Runtime sampler in any execution mode."""
 
-    def __init__(self, program: Program, adapter: RuntimeAdapter) -> None:
-        super().__init__(program)
+    def __init__(self, compiled: CompiledModel, adapter: RuntimeAdapter) -> None:
+        super().__init__(compiled)
         self._adapter = adapter
 
     @contextmanager
-    def open(self, control: Control) -> Iterator[Callable[[Iterable[Batch]], Iterator[Scores]]]:
-        ledger = Ledger(control)
-        program = ledger.resumed(self.program)
-        service = Service(self._adapter, program.shots)
-        jobs = Jobs(service, ledger, control)
+    def open(self, control: Run) -> Iterator[Callable[[Iterable[Batch]], Iterator[Scores]]]:
+        job_log = JobLog(control)
+        compiled = job_log.resumed(self.compiled)
+        service = ServiceClient(self._adapter, compiled.shots)
+        jobs = Jobs(service, job_log, control)
         finished = False
         with closing(service):
             try:
-                yield partial(self._round, program, ledger, jobs)
+                yield partial(self._round, compiled, job_log, jobs)
                 finished = True
             finally:
                 # After an error the jobs run on, unless no journal could lead back to them.
-                if control.cancelled.is_set() or not (finished or ledger.durable):
+                if control.cancelled.is_set() or not (finished or job_log.durable):
                     jobs.cancel_all()
 
     def _round(
-        self, program: Program, ledger: Ledger, jobs: Jobs, batches: Iterable[Batch]
+        self, compiled: CompiledModel, job_log: JobLog, jobs: Jobs, batches: Iterable[Batch]
     ) -> Iterator[Scores]:
         sent: deque[_Sent] = deque()
         stop = None
         for batch in batches:
             try:
-                sent.append(self._send(program, ledger, jobs, batch))
+                sent.append(self._send(compiled, job_log, jobs, batch))
             except CancelledError:
                 raise
             except Exception as error:
                 # What was sent is paid for, so it is collected wherever it can be kept.
-                if not (ledger.durable or isinstance(error, BudgetSpent)):
+                if not (job_log.durable or isinstance(error, BudgetSpent)):
                     raise
                 stop = error
                 break
@@ -84,27 +84,27 @@ class RuntimeEngine(ShotEngine):
         if stop is not None:
             raise stop
 
-    def _send(self, program: Program, ledger: Ledger, jobs: Jobs, batch: Batch) -> _Sent:
-        pieces = list(program.pieces(batch))
+    def _send(self, compiled: CompiledModel, job_log: JobLog, jobs: Jobs, batch: Batch) -> _Sent:
+        pieces = list(compiled.pieces(batch))
         pubs = [_outline(piece) for piece in pieces]
-        order = partial(self._order, program, ledger, batch, pieces)
-        obtain = partial(jobs.obtain, batch, program.seconds(batch), order)
+        order = partial(self._order, compiled, job_log, batch, pieces)
+        obtain = partial(jobs.obtain, batch, compiled.seconds(batch), order)
         sent = _Sent(obtain(), pubs)
-        if ledger.find("unread", batch.name, ledger.tag(batch)) is not None:
+        if job_log.find("unread", batch.name, job_log.tag(batch)) is not None:
             try:
                 return sent._replace(scores=self._read(jobs, sent))
             except UnusableResult:
-                ledger.note_job("lost", sent.job.job_id(), "no usable result")
+                job_log.note_job("lost", sent.job.job_id(), "no usable result")
                 return _Sent(obtain(), pubs)
         return sent
 
     def _order(
-        self, program: Program, ledger: Ledger, batch: Batch, pieces: list[Piece]
+        self, compiled: CompiledModel, job_log: JobLog, batch: Batch, pieces: list[Piece]
     ) -> list[Any]:
         """A job's PUBs, checked as the client does not, before anything is charged."""
-        device, seconds = self._adapter.current_device(), program.seconds(batch)
+        device, seconds = self._adapter.current_device(), compiled.seconds(batch)
         for piece in pieces:
-            if violation := device.violation(piece.runnable.circuit):
+            if violation := device.violation(piece.bindable.circuit):
                 raise ValueError(
                     f"the compiled circuit no longer fits the device: {violation}; wait for its "
                     "next calibration, or start again with a new classifier and journal"
@@ -114,8 +114,8 @@ class RuntimeEngine(ShotEngine):
                 f"a job would take about {seconds:.0f} s and be cut off, paid but without a "
                 f"result, by max_execution_time={limit}; raise that, or lower draws_per_job"
             )
-        pubs = [(p.runnable.circuit, p.runnable.values(p.table), program.shots) for p in pieces]
-        ledger.note_circuits(program, batch.states)
+        pubs = [(p.bindable.circuit, p.bindable.values(p.table), compiled.shots) for p in pieces]
+        job_log.note_circuits(compiled, batch.states)
         return pubs
 
     def _scores(self, jobs: Jobs, sent: _Sent) -> Scores:
@@ -128,8 +128,8 @@ class RuntimeEngine(ShotEngine):
         job, pubs = sent.job, sent.pubs
         asked = [(pub.circuit, pub.rows.stop - pub.rows.start) for pub in pubs]
         self._adapter.refuse_dry_run(job)
-        results = checked_registers(jobs.result(job), asked, self.program.shots)
-        scores = np.zeros((pubs[-1].rows.stop, self.program.model.readout.num_classes))
+        results = checked_registers(jobs.result(job), asked, self.compiled.shots)
+        scores = np.zeros((pubs[-1].rows.stop, self.compiled.model.readout.num_classes))
         for pub, registers in zip(pubs, results, strict=True):
             scores[pub.rows] += pub.reading.scores(registers)
         return Scores(scores, (job.job_id(),))
@@ -137,4 +137,4 @@ class RuntimeEngine(ShotEngine):
 
 def _outline(piece: Piece) -> _Pub:
     rows = slice(piece.first_row, piece.first_row + len(piece.table))
-    return _Pub(piece.runnable.circuit, rows, piece.reading)
+    return _Pub(piece.bindable.circuit, rows, piece.reading)

@@ -9,13 +9,13 @@ from qiskit import QuantumCircuit, qpy
 
 from ..._documents import QPY_VERSION, digest
 from ..._model.inputs import InputState
-from ..._run.context import Control
+from ..._run.context import Run
 from ..base import Batch
-from ..sampler.compile import Body
-from ..sampler.compiled_model import Program
+from ..sampler.compile import CompiledCircuit
+from ..sampler.compiled_model import CompiledModel
 
 
-class Ledger:
+class JobLog:
     """A chunk's attempts are numbered from 0, and each has at most one job that counts.
 
     An attempt is ``submitting`` once it is charged, ``submitted`` once its job is known,
@@ -23,7 +23,7 @@ class Ledger:
     give no result, which starts the next attempt.
     """
 
-    def __init__(self, control: Control) -> None:
+    def __init__(self, control: Run) -> None:
         self._journal = control.journal
         self.run_tag = f"smoothcert-{control.run_id}"
 
@@ -48,31 +48,33 @@ class Ledger:
             if record["job_id"] == job_id:
                 self.note(kind, record["chunk"], record["tag"], job_id=job_id, reason=reason)
 
-    def resumed(self, program: Program) -> Program:
+    def resumed(self, compiled: CompiledModel) -> CompiledModel:
         """With the circuits that the run began with: a new calibration would compile others."""
         if not (records := self._records("compiled", "circuit")):
-            return program
+            return compiled
         record = records[0]
-        body = Body(_decoded(record["qpy"]), tuple(record["starts"]), tuple(record["ends"]))
-        return Program(
-            program.model,
-            program.adapter,
-            program.shots,
+        body = CompiledCircuit(
+            _decoded(record["qpy"]), tuple(record["starts"]), tuple(record["ends"])
+        )
+        return CompiledModel(
+            compiled.model,
+            compiled.adapter,
+            compiled.shots,
             body,
             names=record["columns"],
             prepared=self._recorded_preparation,
         )
 
-    def note_circuits(self, program: Program, states: tuple[InputState, ...] | None) -> None:
+    def note_circuits(self, compiled: CompiledModel, states: tuple[InputState, ...] | None) -> None:
         if self._journal is None:
             return
         if not self._records("compiled", "circuit"):
-            circuit, starts, ends = program.body
-            fields = {"starts": starts, "ends": ends, "columns": program.names}
+            circuit, starts, ends = compiled.body
+            fields = {"starts": starts, "ends": ends, "columns": compiled.names}
             self._journal.append("compiled", "circuit", qpy=_encoded(circuit), **fields)
         for state in states or ():
             if not self._records("prepared", name := digest(state.describe())):
-                self._journal.append("prepared", name, qpy=_encoded(program.circuits(state).start))
+                self._journal.append("prepared", name, qpy=_encoded(compiled.circuits(state).start))
 
     def _recorded_preparation(self, state: InputState) -> QuantumCircuit | None:
         records = self._records("prepared", digest(state.describe()))

@@ -7,13 +7,13 @@ from typing import Any
 
 from qiskit.exceptions import QiskitError
 
-from ..._run.context import Control
+from ..._run.context import Run
 from ..base import Batch
 from ..sampler.adapters.base import UnusableResult
 from .client import (
     ANSWER_DEADLINE,
     CANCEL_DEADLINE,
-    Service,
+    ServiceClient,
     asked,
     cancel,
     pause,
@@ -21,7 +21,7 @@ from .client import (
     retried,
     within,
 )
-from .job_log import Ledger
+from .job_log import JobLog
 
 _EMPTY_RESULT_PAUSES = (1, 4, 15, 40)
 _POLLS_BETWEEN_LISTINGS = 8
@@ -30,8 +30,8 @@ _POLLS_BETWEEN_LISTINGS = 8
 class Jobs:
     """The jobs of one call. Whatever is interrupted here, a chunk is not paid for twice."""
 
-    def __init__(self, service: Service, ledger: Ledger, control: Control) -> None:
-        self._service, self._ledger, self._control = service, ledger, control
+    def __init__(self, service: ServiceClient, job_log: JobLog, control: Run) -> None:
+        self._service, self._job_log, self._control = service, job_log, control
         self._in_flight: dict[str, Any] = {}
         self._counted: dict[str, str] = {}
         """For each tag, the id of the one job that counts."""
@@ -39,9 +39,9 @@ class Jobs:
     def obtain(self, batch: Batch, seconds: float, order: Callable[[], list[Any]]) -> Any:
         """The chunk's job; its PUBs are ordered and submitted only if the service has none."""
         self._control.check_cancelled()
-        ledger, tag = self._ledger, self._ledger.tag(batch)
-        found = self._tagged(tag) if ledger.durable else []
-        if (record := ledger.find("submitted", batch.name, tag)) is not None:
+        job_log, tag = self._job_log, self._job_log.tag(batch)
+        found = self._tagged(tag) if job_log.durable else []
+        if (record := job_log.find("submitted", batch.name, tag)) is not None:
             job_id = record["job_id"]
             job = next((job for job in found if job.job_id() == job_id), None) or asked(
                 lambda: self._service.job(job_id), f"find the job {job_id}", self._control
@@ -54,7 +54,7 @@ class Jobs:
             # The client repeats a request that seemed to fail, which can leave several jobs.
             # The oldest counts, whatever their states and results.
             job = found[0]
-            ledger.note("submitted", batch.name, tag, job_id=job.job_id())
+            job_log.note("submitted", batch.name, tag, job_id=job.job_id())
         self._in_flight[job.job_id()] = job
         self._counted[tag] = job.job_id()
         cancel([other for other in found if other.job_id() != job.job_id()])
@@ -88,15 +88,15 @@ class Jobs:
     def lose(self, job: Any, fate: str, kind: str = "lost") -> RuntimeError:
         """Note the job's fate, write off any others that are dead, and give the error to raise."""
         self._in_flight.pop(job.job_id(), None)
-        self._ledger.note_job(kind, job.job_id(), "no usable result")
+        self._job_log.note_job(kind, job.job_id(), "no usable result")
         others = []
         for job_id, other in list(self._in_flight.items()):
             with suppress(QiskitError, OSError):
                 if (status := within(CANCEL_DEADLINE, other.status)) in ("ERROR", "CANCELLED"):
-                    self._ledger.note_job("lost", job_id, status.lower())
+                    self._job_log.note_job("lost", job_id, status.lower())
                     others.append(self._in_flight.pop(job_id).job_id())
         also = f" These jobs did not finish either: {', '.join(others)}." if others else ""
-        if not self._ledger.durable:
+        if not self._job_log.durable:
             advice = "Repeat the call, from the checkpoint if one is named below."
         elif kind == "lost":
             advice = "Repeat the call with the same journal to submit only the missing draws again."
@@ -117,7 +117,7 @@ class Jobs:
 
     def _cancel_and_note(self, jobs: list[Any]) -> None:
         for job_id in cancel(jobs):
-            self._ledger.note_job("lost", job_id, "cancelled")
+            self._job_log.note_job("lost", job_id, "cancelled")
 
     def _cancel_duplicates(self) -> None:
         """The service's list can lag, and so miss a duplicate just after it was submitted."""
@@ -144,7 +144,7 @@ class Jobs:
         return None
 
     def _pending(self) -> list[Any]:
-        return self._service.tagged(self._ledger.run_tag, pending=True)
+        return self._service.tagged(self._job_log.run_tag, pending=True)
 
     def _tagged(self, tag: str) -> list[Any]:
         return asked(lambda: self._service.tagged(tag), "list the run's jobs", self._control)
@@ -155,13 +155,13 @@ class Jobs:
     def _submit(
         self, chunk: str, tag: str, seconds: float, order: Callable[[], list[Any]]
     ) -> list[Any]:
-        control, unpaid = self._control, self._ledger.find("submitting", chunk, tag) is None
+        control, unpaid = self._control, self._job_log.find("submitting", chunk, tag) is None
         if unpaid:
             control.check_budget(seconds)  # First, whatever might be wrong with the order.
         pubs = order()
         if unpaid:
             control.spend(chunk, seconds)
-            self._ledger.note("submitting", chunk, tag)
+            self._job_log.note("submitting", chunk, tag)
         tried = False
 
         def once() -> Any:
@@ -170,7 +170,7 @@ class Jobs:
             if tried and (arrived := self._tagged_once(tag)):
                 return arrived[0]
             tried = True
-            return self._service.submit(pubs, (self._ledger.run_tag, tag))
+            return self._service.submit(pubs, (self._job_log.run_tag, tag))
 
         job = retried(once, "submit a job", self._control)
         try:
@@ -181,11 +181,11 @@ class Jobs:
 
     def _give_up_missing(self, chunk: str, tag: str, job_id: str) -> None:
         """Only the second time: the first may be no more than the wrong account."""
-        if self._ledger.find("missing", chunk, tag) is None:
-            self._ledger.note("missing", chunk, tag, job_id=job_id)
+        if self._job_log.find("missing", chunk, tag) is None:
+            self._job_log.note("missing", chunk, tag, job_id=job_id)
             raise RuntimeError(
                 f"The service does not know the job {job_id}, which the journal lists. Repeat "
                 "the call with the account and instance that submitted it; if the job is still "
                 "unknown then, its draws are submitted again."
             )
-        self._ledger.note_job("lost", job_id, "unknown to the service")
+        self._job_log.note_job("lost", job_id, "unknown to the service")

@@ -30,7 +30,7 @@ _RANK_TWO = {
 }  # fmt: skip
 
 
-class Traits(NamedTuple):
+class CircuitProfile(NamedTuple):
     """A circuit's size and kind, as a simulator sees them."""
 
     qubits: int
@@ -49,7 +49,7 @@ class Traits(NamedTuple):
     """A bound on log2 of the bond dimension as a matrix product state, loops counted once."""
 
     @classmethod
-    def of(cls, circuit: QuantumCircuit) -> "Traits":
+    def of(cls, circuit: QuantumCircuit) -> "CircuitProfile":
         used: set[int] = set()
         measured: set[int] = set()
         crossing = np.zeros(circuit.num_qubits + 1, dtype=np.int64)
@@ -99,7 +99,7 @@ def fold_rzz(angles: Floats) -> tuple[Floats, Floats, Floats]:
     )
 
 
-class Runnable:
+class BindableCircuit:
     """Computes each distinct angle once for all rows, which samplers would do row by row.
 
     Args:
@@ -139,14 +139,14 @@ class Runnable:
         self._origins = [origin.get(p) or (self._column[p], None) for p in self.circuit.parameters]
 
     @cached_property
-    def traits(self) -> Traits:
-        return Traits.of(self.circuit)
+    def profile(self) -> CircuitProfile:
+        return CircuitProfile.of(self.circuit)
 
-    def with_circuit(self, circuit: QuantumCircuit) -> "Runnable":
+    def with_circuit(self, circuit: QuantumCircuit) -> "BindableCircuit":
         """The same angles in another circuit that has the same parameters."""
         other = copy.copy(self)
         other.circuit = circuit
-        vars(other).pop("traits", None)
+        vars(other).pop("profile", None)
         return other
 
     def values(self, table: Floats) -> Floats:

@@ -30,7 +30,7 @@ TRANSPILER_SEED = 0
 _UNKNOWN_TO_TRANSLATOR = (*PREPARATIONS, "mcx", "unitary")
 
 
-class Body(NamedTuple):
+class CompiledCircuit(NamedTuple):
     """A compiled circuit, and where each of the template's qubits starts and ends in it."""
 
     circuit: QuantumCircuit
@@ -38,7 +38,7 @@ class Body(NamedTuple):
     ends: tuple[int, ...]
 
 
-def compile_body(model: Model, adapter: Adapter, pass_manager: Any) -> Body:
+def compile_circuit(model: Model, adapter: Adapter, pass_manager: Any) -> CompiledCircuit:
     """An exact rewriting for all parameter values, so every site keeps its meaning."""
     circuit, device = with_plain_registers(model.template), adapter.device
     laid_out = model.template.layout is not None
@@ -54,7 +54,7 @@ def compile_body(model: Model, adapter: Adapter, pass_manager: Any) -> Body:
         circuit = translated(circuit, adapter)
     if adapter.noise is not None:
         adapter.noise.check_compiled(model.template, circuit)
-    return Body(widened(circuit, device), starts, ends)
+    return CompiledCircuit(widened(circuit, device), starts, ends)
 
 
 def check_pass_manager(pass_manager: Any) -> None:

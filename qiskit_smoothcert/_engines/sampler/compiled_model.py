@@ -18,14 +18,14 @@ from ..._model.model import Model
 from ..._model.readout import OutcomeReadout
 from ..base import Batch
 from .adapters.base import Adapter
-from .binding import Runnable
-from .compile import Body, basis_change, check_pass_manager, compile_body, preparation
+from .binding import BindableCircuit
+from .compile import CompiledCircuit, basis_change, check_pass_manager, compile_circuit, preparation
 from .device import SECONDS_PER_JOB
 from .measure import (
-    BasisReading,
-    OutcomeReading,
-    Reading,
-    basis_readings,
+    BasisMeasurement,
+    Measurement,
+    OutcomeMeasurement,
+    basis_measurements,
     free_name,
     with_plain_registers,
 )
@@ -33,10 +33,10 @@ from .measure import (
 _compiling = threading.RLock()
 
 
-class Circuits(NamedTuple):
+class InputCircuits(NamedTuple):
     """What one input runs."""
 
-    runnables: tuple[Runnable, ...]
+    bindables: tuple[BindableCircuit, ...]
     """One for each reading."""
     seconds: float = 0.0
     """On a device, the time of one shot of each."""
@@ -49,13 +49,13 @@ class Circuits(NamedTuple):
 class Piece(NamedTuple):
     """One PUB: some rows of a batch under one reading."""
 
-    runnable: Runnable
+    bindable: BindableCircuit
     table: Floats
     first_row: int
-    reading: Reading
+    reading: Measurement
 
 
-class Program:
+class CompiledModel:
     """The body is compiled once, and each state's preparation when it is first needed.
 
     A resumed run gives the `names` that the model's columns have in its recorded body, and finds
@@ -67,7 +67,7 @@ class Program:
         model: Model,
         adapter: Adapter,
         shots: int,
-        body: Body,
+        body: CompiledCircuit,
         late_passes: Any = None,
         *,
         names: Sequence[str] | None = None,
@@ -82,28 +82,30 @@ class Program:
                 f"pass_manager added the parameter {strangers[0]}, which has no value; use one "
                 "that keeps the circuit's parameters"
             )
-        self.readings: list[Reading] = []
+        self.measurements: list[Measurement] = []
         if isinstance(model.readout, OutcomeReadout):
-            self.readings.append(OutcomeReading(model.readout, body.circuit))
+            self.measurements.append(OutcomeMeasurement(model.readout, body.circuit))
         else:
-            self.readings += basis_readings(model.readout, free_name(body.circuit, "basis"))
+            self.measurements += basis_measurements(model.readout, free_name(body.circuit, "basis"))
         name_of = dict(zip(model.columns, self.names, strict=True))
         self._pulses = [name_of[s.parameter] for s in model.sites if model.noise_on == "pulses"]
         self._core = self._prepare(body.circuit)
-        self._measured = [self._with_reading(reading) for reading in self.readings]
+        self._measured = [self._with_reading(reading) for reading in self.measurements]
         self._from_zero = self._assemble(None)
-        self._by_state: WeakKeyDictionary[InputState, Circuits] = WeakKeyDictionary()
+        self._by_state: WeakKeyDictionary[InputState, InputCircuits] = WeakKeyDictionary()
 
     @classmethod
-    def compile(cls, model: Model, adapter: Adapter, shots: int, pass_manager: Any) -> "Program":
+    def compile(
+        cls, model: Model, adapter: Adapter, shots: int, pass_manager: Any
+    ) -> "CompiledModel":
         check_pass_manager(pass_manager)
         as_given = model.noise_on == "pulses" or model.template.layout is not None
         if adapter.opaque and pass_manager is not None and not as_given:
             # Only the pass manager knows what this sampler takes, so it gets whole circuits.
             qubits = tuple(range(model.template.num_qubits))
-            body = Body(with_plain_registers(model.template), qubits, qubits)
+            body = CompiledCircuit(with_plain_registers(model.template), qubits, qubits)
             return cls(model, adapter, shots, body, pass_manager)
-        return cls(model, adapter, shots, compile_body(model, adapter, pass_manager))
+        return cls(model, adapter, shots, compile_circuit(model, adapter, pass_manager))
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_by_state": None}
@@ -111,7 +113,7 @@ class Program:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _by_state=WeakKeyDictionary())
 
-    def circuits(self, state: InputState | None) -> Circuits:
+    def circuits(self, state: InputState | None) -> InputCircuits:
         if state is None:
             return self._from_zero
         with _compiling:
@@ -119,7 +121,7 @@ class Program:
                 self._by_state[state] = self._assemble(state)
             return self._by_state[state]
 
-    def estimate(self, state: InputState | None) -> Circuits:
+    def estimate(self, state: InputState | None) -> InputCircuits:
         """The state's circuits or, where those take long to compile, ones of the same shape."""
         if state is None or self.adapter.device is None or isinstance(state.given, QuantumCircuit):
             return self.circuits(state)
@@ -141,21 +143,21 @@ class Program:
         repeats = [len(table)] if batch.states is None else batch.repeats.tolist()
         first = 0
         for state, count in zip(batch.states or [None], repeats, strict=True):
-            for runnable, reading in zip(
-                self.circuits(state).runnables, self.readings, strict=True
+            for bindable, reading in zip(
+                self.circuits(state).bindables, self.measurements, strict=True
             ):
                 # By name, since compiling drops parameters and may copy the others.
-                columns = [self._column[parameter.name] for parameter in runnable.parameters]
-                yield Piece(runnable, table[first : first + count, columns], first, reading)
+                columns = [self._column[parameter.name] for parameter in bindable.parameters]
+                yield Piece(bindable, table[first : first + count, columns], first, reading)
             first += count
 
-    def _prepare(self, circuit: QuantumCircuit) -> Runnable:
+    def _prepare(self, circuit: QuantumCircuit) -> BindableCircuit:
         if self._late_passes is not None:
-            return Runnable(circuit)
+            return BindableCircuit(circuit)
         return self.adapter.prepare(circuit, self._pulses)
 
-    def _with_reading(self, reading: Reading) -> QuantumCircuit:
-        if not isinstance(reading, BasisReading):
+    def _with_reading(self, reading: Measurement) -> QuantumCircuit:
+        if not isinstance(reading, BasisMeasurement):
             return self._core.circuit
         letters = {self.body.ends[qubit]: letter for qubit, letter in reading.letters.items()}
         circuit = self._core.circuit.copy()
@@ -170,27 +172,27 @@ class Program:
         qubits = [self.body.starts[qubit] for qubit in self.model.input_qubits]
         start = preparation(state, qubits, self.body.circuit.num_qubits, self.adapter)
         device = self.adapter.device
-        return start if device is None else Runnable(start, fold=device.limits_rzz).circuit
+        return start if device is None else BindableCircuit(start, fold=device.limits_rzz).circuit
 
-    def _assemble(self, state: InputState | None) -> Circuits:
+    def _assemble(self, state: InputState | None) -> InputCircuits:
         circuits, device, fidelity = self._measured, self.adapter.device, 1.0
         if (start := None if state is None else self._start(state)) is not None:
             if device is not None:
                 fidelity = device.fidelity(start)
             circuits = [circuit.compose(start, front=True, copy=False) for circuit in circuits]
         if self._late_passes is None:
-            runnables = tuple(map(self._core.with_circuit, circuits))
+            bindables = tuple(map(self._core.with_circuit, circuits))
         else:
             compiled = (compiled_for_any_state(self._late_passes, c) for c in circuits)
-            runnables = tuple(map(self.adapter.prepare, compiled))
-        for runnable in runnables:
-            self.adapter.check(runnable, self.shots)
+            bindables = tuple(map(self.adapter.prepare, compiled))
+        for bindable in bindables:
+            self.adapter.check(bindable, self.shots)
         if device is None:
             if self.adapter.noise is not None:
-                self.adapter.noise.check_links(runnables[0].circuit)
-            return Circuits(runnables)
-        seconds = sum(device.seconds_per_execution(runnable.circuit) for runnable in runnables)
-        return Circuits(runnables, seconds, fidelity, start)
+                self.adapter.noise.check_links(bindables[0].circuit)
+            return InputCircuits(bindables)
+        seconds = sum(device.seconds_per_execution(bindable.circuit) for bindable in bindables)
+        return InputCircuits(bindables, seconds, fidelity, start)
 
 
 @cache

@@ -9,7 +9,7 @@ from qiskit.providers import BackendV2
 from qiskit.transpiler import CouplingMap, Target
 
 from ..._circuits.wires import walk
-from .binding import Runnable
+from .binding import BindableCircuit
 
 MAX_EXECUTIONS = 10_000_000
 MAX_SECONDS = 3 * 3600
@@ -72,18 +72,18 @@ class Device:
         duration = self.duration(circuit)
         return self.rep_delay + (_DURATION_IF_UNKNOWN if duration is None else duration)
 
-    def most_rows(self, runnables: Sequence[Runnable], shots: int) -> int:
+    def most_rows(self, bindables: Sequence[BindableCircuit], shots: int) -> int:
         """How many rows fit one job if each runs all these circuits."""
-        seconds = shots * sum(self.seconds_per_execution(r.circuit) for r in runnables)
-        size = _BYTES_PER_VALUE * max(1, sum(r.circuit.num_parameters for r in runnables))
-        rows = MAX_EXECUTIONS // (shots * len(runnables))
+        seconds = shots * sum(self.seconds_per_execution(r.circuit) for r in bindables)
+        size = _BYTES_PER_VALUE * max(1, sum(r.circuit.num_parameters for r in bindables))
+        rows = MAX_EXECUTIONS // (shots * len(bindables))
         if (
             other := min((MAX_SECONDS - SECONDS_PER_JOB) / seconds, _BYTES_FOR_VALUES / size)
         ) < rows:
             rows = _steady(other)
         if rows < 1:
             raise ValueError(
-                f"one draw takes {shots * len(runnables):,} executions and {seconds:.0f} s, but "
+                f"one draw takes {shots * len(bindables):,} executions and {seconds:.0f} s, but "
                 f"a job holds {MAX_EXECUTIONS:,} and {MAX_SECONDS} s; lower shots"
             )
         return rows

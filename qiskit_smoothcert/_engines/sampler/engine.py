@@ -12,9 +12,9 @@ from ..._documents import digest
 from ..._model.inputs import InputState
 from ..base import Batch, Cost, Scores
 from .binding import RZZ_LIMIT
-from .compiled_model import Program
+from .compiled_model import CompiledModel
 from .device import most_circuits
-from .measure import BasisReading
+from .measure import BasisMeasurement
 
 _SIGMAS_INSIDE_RANGE = 8
 _MEANINGFUL_FIDELITY = 0.5
@@ -24,58 +24,58 @@ _LOCAL_EXECUTIONS = 2**19
 _LOCAL_STATES = 16
 
 
-class ShotEngine:
-    """Limits, costs and caveats of a compiled program."""
+class CompiledEngine:
+    """Limits, costs and caveats of a compiled model."""
 
     exact = False
 
-    def __init__(self, program: Program) -> None:
-        self.program = program
-        self.name = program.adapter.name
-        self.queued = program.adapter.device is not None
+    def __init__(self, compiled: CompiledModel) -> None:
+        self.compiled = compiled
+        self.name = compiled.adapter.name
+        self.queued = compiled.adapter.device is not None
         self.capacity(None)
 
     @cached_property
     def notes(self) -> tuple[str, ...]:
         """What the way of running does to the claim, in plain sentences."""
-        program, notes = self.program, []
-        if folds := program.circuits(None).runnables[0].folds:
+        compiled, notes = self.compiled, []
+        if folds := compiled.circuits(None).bindables[0].folds:
             notes.append(
                 f"Angles are folded into the device's range of [0, pi/2] on {folds} of the rzz "
                 "gates: these are certified in their logical angles only, and the gates that "
                 "folding adds are not covered."
             )
-        if self.queued and program.model.noise_on == "angles":
+        if self.queued and compiled.model.noise_on == "angles":
             notes.append(
                 "The noise sites are the angles of the circuit as it was given, not those of "
                 "the gates that it was compiled into."
             )
-        bases = [r.letters for r in program.readings if isinstance(r, BasisReading)]
+        bases = [r.letters for r in compiled.measurements if isinstance(r, BasisMeasurement)]
         if any(set(letters.values()) != {"Z"} for letters in bases):
             notes.append("The gates that change the measurement basis are not covered.")
-        return (*notes, *program.adapter.notes)
+        return (*notes, *compiled.adapter.notes)
 
     @cached_property
     def settings(self) -> dict[str, Any]:
         """What shapes the votes besides the model and the shots, as plain JSON."""
-        adapter = self.program.adapter
+        adapter = self.compiled.adapter
         settings = adapter.settings()
         # A remote engine keeps the compiled circuit in the journal instead, and an ideal
         # simulator gives the same votes however the circuit was compiled.
         if not adapter.remote and (self.queued or settings.get("noise")):
-            circuit, model = self.program.body.circuit, self.program.model
+            circuit, model = self.compiled.body.circuit, self.compiled.model
             column = {parameter.name: i for i, parameter in enumerate(model.columns)}
             columns = {parameter: column[parameter.name] for parameter in circuit.parameters}
             settings["compiled_circuit"] = digest(describe_circuit(circuit, columns))
         return settings
 
     def capacity(self, states: tuple[InputState, ...] | None) -> tuple[int, int]:
-        program, device = self.program, self.program.adapter.device
-        inputs = [program.estimate(state) for state in states or [None]]
+        compiled, device = self.compiled, self.compiled.adapter.device
+        inputs = [compiled.estimate(state) for state in states or [None]]
         if device is None:
-            executions = program.shots * len(program.readings)
+            executions = compiled.shots * len(compiled.measurements)
             # Batches are the steps of progress and cancellation, so wide circuits get short ones.
-            qubits = inputs[0].runnables[0].traits.qubits
+            qubits = inputs[0].bindables[0].profile.qubits
             rows = min(_LOCAL_ROWS, _LOCAL_EXECUTIONS // executions, max(32, 2**24 >> qubits))
             return max(1, rows), max(1, rows) if states is None else _LOCAL_STATES
         if deep := [i for i, c in enumerate(inputs) if c.fidelity < _MEANINGFUL_FIDELITY]:
@@ -88,21 +88,21 @@ class ShotEngine:
             )
         slowest = max(inputs, key=lambda circuits: circuits.seconds)
         if states is None:
-            rows = device.most_rows(slowest.runnables, program.shots)
+            rows = device.most_rows(slowest.bindables, compiled.shots)
             return rows, rows
-        gates = max(sum(len(r.circuit.data) for r in c.runnables) for c in inputs)
-        return device.most_rows(slowest.runnables, program.shots), most_circuits(gates)
+        gates = max(sum(len(r.circuit.data) for r in c.bindables) for c in inputs)
+        return device.most_rows(slowest.bindables, compiled.shots), most_circuits(gates)
 
     def cost(self, batch: Batch) -> Cost | None:
         if not self.queued:
             return None
-        program = self.program
-        executions = program.shots * len(program.readings) * int(batch.repeats.sum())
-        return Cost(executions, program.seconds(batch))
+        compiled = self.compiled
+        executions = compiled.shots * len(compiled.measurements) * int(batch.repeats.sum())
+        return Cost(executions, compiled.seconds(batch))
 
     def sigma_limits(self, values: Floats) -> Floats | None:
         """The largest sigma of each site in each row, if the device limits its rzz pulses."""
-        model, device = self.program.model, self.program.adapter.device
+        model, device = self.compiled.model, self.compiled.adapter.device
         if model.noise_on != "pulses" or device is None or not device.limits_rzz:
             return None
         angles = model.site_angles(values)
@@ -116,7 +116,7 @@ class ShotEngine:
             return
         sigma = np.broadcast_to(sigma, limits.shape)
         if len(faults := np.argwhere(~(sigma <= limits))):
-            model, (row, site) = self.program.model, faults[0]
+            model, (row, site) = self.compiled.model, faults[0]
             angles = model.site_angles(values)
             raise ValueError(
                 f"{self.name} takes rzz in [0, pi/2] only, so a pulse must lie "
@@ -126,14 +126,14 @@ class ShotEngine:
             )
 
 
-class SamplerEngine(ShotEngine):
+class SamplerEngine(CompiledEngine):
     """Runs each batch on a copy of the sampler that is seeded from the batch."""
 
     def score(self, batch: Batch) -> Scores:
-        program, rng = self.program, np.random.default_rng(batch.seed)
-        scores = np.zeros((int(batch.repeats.sum()), program.model.readout.num_classes))
-        for runnable, table, row, reading in program.pieces(batch):
-            for registers in program.adapter.sample(runnable, table, program.shots, rng):
+        compiled, rng = self.compiled, np.random.default_rng(batch.seed)
+        scores = np.zeros((int(batch.repeats.sum()), compiled.model.readout.num_classes))
+        for bindable, table, row, reading in compiled.pieces(batch):
+            for registers in compiled.adapter.sample(bindable, table, compiled.shots, rng):
                 part = reading.scores(registers)
                 scores[row : row + len(part)] += part
                 row += len(part)

@@ -70,7 +70,7 @@ def _bits(
         yield unpacked.reshape(len(packed), shots, -1)[..., columns]
 
 
-class OutcomeReading:
+class OutcomeMeasurement:
     """Each class's share of the shots."""
 
     def __init__(self, readout: OutcomeReadout, plain: QuantumCircuit) -> None:
@@ -89,7 +89,7 @@ class OutcomeReading:
 
 
 @dataclass(frozen=True, eq=False)
-class BasisReading:
+class BasisMeasurement:
     """What the Pauli terms that share one measurement basis add to each expectation value."""
 
     register: str
@@ -111,21 +111,21 @@ class BasisReading:
         return scores
 
 
-Reading: TypeAlias = OutcomeReading | BasisReading
+Measurement: TypeAlias = OutcomeMeasurement | BasisMeasurement
 
 
-def basis_readings(readout: ObservableReadout, register: str) -> list[BasisReading]:
+def basis_measurements(readout: ObservableReadout, register: str) -> list[BasisMeasurement]:
     """The observables' terms in groups that commute qubit by qubit."""
     terms: dict[str, Floats] = {}
     for index, operator in enumerate(readout.operators):
         for label, coefficient in operator.to_list():
             terms.setdefault(label, np.zeros(readout.num_classes))[index] += coefficient.real
-    readings = []
+    measurements = []
     for group in PauliList(sorted(terms)).group_qubit_wise_commuting():
         labels = group.to_labels()
         letters = {q: p for label in labels for q, p in enumerate(reversed(label)) if p != "I"}
         letters = dict(sorted(letters.items())) or {0: "Z"}
         supports = np.array([[label[-1 - q] != "I" for label in labels] for q in letters], "f4")
         coefficients = np.array([terms[label] for label in labels])
-        readings.append(BasisReading(register, letters, supports, coefficients))
-    return readings
+        measurements.append(BasisMeasurement(register, letters, supports, coefficients))
+    return measurements

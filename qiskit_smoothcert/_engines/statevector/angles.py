@@ -13,7 +13,7 @@ from ..._arrays import Floats, Ints
 from ..._circuits.expressions import AngleFunction, parameters_of, value_at
 from ..._model.model import Model
 from ..base import Batch
-from .layout import Draws
+from .layout import AngleRows
 
 NOT_FINITE = (
     "a gate angle is not finite for some draws; check X, theta and sigma for values that are NaN, "
@@ -84,7 +84,7 @@ class AngleTable:
         lookup = set(columns)
         return columns + [column for column, d in self._derived.items() if d.columns & lookup]
 
-    def draws(self, batch: Batch) -> Draws:
+    def draws(self, batch: Batch) -> AngleRows:
         """The batch with the derived columns added, all of it finite."""
         values, offsets, moving = batch.values, batch.offsets, self.moving(batch.varying)
         with np.errstate(all="ignore"):
@@ -101,7 +101,7 @@ class AngleTable:
                     [offsets, *(self._derived[c].evaluate(rows) for c in drawn)]
                 )
         # Arrays of any other layout would be compiled for all over again.
-        return Draws(
+        return AngleRows(
             np.require(values, np.float64, ("C", "A", "W")),
             np.repeat(np.arange(len(values)), batch.repeats),
             np.array(moving, dtype=np.int64),

@@ -12,10 +12,10 @@ from ..._model.model import Model
 from ..base import Batch, Cost, Scores
 from .angles import NOT_FINITE, AngleTable
 from .light_cone import MAX_QUBITS, light_cone
-from .lowering import Plan, make_plan, multiply_adds
+from .lowering import LoweredModel, lower, multiply_adds
 
 if TYPE_CHECKING:
-    from .kernels.launch import Job
+    from .kernels.launch import KernelCall
 
 # Journals rest on these: changing one changes how a run that is being resumed is cut up.
 _MULTIPLY_ADDS_PER_BATCH = 2_500_000_000
@@ -36,7 +36,7 @@ class StatevectorEngine:
         self._model = model
         self._cone = light_cone(model)
         self._table = AngleTable(model)
-        self._plans: dict[tuple[bytes, bool], Plan] = {}
+        self._plans: dict[tuple[bytes, bool], LoweredModel] = {}
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -60,7 +60,7 @@ class StatevectorEngine:
             amplitudes = plan.prefix.size
         return rows, max(1, min(inputs, _BYTES_PER_BATCH // (16 * amplitudes)))
 
-    def plan(self, varying: Ints, *, has_states: bool) -> Plan:
+    def plan(self, varying: Ints, *, has_states: bool) -> LoweredModel:
         """The lowered model for batches of one kind."""
         key = np.asarray(varying, np.int64).tobytes(), has_states
         with self._lock:
@@ -70,7 +70,7 @@ class StatevectorEngine:
                 if len(self._plans) == _MOST_PLANS:
                     del self._plans[next(iter(self._plans))]
                 moving = set(self._table.moving(varying))
-                self._plans[key] = make_plan(
+                self._plans[key] = lower(
                     self._model, self._cone, self._table, moving, has_states=has_states
                 )
             return self._plans[key]
@@ -105,8 +105,8 @@ class StatevectorEngine:
             slopes[rows] = run.slopes(cotangent(scores[rows], rows))
         return scores, self._table.pull_back(batch, slopes)
 
-    def _prepared(self, batch: Batch) -> tuple[Plan, "Job"]:
-        from .kernels.launch import Job, Starts, final_states
+    def _prepared(self, batch: Batch) -> tuple[LoweredModel, "KernelCall"]:
+        from .kernels.launch import KernelCall, Starts, final_states
 
         plan = self.plan(batch.varying, has_states=batch.states is not None)
         draws = self._table.draws(batch)
@@ -117,9 +117,13 @@ class StatevectorEngine:
             starts = [state.amplitudes for state in batch.states]
         if plan.prefix is not None:
             starts = final_states(plan.prefix, draws.values, starts)
-        return plan, Job(plan.program, plan.reading, self._model.readout.num_classes, draws, starts)
+        return plan, KernelCall(
+            plan.program, plan.reading, self._model.readout.num_classes, draws, starts
+        )
 
-    def _settled(self, plan: Plan, job: "Job", scores: Floats, leads: Floats) -> Floats:
+    def _settled(
+        self, plan: LoweredModel, job: "KernelCall", scores: Floats, leads: Floats
+    ) -> Floats:
         """Single-precision scores, with the rows that rounding could have decided done again.
 
         A top probability near zero is among them, since it cannot lead by more than itself.
@@ -136,7 +140,7 @@ class StatevectorEngine:
             )
 
 
-def _exact_scores(job: "Job") -> Floats:
+def _exact_scores(job: "KernelCall") -> Floats:
     scores, leads = job.run(np.float64).results
     if np.isnan(leads).any():
         raise ValueError(NOT_FINITE)

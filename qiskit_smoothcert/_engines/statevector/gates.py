@@ -15,7 +15,7 @@ from ..._circuits.expressions import parameters_of, value_at
 from ..._circuits.state_preparation import checked_definition
 from ..._circuits.wires import walk
 from .angles import Affine, AngleTable
-from .light_cone import Gate
+from .light_cone import PlacedGate
 
 _X = np.array([[0, 1], [1, 0]], dtype=complex)
 _Y = np.array([[0, -1j], [1j, 0]])
@@ -39,7 +39,7 @@ class Factor(NamedTuple):
     angle: Affine | None = None
 
 
-def factors_of(gates: list[Gate], table: AngleTable, occupied: set[int]) -> list[Factor]:
+def factors_of(gates: list[PlacedGate], table: AngleTable, occupied: set[int]) -> list[Factor]:
     """Lower gates; all qubits but the `occupied` ones start in 0."""
     occupied = set(occupied)
     factors: list[Factor] = []

@@ -17,7 +17,7 @@ _SWAPPED = np.ix_([0, 2, 1, 3], [0, 2, 1, 3])
 _NEGLIGIBLE = 1e-15
 
 
-class Turn(NamedTuple):
+class GivensRotation(NamedTuple):
     """Rotates from the `first` row towards the `second`."""
 
     first: int
@@ -25,23 +25,23 @@ class Turn(NamedTuple):
     angle: Affine
 
 
-class Recipe(NamedTuple):
+class BlockMatrix(NamedTuple):
     start: tuple[float, ...]
     """The constant matrix, row by row."""
-    turns: tuple[Turn, ...]
+    turns: tuple[GivensRotation, ...]
     real: bool
     depth: int
     """The most turns that any number passes through."""
 
 
-def recipe_of(factors: list[Factor], pair: tuple[int, ...]) -> Recipe:
+def block_matrix(factors: list[Factor], pair: tuple[int, ...]) -> BlockMatrix:
     """The product of factors that act on a pair of qubits, or on one.
 
     Constant factors are moved to the start, where they cost nothing, for as long as the rotations
     that they pass remain turns of rows. That holds for Clifford gates and Pauli rotations.
     """
     moved = np.eye(8)
-    backwards: list[Turn] = []
+    backwards: list[GivensRotation] = []
     for factor in reversed(factors):
         if factor.angle is None:
             moved = moved @ _as_real(factor, pair, 1)
@@ -52,7 +52,9 @@ def recipe_of(factors: list[Factor], pair: tuple[int, ...]) -> Recipe:
             turns, moved = _decomposed(moved)
             backwards += turns
             passed = moved @ generator @ moved.T
-        backwards += [Turn(i, j, factor.angle) for j, i in np.argwhere(passed > 0.5).tolist()]
+        backwards += [
+            GivensRotation(i, j, factor.angle) for j, i in np.argwhere(passed > 0.5).tolist()
+        ]
 
     start = np.where(np.abs(moved[:, :4]) > _NEGLIGIBLE, moved[:, :4], 0)
     depths = {row: 0 for row in range(8) if start[row].any()}  # The other rows are still zero.
@@ -61,7 +63,9 @@ def recipe_of(factors: list[Factor], pair: tuple[int, ...]) -> Recipe:
         if reached := [depths[row] for row in turn[:2] if row in depths]:
             depths[turn.first] = depths[turn.second] = max(reached) + 1
             kept.append(turn)
-    return Recipe(tuple(start.ravel().tolist()), tuple(kept), max(depths) < 4, max(depths.values()))
+    return BlockMatrix(
+        tuple(start.ravel().tolist()), tuple(kept), max(depths) < 4, max(depths.values())
+    )
 
 
 def _as_real(factor: Factor, pair: tuple[int, ...], phase: complex) -> Floats:
@@ -78,7 +82,7 @@ def _as_real(factor: Factor, pair: tuple[int, ...], phase: complex) -> Floats:
     return real
 
 
-def _decomposed(orthogonal: Floats) -> tuple[list[Turn], Floats]:
+def _decomposed(orthogonal: Floats) -> tuple[list[GivensRotation], Floats]:
     """Givens' method: fixed turns, the last first, and the diagonal of signs that they act on."""
     rest, turns = orthogonal.copy(), []
     for first in range(8):
@@ -88,5 +92,5 @@ def _decomposed(orthogonal: Floats) -> tuple[list[Turn], Floats]:
                 cosine, sine = math.cos(angle), math.sin(angle)
                 rows = [first, second]
                 rest[rows] = np.array([[cosine, sine], [-sine, cosine]]) @ rest[rows]
-                turns.append(Turn(first, second, Affine(angle)))
+                turns.append(GivensRotation(first, second, Affine(angle)))
     return turns, np.diag(np.sign(np.diag(rest)))

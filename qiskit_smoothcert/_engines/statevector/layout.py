@@ -55,7 +55,7 @@ class Program(NamedTuple):
     """The number of amplitudes at the end."""
 
 
-class Reading(NamedTuple):
+class LoweredReadout(NamedTuple):
     """A readout: each class's score is a sum of outcome probabilities, or of Pauli terms."""
 
     sums: Array
@@ -63,7 +63,7 @@ class Reading(NamedTuple):
     paulis: Array
 
 
-class Draws(NamedTuple):
+class AngleRows(NamedTuple):
     """A batch's table: row r is ``values[owners[r]]``, plus ``offsets[r]`` in `varying` columns."""
 
     values: Floats

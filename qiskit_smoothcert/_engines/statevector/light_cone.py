@@ -24,7 +24,7 @@ class UnsupportedError(ValueError):
     """The circuit needs another engine; the message is a clause that says why."""
 
 
-class Gate(NamedTuple):
+class PlacedGate(NamedTuple):
     operation: Instruction
     qubits: tuple[int, ...]
     position: int
@@ -32,10 +32,10 @@ class Gate(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Cone:
+class LightCone:
     """The gates that can change the scores, and the qubits that the scores are read from."""
 
-    gates: list[Gate]
+    gates: list[PlacedGate]
     read: tuple[int, ...]
     classes: Ints
     """The class of each outcome of the `read` qubits, low bit first; empty for observables."""
@@ -54,19 +54,21 @@ def unsupported_reason(model: Model) -> str | None:
     return None
 
 
-def light_cone(model: Model) -> Cone:
+def light_cone(model: Model) -> LightCone:
     """Drop all that cannot reach the readout, or raise `UnsupportedError`."""
     gates, qubit_of = _gates_and_measurements(model)
     if isinstance(model.readout, OutcomeReadout):
         read, classes = _deciding_qubits(model.readout, qubit_of)
-        cone = Cone(_reaching(gates, set(read), set()), read, classes)
+        cone = LightCone(_reaching(gates, set(read), set()), read, classes)
     elif qubit_of:
         raise UnsupportedError("the circuit has a mid-circuit measurement")
     else:
         paulis = [operator.paulis for operator in model.readout.operators]
         flipped = {int(q) for p in paulis for q in np.flatnonzero(p.x.any(axis=0))}
         support = flipped | {int(q) for p in paulis for q in np.flatnonzero(p.z.any(axis=0))}
-        cone = Cone(_reaching(gates, support, flipped), tuple(sorted(support)), np.empty(0, int))
+        cone = LightCone(
+            _reaching(gates, support, flipped), tuple(sorted(support)), np.empty(0, int)
+        )
     if (width := len(cone.qubits)) > MAX_QUBITS:
         raise UnsupportedError(
             f"{width} qubits can affect the readout and the limit is {MAX_QUBITS} qubits"
@@ -74,7 +76,7 @@ def light_cone(model: Model) -> Cone:
     return cone
 
 
-def _gates_and_measurements(model: Model) -> tuple[list[Gate], dict[int, int]]:
+def _gates_and_measurements(model: Model) -> tuple[list[PlacedGate], dict[int, int]]:
     """The unitary gates, and for each clbit the qubit that it finally holds."""
     gates = []
     measured: set[int] = set()
@@ -98,7 +100,7 @@ def _gates_and_measurements(model: Model) -> tuple[list[Gate], dict[int, int]]:
         elif measured.intersection(qubits):
             raise UnsupportedError("the circuit has a mid-circuit measurement")
         else:
-            gates.append(Gate(step.operation, tuple(qubits), position))
+            gates.append(PlacedGate(step.operation, tuple(qubits), position))
     return gates, qubit_of
 
 
@@ -126,7 +128,7 @@ def subset_sums(values: list[int]) -> Ints:
     return sums
 
 
-def _reaching(gates: list[Gate], needed: set[int], coherent: set[int]) -> list[Gate]:
+def _reaching(gates: list[PlacedGate], needed: set[int], coherent: set[int]) -> list[PlacedGate]:
     """Walk back from the readout. A needed qubit that is not `coherent` is only read in Z."""
     needed, coherent = set(needed), set(coherent)
     kept = []

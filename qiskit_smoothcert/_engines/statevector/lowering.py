@@ -2,7 +2,7 @@
 
 Writes blocks as the arrays of a `Program`.
 
-Writes a readout as the arrays of a `Reading`.
+Writes a readout as the arrays of a `LoweredReadout`.
 """
 
 import math
@@ -20,9 +20,9 @@ from . import layout
 from .angles import Affine, AngleTable
 from .fusion import Block, fused, scheduled, split_before_noise
 from .gates import Factor, factors_of
-from .givens import Recipe, recipe_of
-from .layout import Program, Reading
-from .light_cone import Cone, subset_sums
+from .givens import BlockMatrix, block_matrix
+from .layout import LoweredReadout, Program
+from .light_cone import LightCone, subset_sums
 
 _ROUNDOFF = 2.0**-24
 
@@ -31,19 +31,21 @@ _TILE_BITS = 12
 _ADJACENT = 0b111
 """The bits that every tile has, so that it reads whole runs of memory."""
 
-NO_READING = Reading(np.empty(0, layout.SUM), np.empty(0, np.int32), np.empty(0, layout.PAULI))
+NO_READOUT = LoweredReadout(
+    np.empty(0, layout.SUM), np.empty(0, np.int32), np.empty(0, layout.PAULI)
+)
 
 _STRETCH = 256
 """So many adjacent amplitudes are read for all classes before the next, to read memory once."""
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class LoweredModel:
     prefix: Program | None
     """What runs once for each input, in double precision."""
     program: Program
     """What runs for each draw."""
-    reading: Reading
+    reading: LoweredReadout
 
     @cached_property
     def multiply_adds(self) -> int:
@@ -88,7 +90,7 @@ class ProgramWriter:
     def __init__(self, bit_of: dict[int, int], size: int) -> None:
         self.bit_of = dict(bit_of)
         self._size = size
-        self._recipes: dict[Recipe, int] = {}
+        self._recipes: dict[BlockMatrix, int] = {}
         self._steps: list[tuple[int, ...]] = []
         self._dense: list[tuple[list[int], Amplitudes]] = []
 
@@ -108,7 +110,7 @@ class ProgramWriter:
             return
         if len(bits) == 1:
             bits.append(2 if bits[0] == 1 else 1)  # Any other bit will do for the identity.
-        recipe = recipe_of(block.factors, block.qubits)
+        recipe = block_matrix(block.factors, block.qubits)
         matrix = self._recipes.setdefault(recipe, len(self._recipes))
         kind = layout.REAL_BLOCK if recipe.real else layout.COMPLEX_BLOCK
         self._steps.append((kind, self._size, matrix, *bits))
@@ -159,9 +161,9 @@ class ProgramWriter:
         return sweeps[::-1]
 
 
-def make_plan(
-    model: Model, cone: Cone, table: AngleTable, moving: set[int], *, has_states: bool
-) -> Plan:
+def lower(
+    model: Model, cone: LightCone, table: AngleTable, moving: set[int], *, has_states: bool
+) -> LoweredModel:
     """Lower the model for batches in which the `moving` columns differ between draws."""
     given = model.input_qubits if has_states else ()
     factors = factors_of(cone.gates, table, set(given))
@@ -174,7 +176,9 @@ def make_plan(
     writer = _written(rest, bit_of, prefix.size if prefix else 1 << len(given))
     writer.admit(cone.read)
     program = writer.program()
-    return Plan(prefix, program, reading_of(model.readout, cone, writer.bit_of, program.size))
+    return LoweredModel(
+        prefix, program, reading_of(model.readout, cone, writer.bit_of, program.size)
+    )
 
 
 def _written(factors: list[Factor], bit_of: dict[int, int], size: int) -> ProgramWriter:
@@ -189,7 +193,9 @@ def _extend(pool: list[Any], items: Sequence[Any]) -> tuple[int, int]:
     return len(pool) - len(items), len(pool)
 
 
-def reading_of(readout: Readout, cone: Cone, bit_of: dict[int, int], size: int) -> Reading:
+def reading_of(
+    readout: Readout, cone: LightCone, bit_of: dict[int, int], size: int
+) -> LoweredReadout:
     """The readout of a state whose qubits lie on the given bits."""
     bits = [bit_of[qubit] for qubit in cone.read]
     if isinstance(readout, ObservableReadout):
@@ -199,7 +205,7 @@ def reading_of(readout: Readout, cone: Cone, bit_of: dict[int, int], size: int) 
     return _by_outcomes(cone.classes[patterns], readout.num_classes)
 
 
-def _by_paulis(readout: ObservableReadout, qubits: tuple[int, ...], bits: Ints) -> Reading:
+def _by_paulis(readout: ObservableReadout, qubits: tuple[int, ...], bits: Ints) -> LoweredReadout:
     paulis = []
     for label, operator in enumerate(readout.operators):
         x, z = operator.paulis.x[:, qubits], operator.paulis.z[:, qubits]
@@ -207,10 +213,10 @@ def _by_paulis(readout: ObservableReadout, qubits: tuple[int, ...], bits: Ints) 
         terms = zip(x @ bits, z @ bits, phases, operator.coeffs.real, strict=True)
         paulis += [(label, *term) for term in terms]
     paulis.sort(key=lambda term: term[1:3])  # A string that classes share is computed once.
-    return NO_READING._replace(paulis=np.array(paulis, layout.PAULI))
+    return NO_READOUT._replace(paulis=np.array(paulis, layout.PAULI))
 
 
-def _by_outcomes(labels: Ints, num_classes: int) -> Reading:
+def _by_outcomes(labels: Ints, num_classes: int) -> LoweredReadout:
     outcomes = np.flatnonzero(labels != NO_CLASS)
     keys = outcomes // _STRETCH * num_classes + labels[outcomes]
     order = np.argsort(keys, kind="stable")
@@ -221,4 +227,4 @@ def _by_outcomes(labels: Ints, num_classes: int) -> Reading:
     sums = np.empty(len(cuts), layout.SUM)
     sums["label"], sums["begin"] = keys[cuts] % num_classes, cuts
     sums["end"] = cuts + np.diff(cuts, append=len(keys))
-    return NO_READING._replace(sums=sums, outcomes=outcomes.astype(np.int32))
+    return NO_READOUT._replace(sums=sums, outcomes=outcomes.astype(np.int32))

@@ -216,7 +216,7 @@ def test_jobs_that_no_journal_lists_are_cancelled_after_an_error(server, backend
 
 
 def test_a_smoothed_sampler_packs_and_cancels_remote_jobs(server, backend):
-    circuit = classifier(backend)._runner.engine.program.body.circuit
+    circuit = classifier(backend)._runner.engine.compiled.body.circuit
     sampler = SmoothedSampler(Sampler(backend), 0.01, shots_per_draw=4)
     pubs = [(circuit, [0, 0]), (circuit, [0, np.pi])]
     counts = [pub.data.meas.get_counts() for pub in sampler.run(pubs, shots=10).result()]

@@ -11,7 +11,7 @@ from qiskit_aer.primitives import SamplerV2 as AerSampler
 from qiskit_smoothcert._engines.base import Batch
 from qiskit_smoothcert._engines.select import sampler_engine
 from qiskit_smoothcert._model.inputs import InputState
-from qiskit_smoothcert._model.spec import Source
+from qiskit_smoothcert._model.spec import ModelSpec
 
 FRACTIONAL = ["rz", "sx", "x", "rx", "rzz", "cz"]
 
@@ -19,7 +19,7 @@ FRACTIONAL = ["rz", "sx", "x", "rx", "rzz", "cz"]
 def engine_for(
     circuit, sampler, shots=1000, *, pass_manager=None, noise_on="parameters", **readout
 ):
-    model = Source.of(circuit, **readout).model(noise_on)
+    model = ModelSpec.of(circuit, **readout).model(noise_on)
     return sampler_engine(model, sampler, shots, pass_manager)
 
 
@@ -34,7 +34,7 @@ def batch_of(rows, *, repeats=1, states=None, seed=1, name="chunk"):
 def scores(engine, rows, **options):
     """Scores for rows of weights; the offsets of other noise sites are 0."""
     values = np.array(rows, dtype=float, ndmin=2)
-    values = np.pad(values, [(0, 0), (0, len(engine.program.model.columns) - values.shape[1])])
+    values = np.pad(values, [(0, 0), (0, len(engine.compiled.model.columns) - values.shape[1])])
     return engine.score(batch_of(values, **options)).values
 
 

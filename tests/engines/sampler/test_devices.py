@@ -15,7 +15,7 @@ from qiskit_ibm_runtime import Sampler
 from qiskit_ibm_runtime.fake_provider import FakeGuadalupeV2, FakeManilaV2
 
 from qiskit_smoothcert import SmoothedClassifier
-from qiskit_smoothcert._engines.sampler.binding import Runnable
+from qiskit_smoothcert._engines.sampler.binding import BindableCircuit
 from qiskit_smoothcert._model.inputs import InputState
 from tests.engines.sampler.support import FRACTIONAL, batch_of, coin, engine_for, line, scores
 
@@ -30,9 +30,9 @@ def entangler(angle=None):
 
 @pytest.mark.parametrize("angle", [*np.arange(-5, 6) * np.pi / 2, -0.1, 1.0, 2.0, -2.0, 4.0, 100.0])
 def test_folding_keeps_the_gate_and_stays_in_range(angle):
-    runnable = Runnable(entangler(), fold=True)
-    drawn = runnable.circuit.assign_parameters(runnable.values(np.array([[angle]]))[0])
-    for circuit in (drawn, Runnable(entangler(angle), fold=True).circuit):
+    bindable = BindableCircuit(entangler(), fold=True)
+    drawn = bindable.circuit.assign_parameters(bindable.values(np.array([[angle]]))[0])
+    for circuit in (drawn, BindableCircuit(entangler(angle), fold=True).circuit):
         assert Operator(circuit).equiv(Operator(RZZGate(angle)))
         assert all(0 <= s.params[0] <= np.pi / 2 for s in circuit.data if s.name == "rzz")
 
@@ -61,7 +61,7 @@ def test_an_rzz_pulse_must_lie_eight_sigma_inside_its_range():
 
 def test_a_pulse_is_never_folded_or_clipped():
     engine = engine_for(entangler(), line(2, FRACTIONAL), noise_on="pulses")
-    assert "rx" not in engine.program.circuits(None).runnables[0].circuit.count_ops()
+    assert "rx" not in engine.compiled.circuits(None).bindables[0].circuit.count_ops()
     with pytest.raises(ValueError, match="outside the device's range"):
         scores(engine, [0.1, -0.2])
 
@@ -71,7 +71,7 @@ def test_pulses_run_exactly_as_they_are():
     circuit.sx([1, 1])
     circuit.rz(Parameter("t"), 1)
     engine = engine_for(circuit, line(3, FRACTIONAL), noise_on="pulses", pass_manager=PassManager())
-    run = engine.program.circuits(None).runnables[0].circuit
+    run = engine.compiled.circuits(None).bindables[0].circuit
     assert [step.name for step in run.data] == ["rx", "rx", "rz", "measure", "measure"]
 
 
@@ -100,7 +100,7 @@ def test_a_circuit_that_fits_is_not_laid_out_again():
     placed = transpile(coin(), FakeManilaV2(), initial_layout=[2])
     elsewhere = generate_preset_pass_manager(3, FakeManilaV2(), initial_layout=[4, 3, 0, 1, 2])
     for manager in (None, elsewhere):
-        body = engine_for(placed, FakeManilaV2(), pass_manager=manager).program.body.circuit
+        body = engine_for(placed, FakeManilaV2(), pass_manager=manager).compiled.body.circuit
         assert {body.find_bit(step.qubits[0]).index for step in body.data} == {2}
 
 
@@ -146,7 +146,7 @@ def test_a_wide_statevector_is_not_synthesized():
 def test_cost_follows_the_published_formula():
     backend = FakeManilaV2()
     engine = engine_for(efficient_su2(3), backend, 100)
-    duration = engine.program.body.circuit.estimate_duration(backend.target)
+    duration = engine.compiled.body.circuit.estimate_duration(backend.target)
     cost = engine.cost(batch_of(np.zeros((2, 24)), repeats=[30, 70]))
     assert engine.queued
     assert cost == (10_000, pytest.approx(2 + 10_000 * (250e-6 + duration), rel=1e-9))
@@ -188,7 +188,7 @@ def test_a_preparation_avoids_a_broken_link():
     backend.target["cx"][0, 1].error = 1.0
     bell = InputState(Statevector([0.6, 0, 0, 0.8]))
     placed = transpile(efficient_su2(2, reps=0), backend, initial_layout=[0, 1])
-    assert engine_for(placed, backend).program.circuits(bell).fidelity > 0.9
+    assert engine_for(placed, backend).compiled.circuits(bell).fidelity > 0.9
 
 
 def test_large_states_are_costed_without_compiling_each():
@@ -196,8 +196,8 @@ def test_large_states_are_costed_without_compiling_each():
     states = [random_statevector(2**9, seed=seed) for seed in range(20)]
     batch = batch_of(np.zeros((20, 18)), states=states)
     estimate = engine.cost(batch).seconds - 2
-    assert len(engine.program._by_state) == 1
-    compiled = engine.program.circuits(batch.states[0]).seconds
+    assert len(engine.compiled._by_state) == 1
+    compiled = engine.compiled.circuits(batch.states[0]).seconds
     assert estimate == pytest.approx(20 * 1000 * compiled, rel=0.05)
 
 

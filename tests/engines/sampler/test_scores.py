@@ -22,7 +22,7 @@ from qiskit_aer.primitives import SamplerV2 as AerSampler
 from qiskit_ibm_runtime import Sampler
 from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 
-from qiskit_smoothcert._engines.sampler.adapters.aer_ideal import Merged
+from qiskit_smoothcert._engines.sampler.adapters.aer_ideal import MergedRotations
 from qiskit_smoothcert.library import qcnn
 from tests.engines.sampler.support import (
     FRACTIONAL,
@@ -111,7 +111,7 @@ def test_observables_on_input_states(make):
     finals = [exact(triangle(), row, state) for row, state in zip(ROWS, inputs(), strict=True)]
     expected = [[final.expectation_value(o).real for o in observables] for final in finals]
     np.testing.assert_allclose(found, np.repeat(expected, [1, 2], axis=0), atol=CLOSE + 0.02)
-    assert len(engine.program.readings) == 2
+    assert len(engine.compiled.measurements) == 2
     assert "The gates that change the measurement basis are not covered." in engine.notes
 
 
@@ -130,7 +130,7 @@ def test_each_site_keeps_its_meaning_on_a_device(noise_on):
     backend = line(3, FRACTIONAL)
     circuit = transpile(triangle(), line(3, ["rz", "sx", "cz"]), seed_transpiler=0)
     engine = engine_for(circuit if noise_on == "pulses" else triangle(), backend, noise_on=noise_on)
-    model = engine.program.model
+    model = engine.compiled.model
     rows = np.random.default_rng(1).uniform(-1, 1, (2, len(model.columns)))
     bare = model.template.remove_final_measurements(inplace=False)
     measured = [model.template.find_bit(s.qubits[0]).index for s in model.template.data[-3:]]
@@ -220,9 +220,9 @@ def test_input_states_on_twelve_qubits():
 def test_merged_and_fused_gates_of_the_qcnn(prepared):
     circuit = qcnn(12)
     engine = engine_for(circuit, AerSimulator(), 20_000)
-    (runnable,) = engine.program.circuits(None).runnables
-    assert runnable.traits.gates < len(circuit.data) / 2
-    assert engine.program.adapter.options(runnable.traits)["fusion_max_qubit"] == 2
+    (bindable,) = engine.compiled.circuits(None).bindables
+    assert bindable.profile.gates < len(circuit.data) / 2
+    assert engine.compiled.adapter.options(bindable.profile)["fusion_max_qubit"] == 2
     rows = np.random.default_rng(0).uniform(-0.6, 0.6, (2, circuit.num_parameters))
     state = Statevector.from_label("01r0+0010l00" if prepared else "0" * 12)
     found = scores(engine, rows, states=[state] * 2 if prepared else None)
@@ -242,7 +242,7 @@ def test_merging_rotations_keeps_the_unitary(seed):
             name = "c" * (len(qubits) - 1) + ("p" if axis == "p" else f"r{axis}")
             angle = [*weights, np.pi, 0.0, weights[0] * weights[1]][rng.integers(7)]
             getattr(circuit, name)(angle, *qubits)
-    merged, row = Merged(circuit), rng.uniform(-7, 7, circuit.num_parameters)
+    merged, row = MergedRotations(circuit), rng.uniform(-7, 7, circuit.num_parameters)
     bound = merged.circuit.assign_parameters(merged.values(row[None])[0])
     assert len(bound.data) < len(circuit.data)
     assert Operator(bound).equiv(Operator(circuit.assign_parameters(row)))

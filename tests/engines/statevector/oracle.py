@@ -9,11 +9,11 @@ from qiskit.quantum_info import Statevector
 from qiskit_smoothcert._engines.base import Batch
 from qiskit_smoothcert._model.inputs import InputState
 from qiskit_smoothcert._model.readout import ObservableReadout
-from qiskit_smoothcert._model.spec import Source
+from qiskit_smoothcert._model.spec import ModelSpec
 
 
 def model_of(circuit, noise_on="parameters", **readout):
-    return Source.of(circuit, **readout).model(noise_on)
+    return ModelSpec.of(circuit, **readout).model(noise_on)
 
 
 def batch_of(model, repeats=(3,), *, states=None, varying=None, sigma=0.3, theta=None, seed=0):

@@ -66,9 +66,9 @@ def test_numba_is_not_imported_before_a_batch_runs():
     script = """
 import sys
 from qiskit_smoothcert._engines.statevector import StatevectorEngine, unsupported_reason
-from qiskit_smoothcert._model.spec import Source
+from qiskit_smoothcert._model.spec import ModelSpec
 from qiskit_smoothcert.library import qcnn
-model = Source.of(qcnn(4)).model()
+model = ModelSpec.of(qcnn(4)).model()
 StatevectorEngine(model).capacity(None)
 print(unsupported_reason(model), "numba" in sys.modules)
 """

@@ -21,7 +21,7 @@ from ...._circuits.rewrite import Steps, rewritten
 from ...._circuits.wires import walk
 from ...._documents import digest
 from ...._internals.aer import backend_snapshot, differ, options_snapshot
-from ..binding import Runnable, Traits
+from ..binding import BindableCircuit, CircuitProfile
 from ..device import Device, device_of
 from .base import AER_ROW_SEED_STEP, Adapter
 from .gate_noise import GateNoise
@@ -77,11 +77,11 @@ class BackendAdapter(Adapter):
             return digest(sorted(json.dumps({**e, "id": 0}, sort_keys=True) for e in errors))
         return None if self.device is None else digest(self.device.describe())
 
-    def check(self, runnable: Runnable, shots: int) -> None:
-        traits, method = runnable.traits, self._options.get("method")
+    def check(self, bindable: BindableCircuit, shots: int) -> None:
+        profile, method = bindable.profile, self._options.get("method")
         binds_late = self._options.get("runtime_parameter_bind_enable")
-        check_classical_logic(runnable)
-        if binds_late and traits.control_flow:
+        check_classical_logic(bindable)
+        if binds_late and profile.control_flow:
             raise ValueError(
                 "Aer crashes on control flow when runtime_parameter_bind_enable is True; turn "
                 "that option off"
@@ -92,20 +92,20 @@ class BackendAdapter(Adapter):
                 "row's angles if the first row is a Clifford circuit; set "
                 'method="statevector", or turn that option off'
             )
-        if traits.initializes_jointly and self._may_be_matrix_product(traits):
+        if profile.initializes_jointly and self._may_be_matrix_product(profile):
             raise ValueError(
-                f'with method="{method}", Aer may run these {traits.qubits} qubits as a matrix '
+                f'with method="{method}", Aer may run these {profile.qubits} qubits as a matrix '
                 "product state, where it gets initialize on several qubits wrong; prepare the "
                 'state with gates, or set method="statevector" (a classifier also takes '
                 '"matrix_product_state", and then writes the gates itself)'
             )
 
-    def _may_be_matrix_product(self, traits: Traits) -> bool:
+    def _may_be_matrix_product(self, profile: CircuitProfile) -> bool:
         if (method := self._options.get("method")) != "automatic":
             return bool(method == "matrix_product_state")
         # Aer falls back to it when a state vector does not fit in memory.
         limit = self._options.get("max_memory_mb") or 0
-        return traits.qubits > MAX_STATEVECTOR_QUBITS or 0 < limit <= 2 ** (traits.qubits - 16)
+        return profile.qubits > MAX_STATEVECTOR_QUBITS or 0 < limit <= 2 ** (profile.qubits - 16)
 
     def for_pulses(self, circuit: QuantumCircuit, pulse_of: dict[str, str]) -> QuantumCircuit:
         if self.device is not None or self._noise is None:
@@ -123,19 +123,19 @@ class BackendAdapter(Adapter):
 
         return rewritten(circuit, label)
 
-    def most_shots(self, runnable: Runnable) -> int | None:
+    def most_shots(self, bindable: BindableCircuit) -> int | None:
         ideal = self.device is None and self._noise is None
         statevector = self._options.get("method") in ("automatic", "statevector")
-        return None if ideal and statevector and sampled_at_once(runnable) else AER_ROW_SEED_STEP
+        return None if ideal and statevector and sampled_at_once(bindable) else AER_ROW_SEED_STEP
 
 
-def check_classical_logic(runnable: Runnable) -> None:
+def check_classical_logic(bindable: BindableCircuit) -> None:
     """Refuse the dynamic circuits that Aer crashes on, or runs wrongly."""
-    if not runnable.traits.control_flow:
+    if not bindable.profile.control_flow:
         return
-    steps = [step for step, _, _ in walk(runnable.circuit) if step.is_control_flow()]
+    steps = [step for step, _, _ in walk(bindable.circuit) if step.is_control_flow()]
     blocks = [block for step in steps for block in step.operation.blocks]
-    if any(circuit.num_vars for circuit in (runnable.circuit, *blocks)):
+    if any(circuit.num_vars for circuit in (bindable.circuit, *blocks)):
         raise ValueError(
             "Aer can crash the process on a classical variable, as from add_var; keep the value "
             "in a ClassicalRegister instead"
@@ -147,17 +147,17 @@ def check_classical_logic(runnable: Runnable) -> None:
         )
 
 
-def sampled_at_once(runnable: Runnable) -> bool:
+def sampled_at_once(bindable: BindableCircuit) -> bool:
     """Whether Aer, without noise, takes all of a row's shots from one final state."""
-    return not (runnable.traits.collapses or runnable.traits.partly_initialized)
+    return not (bindable.profile.collapses or bindable.profile.partly_initialized)
 
 
-def speed_options(traits: Traits) -> dict[str, Any]:
+def speed_options(profile: CircuitProfile) -> dict[str, Any]:
     """What was measured to beat Aer's defaults on an ideal state vector; none changes the law."""
-    if traits.qubits >= 15 or traits.collapses or traits.partly_initialized:
+    if profile.qubits >= 15 or profile.collapses or profile.partly_initialized:
         return {}
     options: dict[str, Any] = {"runtime_parameter_bind_enable": True}
-    if traits.qubits >= 11 and 4 * traits.repeated_pairs >= traits.gates:
+    if profile.qubits >= 11 and 4 * profile.repeated_pairs >= profile.gates:
         options |= {"fusion_threshold": 1, "fusion_max_qubit": 2}
     return options
 
@@ -190,16 +190,16 @@ class AerAdapter(BackendAdapter):
         )
         """Whether it is Aer as it comes, so that choosing its options overrides nobody."""
 
-    def reseeded(self, runnable: Runnable, shots: int, seed: int) -> BaseSamplerV2:
+    def reseeded(self, bindable: BindableCircuit, shots: int, seed: int) -> BaseSamplerV2:
         sampler = copy.copy(self._sampler)
         sampler._seed = seed
-        if self.untuned and (tuning := speed_options(runnable.traits)):
+        if self.untuned and (tuning := speed_options(bindable.profile)):
             tuning["method"] = "statevector"  # Late binding is sound only with a fixed method.
             sampler._options = dataclasses.replace(sampler.options, run_options=tuning)
         return sampler
 
 
-class SimulatedDevice(BackendAdapter):
+class FakeBackendAdapter(BackendAdapter):
     """Models only the qubits in use: Aer takes seconds a job to read the noise of 156."""
 
     controlled_rotations = "disguise"
@@ -214,12 +214,12 @@ class SimulatedDevice(BackendAdapter):
         # A backend's first run stores its noise model among its options, which changes nothing.
         return {**super().settings(), "noise": digest(self.device.describe())}
 
-    def reseeded(self, runnable: Runnable, shots: int, seed: int) -> BaseSamplerV2:
+    def reseeded(self, bindable: BindableCircuit, shots: int, seed: int) -> BaseSamplerV2:
         from qiskit_aer import AerSimulator
         from qiskit_aer.noise import NoiseModel
         from qiskit_aer.primitives import SamplerV2
 
-        steps = walk(runnable.circuit)
+        steps = walk(bindable.circuit)
         used = frozenset(q for step, qubits, _ in steps if step.name != "barrier" for q in qubits)
         if used not in self._simulators:
             options = {name: value for name, value in self._options.items() if value is not None}

@@ -16,7 +16,7 @@ from qiskit.primitives import BaseSamplerV2
 
 from ...._arrays import Floats
 from ...._circuits.rewrite import disguise_controlled_rotation, rewritten
-from ..binding import Runnable, Traits
+from ..binding import BindableCircuit, CircuitProfile
 from .aer import MAX_STATEVECTOR_QUBITS, check_classical_logic, sampled_at_once, speed_options
 from .base import AER_ROW_SEED_STEP, Adapter
 
@@ -28,7 +28,7 @@ _UNTRUNCATED_QUBITS = 10
 _AXES = {"rx": "x", "ry": "y", "rz": "z", "crx": "x", "cry": "y", "crz": "z"}
 
 
-class OwnAer(Adapter):
+class IdealAerAdapter(Adapter):
     """An ideal simulator: a state vector, or an untruncated matrix product state."""
 
     name = "aer_simulator"
@@ -38,49 +38,49 @@ class OwnAer(Adapter):
         from qiskit_aer import AerSimulator
 
         # The gates of the second method suit the first too.
-        self._narrow = Traits.of(template).qubits <= _ALWAYS_STATEVECTOR_QUBITS
+        self._narrow = CircuitProfile.of(template).qubits <= _ALWAYS_STATEVECTOR_QUBITS
         method = "statevector" if self._narrow else "matrix_product_state"
         self.basis = set(AerSimulator(method=method).configuration().basis_gates)
         if not self._narrow:
             self.basis.discard("initialize")
 
-    def prepare(self, circuit: QuantumCircuit, unfolded: Collection[str] = ()) -> Runnable:
-        merged = Merged(circuit)
+    def prepare(self, circuit: QuantumCircuit, unfolded: Collection[str] = ()) -> BindableCircuit:
+        merged = MergedRotations(circuit)
         return merged.with_circuit(rewritten(merged.circuit, disguise_controlled_rotation))
 
-    def check(self, runnable: Runnable, shots: int) -> None:
-        check_classical_logic(runnable)
-        traits = runnable.traits
-        if traits.qubits > MAX_STATEVECTOR_QUBITS and not self._as_matrix_product(traits):
+    def check(self, bindable: BindableCircuit, shots: int) -> None:
+        check_classical_logic(bindable)
+        profile = bindable.profile
+        if profile.qubits > MAX_STATEVECTOR_QUBITS and not self._as_matrix_product(profile):
             raise ValueError(
-                f"the circuit acts on {traits.qubits} qubits and may need a bond dimension of "
-                f"2**{traits.bond_bits}, but simulation stops at {MAX_STATEVECTOR_QUBITS} qubits "
+                f"the circuit acts on {profile.qubits} qubits and may need a bond dimension of "
+                f"2**{profile.bond_bits}, but simulation stops at {MAX_STATEVECTOR_QUBITS} qubits "
                 f"or a bond dimension of 2**{MAX_BOND_BITS}; pass a device as sampler=, or "
                 'sampler=AerSimulator(method="matrix_product_state") to try regardless'
             )
 
-    def _as_matrix_product(self, traits: Traits) -> bool:
-        if self._narrow or traits.initializes_jointly:
+    def _as_matrix_product(self, profile: CircuitProfile) -> bool:
+        if self._narrow or profile.initializes_jointly:
             return False
-        if traits.qubits > MAX_STATEVECTOR_QUBITS:
-            return traits.bond_bits <= MAX_BOND_BITS
+        if profile.qubits > MAX_STATEVECTOR_QUBITS:
+            return profile.bond_bits <= MAX_BOND_BITS
         # A gate costs about the cube of the bond dimension, and each shot a sweep of the chain.
-        return 3 * traits.bond_bits + 11 <= traits.qubits
+        return 3 * profile.bond_bits + 11 <= profile.qubits
 
-    def options(self, traits: Traits) -> dict[str, Any]:
-        if self._as_matrix_product(traits):
+    def options(self, profile: CircuitProfile) -> dict[str, Any]:
+        if self._as_matrix_product(profile):
             return {"method": "matrix_product_state"}
-        return {"method": "statevector", **speed_options(traits)}
+        return {"method": "statevector", **speed_options(profile)}
 
-    def most_shots(self, runnable: Runnable) -> int | None:
-        at_once = sampled_at_once(runnable) and not self._as_matrix_product(runnable.traits)
+    def most_shots(self, bindable: BindableCircuit) -> int | None:
+        at_once = sampled_at_once(bindable) and not self._as_matrix_product(bindable.profile)
         return None if at_once else AER_ROW_SEED_STEP
 
-    def reseeded(self, runnable: Runnable, shots: int, seed: int) -> BaseSamplerV2:
+    def reseeded(self, bindable: BindableCircuit, shots: int, seed: int) -> BaseSamplerV2:
         from qiskit_aer.primitives import SamplerV2
 
-        options = self.options(runnable.traits)
-        if runnable.traits.control_flow and runnable.circuit.num_qubits <= _UNTRUNCATED_QUBITS:
+        options = self.options(bindable.profile)
+        if bindable.profile.control_flow and bindable.circuit.num_qubits <= _UNTRUNCATED_QUBITS:
             options["enable_truncation"] = False  # Dropping idle qubits can break Aer's jumps.
         return SamplerV2(seed=seed, options={"run_options": options})
 
@@ -91,7 +91,7 @@ class _Rotation(NamedTuple):
     fixed: float
 
 
-class Merged(Runnable):
+class MergedRotations(BindableCircuit):
     """For an ideal simulator only, since noise attaches to gates."""
 
     def __init__(self, source: QuantumCircuit) -> None:

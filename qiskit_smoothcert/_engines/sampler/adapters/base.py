@@ -21,7 +21,7 @@ from ...._circuits.rewrite import (
     expand_controlled_rotation,
     rewritten,
 )
-from ..binding import Runnable
+from ..binding import BindableCircuit
 from ..device import Device
 from .gate_noise import GateNoise
 
@@ -70,42 +70,42 @@ class Adapter:
         """Whether the user has changed the sampler's options since they were copied."""
         return False
 
-    def check(self, runnable: Runnable, shots: int) -> None:
+    def check(self, bindable: BindableCircuit, shots: int) -> None:
         """Refuse what the sampler cannot run, or would run wrongly."""
 
     def for_pulses(self, circuit: QuantumCircuit, pulse_of: dict[str, str]) -> QuantumCircuit:
         """Admit a circuit that must run as it is; `pulse_of` has each site's original gate."""
         return circuit
 
-    def reseeded(self, runnable: Runnable, shots: int, seed: int) -> BaseSamplerV2:
+    def reseeded(self, bindable: BindableCircuit, shots: int, seed: int) -> BaseSamplerV2:
         """The sampler for one job: where it takes a seed, a copy that has this one."""
         raise NotImplementedError
 
-    def most_shots(self, runnable: Runnable) -> int | None:
+    def most_shots(self, bindable: BindableCircuit) -> int | None:
         """How many shots a row may have before they overlap with another row's."""
         return None
 
-    def prepare(self, circuit: QuantumCircuit, unfolded: Collection[str] = ()) -> Runnable:
+    def prepare(self, circuit: QuantumCircuit, unfolded: Collection[str] = ()) -> BindableCircuit:
         fold = self.device is not None and self.device.limits_rzz
         takes_rz = self.device is None or "rz" in self.device.target
         anchor = self.needs_a_parameter and (takes_rz or self.controlled_rotations == "disguise")
-        runnable = Runnable(
+        bindable = BindableCircuit(
             circuit, tabulate=self.tabulate, fold=fold, unfolded=unfolded, anchor=anchor
         )
         if self.controlled_rotations == "keep":
-            return runnable
+            return bindable
         disguise = self.controlled_rotations == "disguise"
         replace = disguise_controlled_rotation if disguise else expand_controlled_rotation
-        return runnable.with_circuit(rewritten(runnable.circuit, replace))
+        return bindable.with_circuit(rewritten(bindable.circuit, replace))
 
-    def rows_per_job(self, runnable: Runnable, shots: int) -> int:
-        values = max(1, runnable.circuit.num_parameters)
+    def rows_per_job(self, bindable: BindableCircuit, shots: int) -> int:
+        values = max(1, bindable.circuit.num_parameters)
         rows = max(1, min(_EXECUTIONS_PER_JOB // shots, _VALUES_PER_JOB // values))
         return min(rows, self.most_rows or rows)
 
     def sample(
         self,
-        runnable: Runnable,
+        bindable: BindableCircuit,
         table: Floats,
         shots: int,
         rng: np.random.Generator,
@@ -116,35 +116,35 @@ class Adapter:
             # A stream of its own, so that the results do not depend on who probed.
             own = np.random.default_rng(0)
 
-            def toss(coin: Runnable, angles: Floats, tosses: int) -> NDArray[np.uint8]:
+            def toss(coin: BindableCircuit, angles: Floats, tosses: int) -> NDArray[np.uint8]:
                 parts = self._run(coin, angles, tosses, own, cancelled)
                 return np.concatenate([part["meas"] for part in parts])
 
             probe(toss, self.name, self.device)
             self.trusted = True
-        return self._run(runnable, table, shots, rng, cancelled)
+        return self._run(bindable, table, shots, rng, cancelled)
 
     def _run(
         self,
-        runnable: Runnable,
+        bindable: BindableCircuit,
         table: Floats,
         shots: int,
         rng: np.random.Generator,
         cancelled: threading.Event | None,
     ) -> Iterator[Registers]:
-        step = self.rows_per_job(runnable, shots)
-        parts = -(-shots // (self.most_shots(runnable) or shots))
+        step = self.rows_per_job(bindable, shots)
+        parts = -(-shots // (self.most_shots(bindable) or shots))
         shares = [(shots + part) // parts for part in range(parts)]
         for start in range(0, len(table), step):
-            values = runnable.values(table[start : start + step])
+            values = bindable.values(table[start : start + step])
             taken = []
             for share in shares:
                 if cancelled is not None and cancelled.is_set():
                     raise CancelledError("the job was cancelled")
-                sampler = self.reseeded(runnable, share, int(rng.integers(1, 2**62)))
-                job = sampler.run([(runnable.circuit, values, share)], shots=share)
+                sampler = self.reseeded(bindable, share, int(rng.integers(1, 2**62)))
+                job = sampler.run([(bindable.circuit, values, share)], shots=share)
                 (registers,) = checked_registers(
-                    self.result_of(job, cancelled), [(runnable.circuit, len(values))], share
+                    self.result_of(job, cancelled), [(bindable.circuit, len(values))], share
                 )
                 taken.append(registers)
             yield {name: np.concatenate([t[name] for t in taken], axis=1) for name in taken[0]}
@@ -187,7 +187,9 @@ def checked_registers(
 
 
 def probe(
-    toss: Callable[[Runnable, Floats, int], NDArray[np.uint8]], name: str, device: Device | None
+    toss: Callable[[BindableCircuit, Floats, int], NDArray[np.uint8]],
+    name: str,
+    device: Device | None,
 ) -> None:
     """Run two small jobs, which an honest sampler fails less than once in 10**9 times.
 
@@ -202,7 +204,7 @@ def probe(
     if device is not None:
         coin = transpile(coin, target=device.target, seed_transpiler=0)
     table = np.array([0, math.pi] + [math.pi / 2] * _COINS)[:, None]
-    first, second = (toss(Runnable(coin), table, _SHOTS) for _ in range(2))
+    first, second = (toss(BindableCircuit(coin), table, _SHOTS) for _ in range(2))
     if first[0].mean() - first[1].mean() < 0.25:
         fault = (
             "returns bits that do not follow the circuit, as a dry run or a backend without "

@@ -6,7 +6,7 @@ from typing import Any
 from qiskit.primitives import BackendSamplerV2, BaseSamplerV2, StatevectorSampler
 from qiskit.providers import BackendV2
 
-from .aer import AerAdapter, SimulatedDevice
+from .aer import AerAdapter, FakeBackendAdapter
 from .base import Adapter
 from .ibm import RuntimeAdapter
 from .reference import BackendSamplerAdapter, StatevectorAdapter
@@ -45,7 +45,7 @@ def _for_backend(backend: BackendV2) -> Adapter:
         *_loaded("qiskit.providers.fake_provider", "GenericBackendV2"),
     )
     if any(type(backend).run is kind.run for kind in simulated):
-        return SimulatedDevice(backend)
+        return FakeBackendAdapter(backend)
     return BackendSamplerAdapter(BackendSamplerV2(backend=backend))
 
 

@@ -15,7 +15,7 @@ from qiskit.primitives import BaseSamplerV2
 
 from ...._documents import digest
 from ...._internals.aer import backend_snapshot
-from ..binding import Runnable
+from ..binding import BindableCircuit
 from ..device import Device, device_of
 from .aer import BackendAdapter
 from .base import AER_ROW_SEED_STEP, Adapter, UnusableResult
@@ -116,15 +116,15 @@ class RuntimeAdapter(Adapter):
         recorded["layer_noise"] = digest(noise.to_sparse_list() for _, noise in layers)
         return {**recorded, **self._simulator.settings()}
 
-    def check(self, runnable: Runnable, shots: int) -> None:
-        if self._decouples and runnable.traits.control_flow:
+    def check(self, bindable: BindableCircuit, shots: int) -> None:
+        if self._decouples and bindable.profile.control_flow:
             raise ValueError(
                 "Runtime cannot add dynamical decoupling to a circuit with control flow; set "
                 "dynamical_decoupling.enable to False"
             )
         each = self._shots_per_randomization(shots) if self.twirls else 0
         if self._simulator is not None:
-            self._simulator.check(runnable, shots)
+            self._simulator.check(bindable, shots)
             if each > AER_ROW_SEED_STEP:
                 raise ValueError(
                     f"in local mode, more than {AER_ROW_SEED_STEP} shots a randomization repeat "
@@ -143,13 +143,13 @@ class RuntimeAdapter(Adapter):
         count, each = "twirling.num_randomizations", "twirling.shots_per_randomization"
         return shots_per_randomization(shots, self.option(count), self.option(each))
 
-    def rows_per_job(self, runnable: Runnable, shots: int) -> int:
+    def rows_per_job(self, bindable: BindableCircuit, shots: int) -> int:
         if not self.remote or self.device is None:
-            return super().rows_per_job(runnable, shots)
-        return self.device.most_rows([runnable], shots)
+            return super().rows_per_job(bindable, shots)
+        return self.device.most_rows([bindable], shots)
 
-    def most_shots(self, runnable: Runnable) -> int | None:
-        return None if self.twirls or not self._simulator else self._simulator.most_shots(runnable)
+    def most_shots(self, bindable: BindableCircuit) -> int | None:
+        return None if self.twirls or not self._simulator else self._simulator.most_shots(bindable)
 
     def configured(self, shots: int, tags: tuple[str, ...] = (), mode: Any = None) -> BaseSamplerV2:
         """A copy of the sampler for one job, with more tags, in our own Batch if one is given."""
@@ -163,7 +163,7 @@ class RuntimeAdapter(Adapter):
             sampler.options.environment.job_tags = [*theirs, *tags]
         return sampler if mode is None else type(sampler)(mode, options=sampler.options)
 
-    def reseeded(self, runnable: Runnable, shots: int, seed: int) -> BaseSamplerV2:
+    def reseeded(self, bindable: BindableCircuit, shots: int, seed: int) -> BaseSamplerV2:
         sampler = self.configured(shots)
         if not self.remote:
             sampler.options.simulator.seed_simulator = seed

@@ -7,7 +7,7 @@ import numpy as np
 from qiskit.primitives import BackendSamplerV2, BaseSamplerV2, StatevectorSampler
 
 from ...._internals.aer import backend_snapshot, options_snapshot
-from ..binding import Runnable
+from ..binding import BindableCircuit
 from .aer import BackendAdapter
 from .base import Adapter
 
@@ -25,20 +25,20 @@ class StatevectorAdapter(Adapter):
         self.name = type(sampler).__name__
         self.seeded = sampler.seed is not None
 
-    def check(self, runnable: Runnable, shots: int) -> None:
-        if runnable.traits.collapses:
+    def check(self, bindable: BindableCircuit, shots: int) -> None:
+        if bindable.profile.collapses:
             # It would raise for the others, but runs a reset once for all of a row's shots.
             raise ValueError(
                 "StatevectorSampler cannot run mid-circuit measurement, reset or control flow; "
                 "use Aer's sampler, or sampler=None"
             )
-        if runnable.circuit.num_qubits > _MAX_STATEVECTOR_QUBITS:
+        if bindable.circuit.num_qubits > _MAX_STATEVECTOR_QUBITS:
             raise ValueError(
-                f"StatevectorSampler would hold all {runnable.circuit.num_qubits} qubits, and "
+                f"StatevectorSampler would hold all {bindable.circuit.num_qubits} qubits, and "
                 f"the limit is {_MAX_STATEVECTOR_QUBITS}; use Aer's sampler, or sampler=None"
             )
 
-    def reseeded(self, runnable: Runnable, shots: int, seed: int) -> BaseSamplerV2:
+    def reseeded(self, bindable: BindableCircuit, shots: int, seed: int) -> BaseSamplerV2:
         sampler = copy.copy(self._sampler)
         sampler._seed = np.random.default_rng(seed)
         return sampler
@@ -71,7 +71,7 @@ class BackendSamplerAdapter(BackendAdapter):
         # More rows would be split over several runs that share the seed.
         self.most_rows = sampler.backend.max_circuits
 
-    def reseeded(self, runnable: Runnable, shots: int, seed: int) -> BaseSamplerV2:
+    def reseeded(self, bindable: BindableCircuit, shots: int, seed: int) -> BaseSamplerV2:
         sampler = copy.copy(self._sampler)
         if self._takes_seed:
             sampler._options = dataclasses.replace(sampler.options, seed_simulator=seed)

@@ -9,7 +9,7 @@ import numpy as np
 from qiskit import QuantumCircuit
 
 from ...._arrays import Floats
-from ..binding import Runnable
+from ..binding import BindableCircuit
 from .base import Adapter, Registers
 
 
@@ -36,13 +36,13 @@ class SmoothingAdapter(Adapter):
         own = {"sigma": self._sigma, "shots_per_draw": self._shots_per_draw}
         return {"smoothing": own, "sampler": self._inner.settings()}
 
-    def check(self, runnable: Runnable, shots: int) -> None:
-        self._inner.check(runnable, min(shots, self._shots_per_draw))
+    def check(self, bindable: BindableCircuit, shots: int) -> None:
+        self._inner.check(bindable, min(shots, self._shots_per_draw))
 
     def for_pulses(self, circuit: QuantumCircuit, pulse_of: dict[str, str]) -> QuantumCircuit:
         return self._inner.for_pulses(circuit, pulse_of)
 
-    def prepare(self, circuit: QuantumCircuit, unfolded: Collection[str] = ()) -> Runnable:
+    def prepare(self, circuit: QuantumCircuit, unfolded: Collection[str] = ()) -> BindableCircuit:
         names = [parameter.name for parameter in circuit.parameters]
         if names and isinstance(self._sigma, dict) and self._sigma.keys().isdisjoint(names):
             warnings.warn(
@@ -54,7 +54,7 @@ class SmoothingAdapter(Adapter):
 
     def sample(
         self,
-        runnable: Runnable,
+        bindable: BindableCircuit,
         table: Floats,
         shots: int,
         rng: np.random.Generator,
@@ -63,17 +63,17 @@ class SmoothingAdapter(Adapter):
         sigma = np.array(
             [
                 self._sigma.get(parameter.name, 0) if isinstance(self._sigma, dict) else self._sigma
-                for parameter in runnable.parameters
+                for parameter in bindable.parameters
             ]
         )
         size = min(shots, self._shots_per_draw)
         groups = -(-shots // size)
-        step = max(1, self._inner.rows_per_job(runnable, size) // groups)
+        step = max(1, self._inner.rows_per_job(bindable, size) // groups)
         for start in range(0, len(table), step):
             rows = table[start : start + step]
             noisy = np.repeat(rows, groups, axis=0)
             noisy += sigma * rng.standard_normal(noisy.shape)
-            parts = list(self._inner.sample(runnable, noisy, size, rng, cancelled))
+            parts = list(self._inner.sample(bindable, noisy, size, rng, cancelled))
             # The last group runs in full, since a job has one number of shots. Its surplus is
             # dropped at random, since some samplers sort their shots.
             last = (groups - 1) * size

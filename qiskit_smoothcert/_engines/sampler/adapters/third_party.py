@@ -7,7 +7,7 @@ from qiskit import QuantumCircuit
 from qiskit.primitives import BaseSamplerV2
 from qiskit.providers import BackendV2
 
-from ..binding import Runnable
+from ..binding import BindableCircuit
 from ..device import device_of
 from .base import AER_ROW_SEED_STEP, Adapter
 
@@ -30,21 +30,21 @@ class WrapperAdapter(Adapter):
     def outdated(self) -> bool:
         return self._inner.outdated()
 
-    def check(self, runnable: Runnable, shots: int) -> None:
-        self._inner.check(runnable, shots)
+    def check(self, bindable: BindableCircuit, shots: int) -> None:
+        self._inner.check(bindable, shots)
 
     def for_pulses(self, circuit: QuantumCircuit, pulse_of: dict[str, str]) -> QuantumCircuit:
         return self._inner.for_pulses(circuit, pulse_of)
 
-    def most_shots(self, runnable: Runnable) -> int | None:
-        return self._inner.most_shots(runnable)
+    def most_shots(self, bindable: BindableCircuit) -> int | None:
+        return self._inner.most_shots(bindable)
 
-    def reseeded(self, runnable: Runnable, shots: int, seed: int) -> BaseSamplerV2:
+    def reseeded(self, bindable: BindableCircuit, shots: int, seed: int) -> BaseSamplerV2:
         # A wrapper may keep state of its own, so it is copied only where that is necessary.
         if not (self.seeded or self.outdated()):
             return self._sampler
         sampler = copy.copy(self._sampler)
-        vars(sampler)[self._attribute] = self._inner.reseeded(runnable, shots, seed)
+        vars(sampler)[self._attribute] = self._inner.reseeded(bindable, shots, seed)
         return sampler
 
 
@@ -62,8 +62,8 @@ class OpaqueAdapter(Adapter):
         if self.device is None:
             self.opaque, self.controlled_rotations = True, "expand"
 
-    def most_shots(self, runnable: Runnable) -> int | None:
+    def most_shots(self, bindable: BindableCircuit) -> int | None:
         return AER_ROW_SEED_STEP
 
-    def reseeded(self, runnable: Runnable, shots: int, seed: int) -> BaseSamplerV2:
+    def reseeded(self, bindable: BindableCircuit, shots: int, seed: int) -> BaseSamplerV2:
         return self._sampler

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ...._arrays import Floats
 from .. import layout
-from ..layout import Array, Draws, Program, Reading
+from ..layout import AngleRows, Array, LoweredReadout, Program
 from .arithmetic import (
     choices,
     constant,
@@ -45,8 +45,8 @@ class AdjointSpace(NamedTuple):
 
 def backward(
     program: Program,
-    reading: Reading,
-    draws: Draws,
+    reading: LoweredReadout,
+    draws: AngleRows,
     work: Workspace,
     space: AdjointSpace,
     cotangent: Floats,
@@ -78,7 +78,7 @@ def _clear(array: Array) -> None:
 
 
 @kernel
-def _start_costate(reading: Reading, cotangent: Array, state: Array, costate: Array) -> None:
+def _start_costate(reading: LoweredReadout, cotangent: Array, state: Array, costate: Array) -> None:
     if len(reading.outcomes) < len(state):
         _clear(costate)
     for part in reading.sums:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from ...._arrays import Floats
 from .. import layout
-from ..layout import Array, Draws, Program, Reading
+from ..layout import AngleRows, Array, LoweredReadout, Program
 from .arithmetic import constant, get, parity_sign, plus_overlap
 from .compiling import inlined, kernel
 from .evolution import evolve, load_starts
@@ -30,8 +30,8 @@ class Workspace(NamedTuple):
 
 def forward(
     program: Program,
-    reading: Reading,
-    draws: Draws,
+    reading: LoweredReadout,
+    draws: AngleRows,
     starts: Array,
     work: Workspace,
     scores: Floats,
@@ -52,7 +52,7 @@ def forward(
 
 
 @kernel
-def _read(reading: Reading, state: Array, totals: Floats) -> None:
+def _read(reading: LoweredReadout, state: Array, totals: Floats) -> None:
     for label in range(len(totals)):
         for lane in range(totals.shape[1]):
             totals[label, lane] = 0

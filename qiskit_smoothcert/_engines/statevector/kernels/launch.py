@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from ...._arrays import Amplitudes, Floats, Ints
-from ..layout import Array, Draws, Program, Reading
-from ..lowering import NO_READING
+from ..layout import AngleRows, Array, LoweredReadout, Program
+from ..lowering import NO_READOUT
 from .adjoint import AdjointSpace, backward
 from .compiling import VECTOR_BYTES, entry_point
 from .forward import Workspace, forward
@@ -18,21 +18,21 @@ Starts: TypeAlias = Amplitudes | list[Amplitudes]
 _BYTES_KEPT = 8 << 20
 
 
-class Job(NamedTuple):
+class KernelCall(NamedTuple):
     """Draws to simulate."""
 
     program: Program
-    reading: Reading
+    reading: LoweredReadout
     classes: int
-    draws: Draws
+    draws: AngleRows
     starts: Starts
     """Each input's state where the program begins."""
 
-    def take(self, rows: Ints | slice) -> "Job":
+    def take(self, rows: Ints | slice) -> "KernelCall":
         """Some of the rows, in rising order, with only the inputs that they belong to."""
         values, owners, varying, offsets = self.draws
         inputs, owners = np.unique(owners[rows], return_inverse=True)
-        draws = Draws(values[inputs], owners, varying, offsets[rows])
+        draws = AngleRows(values[inputs], owners, varying, offsets[rows])
         return self._replace(draws=draws, starts=[self.starts[index] for index in inputs])
 
     def pieces(self) -> list[slice]:
@@ -41,7 +41,7 @@ class Job(NamedTuple):
         rows, step = len(self.draws.owners), groups * VECTOR_BYTES // 4
         return [slice(first, min(first + step, rows)) for first in range(0, rows, step)]
 
-    def run(self, precision: Any, *, keep_states: bool = False) -> "Run":
+    def run(self, precision: Any, *, keep_states: bool = False) -> "KernelResult":
         program, reading, classes, draws, starts = self
         rows, lanes = len(draws.owners), VECTOR_BYTES // np.dtype(precision).itemsize
         columns, angles = draws.values.shape[1], len(program.angles)
@@ -59,13 +59,13 @@ class Job(NamedTuple):
         parts = np.asarray(starts, np.promote_types(precision, np.complex64)).view(precision)
         results = np.empty((rows, classes)), np.empty(rows)
         entry_point(forward, precision.__name__)(program, reading, draws, parts, work, *results)
-        return Run(self, work, results)
+        return KernelResult(self, work, results)
 
 
-class Run(NamedTuple):
+class KernelResult(NamedTuple):
     """A job that has been simulated."""
 
-    job: Job
+    job: KernelCall
     work: Workspace
     results: tuple[Floats, Floats]
     """Each row's scores, and by how much its top score leads; NaN if an angle is not finite."""
@@ -99,8 +99,12 @@ class Run(NamedTuple):
 def final_states(program: Program, values: Floats, starts: Starts) -> Amplitudes:
     """Each input's state after a program without noise."""
     rows = len(values)
-    draws = Draws(values, np.arange(rows), np.empty(0, np.int64), np.empty((rows, 0)))
-    kept = Job(program, NO_READING, 0, draws, starts).run(np.float64, keep_states=True).work.states
+    draws = AngleRows(values, np.arange(rows), np.empty(0, np.int64), np.empty((rows, 0)))
+    kept = (
+        KernelCall(program, NO_READOUT, 0, draws, starts)
+        .run(np.float64, keep_states=True)
+        .work.states
+    )
     by_row = kept[..., :rows].transpose(0, 3, 1, 2).copy().reshape(-1, 2 * program.size)
     return by_row[:rows].view(complex)
 

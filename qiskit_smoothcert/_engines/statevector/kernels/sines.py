@@ -3,7 +3,7 @@
 import math
 
 from ...._arrays import Floats
-from ..layout import Array, Draws, Program
+from ..layout import AngleRows, Array, Program
 from .compiling import VECTOR_BYTES, inlined, kernel
 from .lanes import Real, load, load_column, splat, store, store_rounded, sum_of_lanes
 
@@ -17,7 +17,7 @@ _LARGEST_REDUCIBLE = 1e7
 
 
 @kernel
-def fill_table(draws: Draws, first: int, centres: Floats, table: Floats) -> None:
+def fill_table(draws: AngleRows, first: int, centres: Floats, table: Floats) -> None:
     """Each column's values in the rows from `first` on; the last row fills spare lanes.
 
     Groups must come in order, since the inputs' values are kept from one group to the next.

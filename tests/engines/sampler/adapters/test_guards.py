@@ -73,8 +73,8 @@ every_seeded_sampler = pytest.mark.parametrize("make", SEEDED.values(), ids=SEED
 
 
 def tosses(adapter, circuit, rows, shots, seed):
-    runnable, table = adapter.prepare(circuit), np.full((rows, 1), np.pi / 2)
-    parts = adapter.sample(runnable, table, shots, np.random.default_rng(seed))
+    bindable, table = adapter.prepare(circuit), np.full((rows, 1), np.pi / 2)
+    parts = adapter.sample(bindable, table, shots, np.random.default_rng(seed))
     return np.concatenate([part["meas"][..., 0] for part in parts])
 
 
@@ -124,7 +124,7 @@ def test_many_shots_do_not_run_into_the_next_rows(cause):
     else:
         circuit.x(0)
         circuit.measure(0, 0)
-        adapter = engine_for(circuit, tuned_aer() if cause == "collapse" else None).program.adapter
+        adapter = engine_for(circuit, tuned_aer() if cause == "collapse" else None).compiled.adapter
     bits = tosses(adapter, circuit, 2, 2500, 0)
     assert bits.shape == (2, 2500)
     assert np.mean(bits[0, 2113:] == bits[1, :387]) < 0.65

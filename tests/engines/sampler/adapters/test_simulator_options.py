@@ -56,8 +56,8 @@ def test_a_state_too_wide_to_synthesize_runs_as_a_state_vector():
     circuit = QuantumCircuit(17, 1)
     circuit.rz(Parameter("t"), range(17))
     circuit.measure(16, 0)
-    program = engine_for(circuit, None, 4)
-    assert scores(program, [0], states=[Statevector.from_int(2**16, 2**17)]).tolist() == [[0, 1]]
+    compiled = engine_for(circuit, None, 4)
+    assert scores(compiled, [0], states=[Statevector.from_int(2**16, 2**17)]).tolist() == [[0, 1]]
 
 
 def labelled():
@@ -70,7 +70,7 @@ def labelled():
 def test_a_noisy_label_outside_the_models_basis_is_kept():
     engine = engine_for(labelled(), AerSimulator(noise_model=flips("noisy")), 8)
     assert scores(engine, [[0], [np.pi]]).tolist() == [[0, 1], [1, 0]]
-    assert engine.program.body.circuit.count_ops()["ry"] == 1
+    assert engine.compiled.body.circuit.count_ops()["ry"] == 1
 
 
 def test_a_pulse_keeps_its_own_label():
