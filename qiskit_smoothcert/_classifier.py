@@ -1,7 +1,11 @@
-"""The smoothed classifier: it checks what the user passes, and delegates."""
+"""`SmoothedClassifier`, the package's front door.
+
+It checks what the user passes and delegates: a `ModelSpec` says what is classified, a `Runner`
+where it runs, and `Certification` and `Fit` do the work. Its public names and defaults are
+released, and must not change.
+"""
 
 import copy
-import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
 from typing import Any, Self
@@ -15,15 +19,15 @@ from . import _classifier_file
 from ._arrays import Floats
 from ._certify import stress_test
 from ._certify.certify import (
-    Call,
     Certification,
     CertifyOptions,
-    checked_budget,
+    EvidenceCollector,
     prediction_procedure,
 )
 from ._certify.cost import Advice, Plan, advise, plan_certification, price
 from ._certify.draws import bare_scores
 from ._checks import real_number, whole_number
+from ._circuits.flatten import check_pass_manager
 from ._documents import FilePath
 from ._engines.select import build_runner
 from ._job import Job
@@ -31,12 +35,14 @@ from ._model import labels
 from ._model.inputs import Inputs, fitted_columns, matched_to, read_inputs
 from ._model.pubs import InputTable, Pub, read_pubs
 from ._model.sites import SiteChoice
-from ._model.spec import Design, ModelSpec, compiled_for_pulses
+from ._model.spec import ModelSpec
 from ._model.vectors import per_site, read_theta
 from ._results.certificates import Certificates
+from ._run.context import Run
 from ._streams import Purpose, Seed, resolve_seed
 from .training import History
-from .training._fit import FitOptions, planned_batches, train
+from .training._fit import Fit, planned_batches
+from .training._options import FitOptions
 
 _RUNNER_OPTIONS = ("sampler", "shots", "pass_manager", "pool", "draws_per_job")
 _MODEL_OPTIONS = ("noise_on", "sites", "theta", "sigma", "seed")
@@ -103,20 +109,20 @@ class SmoothedClassifier:
         sites: SiteChoice = None,
         draws_per_job: int | None = None,
     ) -> None:
-        source = ModelSpec.of(
+        check_pass_manager(pass_manager)
+        spec = ModelSpec.of(
             circuit,
             input_params=input_params,
             interpret=interpret,
             num_classes=num_classes,
             observables=observables,
         )
-        compiled = compiled_for_pulses(source, noise_on, pass_manager)
         self._classes: labels.Labels | None = None
         self._history: History | None = None
         self._columns: list[str] = []
         self._seed = Seed(resolve_seed(seed), given=seed is not None)
         self._set_up(
-            Design.of(source, noise_on, sites, compiled),
+            spec.with_sites(noise_on, sites, pass_manager),
             theta,
             sigma,
             sampler=sampler,
@@ -126,10 +132,10 @@ class SmoothedClassifier:
             draws_per_job=draws_per_job,
         )
 
-    def _set_up(self, design: Design, theta: Any, sigma: Any, **where: Any) -> None:
-        self._design, self._model, self._where = design, design.model, where
+    def _set_up(self, spec: ModelSpec, theta: Any, sigma: Any, **where: Any) -> None:
+        self._spec, self._model, self._where = spec, spec.model, where
         self.theta, self.sigma = theta, sigma
-        self._runner = build_runner(design.model, **where)
+        self._runner = build_runner(spec.model, **where)
 
     @property
     def theta(self) -> Floats | None:
@@ -207,14 +213,15 @@ class SmoothedClassifier:
                 f"{unknown[0]!r}; build a new classifier to change anything else"
             )
         where = {name: options.get(name, self._where[name]) for name in _RUNNER_OPTIONS}
-        design = self._design.varied(options, where["pass_manager"])
+        check_pass_manager(where["pass_manager"])
+        spec = self._spec.varied(options, where["pass_manager"])
         sigma = options.get("sigma")
         if "sigma" not in options:
-            sigma = self._design.carried_sigma(self._sigma, design)
+            sigma = self._spec.carried_sigma(self._sigma, spec)
         other = copy.copy(self)
         if "seed" in options:
             other._seed = Seed(resolve_seed(options["seed"]), given=options["seed"] is not None)
-        other._set_up(design, options.get("theta", self._theta), sigma, **where)
+        other._set_up(spec, options.get("theta", self._theta), sigma, **where)
         return other
 
     def fit(
@@ -242,33 +249,9 @@ class SmoothedClassifier:
                 :doc:`/training`.
         """
         settings = FitOptions(optimizer=optimizer, **options)
-        checked_budget(settings.budget, self._runner)
-        readout, given = self._model.readout, labels.read_labels(y)
-        if classes is None:
-            names = labels.infer_classes(given, readout, self._classes)
-        else:
-            names = labels.given_classes(classes, readout)
-        columns = fitted_columns(X, self._model, self._columns)
-        inputs, targets = self._labelled(X, given, names, columns)
-        held_out = None
-        if validation is not None:
-            rows, truth = _pair(validation)
-            held_out = self._labelled(rows, truth, names, columns)
-        labels.check_reachable(targets, names, readout)
-        trained = train(
-            self._runner,
-            inputs,
-            targets,
-            theta=None if self._theta is None else read_theta(self._theta, self._model),
-            sigma=per_site("sigma", self._sigma, self._model.site_names),
-            seed=self._seed.value,
-            seed_given=self._seed.given,
-            options=settings,
-            validation=held_out,
-            save_classifier=self._save_classifier,
-        )
-        self.theta, self.sigma = trained.theta, trained.sigma
-        self._classes, self._history, self._columns = names, trained.history, columns
+        fit, names, columns = self._checked_fit(X, y, classes, validation, settings)
+        self.theta, self.sigma, self._history = fit.perform()
+        self._classes, self._columns = names, columns
         return self
 
     def predict(
@@ -305,18 +288,11 @@ class SmoothedClassifier:
         pub = self._pub(X).against(errors)
         table = InputTable.of(self._model, [pub]).with_error(self._model, pub.flat(errors))
         procedure = prediction_procedure(self._runner, num_samples, alpha, rule)
-        call = Call(
-            self._runner,
-            table,
-            procedure,
-            self._seed,
-            Purpose.PREDICTION,
-            journal=journal,
-            budget=budget,
-            progress=progress,
-            save_classifier=self._save_classifier,
+        run = self._new_run(budget)
+        collector = EvidenceCollector(
+            self._runner, table, procedure, Purpose.PREDICTION, run, journal
         )
-        decision = call.perform().decision
+        decision = collector.collect(progress).decision
         predicted = self.classes[decision.label.reshape(pub.shape)]
         return (predicted, decision.abstained.reshape(pub.shape)) if return_abstained else predicted
 
@@ -327,7 +303,7 @@ class SmoothedClassifier:
         A single observable with expectation ``E`` gives the two columns ``-E`` and ``E``.
         """
         pub = self._pub(X, theta)
-        scores = bare_scores(self._runner, InputTable.of(self._model, [pub]), self._seed.value)
+        scores = bare_scores(self._runner, InputTable.of(self._model, [pub]), self._seed)
         return scores.reshape(*pub.shape, -1)
 
     def certify(
@@ -371,10 +347,12 @@ class SmoothedClassifier:
             progress: Whether to show a progress bar; by default, on long work that is watched.
         """
         options = CertifyOptions(
-            num_samples, alpha, method, target_radius, journal,
-            precision, bound, rule, simultaneous, budget, progress,
+            num_samples=num_samples, alpha=alpha, method=method, target_radius=target_radius,
+            journal=journal, precision=precision, bound=bound, rule=rule,
+            simultaneous=simultaneous, budget=budget, progress=progress,
         )  # fmt: skip
-        return self._certification([self._pub(X)], options).perform()[0]
+        pubs, run = [self._pub(X)], self._new_run(budget)
+        return Certification(self._runner, pubs, options, self.classes, run).perform()[0]
 
     def run(self, pubs: Iterable[tuple[Any, ...]], **options: Any) -> BasePrimitiveJob:
         """Certify in the background, as a Qiskit primitive.
@@ -390,30 +368,26 @@ class SmoothedClassifier:
             A job that can be cancelled. Its result has one :class:`Certificates` for each PUB.
         """
         checked = read_pubs(pubs, self._model, self._theta, self._sigma, self._columns)
-        certification = self._certification(checked, CertifyOptions.of(options))
-
-        def work(cancelled: threading.Event) -> PrimitiveResult:
-            return PrimitiveResult(certification.perform(cancelled), metadata={"version": 2})
-
-        return Job(work)
+        settings = CertifyOptions.of(options, _CERTIFY_DEFAULTS)
+        run = self._new_run(settings.budget)
+        certification = Certification(self._runner, checked, settings, self.classes, run)
+        return Job(lambda: PrimitiveResult(certification.perform(), {"version": 2}), run.cancelled)
 
     def plan(self, X: Any, **options: Any) -> Plan:
         """What :meth:`certify` would cost at most with these options. Nothing is submitted."""
         table = InputTable.of(self._model, [self._pub(X)])
-        procedure = CertifyOptions.of(options).procedure(self._runner, len(table))
-        return plan_certification(self._runner, table, procedure)
+        settings = CertifyOptions.of(options, _CERTIFY_DEFAULTS)
+        return plan_certification(self._runner, table, settings.procedure(self._runner, len(table)))
 
     def plan_fit(
         self, X: Any, *, validation: tuple[Any, Any] | None = None, **options: Any
     ) -> Plan:
         """What :meth:`fit` would cost at most with these options. Nothing is submitted."""
-        columns, held_out = fitted_columns(X, self._model, self._columns), None
-        if validation is not None:
-            inputs = self._flat_inputs(_pair(validation)[0], columns)
-            held_out = inputs, np.zeros(len(inputs), dtype=np.int64)
-        settings = FitOptions(**options)
-        batches = planned_batches(self._runner, self._flat_inputs(X, columns), settings, held_out)
-        return price(self._runner, batches, None)
+        columns, data = fitted_columns(X, self._model, self._columns), {}
+        for purpose, (rows, _) in _by_purpose((X, None), validation).items():
+            inputs = self._flat_inputs(rows, columns)
+            data[purpose] = inputs, np.zeros(len(inputs), dtype=np.int64)
+        return price(self._runner, planned_batches(self._runner, data, FitOptions(**options)), None)
 
     def advise(self, X: Any, *, executions: int, alpha: float = 0.001) -> Advice:
         """Split circuit executions between draws and shots, from a noiseless simulated pilot.
@@ -425,7 +399,7 @@ class SmoothedClassifier:
         """
         table = InputTable.of(self._model, [self._pub(X)])
         total, level = whole_number("executions", executions), real_number("alpha", alpha, below=1)
-        return advise(self._runner, table, total, level, self._seed.value)
+        return advise(self._runner, table, total, level, self._seed)
 
     def stress_test(
         self,
@@ -468,8 +442,8 @@ class SmoothedClassifier:
         shots = self._where["shots"] if self.shots is None else self.shots
         _classifier_file.write(
             path,
-            _classifier_file.Saved(
-                self._design, self._theta, self._sigma, self._classes, shots, self._seed,
+            _classifier_file.SavedClassifier(
+                self._spec, self._theta, self._sigma, self._classes, shots, self._seed,
                 self._history, self._columns,
             ),
         )  # fmt: skip
@@ -494,7 +468,7 @@ class SmoothedClassifier:
                 f"{path} holds a classifier with exact votes, which no sampler gives; use "
                 "SmoothedClassifier.load(path).with_options(sampler=sampler, shots=1024)"
             )
-        loaded._set_up(saved.design, saved.theta, saved.sigma, **where)
+        loaded._set_up(saved.spec, saved.theta, saved.sigma, **where)
         return loaded
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
@@ -510,7 +484,7 @@ class SmoothedClassifier:
         return (
             f"<SmoothedClassifier: {len(model.input_qubits)} qubits, {len(model.features)} "
             f"features, {len(model.weights)} weights, {model.readout.num_classes} classes, "
-            f"noise on {len(model.sites)} {model.noise_on}, {self._runner.engine.name}>"
+            f"noise on {len(model.sites)} {model.noise_on}, {self._runner.engine.info.name}>"
         )
 
     def _pub(self, X: Any, theta: Any = None) -> Pub:
@@ -523,24 +497,45 @@ class SmoothedClassifier:
         inputs = read_inputs(ordered, self._model)
         return inputs.take(np.arange(len(inputs)))
 
-    def _labelled(
-        self, X: Any, y: Any, classes: labels.Labels, columns: list[str]
-    ) -> tuple[Inputs, Any]:
-        inputs = self._flat_inputs(X, columns)
-        return inputs, labels.class_indices(y, classes, len(inputs))
-
-    @property
-    def _save_classifier(self) -> Callable[[FilePath], None] | None:
-        """Pulses depend on the compiled circuit, which a new calibration may change."""
-        return None if self._design.placed_in is self._design.source else self.save
-
-    def _certification(self, pubs: list[Pub], options: CertifyOptions) -> Certification:
-        return Certification(
-            self._runner, pubs, options, self.classes, self._seed, self._save_classifier
+    def _checked_fit(
+        self, X: Any, y: Any, classes: Any, validation: Any, options: FitOptions
+    ) -> tuple[Fit, labels.Labels, list[str]]:
+        """A fit that is ready to be performed, with the classes and columns that it would set."""
+        run, readout, given = (
+            self._new_run(options.budget),
+            self._model.readout,
+            labels.read_labels(y),
         )
+        if classes is None:
+            names = labels.infer_classes(given, readout, self._classes)
+        else:
+            names = labels.given_classes(classes, readout)
+        columns, data = fitted_columns(X, self._model, self._columns), {}
+        for purpose, (rows, truth) in _by_purpose((X, given), validation).items():
+            inputs = self._flat_inputs(rows, columns)
+            data[purpose] = inputs, labels.class_indices(truth, names, len(inputs))
+        labels.check_reachable(data[Purpose.TRAINING][1], names, readout)
+        theta = None if self._theta is None else read_theta(self._theta, self._model)
+        sigma = per_site("sigma", self._sigma, self._model.site_names)
+        return Fit(self._runner, data, theta, sigma, options, run), names, columns
+
+    def _new_run(self, budget: float | None) -> Run:
+        if budget is not None and not (engine := self._runner.engine.info).queued:
+            raise ValueError(
+                f"budget counts QPU seconds, but {engine.name} is not a device; leave it out, "
+                "or rehearse with a fake backend as the sampler"
+            )
+        # Physical sites depend on the compiled circuit, which a new calibration may change.
+        save = None if self._spec.uncompiled is None else self.save
+        return Run(self._seed, None if budget is None else real_number("budget", budget), save)
 
 
-def _pair(validation: Any) -> tuple[Any, Any]:
+_CERTIFY_DEFAULTS = SmoothedClassifier.certify.__kwdefaults__ or {}
+
+
+def _by_purpose(training: tuple[Any, Any], validation: Any) -> dict[Purpose, Any]:
+    if validation is None:
+        return {Purpose.TRAINING: training}
     if not isinstance(validation, tuple | list) or len(validation) != 2:
         raise TypeError(f"validation must be a pair (X, y), got {validation!r:.60}")
-    return validation[0], validation[1]
+    return {Purpose.TRAINING: training, Purpose.VALIDATION: validation}

@@ -1,16 +1,15 @@
-"""The classifier file.
+"""The classifier file, which ``SmoothedClassifier.save`` writes and ``load`` reads.
 
-A design as plain JSON: circuits as QPY, and the readout as a table or as Pauli terms.
+Circuits are stored as QPY, and a readout as a table or as Pauli terms, so the file holds no pickle.
+docs/formats.md lists the entries. Every released version of the format must stay readable.
 """
 
-import base64
 import hashlib
-import io
 import zlib
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from qiskit import qpy
 from qiskit.circuit import Parameter
 from qiskit.exceptions import QiskitError
 from qiskit.quantum_info import SparsePauliOp
@@ -18,7 +17,16 @@ from qiskit.quantum_info import SparsePauliOp
 from ._arrays import Floats
 from ._circuits.flatten import flattened
 from ._circuits.wires import written_clbits
-from ._documents import QPY_VERSION, FilePath, digest, read_document, write_document
+from ._documents import (
+    FilePath,
+    circuit_from_qpy,
+    circuit_to_qpy,
+    compressed_text,
+    decompressed,
+    digest,
+    read_document,
+    write_document,
+)
 from ._model.labels import Labels, classes_from_json, classes_to_json, given_classes
 from ._model.readout import (
     MAX_CLASSES,
@@ -30,7 +38,7 @@ from ._model.readout import (
     describe_readout,
     outcome_readout,
 )
-from ._model.spec import Design, ModelSpec
+from ._model.spec import ModelSpec
 from ._model.vectors import per_site, read_theta
 from ._streams import Seed, resolve_seed
 from .training import History
@@ -38,10 +46,10 @@ from .training import History
 VERSION = 1
 
 
-class Saved(NamedTuple):
+class SavedClassifier(NamedTuple):
     """What the file holds."""
 
-    design: Design
+    spec: ModelSpec
     theta: Floats | None
     sigma: Floats
     classes: Labels | None
@@ -52,7 +60,7 @@ class Saved(NamedTuple):
     """The column names of the data frame that it was fitted on, if it was."""
 
 
-def write(path: FilePath, saved: Saved) -> None:
+def write(path: FilePath, saved: SavedClassifier) -> None:
     content: dict[str, Any] = {
         "theta": None if saved.theta is None else saved.theta.tolist(),
         "sigma": saved.sigma.tolist(),
@@ -61,19 +69,19 @@ def write(path: FilePath, saved: Saved) -> None:
         "shots": saved.shots,
         "seed": saved.seed.value,
         "seed_given": saved.seed.given,
-        **design_to_json(saved.design),
+        **_spec_to_json(saved.spec),
         "history": None if saved.history is None else saved.history.to_dict(),
     }
     write_document(path, "classifier", VERSION, content)
 
 
-def read(path: FilePath, interpret: Interpret | None) -> Saved:
+def read(path: FilePath, interpret: Interpret | None) -> SavedClassifier:
     document = read_document(path, "classifier", VERSION)
     try:
-        design = design_from_json(document, interpret)
-        model, theta, classes = design.model, document["theta"], document["classes"]
-        return Saved(
-            design,
+        spec = _spec_from_json(document, interpret)
+        model, theta, classes = spec.model, document["theta"], document["classes"]
+        return SavedClassifier(
+            spec,
             None if theta is None else read_theta(theta, model),
             per_site("sigma", document["sigma"], model.site_names),
             None if classes is None else given_classes(classes_from_json(classes), model.readout),
@@ -93,21 +101,20 @@ class ReadoutNeeded(ValueError):
     """The file is whole, but the `interpret` that it needs is missing or is another."""
 
 
-def design_to_json(design: Design) -> dict[str, Any]:
-    """Describe a design, having checked that the description gives it back."""
-    source, readout = design.source, design.source.readout
+def _spec_to_json(spec: ModelSpec) -> dict[str, Any]:
+    """Describe a spec, having checked that the description gives it back."""
     try:
         saved = {
-            "input_params": [parameter.name for parameter in source.features],
-            "weights": [parameter.name for parameter in source.weights],
-            "source": _source_to_json(source),
-            "compiled": None if design.placed_in is source else _source_to_json(design.placed_in),
-            "noise_on": design.model.noise_on,
-            "chosen_sites": design.chosen,
-            "sites": design.model.site_names,
+            "input_params": [parameter.name for parameter in spec.features],
+            "weights": [parameter.name for parameter in spec.weights],
+            "source": _circuit_to_json(spec.as_written),
+            "compiled": spec.uncompiled and _circuit_to_json(spec),
+            "noise_on": spec.noise_on,
+            "chosen_sites": spec.chosen_sites,
+            "sites": spec.model.site_names,
         }
-        interpret = readout.interpret if isinstance(readout, OutcomeReadout) else None
-        if design_from_json(saved, interpret).model.fingerprint != design.model.fingerprint:
+        interpret = spec.readout.interpret if isinstance(spec.readout, OutcomeReadout) else None
+        if _spec_from_json(saved, interpret).model.fingerprint != spec.model.fingerprint:
             raise ValueError("it reads back as another circuit")
     except Exception as error:
         raise ValueError(
@@ -117,24 +124,22 @@ def design_to_json(design: Design) -> dict[str, Any]:
     return saved
 
 
-def design_from_json(saved: dict[str, Any], interpret: Interpret | None) -> Design:
-    """The inverse of `design_to_json`."""
-    source = _source_from_json(saved, "source", interpret)
-    compiled = _source_from_json(saved, "compiled", interpret) if saved["compiled"] else None
-    design = Design.of(source, saved["noise_on"], saved["chosen_sites"], compiled)
-    if list(design.model.site_names) != list(saved["sites"]):
+def _spec_from_json(saved: dict[str, Any], interpret: Interpret | None) -> ModelSpec:
+    spec = _circuit_from_json(saved, "source", interpret)
+    if saved["compiled"]:
+        spec = replace(_circuit_from_json(saved, "compiled", interpret), uncompiled=spec)
+    spec = spec.with_sites(saved["noise_on"], saved["chosen_sites"])
+    if list(spec.model.site_names) != list(saved["sites"]):
         raise ValueError("its circuit does not have the noise sites that it lists")
-    return design
+    return spec
 
 
-def _source_to_json(source: ModelSpec) -> dict[str, Any]:
-    buffer = io.BytesIO()
-    qpy.dump(source.circuit, buffer, version=QPY_VERSION)
-    return {"qpy": _packed(buffer.getvalue()), "readout": _readout_to_json(source.readout)}
+def _circuit_to_json(spec: ModelSpec) -> dict[str, Any]:
+    return {"qpy": _packed(circuit_to_qpy(spec.circuit)), "readout": _readout_to_json(spec.readout)}
 
 
-def _source_from_json(saved: dict[str, Any], part: str, interpret: Interpret | None) -> ModelSpec:
-    (circuit,) = qpy.load(io.BytesIO(_unpacked(saved[part]["qpy"])))
+def _circuit_from_json(saved: dict[str, Any], part: str, interpret: Interpret | None) -> ModelSpec:
+    circuit = circuit_from_qpy(_unpacked(saved[part]["qpy"]))
     present = {parameter.name: parameter for parameter in circuit.parameters}
     if not set(present) <= {*saved["input_params"], *saved["weights"]}:
         raise ValueError("its circuit has parameters that are neither inputs nor weights")
@@ -183,12 +188,12 @@ def _readout_from_json(
 def _packed(data: bytes) -> dict[str, str]:
     return {
         "sha256": hashlib.sha256(data).hexdigest(),
-        "zlib_base64": base64.b64encode(zlib.compress(data)).decode(),
+        "zlib_base64": compressed_text(data),
     }
 
 
 def _unpacked(packed: dict[str, str]) -> bytes:
-    data = zlib.decompress(base64.b64decode(packed["zlib_base64"]))
+    data = decompressed(packed["zlib_base64"])
     if hashlib.sha256(data).hexdigest() != packed["sha256"]:
         raise ValueError("a checksum does not match")
     return data

@@ -1,14 +1,22 @@
-"""Versioned JSON documents, written atomically."""
+"""What all of the package's files share: versioned JSON, digests, and circuits as text.
 
+A document is written atomically, and names its format and version so that a foreign or newer file
+is refused. Stored files rest on the bytes of `digest`, so it must never change.
+"""
+
+import base64
 import hashlib
+import io
 import json
 import os
 import secrets
+import zlib
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
+from qiskit import QuantumCircuit, qpy
 
 # Fixed, so that every supported Qiskit reads what any other wrote.
 QPY_VERSION = 17
@@ -98,3 +106,21 @@ def digest(parts: Iterable[object]) -> str:
         data = part.tobytes() if isinstance(part, np.ndarray) else repr(part).encode()
         total.update(len(data).to_bytes(8, "little") + data)
     return total.hexdigest()
+
+
+def compressed_text(data: bytes) -> str:
+    return base64.b64encode(zlib.compress(data)).decode()
+
+
+def decompressed(text: str) -> bytes:
+    return zlib.decompress(base64.b64decode(text))
+
+
+def circuit_to_qpy(circuit: QuantumCircuit) -> bytes:
+    qpy.dump(circuit, file := io.BytesIO(), version=QPY_VERSION)
+    return file.getvalue()
+
+
+def circuit_from_qpy(data: bytes) -> QuantumCircuit:
+    (circuit,) = qpy.load(io.BytesIO(data))
+    return circuit

@@ -1,4 +1,7 @@
-"""An asynchronous primitive job that can be cancelled while it runs."""
+"""The job that the primitives' ``run`` methods return.
+
+Qiskit's own ``PrimitiveJob`` cannot be cancelled once it runs, which would leave paid jobs going.
+"""
 
 import atexit
 import contextvars
@@ -15,11 +18,11 @@ _SECONDS_TO_WIND_DOWN = 2
 
 
 class Job(BasePrimitiveJob):  # type: ignore[misc]
-    """Runs ``work(cancelled)`` in a thread; the work stops soon after that event is set."""
+    """Runs `work` in a thread. The work must stop soon after `cancelled` is set."""
 
-    def __init__(self, work: Callable[[threading.Event], Any]) -> None:
+    def __init__(self, work: Callable[[], Any], cancelled: threading.Event) -> None:
         super().__init__(str(uuid.uuid4()))
-        self._cancelled = threading.Event()
+        self._cancelled = cancelled
         self._lock = threading.Lock()
         self._status = JobStatus.RUNNING
         self._result: Any = None
@@ -32,9 +35,9 @@ class Job(BasePrimitiveJob):  # type: ignore[misc]
         )
         self._thread.start()
 
-    def _run(self, work: Callable[[threading.Event], Any]) -> None:
+    def _run(self, work: Callable[[], Any]) -> None:
         try:
-            self._result = work(self._cancelled)
+            self._result = work()
         except BaseException as error:
             self._error = error
         with self._lock:

@@ -1,4 +1,8 @@
-"""A sampler that runs every shot, or group of shots, at freshly perturbed angles."""
+"""`SmoothedSampler`, a sampler that runs each shot, or group of shots, at freshly perturbed angles.
+
+This module speaks Qiskit's PUB interface, and `SmoothingAdapter` adds the noise. A result must have
+the shape that the wrapped sampler would have given.
+"""
 
 import threading
 from collections.abc import Iterable, Mapping
@@ -110,13 +114,15 @@ class SmoothedSampler(BaseSamplerV2):  # type: ignore[misc]
             call, self._calls = self._calls, self._calls + 1
         rng = stream(resolve_seed(self._seed), Purpose.SAMPLER, call)
 
-        def work(cancelled: threading.Event) -> PrimitiveResult:
+        cancelled = threading.Event()
+
+        def work() -> PrimitiveResult:
             results: dict[int, SamplerPubResult] = {}
             for group in groups.values():
                 results |= self._sample(group, rng, cancelled)
             return PrimitiveResult([results[i] for i in sorted(results)], metadata={"version": 2})
 
-        return Job(work)
+        return Job(work, cancelled)
 
     def _prepared(self, pub: SamplerPub) -> BindableCircuit:
         if not pub.circuit.cregs:

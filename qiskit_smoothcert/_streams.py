@@ -1,4 +1,8 @@
-"""Random streams that depend on (seed, purpose, key) alone, never on threads or restarts."""
+"""The source of every random number in the package.
+
+A stream depends on its seed, purpose and key alone, never on threads or restarts. That is what lets
+a journal or a checkpoint resume with the same draws, so a released key must not change.
+"""
 
 from dataclasses import dataclass
 from enum import IntEnum
@@ -43,6 +47,8 @@ def sampler_seed(seed: int, purpose: Purpose, *key: int) -> int:
 
 @dataclass(frozen=True)
 class Seed:
+    """A classifier's seed, and whether the user chose it."""
+
     value: int
     given: bool
     """If not, a journal's seed takes its place."""

@@ -190,4 +190,4 @@ def test_progress_is_shown_only_when_wanted(capsys, progress):
 def test_a_job_sees_the_context_that_it_was_started_in():
     session = contextvars.ContextVar("session")
     session.set("open")
-    assert Job(lambda _: session.get()).result() == "open"
+    assert Job(session.get, threading.Event()).result() == "open"

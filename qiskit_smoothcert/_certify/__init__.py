@@ -1,1 +1,5 @@
-"""Draw, vote, bound: from a table to its certificates."""
+"""Certification: draw noise, collect votes, and bound their probabilities.
+
+The classifier calls `certify`, which checks a call and builds its certificates. `draws` and `loop`
+hold the logic that the guarantee rests on, and `cost` and `stress_test` reuse them.
+"""

@@ -1,4 +1,8 @@
-"""What a call would cost on a device, and how to split a budget between draws and shots."""
+"""What a call would cost on a device, and how to split a budget between draws and shots.
+
+It serves ``plan``, ``plan_fit`` and ``advise``, and never submits a job. A plan prices the very
+chunks that the call would run.
+"""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -10,7 +14,7 @@ from .._engines.runner import Runner
 from .._engines.select import build_runner
 from .._model.pubs import InputTable
 from .._run.context import Run
-from .._streams import Purpose
+from .._streams import Purpose, Seed
 from ..stats._procedure import Procedure
 from .draws import Draws, chunks
 from .loop import gather
@@ -69,13 +73,13 @@ def price(runner: Runner, batches: Iterable[tuple[Batch, int]], radius: float | 
 
 def plan_certification(runner: Runner, table: InputTable, procedure: Procedure) -> Plan:
     """The cost if every input draws up to the cap."""
-    draws = Draws(runner.model, table, procedure, 0, Purpose.CERTIFICATION, None)
+    draws = Draws.on(runner, table, procedure, 0, Purpose.CERTIFICATION)
     capacity, everyone = runner.capacity(table.states), np.arange(len(table))
 
     def batches() -> Iterator[tuple[Batch, int]]:
         for look, (start, stop) in enumerate(zip((0, *procedure.looks), procedure.looks)):  # noqa: B905
             for chunk in chunks(look, everyone, start, stop, capacity):
-                yield draws.outline(chunk, np.empty((0, 0))), 1
+                yield draws.outline(chunk), 1
 
     return price(runner, batches(), procedure.largest_radius)
 
@@ -101,7 +105,7 @@ class Advice:
         )
 
 
-def advise(runner: Runner, table: InputTable, executions: int, alpha: float, seed: int) -> Advice:
+def advise(runner: Runner, table: InputTable, executions: int, alpha: float, seed: Seed) -> Advice:
     """Measure vote shares at each number of shots in a pilot, and scale them to the budget."""
     readout, for_each = runner.model.readout, executions // len(table)
     chosen = np.unique(np.linspace(0, len(table) - 1, _PILOT_INPUTS).astype(np.int64))
@@ -127,11 +131,10 @@ def advise(runner: Runner, table: InputTable, executions: int, alpha: float, see
                 f"shot a draw: {error}"
             ) from None
         simulator = build_runner(runner.model, shots=shots)
-        simulated = shots if simulator.engine.exact else None
         trial = fixed(_PILOT_DRAWS, 0.5)
-        draws = Draws(runner.model, pilot, trial, seed, Purpose.PILOT, simulated)
+        draws = Draws.on(simulator, pilot, trial, seed.value, Purpose.PILOT)
         capacity = simulator.capacity(pilot.states)
-        counts = gather(simulator, draws, capacity, Run(), False).decision.counts
+        counts = gather(simulator, draws, capacity, Run(seed), False).decision.counts
         scaled = counts * full.num_samples // _PILOT_DRAWS
         # A unanimous pilot does not promise a unanimous run: expect half a dissent in as many.
         ranked, rows = np.argsort(counts, axis=1), np.arange(len(counts))

@@ -1,28 +1,30 @@
-"""Gaussian draws of the angles, cut into chunks, and the votes that come back for them.
+"""Cuts a call's draws into chunks, gives each draw its angles, and turns its scores into a vote.
 
-The bare circuit's class scores.
+`loop` asks for the chunks, and the runner calls `Draws.batch` and `Draws.reduce` on any thread or
+worker. Both must depend on the seed and the chunk alone. `bare_scores` is the same path without
+noise, for ``probabilities``.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from .._arrays import Floats, Ints
 from .._documents import digest
-from .._engines.base import Batch
+from .._engines.base import Batch, Scores
 from .._engines.runner import Runner
-from .._engines.statevector import fill_normal
 from .._model.model import Model
+from .._model.noise import FillNormal, Noise
 from .._model.pubs import InputTable
 from .._model.votes import cast_votes, sample_shots
 from .._run.context import Run
-from .._streams import Purpose, sampler_seed, stream
+from .._streams import Purpose, Seed, sampler_seed, stream
 from ..stats._procedure import Procedure
 
 # Journals rest on these: changing one changes the draws of a run that is being resumed.
-_NUMBERS_A_BLOCK = 2**17
 _NOISE, _VOTES, _SAMPLER, _UNIFORMS = range(4)
 
 
@@ -77,53 +79,37 @@ class Draws:
     purpose: Purpose
     simulated_shots: int | None
     """The shots to sample from an exact engine's probabilities."""
-    compiled: bool = False
-    """Whether Numba is loaded anyway; it then draws the same numbers faster."""
+    fill_normal: FillNormal
+
+    @classmethod
+    def on(
+        cls, runner: Runner, table: InputTable, procedure: Procedure, seed: int, purpose: Purpose
+    ) -> "Draws":
+        shots, fill_normal = runner.simulated_shots, runner.engine.info.fill_normal
+        return cls(runner.model, table, procedure, seed, purpose, shots, fill_normal)
 
     def batch(self, chunk: Chunk) -> Batch:
+        """Draw the noise for a chunk."""
         repeats, smoothed = chunk.repeats, self.table.smoothed
         offsets = np.empty((repeats.sum(), len(smoothed)))
         for (index, start, _), rows in zip(chunk.spans, _slices(repeats), strict=True):
-            sigma = self.table.sigma[index, smoothed]
-            if sigma.all():
-                self._fill_normal(offsets[rows], index, start)
-            else:
-                # Only its own sites take numbers, so that other PUBs do not shift its draws.
-                own = np.empty((rows.stop - rows.start, np.count_nonzero(sigma)))
-                self._fill_normal(own, index, start)
-                offsets[rows] = 0
-                offsets[rows, sigma > 0] = own
-            offsets[rows] *= sigma
-        return self.outline(chunk, offsets)
-
-    def outline(self, chunk: Chunk, offsets: Floats) -> Batch:
-        inputs = chunk.inputs
-        return Batch(
-            values=self.table.values[inputs],
-            states=self.table.states_of(inputs),
-            repeats=chunk.repeats,
-            varying=self.model.site_columns[self.table.smoothed],
-            offsets=offsets,
-            seed=sampler_seed(self.seed, self.purpose, _SAMPLER, chunk.look, chunk.number),
-            name=chunk.name,
+            streams = partial(
+                stream, self.seed, self.purpose, _NOISE, *self.table.keys[index].tolist()
+            )
+            noise = Noise(self.table.sigma[index, smoothed])
+            noise.fill(offsets[rows], start, streams, self.fill_normal)
+        return replace(
+            self.outline(chunk), varying=self.model.site_columns[smoothed], offsets=offsets
         )
 
-    def _fill_normal(self, out: Floats, index: int, start: int) -> None:
-        """Standard normal rows; each block of an input's draws has a stream of its own."""
-        key, filled = self.table.keys[index].tolist(), 0
-        size = _draws_a_block(out.shape[1])
-        fill = fill_normal if self.compiled else _fill_with_numpy
-        while filled < len(out):
-            block, skipped = divmod(start + filled, size)
-            rng = stream(self.seed, self.purpose, _NOISE, *key, block)
-            if skipped:
-                fill(rng, np.empty(skipped * out.shape[1]))
-            fill(rng, out[filled : filled + size - skipped])
-            filled += size - skipped
+    def outline(self, chunk: Chunk) -> Batch:
+        """The chunk's batch without its noise, which is enough to price it."""
+        seed = sampler_seed(self.seed, self.purpose, _SAMPLER, chunk.look, chunk.number)
+        return _noiseless_batch(self.table, chunk, seed)
 
-    def reduce(self, chunk: Chunk, scores: Floats) -> Ints:
+    def reduce(self, chunk: Chunk, answer: Scores) -> Ints:
         """One tally for each span; a draw is one vote, however many shots it had."""
-        repeats = chunk.repeats
+        repeats, scores = chunk.repeats, answer.values
         if scores.shape != (repeats.sum(), self.procedure.num_classes):
             raise RuntimeError(f"the engine gave scores of shape {scores.shape} for {chunk.name}")
         rng = stream(self.seed, self.purpose, _VOTES, chunk.look, chunk.number)
@@ -142,13 +128,10 @@ class Draws:
         return drawn
 
 
-def _draws_a_block(num_sites: int) -> int:
-    """Enough that seeding is cheap, and few enough that starting midway is."""
-    return min(max(_NUMBERS_A_BLOCK >> (num_sites - 1).bit_length(), 16), 4096)
-
-
-def _fill_with_numpy(rng: np.random.Generator, out: Floats) -> None:
-    rng.standard_normal(out=out)
+def _noiseless_batch(table: InputTable, chunk: Chunk, seed: int) -> Batch:
+    values, states = table.values[chunk.inputs], table.states_of(chunk.inputs)
+    varying, offsets = np.empty(0, dtype=np.int64), np.empty((chunk.repeats.sum(), 0))
+    return Batch(values, states, chunk.repeats, varying, offsets, seed, chunk.name)
 
 
 def _slices(repeats: Ints) -> Iterator[slice]:
@@ -162,23 +145,15 @@ class _Noiseless:
     seed: int
 
     def batch(self, chunk: Chunk) -> Batch:
-        inputs = chunk.inputs
-        return Batch(
-            values=self.table.values[inputs],
-            states=self.table.states_of(inputs),
-            repeats=chunk.repeats,
-            varying=np.empty(0, dtype=np.int64),
-            offsets=np.empty((len(inputs), 0)),
-            seed=sampler_seed(self.seed, Purpose.PROBABILITIES, chunk.number),
-            name=chunk.name,
-        )
+        seed = sampler_seed(self.seed, Purpose.PROBABILITIES, chunk.number)
+        return _noiseless_batch(self.table, chunk, seed)
 
-    def reduce(self, chunk: Chunk, scores: Floats) -> Floats:
-        return scores
+    def reduce(self, chunk: Chunk, answer: Scores) -> Floats:
+        return answer.values
 
 
-def bare_scores(runner: Runner, table: InputTable, seed: int) -> Floats:
+def bare_scores(runner: Runner, table: InputTable, seed: Seed) -> Floats:
     """One row of scores for each input, without noise on the angles."""
     wanted = chunks(0, np.arange(len(table)), 0, 1, runner.capacity(table.states))
-    with runner.open(_Noiseless(table, seed), Run()) as run:
-        return np.concatenate([done.result for done in run(wanted)])
+    with runner.open(_Noiseless(table, seed.value), Run(seed)) as run_round:
+        return np.concatenate([done.result for done in run_round(wanted)])

@@ -1,8 +1,12 @@
-"""The draw-vote-bound loop."""
+"""The loop that takes draws for each input until the procedure stops it.
 
-from collections import deque
+`EvidenceCollector` calls `gather`. Every chunk's votes count exactly once, whether they come from
+the engine or from a journal.
+"""
+
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import tee
 
 import numpy as np
 
@@ -28,7 +32,7 @@ def gather(
     runner: Runner,
     draws: Draws,
     capacity: tuple[int, int],
-    control: Run,
+    run: Run,
     progress: bool | None,
 ) -> Evidence:
     """Draw for each input until the procedure stops it.
@@ -43,7 +47,7 @@ def gather(
     job_ids: dict[str, None] = {}
     total = num_inputs * procedure.num_samples
     with (
-        runner.open(draws, control) as run,
+        runner.open(draws, run) as run_round,
         progress_bar(progress, draws.purpose.name.capitalize(), total, " draws") as bar,
     ):
         for look, (start, stop) in enumerate(zip((0, *procedure.looks), procedure.looks)):  # noqa: B905
@@ -55,7 +59,7 @@ def gather(
             drawn = np.zeros(num_inputs, dtype=np.int64)
             try:
                 wanted = chunks(look, active, start, stop, capacity)
-                for chunk, done in _recorded_or_run(wanted, run, control):
+                for chunk, done in _recorded_or_run(wanted, run_round, run):
                     inputs, repeats = chunk.inputs, chunk.repeats
                     tallies[inputs] += done.result
                     drawn[inputs] += repeats
@@ -75,11 +79,11 @@ def gather(
 
 def _recorded_or_run(
     wanted: Iterator[Chunk],
-    run: Callable[[Iterable[Chunk]], Iterator[ChunkResult[Ints]]],
-    control: Run,
+    run_round: Callable[[Iterable[Chunk]], Iterator[ChunkResult[Ints]]],
+    run: Run,
 ) -> Iterator[tuple[Chunk, ChunkResult[Ints]]]:
     """Each chunk's tallies exactly once: from the journal, or from the engine and into it."""
-    journal = control.journal
+    journal = run.journal
     if journal is not None:
         missing = []
         for chunk in wanted:
@@ -91,16 +95,9 @@ def _recorded_or_run(
             else:
                 missing.append(chunk)
         wanted = iter(missing)
-    sent: deque[Chunk] = deque()
-
-    def noted() -> Iterator[Chunk]:
-        for chunk in wanted:
-            sent.append(chunk)
-            yield chunk
-
-    for done in run(noted()):
-        chunk = sent.popleft()
+    to_run, sent = tee(wanted)
+    for done, chunk in zip(run_round(to_run), sent, strict=False):
         if journal is not None:
             journal.append("done", chunk.name, tallies=done.result.tolist(), job_ids=done.job_ids)
         yield chunk, done
-        control.check_cancelled()
+        run.check_cancelled()

@@ -6,10 +6,12 @@ import numpy as np
 
 from .._arrays import Floats, Ints
 from .._engines.runner import Runner
+from .._model.noise import Noise
 from .._model.pubs import InputTable
+from .._run.context import Run
 from .._streams import Purpose, Seed, stream
 from ..stats._procedure import Procedure
-from .certify import Call
+from .certify import EvidenceCollector
 
 _ERRORS = 99  # Apart from the keys that the draws use.
 
@@ -73,9 +75,7 @@ def stress_test(
             "on an IBM service; use clf.with_options(sampler=None), or a fake backend"
         )
     size = len(table)
-    errors = tau * stream(seed.value, Purpose.INJECTION, _ERRORS).standard_normal(
-        (trials, len(tau))
-    )
+    errors = Noise(tau).draw(stream(seed.value, Purpose.INJECTION, _ERRORS), trials)
     faulty = table.take(np.tile(np.arange(size), trials))
     faulty = faulty.with_error(runner.model, np.repeat(errors, size, axis=0))
     faulty = replace(faulty, keys=np.indices((trials, size)).reshape(2, -1).T)
@@ -87,8 +87,8 @@ def stress_test(
     )
 
     def accuracy(devices: InputTable, procedure: Procedure) -> Floats:
-        call = Call(runner, devices, procedure, seed, Purpose.INJECTION, progress=progress)
-        decision = call.perform().decision
+        collector = EvidenceCollector(runner, devices, procedure, Purpose.INJECTION, Run(seed))
+        decision = collector.collect(progress).decision
         labels = np.where(decision.counts.any(axis=1), decision.label, -1)
         return np.asarray((labels.reshape(trials, size) == targets).mean(axis=1))
 

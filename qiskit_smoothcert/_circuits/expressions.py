@@ -1,4 +1,7 @@
-"""Gate angles as functions of many rows of parameter values."""
+"""Evaluates gate angles for many rows of parameter values at once.
+
+The engines and the model call it. Its values must be those that Qiskit's own binding would give.
+"""
 
 import ast
 from collections.abc import Collection, Mapping
@@ -17,6 +20,10 @@ _OPERATIONS: dict[object, np.ufunc] = {
     "sin": np.sin, "cos": np.cos, "tan": np.tan, "exp": np.exp, "log": np.log, "abs": np.abs,
     "asin": np.arcsin, "acos": np.arccos, "atan": np.arctan, "sign": np.sign, "conj": np.positive,
 }  # fmt: skip
+
+
+# What parsing or evaluating an unfamiliar expression raises; such a one is left to Qiskit.
+_UNREADABLE = SyntaxError, LookupError, ValueError, TypeError, ArithmeticError, RuntimeError
 
 
 def parameters_of(angle: object) -> set[Parameter]:
@@ -64,7 +71,7 @@ class AngleFunction:
         try:
             tree = ast.parse(str(self._angle.subs(plain)), mode="eval").body
             ours, theirs = self._evaluate(tree, probes), self._evaluate(None, probes)
-        except Exception:  # Whatever the shortcut cannot read is left to Qiskit.
+        except _UNREADABLE:
             return None
         agree = np.allclose(ours, theirs, rtol=1e-12, atol=1e-13, equal_nan=True)
         return tree if agree and np.isfinite(theirs).any() else None

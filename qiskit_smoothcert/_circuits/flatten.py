@@ -1,6 +1,8 @@
 """Expands composite gates, so that nothing later has to trust an operation's name.
 
-The bits that conditions, switches and stores name directly, and `step.clbits` need not list.
+`ModelSpec` flattens the user's circuit once, and so does the reader of input states. The result
+must compute what the given circuit does. That includes moving the bits that conditions, switches
+and stores name directly, which ``step.clbits`` need not list.
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -26,6 +28,8 @@ from qiskit.circuit.library import (
     get_standard_gate_name_mapping,
 )
 from qiskit.exceptions import QiskitError
+from qiskit.primitives import BaseEstimatorV2, BaseSamplerV2
+from qiskit.providers import BackendV2
 
 from .state_preparation import checked_definition, elementary
 
@@ -39,6 +43,16 @@ def flattened(circuit: QuantumCircuit, also: Collection[str] = ()) -> QuantumCir
     flat.global_phase, flat.metadata = 0, {}
     _expand(circuit, circuit.qubits, circuit.clbits, flat, also)
     return flat
+
+
+def check_pass_manager(pass_manager: Any) -> None:
+    """Accept None, or whatever compiles with ``run``; a backend's ``run`` would submit a job."""
+    submits = isinstance(pass_manager, BackendV2 | BaseSamplerV2 | BaseEstimatorV2)
+    if pass_manager is not None and (submits or not callable(getattr(pass_manager, "run", None))):
+        raise TypeError(
+            f"pass_manager must be a PassManager, got {type(pass_manager).__name__}; build one "
+            "with qiskit.generate_preset_pass_manager(backend=backend, seed_transpiler=0)"
+        )
 
 
 def compiled_for_any_state(pass_manager: Any, circuit: QuantumCircuit) -> QuantumCircuit:

@@ -50,11 +50,11 @@ def expand_controlled_rotation(step: CircuitInstruction) -> Steps | None:
     return steps_of(rewritten(step.operation.definition, expand_controlled_rotation))
 
 
-def disguise_controlled_rotation(step: CircuitInstruction) -> Steps | None:
+def as_plain_gate(step: CircuitInstruction) -> Steps | None:
     if not is_controlled_rotation(step):
         return None
     if not step.is_standard_gate():
-        return steps_of(rewritten(step.operation.definition, disguise_controlled_rotation))
+        return steps_of(rewritten(step.operation.definition, as_plain_gate))
     gate = _PlainGate(step.name, len(step.qubits), list(step.params), label=step.label)
     return [(gate, range(len(step.qubits)))]
 

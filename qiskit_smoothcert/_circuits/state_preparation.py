@@ -13,6 +13,7 @@ from qiskit.exceptions import QiskitError
 from qiskit.quantum_info import Statevector
 
 from .._arrays import Amplitudes
+from .._internals.qiskit import is_inverse
 
 MAX_QUBITS = 14
 MAX_CHECKED_QUBITS = 8
@@ -73,6 +74,6 @@ def checked_definition(operation: Initialize | StatePreparation) -> QuantumCircu
     if isinstance(operation, Initialize):
         circuit.reset(circuit.qubits)
         return circuit.compose(synthesized(state))
-    if operation._inverse:
+    if is_inverse(operation):
         return synthesized(state, operation.inverse()).inverse()
     return synthesized(state, operation)

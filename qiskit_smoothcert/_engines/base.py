@@ -1,20 +1,26 @@
-"""The engine protocol: batches of angles in, class scores out, in submission order."""
+"""What an engine is: batches of angles go in, and class scores come out in submission order.
 
+`select` builds an engine and `Runner` drives it. An engine draws no noise, casts no vote and
+computes no bound, so the guarantee does not depend on which one runs.
+"""
+
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, TypeAlias, runtime_checkable
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._arrays import Floats, Ints
 from .._model.inputs import InputState
+from .._model.noise import FillNormal, fill_with_numpy
 from .._run.context import Run
 
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """Draws for several inputs. Each draw is one row; an input's rows are adjacent."""
+    """The angles of some draws for several inputs. An input's draws are adjacent rows."""
 
     values: Floats
     """The noiseless parameter table, shape (inputs, len(model.columns))."""
@@ -30,6 +36,9 @@ class Batch:
     """A fresh 62-bit seed for this batch's shots."""
     name: str
     """Unique within a call, and the same when the call is repeated."""
+    cotangent: Callable[[Floats, slice], Floats] | None = None
+    """Asks a differentiable engine for gradients. Given the scores of some rows, and which rows
+    they are, it returns the slope of a loss by each of those scores."""
 
     def rows(self) -> Floats:
         """The full parameter table, one row for each draw."""
@@ -39,10 +48,13 @@ class Batch:
 
 
 class Scores(NamedTuple):
-    """One row of class scores for each draw: probabilities, shares of shots or expectations."""
+    """An engine's answer to one batch."""
 
     values: Floats
+    """One row of class scores for each draw: probabilities, shares of shots or expectations."""
     job_ids: tuple[str, ...] = ()
+    gradients: Floats | None = None
+    """If the batch had a cotangent, each row's slopes of the loss by the varying columns."""
 
 
 class Cost(NamedTuple):
@@ -52,16 +64,42 @@ class Cost(NamedTuple):
     seconds: float
 
 
-class BaseEngine(Protocol):
-    """What all engines tell about themselves."""
+@dataclass(frozen=True, kw_only=True)
+class EngineInfo:
+    """The facts that an engine declares about itself. Each field has one consequence."""
 
     name: str
     """The simulator, sampler or backend, as certificates record it."""
     exact: bool
-    """Whether scores are exact; if not, each row's come from the shots it was built with."""
+    """Whether its scores are free of shot noise, so that any shots are simulated above it."""
     queued: bool
     """Whether it is, or rehearses, a device on which every round waits in a queue."""
+    fast: bool
+    """Whether a draw takes microseconds, so that training can afford thousands of iterations."""
+    threaded: bool
+    """Whether the runner should use threads, because one batch keeps only one core busy."""
+    differentiable: bool
+    """Whether it answers a batch's cotangent with gradients."""
+    notes: tuple[str, ...]
+    """What this way of running does to a certificate's claim, in plain sentences."""
+    fill_normal: FillNormal = fill_with_numpy
+    """Draws exactly NumPy's normal numbers; an engine that loads Numba has a faster way."""
 
+
+class Engine(ABC):
+    """The questions that every engine answers. Subclass `LocalEngine` or `RemoteEngine`."""
+
+    info: EngineInfo
+
+    @abstractmethod
+    def settings(self) -> dict[str, Any] | None:
+        """All that shapes the scores besides the model and the shots, as plain JSON.
+
+        A journal or checkpoint resumes only under equal settings. They are not in `info` because
+        hashing a device's noise model takes seconds.
+        """
+
+    @abstractmethod
     def capacity(self, states: tuple[InputState, ...] | None) -> tuple[int, int]:
         """The most rows, and the most inputs, for one batch; the same on every machine.
 
@@ -71,28 +109,35 @@ class BaseEngine(Protocol):
 
     def cost(self, batch: Batch) -> Cost | None:
         """The estimated QPU usage of a batch, or None if there is no device to estimate for."""
+        return None
+
+    def sigma_limits(self, values: Floats) -> Floats | None:
+        """The largest sigma that `check_noise` accepts for each row and site, if there is one."""
+        return None
+
+    def check_noise(self, values: Floats, sigma: Floats) -> None:
+        """Refuse noise that could push an angle out of the range that the engine can run."""
+        return None
 
 
-@runtime_checkable
-class LocalEngine(BaseEngine, Protocol):
+class LocalEngine(Engine):
     """An engine that answers in this process. It is thread-safe and can be pickled for a pool."""
 
+    @abstractmethod
     def score(self, batch: Batch) -> Scores:
         """Run one batch. A draw with an angle that is not finite is a ValueError."""
 
 
-class RemoteEngine(BaseEngine, Protocol):
+class RemoteEngine(Engine):
     """An engine whose jobs are paid for, and outlive this process."""
 
+    @abstractmethod
     def open(
-        self, control: Run
+        self, run: Run
     ) -> AbstractContextManager[Callable[[Iterable[Batch]], Iterator[Scores]]]:
-        """Serve one call of the classifier, which runs the yielded function once for each round.
+        """Serve one call of the classifier, which calls the yielded function once for each round.
 
         That function gives each batch's scores in order. It reattaches to the jobs that
-        `control.journal` knows, and calls `control.spend` before each new submission; if the
-        budget is spent, it still yields every batch already submitted before it raises.
+        `run.journal` knows, and calls `run.spend` before each new submission; if the budget is
+        spent, it still yields every batch already submitted before it raises.
         """
-
-
-Engine: TypeAlias = LocalEngine | RemoteEngine

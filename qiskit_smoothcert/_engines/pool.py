@@ -1,4 +1,7 @@
-"""Fan-out over any ``concurrent.futures.Executor``, with results in submission order."""
+"""Spreads chunks over any ``concurrent.futures.Executor``.
+
+The runner uses it for threads and for a user's pool. Results come in submission order.
+"""
 
 import itertools
 import os
@@ -85,8 +88,8 @@ class PoolClient(Generic[Task, Result]):
     milliseconds, so few are made until workers answer, and a long backlog goes in bundles.
     """
 
-    def __init__(self, pool: Executor, function: Callable[[Task], Result], control: Run):
-        self._pool, self._function, self._control = pool, function, control
+    def __init__(self, pool: Executor, function: Callable[[Task], Result], run: Run):
+        self._pool, self._function, self._run = pool, function, run
         self._key = secrets.token_hex(16)
         self._attempts = itertools.count()
         self._backlog: deque[tuple[Task, Future[Result]]] = deque()
@@ -103,7 +106,7 @@ class PoolClient(Generic[Task, Result]):
 
     def collect(self, _: Task, answer: "Future[Result]") -> Result:
         while not answer.done():
-            self._control.check_cancelled()
+            self._run.check_cancelled()
             self._send_backlog()
             with suppress(queue.Empty):
                 self._settle(self._finished.get(timeout=0.2))

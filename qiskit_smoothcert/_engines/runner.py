@@ -1,15 +1,19 @@
-"""Runs chunks on an engine, over threads or a pool, and gives their results in order."""
+"""Runs chunks of draws on an engine, over threads or a pool, and gives their results in order.
+
+Certification and training both go through `Runner.open`. A *chunk* says which draws are wanted, and
+its *batch* holds their angles. Results come in the order of the chunks, since taking them as they
+finish would bias an early stop.
+"""
 
 import os
-from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import tee
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar, cast
 
-from .._arrays import Floats
 from .._model.inputs import InputState
 from .._model.model import Model
 from .._run.context import Run
@@ -29,18 +33,20 @@ class Work(Protocol[AnyChunk, Result]):
     def batch(self, chunk: AnyChunk) -> Batch:
         """Draw the chunk's angles."""
 
-    def reduce(self, chunk: AnyChunk, scores: Floats) -> Result:
+    def reduce(self, chunk: AnyChunk, scores: Scores) -> Result:
         """Condense the scores; those of an exact engine have no shot noise yet."""
 
 
 class ChunkResult(NamedTuple, Generic[Result]):
+    """What a `Work` made of one chunk's scores, and the remote jobs that gave them."""
+
     result: Result
     job_ids: tuple[str, ...]
 
 
 @dataclass(frozen=True, eq=False)
 class Runner:
-    """A model, with where and how it runs."""
+    """A model, with where and how it runs. A classifier has one, and never changes it."""
 
     model: Model
     engine: Engine
@@ -50,65 +56,69 @@ class Runner:
 
     @property
     def remote(self) -> bool:
-        return not isinstance(self.engine, LocalEngine)
+        return isinstance(self.engine, RemoteEngine)
 
     def capacity(self, states: tuple[InputState, ...] | None) -> tuple[int, int]:
         """The most rows, and the most inputs, for one chunk."""
         rows, inputs = self.engine.capacity(states)
         return min(rows, self.draws_per_job or rows), inputs
 
-    def sigma_limits(self, values: Floats) -> Floats | None:
-        """The largest sigma that `check_noise` accepts for each row and site, if there is one."""
-        limits = getattr(self.engine, "sigma_limits", None)
-        return None if limits is None else limits(values)
+    @property
+    def simulated_shots(self) -> int | None:
+        """The shots to sample from the engine's scores, if those have no shot noise yet."""
+        return self.shots if self.engine.info.exact else None
 
-    def check_noise(self, values: Floats, sigma: Floats) -> None:
-        """Refuse noise that could push an angle out of the range that the engine can run."""
-        if check := getattr(self.engine, "check_noise", None):
-            check(values, sigma)
+    def identity(self) -> dict[str, Any]:
+        """The part of a run's identity that says what runs where. Stored files rest on it."""
+        return {
+            "circuit": self.model.fingerprint,
+            "engine": self.engine.info.name,
+            "engine settings": self.engine.settings(),
+        }
 
     @contextmanager
     def open(
-        self, work: Work[AnyChunk, Result], control: Run
+        self, work: Work[AnyChunk, Result], run: Run
     ) -> Iterator[Callable[[Iterable[AnyChunk]], Iterator[ChunkResult[Result]]]]:
         """Yield a function that runs one round of chunks; it may be called many times."""
-        run: Callable[..., Any]
+        start_round: Callable[..., Any]
         with ExitStack() as stack:
-            if self.remote:
-                score = stack.enter_context(cast(RemoteEngine, self.engine).open(control))
-                run = partial(_run_remotely, score, work)
+            if isinstance(self.engine, RemoteEngine):
+                score = stack.enter_context(self.engine.open(run))
+                start_round = partial(_run_remotely, score, work)
             else:
-                run = self._local(work, control, stack)
+                start_round = self._local(work, run, stack)
             # A round that its caller abandons is closed here, before the threads and the engine.
             current = stack.enter_context(ExitStack())
 
             def run_round(chunks: Iterable[AnyChunk]) -> Iterator[ChunkResult[Result]]:
                 current.close()
-                results = cast(Generator[ChunkResult[Result], None, None], run(chunks))
+                results = cast(Generator[ChunkResult[Result], None, None], start_round(chunks))
                 return current.enter_context(closing(results))
 
             yield run_round
 
     def _local(
-        self, work: Work[AnyChunk, Result], control: Run, stack: ExitStack
+        self, work: Work[AnyChunk, Result], run: Run, stack: ExitStack
     ) -> Callable[[Iterable[AnyChunk]], Iterator[ChunkResult[Result]]]:
         perform = partial(_perform, cast(LocalEngine, self.engine), work)
 
         def admitted(chunks: Iterable[AnyChunk]) -> Iterator[AnyChunk]:
             for chunk in chunks:
-                control.check_cancelled()
-                if self.engine.queued and (cost := self.engine.cost(batch := work.batch(chunk))):
-                    control.spend(batch.name, cost.seconds)
+                run.check_cancelled()
+                if self.engine.info.queued and (
+                    cost := self.engine.cost(batch := work.batch(chunk))
+                ):
+                    run.spend(batch.name, cost.seconds)
                 yield chunk
 
         if self.pool is not None:
-            client = PoolClient(self.pool, perform, control)
+            client = PoolClient(self.pool, perform, run)
             stack.callback(client.close)
             return lambda chunks: in_order(
                 client.submit, client.collect, admitted(chunks), window=POOL_WINDOW
             )
-        # Samplers use the cores themselves.
-        if (count := _thread_count()) == 1 or not self.engine.exact:
+        if (count := _thread_count()) == 1 or not self.engine.info.threaded:
             return lambda chunks: (perform(chunk) for chunk in admitted(chunks))
         threads = stack.enter_context(ThreadPoolExecutor(count, "smoothcert"))
         submit = partial(threads.submit, perform)
@@ -123,7 +133,7 @@ def _perform(
     engine: LocalEngine, work: Work[AnyChunk, Result], chunk: AnyChunk
 ) -> ChunkResult[Result]:
     scores = engine.score(work.batch(chunk))
-    return ChunkResult(work.reduce(chunk, scores.values), scores.job_ids)
+    return ChunkResult(work.reduce(chunk, scores), scores.job_ids)
 
 
 def _run_remotely(
@@ -131,15 +141,9 @@ def _run_remotely(
     work: Work[AnyChunk, Result],
     chunks: Iterable[AnyChunk],
 ) -> Iterator[ChunkResult[Result]]:
-    sent: deque[AnyChunk] = deque()
-
-    def batches() -> Iterator[Batch]:
-        for chunk in chunks:
-            sent.append(chunk)
-            yield work.batch(chunk)
-
-    for scores in score(batches()):
-        yield ChunkResult(work.reduce(sent.popleft(), scores.values), scores.job_ids)
+    to_send, sent = tee(chunks)
+    for scores in score(map(work.batch, to_send)):
+        yield ChunkResult(work.reduce(next(sent), scores), scores.job_ids)
 
 
 def _thread_count() -> int:

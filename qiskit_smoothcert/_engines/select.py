@@ -1,5 +1,9 @@
-"""Chooses the engine for a model and settles what ``shots="auto"`` means on it."""
+"""Chooses the engine for a model, and settles what ``shots="auto"`` means on it.
 
+The classifier calls `build_runner` when it is built or copied. Nothing is submitted here.
+"""
+
+import logging
 from concurrent.futures import Executor
 from typing import Any
 
@@ -17,6 +21,7 @@ from .sampler.compiled_model import CompiledModel
 from .sampler.engine import SamplerEngine
 from .statevector import StatevectorEngine, unsupported_reason
 
+_log = logging.getLogger(__name__)
 DEFAULT_SHOTS = 1024
 MAX_SHOTS = 10_000_000
 
@@ -52,6 +57,7 @@ def build_runner(
     else:
         count = count or DEFAULT_SHOTS
         engine = sampler_engine(model, sampler, count, pass_manager)
+    _log.info("Running on %s, since %s", engine.info.name, reason or "no sampler is needed")
     runner = Runner(model, engine, count, pool, draws_per_job)
     if runner.remote and pool is not None:
         raise ValueError(

@@ -1,12 +1,40 @@
-"""A simulator's options as they are now, so that later changes cannot mix two noise models."""
+"""The private attributes of Aer that the package uses.
+
+Adapters take snapshots of a simulator's options through this module, so that a user who changes
+them later cannot mix two noise models in one certificate.
+"""
 
 import copy
+import sys
 from collections.abc import Mapping
 from typing import Any
 
 from qiskit.providers import BackendV2
 
+from .qiskit import copy_with
+
 _SIMULATORS = ("qiskit.", "qiskit_aer.", "qiskit_ibm_runtime.fake_provider.")
+
+
+def is_aer(backend: BackendV2) -> bool:
+    """Nothing is an Aer backend unless Aer is loaded, so this need not load it."""
+    aer = sys.modules.get("qiskit_aer.backends.aerbackend")
+    return aer is not None and isinstance(backend, aer.AerBackend)
+
+
+def backend_of(sampler: Any) -> Any:
+    return sampler._backend
+
+
+def has_device_target(simulator: Any) -> bool:
+    """Aer makes up a target on demand unless it was built from a device's."""
+    return simulator._target is not None
+
+
+def noisy_gates(model: Any) -> tuple[set[str], dict[str, set[tuple[int, ...]]]]:
+    """The gates that have an error on all qubits, and the qubits of the other gates' errors."""
+    local = {name: set(errors) for name, errors in model._local_quantum_errors.items()}
+    return set(model._default_quantum_errors), local
 
 
 def options_snapshot(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -28,11 +56,10 @@ def differ(options: Mapping[str, Any], snapshot: Mapping[str, Any]) -> bool:
 def backend_snapshot(backend: BackendV2) -> BackendV2:
     """A copy that may also store a noise model or a run's options, as some simulators do."""
     known = type(backend).__module__.startswith(_SIMULATORS)
-    if not (known or hasattr(backend, "available_methods")):
+    if not (known or is_aer(backend)):
         return backend
-    other = copy.copy(backend)
-    other._options = copy.copy(backend.options)
-    other._options.update_options(**options_snapshot(backend.options))
+    other: BackendV2 = copy_with(backend, options=copy.copy(backend.options))
+    other.options.update_options(**options_snapshot(backend.options))
     for name in ("_options_configuration", "_options_properties"):
         if hasattr(other, name):
             setattr(other, name, dict(getattr(other, name)))

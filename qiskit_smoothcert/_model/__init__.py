@@ -1,1 +1,4 @@
-"""What is classified and how: the circuit, its readout, its noise sites and its inputs."""
+"""What is classified: the circuit, its readout, its noise sites, its inputs and its votes.
+
+Nothing here knows where a circuit runs. Start with `spec`, which builds the `model`.
+"""

@@ -1,6 +1,10 @@
-"""Which parameters provably cannot affect the class scores of the ideal circuit."""
+"""Finds the parameters that provably cannot affect the class scores of the ideal circuit.
 
-from collections.abc import Iterator
+Training leaves them alone, and metrics leave them out. In doubt, a parameter counts as effective.
+The built-in simulator walks its light cone with the same `SeenQubits`.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 
 import numpy as np
@@ -11,16 +15,13 @@ from qiskit.quantum_info import Operator
 from .._circuits.expressions import parameters_of
 from .readout import ObservableReadout, Readout
 
-# What the rest of the circuit sees of a qubit: nothing, its value in the Z basis, or all of it.
-_UNSEEN, _Z_ONLY, _SEEN = range(3)
-
 # The angle of a one-qubit gate that acts as a Z rotation, first or last.
 _FIRST_Z_ANGLE = {"u": 2, "u3": 2, "u2": 1}
 _LAST_Z_ANGLE = {"u": 1, "u3": 1, "u2": 0}
 
 
 def effective_parameters(
-    template: QuantumCircuit, readout: Readout, *, starts_in_zero: bool
+    template: QuantumCircuit, readout: Readout, starts_in_zero: bool
 ) -> set[Parameter]:
     """The parameters that may affect the scores; all others are sure not to."""
     if template.has_control_flow_op():
@@ -30,7 +31,7 @@ def effective_parameters(
         for step in template.data
         if step.name != "barrier"
     ]
-    idle = set(_hidden_from_readout(steps, _seen_at_end(template, readout)))
+    idle = set(_hidden_from_readout(steps, SeenQubits(readout)))
     if starts_in_zero:
         idle.update(_acting_on_basis_states(steps))
     return {
@@ -42,27 +43,39 @@ def effective_parameters(
     }
 
 
-def _seen_at_end(template: QuantumCircuit, readout: Readout) -> list[int]:
-    seen = np.full(template.num_qubits, _UNSEEN)
-    for operator in readout.operators if isinstance(readout, ObservableReadout) else ():
-        seen = np.maximum(seen, _Z_ONLY * operator.paulis.z.any(axis=0))
-        seen = np.maximum(seen, _SEEN * operator.paulis.x.any(axis=0))
-    return list(seen)
+class SeenQubits:
+    """What the readout sees of each qubit, while a light cone is walked from the end backward.
+
+    It sees the `read` qubits in the Z basis, and those that are also `coherent` in every basis.
+    """
+
+    def __init__(self, readout: Readout, measured: Iterable[int] = ()) -> None:
+        self.read, self.coherent = set(measured), set[int]()
+        for operator in readout.operators if isinstance(readout, ObservableReadout) else ():
+            self.coherent.update(np.flatnonzero(operator.paulis.x.any(axis=0)).tolist())
+            self.read.update(self.coherent, np.flatnonzero(operator.paulis.z.any(axis=0)).tolist())
+
+    def notices(self, qubits: Sequence[int], flipped: Sequence[int]) -> bool:
+        """Whether a gate matters that commutes with Z on all its qubits but the `flipped` ones."""
+        return not (self.read.isdisjoint(flipped) and self.coherent.isdisjoint(qubits))
+
+    def include(self, qubits: Sequence[int], flipped: Sequence[int]) -> None:
+        self.read.update(qubits)
+        self.coherent.update(flipped)
 
 
 def _hidden_from_readout(
-    steps: list[tuple[CircuitInstruction, list[int]]], seen: list[int]
+    steps: list[tuple[CircuitInstruction, list[int]]], seen: SeenQubits
 ) -> Iterator[tuple[int, int]]:
     for position, (step, qubits) in reversed(list(enumerate(steps))):
-        keeps_z = dict(zip(qubits, _keeps_z(step), strict=True))
-        hidden = all(seen[q] == _UNSEEN or (seen[q] == _Z_ONLY and keeps_z[q]) for q in qubits)
-        if hidden and step.is_standard_gate():
-            yield from ((position, index) for index in range(len(step.params)))
-            continue
-        if step.is_standard_gate() and step.name in _LAST_Z_ANGLE and seen[qubits[0]] == _Z_ONLY:
-            yield position, _LAST_Z_ANGLE[step.name]
-        for qubit in qubits:
-            seen[qubit] = max(seen[qubit], _Z_ONLY if keeps_z[qubit] else _SEEN)
+        flipped = [qubit for qubit, kept in zip(qubits, _keeps_z(step), strict=True) if not kept]
+        if step.is_standard_gate():
+            if not seen.notices(qubits, flipped):
+                yield from ((position, index) for index in range(len(step.params)))
+                continue
+            if step.name in _LAST_Z_ANGLE and qubits[0] not in seen.coherent:
+                yield position, _LAST_Z_ANGLE[step.name]
+        seen.include(qubits, flipped)
 
 
 def _acting_on_basis_states(

@@ -1,4 +1,8 @@
-"""X in every ordinary form: rows of features, quantum states, or nothing."""
+"""Reads X in every ordinary form: rows of features, quantum states, or nothing.
+
+The classifier calls `read_inputs` before any work. What it returns is checked, and shares no memory
+with the user's arrays.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

@@ -1,8 +1,11 @@
-"""A circuit, its readout and its noise sites: all that is fixed while theta and sigma change."""
+"""A circuit, its readout and its noise sites: all that is fixed while theta and sigma change.
+
+A `ModelSpec` builds it, and engines, training and certification all read it.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
+from itertools import chain, compress
 
 import numpy as np
 from qiskit import QuantumCircuit
@@ -15,7 +18,7 @@ from .._circuits.fingerprint import describe_circuit
 from .._documents import digest
 from .inert import effective_parameters
 from .readout import Readout, describe_readout
-from .sites import Site
+from .sites import ErrorModel, GateAngle, Site
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,15 +35,19 @@ class Model:
     features: tuple[Parameter, ...]
     weights: tuple[Parameter, ...]
     readout: Readout
-    noise_on: str
+    error_model: ErrorModel
     sites: tuple[Site, ...]
-    gates: dict[str, set[Parameter]]
+    gate_angles: tuple[GateAngle, ...]
     input_qubits: tuple[int, ...]
     """The template's qubit for each qubit of an input state; the others start in 0."""
 
+    @property
+    def noise_on(self) -> str:
+        return self.error_model.name
+
     @cached_property
     def columns(self) -> tuple[Parameter, ...]:
-        offsets = () if self.noise_on == "parameters" else (s.parameter for s in self.sites)
+        offsets = () if self.error_model.on_weights else (s.parameter for s in self.sites)
         return (*self.features, *self.weights, *offsets)
 
     @cached_property
@@ -75,7 +82,7 @@ class Model:
 
     def site_angles(self, values: Floats) -> Floats:
         """Each site's value without noise, unreduced, for each row of a noiseless table."""
-        if self.noise_on == "parameters":
+        if self.error_model.on_weights:
             return values[:, self.site_columns]
         angles = np.empty((len(values), len(self.sites)))
         for index, function in enumerate(self._site_functions):
@@ -88,27 +95,24 @@ class Model:
 
     def inert_columns(self, *, starts_in_zero: bool) -> Bools:
         """The columns that provably cannot affect the scores; index it with `site_columns`."""
-        return (self._inert_from_zero if starts_in_zero else self._inert_from_any_state).copy()
-
-    @cached_property
-    def _inert_from_zero(self) -> Bools:
-        effective = effective_parameters(self.template, self.readout, starts_in_zero=True)
+        if (effective := self._effective.get(starts_in_zero)) is None:
+            effective = effective_parameters(self.template, self.readout, starts_in_zero)
+            self._effective[starts_in_zero] = effective
         return np.array([parameter not in effective for parameter in self.columns], dtype=bool)
 
     @cached_property
-    def _inert_from_any_state(self) -> Bools:
-        effective = effective_parameters(self.template, self.readout, starts_in_zero=False)
-        return np.array([parameter not in effective for parameter in self.columns], dtype=bool)
+    def _effective(self) -> dict[bool, set[Parameter]]:
+        return {}
 
     def uncovered_gates(self, smoothed: Bools) -> list[str]:
         """The gates, and angles of gates, that none of the `smoothed` sites moves."""
-        noisy = {site.parameter for site, on in zip(self.sites, smoothed, strict=True) if on}
-        return [name for name, movers in self.gates.items() if noisy.isdisjoint(movers)]
+        moved = {angle for site in compress(self.sites, smoothed) for angle in site.moves}
+        return [angle.label for angle in self.gate_angles if angle not in moved]
 
     @cached_property
     def disproportionate_angle(self) -> str | None:
         """A gate angle that depends on the sites without scaling with them, if there is one."""
-        if self.noise_on != "parameters":
+        if not self.error_model.on_weights:
             return None
         sites = {site.parameter for site in self.sites}
         for step, _, _ in wires.walk(self.template):

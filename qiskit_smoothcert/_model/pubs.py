@@ -1,4 +1,8 @@
-"""PUBs, checked and broadcast into one flat list of inputs, each with its theta and sigma."""
+"""Checks PUBs, and broadcasts them into one table of inputs, each with its theta and sigma.
+
+The classifier builds the `InputTable`, and certification draws from it. No two inputs of a table
+may have the same key, or they would share their noise.
+"""
 
 import math
 from collections.abc import Sequence
@@ -14,7 +18,7 @@ from .._arrays import Floats, Ints
 from .._documents import digest
 from .inputs import Inputs, InputState, matched_to, read_inputs
 from .model import Model
-from .vectors import per_site, read_theta
+from .vectors import broadcast_shape, per_site, read_theta
 
 MAX_VALUES = 200_000_000
 """The most inputs times parameters in one call: 1.6 GB for each table of them."""
@@ -61,13 +65,7 @@ class Pub:
 
     def against(self, errors: Floats) -> "Pub":
         """The PUB broadcast against the leading axes of errors at the sites."""
-        try:
-            return replace(self, shape=np.broadcast_shapes(self.shape, errors.shape[:-1]))
-        except ValueError:
-            raise ValueError(
-                f"error has shape {errors.shape}, which does not broadcast against inputs of shape "
-                f"{self.shape}; to try each on every input, pass error[:, None, :]"
-            ) from None
+        return replace(self, shape=broadcast_shape("error", errors, self.shape))
 
     @property
     def flat_inputs(self) -> Inputs:

@@ -1,4 +1,8 @@
-"""How a circuit's output becomes one score for each class."""
+"""How a circuit's output becomes one score for each class: by outcomes, or by observables.
+
+`ModelSpec` builds the readout, and every engine applies it. An ``interpret`` function is tabulated
+once where possible, so that the user's code is not called while draws run.
+"""
 
 import hashlib
 import warnings

@@ -1,10 +1,12 @@
-"""The user's circuit and readout, checked and copied.
+"""What the user asked for: the circuit, its readout and the choice of noise sites.
 
-A model together with the choices that made it, so that it can be varied and saved.
+The classifier holds one `ModelSpec`, varies it in ``with_options`` and saves it. Everything that
+can be wrong with a circuit or a readout is refused here, before an engine is chosen.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
@@ -14,22 +16,34 @@ from qiskit.circuit import Parameter, ParameterVector
 
 from .._arrays import Floats
 from .._checks import one_of
-from .._circuits import wires
 from .._circuits.expressions import parameters_of, value_at
 from .._circuits.flatten import compiled_for_any_state, flattened
+from .._circuits.wires import (
+    original_qubits,
+    walk,
+    with_measurements,
+    without_final_measurements,
+    written_clbits,
+)
+from .error_models import ERROR_MODELS
 from .model import Model
 from .readout import Interpret, ObservableReadout, Readout, observable_readout, outcome_readout
-from .sites import NOISE_MODELS, SiteChoice, place_sites
+from .sites import SiteChoice, choose_sites, place_sites
 
 
 @dataclass(frozen=True, eq=False)
 class ModelSpec:
-    """The user's circuit and readout, checked and copied: what models are built from."""
+    """A checked copy of the user's choices, from which the `model` follows."""
 
     circuit: QuantumCircuit
     features: tuple[Parameter, ...]
     weights: tuple[Parameter, ...]
     readout: Readout
+    noise_on: str = "parameters"
+    chosen_sites: tuple[str, ...] | None = None
+    """The names of the sites, if the user chose some."""
+    uncompiled: "ModelSpec | None" = None
+    """The spec with the user's own circuit, if `circuit` was compiled from that for a device."""
 
     @classmethod
     def of(
@@ -52,46 +66,96 @@ class ModelSpec:
         weights = tuple(p for p in circuit.parameters if p not in set(features))
         readout: Readout
         if observables is None:
-            flat = flattened(wires.with_measurements(circuit))
-            readout = outcome_readout(wires.written_clbits(flat), interpret, num_classes)
+            flat = flattened(with_measurements(circuit))
+            readout = outcome_readout(written_clbits(flat), interpret, num_classes)
         elif interpret is not None:
             raise ValueError("interpret and observables are two readouts; pass only one of them")
         else:
-            flat = wires.without_final_measurements(flattened(circuit))
-            _, final_qubits = wires.original_qubits(circuit)
+            flat = without_final_measurements(flattened(circuit))
+            _, final_qubits = original_qubits(circuit)
             readout = observable_readout(observables, num_classes, flat.num_qubits, final_qubits)
         _check_angles(flat)
         return cls(flat, features, weights, readout)
 
-    def compiled(self, pass_manager: Any) -> "ModelSpec":
+    def _compiled(self, pass_manager: Any) -> "ModelSpec":
         """The same classifier in a device's gates; a circuit that has a layout is left alone."""
         if self.circuit.layout is not None:
             return self
         flat = flattened(compiled_for_any_state(pass_manager, self.circuit))
         readout = self.readout
         if isinstance(readout, ObservableReadout):
-            _, final_qubits = wires.original_qubits(flat)
+            _, final_qubits = original_qubits(flat)
             readout = ObservableReadout(
                 tuple(
                     o.apply_layout(list(final_qubits), flat.num_qubits) for o in readout.operators
                 )
             )
-        return replace(self, circuit=flat, readout=readout)
+        return replace(self, circuit=flat, readout=readout, uncompiled=self)
 
-    def model(self, noise_on: str = "parameters", sites: SiteChoice = None) -> Model:
-        """The model with the chosen noise sites in place."""
-        one_of("noise_on", noise_on, NOISE_MODELS)
-        placed = place_sites(self.circuit, self.weights, noise_on, sites)
-        input_qubits, _ = wires.original_qubits(self.circuit)
+    def with_sites(
+        self, noise_on: str, choice: SiteChoice, pass_manager: Any = None
+    ) -> "ModelSpec":
+        """The same classifier under an error model, with all its sites or a `choice` of them.
+
+        Physical sites exist only after compiling, so there the pass manager runs first. Without
+        one, a circuit that was compiled for such sites before is kept.
+        """
+        error_model = ERROR_MODELS[one_of("noise_on", noise_on, ERROR_MODELS)]
+        spec = self if error_model.physical and pass_manager is None else self.as_written
+        if error_model.physical and pass_manager is not None:
+            spec = spec._compiled(pass_manager)
+        chosen = None
+        if choice is not None:
+            chosen = choose_sites(spec.circuit, spec.weights, error_model, choice)
+        spec = replace(spec, noise_on=noise_on, chosen_sites=chosen)
+        if not spec.model.sites:
+            remedy = (
+                'leave some parameters out of input_params, or pass noise_on="angles"'
+                if error_model.on_weights
+                else "pass a circuit with rotations"
+            )
+            raise ValueError(f"the circuit has no {noise_on} to put noise on; {remedy}")
+        return spec
+
+    def varied(self, options: Mapping[str, Any], pass_manager: Any) -> "ModelSpec":
+        """The spec with any new ``noise_on``, ``sites`` or ``pass_manager`` among `options`."""
+        if (noise_on := options.get("noise_on", self.noise_on)) != self.noise_on:
+            return self.as_written.with_sites(noise_on, options.get("sites"), pass_manager)
+        recompiling = options.get("pass_manager") if self.model.error_model.physical else None
+        if recompiling is None and "sites" not in options:
+            return self
+        return self.with_sites(noise_on, options.get("sites", self.chosen_sites), recompiling)
+
+    def carried_sigma(self, sigma: Floats, other: "ModelSpec") -> Any:
+        """This spec's sigma on the sites of another, where that has a meaning."""
+        if (sigma == sigma[0]).all():
+            return sigma[0]
+        by_name = dict(zip(self.model.site_names, sigma, strict=True))
+        names = other.model.site_names
+        same_circuit = self.noise_on == other.noise_on and self.circuit is other.circuit
+        if not same_circuit or not set(names) <= set(by_name):
+            raise ValueError(
+                f"sigma was set site by site for {len(sigma)} {self.noise_on}, and does not carry "
+                f"over to these {len(names)} {other.noise_on}; pass sigma= as well"
+            )
+        return [by_name[name] for name in names]
+
+    @property
+    def as_written(self) -> "ModelSpec":
+        return self.uncompiled or self
+
+    @cached_property
+    def model(self) -> Model:
+        """The model, with the chosen noise sites in place."""
+        error_model = ERROR_MODELS[self.noise_on]
+        placed = place_sites(self.circuit, self.weights, error_model, self.chosen_sites)
         return Model(
-            placed.template,
-            self.features,
-            self.weights,
-            self.readout,
-            noise_on,
-            tuple(placed.sites),
-            placed.gates,
-            input_qubits,
+            **placed._asdict(),
+            features=self.features,
+            weights=self.weights,
+            readout=self.readout,
+            error_model=error_model,
+            input_qubits=original_qubits(self.circuit)[0],
         )
 
 
@@ -120,7 +184,7 @@ def _features(circuit: QuantumCircuit, input_params: Any) -> tuple[Parameter, ..
 
 
 def _check_angles(flat: QuantumCircuit) -> None:
-    for step, _, _ in wires.walk(flat):
+    for step, _, _ in walk(flat):
         if step.name == "for_loop" and step.params[1] in set(flat.parameters):
             raise ValueError(
                 f"this Qiskit takes the loop variable {step.params[1]} for a parameter of the "
@@ -129,68 +193,3 @@ def _check_angles(flat: QuantumCircuit) -> None:
         for angle in step.params if step.is_standard_gate() else ():
             if not parameters_of(angle) and not np.isfinite(value_at(angle, {})):
                 raise ValueError(f"the gate {step.name} has the angle {angle}; make it finite")
-
-
-@dataclass(frozen=True, eq=False)
-class Design:
-    """The user's circuit, the circuit that the sites are placed in, and the model."""
-
-    source: ModelSpec
-    placed_in: ModelSpec
-    """The source compiled for a device under ``"pulses"``; otherwise the source itself."""
-    model: Model
-    chosen: tuple[str, ...] | None
-    """The names of the sites, if the user chose some."""
-
-    @classmethod
-    def of(
-        cls, source: ModelSpec, noise_on: str, sites: SiteChoice, compiled: ModelSpec | None = None
-    ) -> "Design":
-        placed_in = compiled if compiled is not None and noise_on == "pulses" else source
-        model = placed_in.model(noise_on, sites)
-        if not model.sites:
-            remedy = (
-                'leave some parameters out of input_params, or pass noise_on="angles"'
-                if noise_on == "parameters"
-                else "pass a circuit with rotations"
-            )
-            raise ValueError(f"the circuit has no {noise_on} to put noise on; {remedy}")
-        return cls(source, placed_in, model, None if sites is None else model.site_names)
-
-    def varied(self, options: Mapping[str, Any], pass_manager: Any) -> "Design":
-        """The design with any new ``noise_on``, ``sites`` or ``pass_manager`` among `options`."""
-        noise_on = options.get("noise_on", self.model.noise_on)
-        same_noise = noise_on == self.model.noise_on
-        compiled = self.placed_in
-        if not same_noise or options.get("pass_manager") is not None:
-            compiled = compiled_for_pulses(self.source, noise_on, pass_manager) or self.source
-        if same_noise and compiled is self.placed_in and "sites" not in options:
-            return self
-        sites = options.get("sites", self.chosen if same_noise else None)
-        return Design.of(self.source, noise_on, sites, compiled)
-
-    def carried_sigma(self, sigma: Floats, other: "Design") -> Any:
-        """This design's sigma on the sites of another, where that has a meaning."""
-        if (sigma == sigma[0]).all():
-            return sigma[0]
-        ours, theirs = self.model, other.model
-        by_name = dict(zip(ours.site_names, sigma, strict=True))
-        same_circuit = ours.noise_on == theirs.noise_on and self.placed_in is other.placed_in
-        if not same_circuit or not set(theirs.site_names) <= set(by_name):
-            raise ValueError(
-                f"sigma was set site by site for {len(sigma)} {ours.noise_on}, and does not carry "
-                f"over to these {len(theirs.sites)} {theirs.noise_on}; pass sigma= as well"
-            )
-        return [by_name[name] for name in theirs.site_names]
-
-
-def compiled_for_pulses(source: ModelSpec, noise_on: str, pass_manager: Any) -> ModelSpec | None:
-    """Pulses exist only after compiling, so there the pass manager runs before sites are placed."""
-    if pass_manager is not None and not callable(getattr(pass_manager, "run", None)):
-        raise TypeError(
-            f"pass_manager must be a PassManager, got {type(pass_manager).__name__}; build one "
-            "with qiskit.generate_preset_pass_manager(backend=backend)"
-        )
-    if pass_manager is None or noise_on != "pulses":
-        return None
-    return source.compiled(pass_manager)

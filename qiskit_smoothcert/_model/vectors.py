@@ -58,6 +58,17 @@ def per_site(
     return values
 
 
+def broadcast_shape(name: str, errors: Floats, inputs: tuple[int, ...]) -> tuple[int, ...]:
+    """The shape that the leading axes of errors at the sites and the inputs make together."""
+    try:
+        return np.broadcast_shapes(inputs, errors.shape[:-1])
+    except ValueError:
+        raise ValueError(
+            f"{name} has shape {errors.shape}, which does not broadcast against inputs of shape "
+            f"{inputs}; to try each on every input, pass {name}[:, None, :]"
+        ) from None
+
+
 def _ordered(name: str, given: Any, names: Sequence[str], default: float | None = None) -> Any:
     index = getattr(given, "index", None)
     is_named_series = hasattr(index, "dtype") and any(key in names for key in index)  # type: ignore[union-attr]

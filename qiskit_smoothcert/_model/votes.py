@@ -1,4 +1,8 @@
-"""From class scores to votes: shots, ties and draws that vote for nobody."""
+"""Turns a draw's class scores into its one vote.
+
+Certification and training both call `cast_votes`, whatever the engine. A tie goes to a uniformly
+random class, and rounding must never settle a vote.
+"""
 
 import numpy as np
 

@@ -1,12 +1,17 @@
-"""The certificate file: raw counts, the procedure, and results that must follow from them."""
+"""The certificate file: raw counts, the procedure, and results that must follow from them.
+
+``Certificates.save``, ``load`` and the ``verify`` command come here. Reading recomputes every
+result, and every released version must stay readable.
+"""
 
 import math
 from typing import Any
 
 import numpy as np
 
-from .._checks import real_number, whole_number
+from .._checks import one_of, real_number, whole_number
 from .._documents import FilePath, read_document, write_document
+from .._model.error_models import ERROR_MODELS
 from .._model.inputs import real_array
 from .._model.labels import classes_from_json, classes_to_json
 from .._model.vectors import per_site
@@ -29,7 +34,7 @@ def write_record(record: Record, path: FilePath) -> None:
     decision = record.decision
     columns = {
         **{name: np.asarray(getattr(decision, name)).tolist() for name in _EXACT + _ROUNDED},
-        "semi_axes": (decision.radius[:, None] * record.sigma).tolist(),
+        "semi_axes": record.noise.semi_axes(decision.radius).tolist(),
         "tallies": [tallies.tolist() for tallies in decision.tallies],
         "uniforms": record.uniforms.tolist(),
         "site_angles": record.site_angles.tolist(),
@@ -86,7 +91,7 @@ def _recomputed(document: dict[str, Any]) -> Record:
     record = Record(shape, classes, procedure, decision, uniforms, angles, metadata)
     if angles.shape != record.sigma.shape:
         raise ValueError("its site_angles are not one for each site")
-    if metadata["noise_on"] == "parameters":
+    if ERROR_MODELS[one_of("noise_on", metadata["noise_on"], ERROR_MODELS)].on_weights:
         at_sites = metadata["theta"][..., [*map(metadata["weights"].index, metadata["sites"])]]
         if (angles.reshape(*shape, -1) != at_sites).any():
             raise ValueError("its site_angles are not its theta")

@@ -10,15 +10,15 @@ from qiskit.primitives import DataBin, PubResult
 from .._arrays import Bools, Floats
 from .._checks import real_number, whole_number
 from .._documents import FilePath
+from .._model.error_models import ERROR_MODELS
 from .._model.labels import Labels, class_indices
-from .._model.vectors import per_site
+from .._model.noise import Noise
+from .._model.vectors import broadcast_shape, per_site
 from ..stats import _ellipsoid, _over_rotation
 from . import certificate_file, table
 from .metrics import Metrics, measure
 from .record import Record
 from .verdict import Verdict
-
-_SITE_KINDS = {"parameters": "weight", "angles": "gate angle", "pulses": "pulse"}
 
 
 class Certificates(PubResult):  # type: ignore[misc]
@@ -55,7 +55,7 @@ class Certificates(PubResult):  # type: ignore[misc]
         flat = {
             "label": record.classes[decision.label],
             **{name: getattr(decision, name) for name in (*same, "status")},
-            "semi_axes": decision.radius[:, None] * record.sigma,
+            "semi_axes": record.noise.semi_axes(decision.radius),
         }
         # Copies, so that editing `data` or `metadata` cannot change a verdict or a saved file.
         shaped = {name: self._shaped(array) for name, array in flat.items()}
@@ -73,7 +73,7 @@ class Certificates(PubResult):  # type: ignore[misc]
             delta: Radians for each site: a scalar for all, a mapping by site for some, or an array
                 whose leading axes broadcast against the inputs.
         """
-        return _ellipsoid.contains(self._radius, self._sigma, self._error("delta", delta))
+        return Noise(self._sigma).covers(self._radius, self._error("delta", delta))
 
     def covers_error(self, radians: Any) -> Verdict:
         """Whether errors of up to ``radians``, of either sign, on all sites at once are covered.
@@ -89,7 +89,7 @@ class Certificates(PubResult):  # type: ignore[misc]
             else f"An error of the given size, from {sizes[0]:g} to {sizes[-1]:g} rad, on "
             f"{self._all_sites}"
         )
-        return self._verdict(error, _ellipsoid.contains(self._radius, self._sigma, delta))
+        return self._verdict(error, Noise(self._sigma).covers(self._radius, delta))
 
     def largest_error(self) -> Floats:
         """For each input, the radians below which an error on every site at once is covered."""
@@ -145,7 +145,7 @@ class Certificates(PubResult):  # type: ignore[misc]
         Sites differ only by their sigma, so this is informative after sigma has been trained.
         """
         record = self._record
-        semi_axes = (record.decision.radius[:, None] * record.sigma).mean(axis=0)
+        semi_axes = record.noise.semi_axes(record.decision.radius).mean(axis=0)
         order = np.lexsort((record.sigma.mean(axis=0), semi_axes))
         ranked = order[~self._inert[order]][: whole_number("count", count)]
         return {record.metadata["sites"][site]: float(semi_axes[site]) for site in ranked}
@@ -230,19 +230,14 @@ class Certificates(PubResult):  # type: ignore[misc]
     def _all_sites(self) -> str:
         """In words that say what a site is: an error in a weight is not one in its gates."""
         metadata = self._record.metadata
-        kind, count = _SITE_KINDS.get(metadata["noise_on"], "site"), len(metadata["sites"])
+        kind, count = ERROR_MODELS[metadata["noise_on"]].site_noun, len(metadata["sites"])
         return f"1 {kind}" if count == 1 else f"{count} {kind}s at once"
 
     def _error(self, name: str, given: Any) -> Floats:
-        sites, shape = self._record.metadata["sites"], self._record.shape
-        error = per_site(name, given, sites, leading_axes=True, signed=True)
-        try:
-            np.broadcast_shapes(error.shape[:-1], shape)
-        except ValueError:
-            raise ValueError(
-                f"{name} has shape {error.shape}, which does not broadcast against inputs of "
-                f"shape {shape}; to try each on every input, pass {name}[:, None, :]"
-            ) from None
+        error = per_site(
+            name, given, self._record.metadata["sites"], leading_axes=True, signed=True
+        )
+        broadcast_shape(name, error, self._record.shape)
         return error
 
     def _verdict(self, error: str, covered: Bools) -> Verdict:

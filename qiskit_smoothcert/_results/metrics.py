@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._arrays import Bools, Floats
+from .._model.noise import Noise
 from ..stats._ellipsoid import volume_root
 
 
@@ -51,7 +52,6 @@ def measure(correct: Bools, radius: Floats, sigma: Floats) -> Metrics:
     sites = np.maximum(counted.sum(axis=1), 1)
     mean = sigma.sum(axis=1) / sites
     spread = np.sqrt(((sigma - mean[:, None]) ** 2 * counted).sum(axis=1) / sites)
-    least = np.where(counted, sigma, sigma.max(axis=1, keepdims=True)).min(axis=1)
     return Metrics(
         accuracy=float(correct.mean()),
         certified_accuracy=float((earned > 0).mean()),
@@ -59,5 +59,5 @@ def measure(correct: Bools, radius: Floats, sigma: Floats) -> Metrics:
         volume_root=float(volume_root(earned, sigma).mean()),
         semi_axis_mean=float((earned * mean).mean()),
         semi_axis_std=float((earned * spread).mean()),
-        smallest_semi_axis=float((earned * least).mean()),
+        smallest_semi_axis=float(Noise(sigma).smallest_semi_axis(earned).mean()),
     )

@@ -7,6 +7,7 @@ import numpy as np
 
 from .._arrays import Floats
 from .._model.labels import Labels
+from .._model.noise import Noise
 from ..stats._procedure import Decision, Procedure
 
 
@@ -28,6 +29,10 @@ class Record:
         sigma = self.metadata["sigma"]
         width = sigma.shape[-1]
         return np.broadcast_to(sigma, (*self.shape, width)).reshape(-1, width)
+
+    @property
+    def noise(self) -> Noise:
+        return Noise(self.sigma)
 
 
 def procedure_metadata(procedure: Procedure) -> dict[str, Any]:

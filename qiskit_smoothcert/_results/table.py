@@ -1,4 +1,7 @@
-"""Certificates as a table, in text and in HTML."""
+"""Shows certificates as a table, in text, in HTML and as columns for a data frame.
+
+A printed bound is rounded to its safe side, and a user's text is escaped.
+"""
 
 import html
 from typing import Any
@@ -13,14 +16,13 @@ MEAN_RULE = 'They hold for the classifier that averages probabilities: predict w
 
 def columns(record: Record) -> dict[str, Any]:
     """One entry an input in each column, for a data frame."""
-    decision, sigma, classes = record.decision, record.sigma, record.classes
+    decision, classes = record.decision, record.classes
     names = classes.argmax(axis=1) if classes.ndim == 2 else classes
-    least = np.where(sigma > 0, sigma, sigma.max(axis=1, keepdims=True)).min(axis=1)
     plain = ("status", "abstained", "radius", "p_top_lower", "p_rival_upper", "num_samples")
     return {
         "label": names[decision.label],
         **{name: np.array(getattr(decision, name)) for name in plain},
-        "smallest_semi_axis": decision.radius * least,
+        "smallest_semi_axis": record.noise.smallest_semi_axis(decision.radius),
         **{f"count_{index}": np.array(count) for index, count in enumerate(decision.counts.T)},
     }
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._arrays import Bools
+from .._model.sites import gate_of
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -32,7 +33,7 @@ class Verdict:
 
     def __repr__(self) -> str:
         answer = f"{self.error}: covered for {self.covered.sum()} of {self.covered.size} inputs"
-        kinds = Counter(gate.rpartition("#")[0] for gate in self.uncovered_gates)
+        kinds = Counter(map(gate_of, self.uncovered_gates))
         if not kinds:
             return answer
         return f"{answer} (gates assumed exact: {', '.join(f'{n} {k}' for k, n in kinds.items())})"

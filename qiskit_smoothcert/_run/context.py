@@ -1,16 +1,22 @@
-"""What steers one call while it runs: cancellation, the journal and the budget.
+"""The context of one call that draws: its seed, identity, journal, budget and cancellation.
 
-The classifier that is saved beside a journal or a checkpoint, if compiling may change it.
+Certifying, predicting and fitting each make one `Run` and hand it to the engine. A run that goes
+on from a journal or a checkpoint must have the identity that is recorded there, so that votes or
+losses from two different experiments are never mixed.
 """
 
 import secrets
+import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from .._documents import FilePath
+from .._streams import Seed, resolve_seed
 from .journal import Journal
 
 
@@ -18,24 +24,71 @@ class BudgetSpent(RuntimeError):
     """The next job would pass the budget. Nothing of that job was submitted."""
 
 
+@dataclass(eq=False)
 class Run:
-    """One call's cancellation flag, journal and budget in QPU seconds."""
+    """What steers one call, from the checks before its first draw until its journal is closed."""
 
-    def __init__(
+    seed: Seed
+    budget: float | None = None
+    """The most estimated QPU seconds that the run may use."""
+    save_classifier: Callable[[Path], None] | None = None
+    """Given for a classifier that building it again might not give back, as after compiling."""
+    cancelled: threading.Event = field(default_factory=threading.Event)
+    journal: Journal | None = None
+    spent: float = 0.0
+    """Estimated QPU seconds so far, those before a restart included."""
+    run_id: str = field(default_factory=lambda: secrets.token_hex(8))
+    """Names this run in job tags; a resumed run keeps it."""
+    temporary: bool = False
+    """Whether the journal is one that the user did not ask for, to be deleted after success."""
+
+    def adopt_seed(self, recorded: dict[str, Any]) -> None:
+        """Go on with the seed in a recorded identity, unless the user chose one."""
+        if not self.seed.given:
+            self.seed = Seed(resolve_seed(recorded.get("seed", self.seed.value)), given=False)
+
+    def open_journal(
         self,
+        path: FilePath | None,
+        identity: Callable[[dict[str, Any]], dict[str, Any]],
         *,
-        journal: Journal | None = None,
-        budget: float | None = None,
-        cancelled: threading.Event | None = None,
+        durable: bool,
     ) -> None:
-        self.journal = journal
-        self.budget = budget
-        self.cancelled = cancelled or threading.Event()
-        self.run_id = secrets.token_hex(8) if journal is None else journal.run_id
-        """Names this run in job tags; a resumed run keeps it."""
-        charges = [] if journal is None else journal.records("charge")
-        self.spent = float(sum(record["seconds"] for record in charges))
-        """Estimated QPU seconds so far, those before a restart included."""
+        """Start a journal, or resume it if it is of this very run. None makes a temporary one.
+
+        `identity` is given what the journal has recorded, if anything, and describes this run.
+        """
+        self.temporary = path is None
+        path = (
+            Path(tempfile.gettempdir(), f"smoothcert-{self.run_id}.journal")
+            if path is None
+            else path
+        )
+        self.journal = journal = Journal(path, durable=durable)
+        try:
+            self.adopt_seed(recorded := journal.header["settings"] if journal.header else {})
+            with offering_kept_classifier(journal.path):
+                journal.begin(identity(recorded))
+        except BaseException:
+            journal.close()
+            raise
+        self.run_id = journal.run_id
+        self.spent = max(self.spent, sum(record["seconds"] for record in journal.records("charge")))
+
+    def keep_classifier(self, beside: FilePath) -> None:
+        """Save the classifier next to a new journal or checkpoint, if resuming may need it."""
+        if self.save_classifier is not None:
+            self.save_classifier(_classifier_beside(beside))
+
+    def close(self, *, finished: bool) -> bool:
+        """Release the journal, and tell whether it remains for the user to resume from."""
+        if self.journal is None:
+            return False
+        self.journal.close()
+        if needless := self.temporary and (finished or not self.journal.records("charge")):
+            self.journal.path.unlink()
+            _classifier_beside(self.journal.path).unlink(missing_ok=True)
+        return not needless
 
     def check_cancelled(self) -> None:
         if self.cancelled.is_set():
@@ -56,7 +109,7 @@ class Run:
             self.journal.append("charge", chunk, seconds=seconds)
 
 
-def classifier_beside(path: FilePath) -> Path:
+def _classifier_beside(path: FilePath) -> Path:
     return Path(f"{path}.classifier.json")
 
 
@@ -66,7 +119,7 @@ def offering_kept_classifier(path: FilePath) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        if (kept := classifier_beside(path)).exists():
+        if (kept := _classifier_beside(path)).exists():
             error.add_note(
                 "If the circuit was compiled differently this time, repeat the call on "
                 f"SmoothedClassifier.load({str(kept)!r}, sampler=...)"

@@ -1,4 +1,8 @@
-"""An append-only record of one run, from which repeating the call resumes it."""
+"""An append-only record of one run, from which repeating the call resumes it.
+
+`Run.open_journal` opens it, and `Journal.begin` checks that it belongs to this very run. A record
+is on disk before anything relies on it, and a refused file is left as it is.
+"""
 
 import json
 import os

@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
+from qiskit.utils.optionals import HAS_SKLEARN
+
 from ._machine_learning import from_machine_learning
 
 if TYPE_CHECKING:
@@ -13,10 +15,7 @@ __all__ = ["SklearnClassifier", "from_machine_learning"]
 def __getattr__(name: str) -> Any:
     if name != "SklearnClassifier":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    try:
-        from ._sklearn import SklearnClassifier
-    except ModuleNotFoundError as error:
-        raise ImportError(
-            "SklearnClassifier needs scikit-learn; install it with: pip install scikit-learn"
-        ) from error
+    HAS_SKLEARN.require_now(name)
+    from ._sklearn import SklearnClassifier
+
     return SklearnClassifier

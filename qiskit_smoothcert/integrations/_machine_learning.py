@@ -5,6 +5,7 @@ used, since it has faults that would forge votes.
 """
 
 import math
+import sys
 import warnings
 from typing import Any
 
@@ -14,6 +15,7 @@ from qiskit import QuantumCircuit
 from .._circuits.flatten import flattened
 from .._circuits.wires import original_qubits, walk, without_final_measurements
 from .._classifier import SmoothedClassifier
+from .._internals.machine_learning import is_fitted, label_encoding
 from .._model.inputs import real_array
 
 
@@ -31,9 +33,7 @@ def from_machine_learning(model: Any, *, weights: Any = None, **options: Any) ->
             The model's own sampler or estimator is not carried over.
     """
     network = getattr(model, "neural_network", model)
-    kinds = {kind.__name__ for kind in type(model).__mro__}
-    supported = {"NeuralNetworkClassifier", "SamplerQNN", "EstimatorQNN"}
-    if not kinds & supported or not hasattr(network, "circuit"):
+    if not _is_supported(model) or not hasattr(network, "circuit"):
         raise TypeError(
             "model must be a VQC, or a NeuralNetworkClassifier, SamplerQNN or EstimatorQNN with a "
             f"circuit, got {type(model).__name__}; otherwise pass the circuit to SmoothedClassifier"
@@ -61,9 +61,18 @@ def from_machine_learning(model: Any, *, weights: Any = None, **options: Any) ->
     return classifier
 
 
+def _is_supported(model: Any) -> bool:
+    if "qiskit_machine_learning" not in sys.modules:
+        return False
+    from qiskit_machine_learning.algorithms import NeuralNetworkClassifier
+    from qiskit_machine_learning.neural_networks import EstimatorQNN, SamplerQNN
+
+    return isinstance(model, NeuralNetworkClassifier | SamplerQNN | EstimatorQNN)
+
+
 def _theta(model: Any, network: Any, weights: Any) -> dict[Any, float] | None:
     if weights is None and model is not network:
-        if getattr(model, "_fit_result", None) is None:
+        if not is_fitted(model):
             raise ValueError("the model is not fitted; call its fit first, or pass weights=")
         weights = model.weights
     if weights is None:
@@ -114,7 +123,7 @@ def _sampled_circuit(circuit: QuantumCircuit) -> QuantumCircuit:
 
 
 def _classes(model: Any, network: Any) -> Any:
-    encoder, single_output = model._target_encoder, tuple(network.output_shape) == (1,)
+    (encoder, one_hot), single_output = label_encoding(model), tuple(network.output_shape) == (1,)
     if hasattr(encoder, "categories_"):
         return encoder.categories_[0]
     if hasattr(encoder, "classes_"):
@@ -127,7 +136,7 @@ def _classes(model: Any, network: Any) -> Any:
         return encoder.classes_
     if single_output:
         return [-1.0, 1.0]
-    return np.eye(math.prod(network.output_shape)) if model._one_hot else None
+    return np.eye(math.prod(network.output_shape)) if one_hot else None
 
 
 def _warn(message: str) -> None:

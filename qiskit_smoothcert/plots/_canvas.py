@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from qiskit.utils.optionals import HAS_MATPLOTLIB
+
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.axis import Axis
@@ -16,13 +18,9 @@ GREY = "#999999"
 
 def check_axes(ax: Axes | None) -> None:
     """Refuse before any work if there is nothing to draw with, or on."""
-    try:
-        from matplotlib.axes import Axes
-    except ImportError as error:
-        raise ImportError(
-            "plots needs Matplotlib, which is in the extra 'plot'; install it with "
-            "pip install matplotlib"
-        ) from error
+    HAS_MATPLOTLIB.require_now("qiskit_smoothcert.plots")
+    from matplotlib.axes import Axes
+
     if ax is not None and not isinstance(ax, Axes):
         raise TypeError(
             f"ax must be one Matplotlib Axes or None, got {type(ax).__name__}; of several, pass "

@@ -1,7 +1,4 @@
-"""How large the certified ellipsoids are, by input and by site.
-
-What the figures read from certificates.
-"""
+"""Figures of how large the certified ellipsoids are, by input and by site."""
 
 from __future__ import annotations
 

@@ -1,8 +1,7 @@
 """A certified ellipsoid, cut along two sites, over the decision regions in that plane.
 
-The class that a classifier gives at each point of a plane of angle errors.
-
-The regions, the boundary and the ellipse that make up a slice.
+The regions are predicted on the built-in simulator, by a classifier that is checked to be the one
+that was certified.
 """
 
 from __future__ import annotations
@@ -80,7 +79,7 @@ def certified_slice(
     index = whole_number("index", index, least=0, most=size - 1)
     simulated = _simulated(classifier, certificates, index)
     x = one_input(simulated, X, certificates.metadata["input_fingerprint"], index)
-    _check_engine(simulated, x, certificates)
+    _check_engine(simulated, certificates)
     pair = _pair(sites, simulated, certificates.metadata["inert_sites"])
     semi_axes = per_input(certificates, "semi_axes")[index, pair]
     resolution = whole_number("resolution", resolution, least=3, most=500)
@@ -140,9 +139,9 @@ def _simulated(
     return simulated
 
 
-def _check_engine(simulated: SmoothedClassifier, x: Any, certificates: Certificates) -> None:
-    claim, probe = certificates.metadata, simulated.certify(x, num_samples=50, progress=False)
-    if any(claim[name] != probe.metadata[name] for name in ("engine", "engine_settings")):
+def _check_engine(simulated: SmoothedClassifier, certificates: Certificates) -> None:
+    claim, engine = certificates.metadata, simulated._runner.engine
+    if (claim["engine"], claim["engine_settings"]) != (engine.info.name, engine.settings() or {}):
         raise ValueError(
             "the regions take thousands of predictions, so they are never run on a device or "
             f"another sampler, but these certificates come from {claim['engine']}; certify and "

@@ -1,8 +1,7 @@
-"""The public bounds on a probability or a mean. Scalars give scalars, and arrays broadcast.
+"""The public functions of `stats`: bounds on a probability or a mean, radii and decisions.
 
-The public steps from votes to a radius or a decision.
-
-Checks of the array arguments of the public functions.
+They check their arguments, which the modules behind them do not. Scalars give scalars, and arrays
+broadcast.
 """
 
 from collections.abc import Iterable

@@ -1,24 +1,21 @@
-"""What follows from the certified region ``||delta / sigma|| < radius``.
+"""The certified region ``||delta / sigma|| < radius``: its radius, and what follows from it.
 
-`sigma` has the sites on its last axis, and its other axes broadcast against `radius`. A site
-with sigma 0 is not smoothed: it adds no dimension, and only an error of 0 is covered there.
-
-From bounds on class probabilities to a radius.
+`sigma` has the sites on its last axis, and its other axes broadcast against `radius`. A site with
+sigma 0 is not smoothed: it adds no dimension, and only an error of 0 is covered there.
 """
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._arrays import Bools, Floats, Ints
+from .._arrays import Floats, Ints
 from . import _clopper_pearson
 
 _NEAREST = 2.0**-53  # The least distance from 1 that a float can express.
 
 
-def contains(radius: ArrayLike, sigma: ArrayLike, delta: ArrayLike) -> Bools:
-    """Return whether the angle errors `delta` are strictly inside; radius 0 covers nothing."""
-    length = np.hypot.reduce(_in_sigmas(delta, sigma), axis=-1, initial=0.0)
-    return np.asarray(length < np.asarray(radius))
+def length_in_sigmas(delta: ArrayLike, sigma: ArrayLike) -> Floats:
+    """Return ``||delta / sigma||``, which is below the radius for an error that is covered."""
+    return np.asarray(np.hypot.reduce(_in_sigmas(delta, sigma), axis=-1, initial=0.0))
 
 
 def log_volume(radius: ArrayLike, sigma: ArrayLike) -> Floats:
@@ -41,7 +38,7 @@ def volume_root(radius: ArrayLike, sigma: ArrayLike) -> Floats:
 
 def largest_uniform_error(radius: ArrayLike, sigma: ArrayLike) -> Floats:
     """Return the size below which an error on every site at once is covered."""
-    corner = np.hypot.reduce(_in_sigmas(1.0, sigma), axis=-1, initial=0.0)
+    corner = length_in_sigmas(1.0, sigma)
     return np.asarray(np.asarray(radius) / np.where(corner > 0, corner, np.inf))
 
 

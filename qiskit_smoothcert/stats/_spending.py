@@ -63,14 +63,12 @@ def selected_thresholds(
 
 def _binomial(trials: int, p: float, negligible: float) -> tuple[Floats, int]:
     """Return the masses of Bin(trials, p) that matter, and the count of the first."""
+    from scipy.stats import binom  # It takes half a second to import.
+
     depth = -np.log(negligible)
     reach = np.sqrt(2 * depth * trials * p * (1 - p)) + depth  # From Bernstein's inequality.
     first, last = max(0, int(trials * p - reach)), min(trials, int(trials * p + reach) + 1)
-    # Ratios of neighbours keep the digits that differences of huge log-factorials would lose.
-    k = np.arange(first, last)
-    logs = np.cumsum(np.append(0.0, np.log((trials - k) / (k + 1) * (p / (1 - p)))))
-    mass = np.exp(logs - logs.max())
-    mass, dropped = _trim(mass / mass.sum(), negligible)
+    mass, dropped = _trim(binom.pmf(np.arange(first, last + 1), trials, p), negligible)
     return mass, first + dropped
 
 

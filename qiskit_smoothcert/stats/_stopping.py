@@ -1,10 +1,7 @@
-"""When an input stops drawing, and what its tallies then prove.
+"""The stopping rules: when an input stops drawing, and what its tallies then prove.
 
-A stopping rule sees only the look and the tallies summed up to it, never the path that led there.
-
-The judges that rest on confidence sequences, and so may stop for any reason.
-
-The judges for a fixed size and for one target, and the choice among all judges.
+A `Procedure` has one rule, which its tracker consults at each look. A rule sees only the look and
+the tallies summed up to it, never the path that led there.
 """
 
 from collections.abc import Callable

@@ -1,6 +1,7 @@
-"""Following many inputs through the looks.
+"""Follows many inputs through the looks of a procedure.
 
-The additive summary of some draws, and the check that a summary is possible.
+The certifying loop feeds a `Tracker` with tallies, the additive summaries of draws, and so does the
+replay of a saved file. A tally that no draws could have given is refused.
 """
 
 from dataclasses import dataclass

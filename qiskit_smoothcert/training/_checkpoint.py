@@ -1,7 +1,10 @@
-"""How far a fit has come, and the file that lets it go on from there."""
+"""How far a fit has come, and the file that lets it go on from there.
+
+`Fit` reads and writes it. A checkpoint resumes only the fit whose `identity` it records, and every
+released version must stay readable.
+"""
 
 import json
-import warnings
 from dataclasses import asdict, dataclass, field
 from itertools import chain
 from typing import Any
@@ -10,7 +13,6 @@ import numpy as np
 
 from .._arrays import Floats
 from .._documents import FilePath, digest, first_difference, read_document, write_document
-from .._streams import resolve_seed
 from ._history import QUANTITIES, History
 from ._problem import OptimizerState, TrainingProblem
 
@@ -55,9 +57,9 @@ def identity(problem: TrainingProblem) -> dict[str, Any]:
     """
     options, runner, settings = problem.options, problem.runner, problem.options.settings
     described = {
-        "circuit": runner.model.fingerprint,
-        "engine": runner.engine.name,
-        "engine settings": getattr(runner.engine, "settings", None),
+        **runner.identity(),
+        # The format has the optimizer's name here for a fit with gradients.
+        **({"engine": "gradient"} if problem.work.differentiated else {}),
         "shots": runner.shots,
         "seed": problem.work.seed,
         "optimizer": {"name": type(settings).__name__, **asdict(settings)},
@@ -94,16 +96,6 @@ def save(path: FilePath, settings: dict[str, Any], progress: FitProgress) -> Non
     write_document(path, _KIND, VERSION, {**content, "checksum": _checksum(content)})
 
 
-def try_to_save(path: FilePath, settings: dict[str, Any], progress: FitProgress) -> bool:
-    """Save, or warn: a full disk must not cost the fit that is in memory."""
-    try:
-        save(path, settings, progress)
-    except OSError as error:
-        warnings.warn(f"the checkpoint {path} is out of date: {error}", stacklevel=2)
-        return False
-    return True
-
-
 def read(path: FilePath) -> dict[str, Any]:
     """The content of an intact checkpoint."""
     content = read_document(path, _KIND, VERSION)
@@ -114,10 +106,6 @@ def read(path: FilePath) -> dict[str, Any]:
             "delete it to start again"
         )
     return content
-
-
-def recorded_seed(content: dict[str, Any]) -> int:
-    return resolve_seed(content["settings"]["seed"])
 
 
 def resume(

@@ -1,20 +1,24 @@
-"""An iteration's engine work: its chunks, their draws, and what comes back."""
+"""The engine work of a training iteration: its chunks, their draws, and their losses.
+
+The runner calls `Evaluation` on any thread or worker, so its results must depend on the seed and
+the chunk alone.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from .._arrays import Floats, Ints
-from .._engines.base import Batch, Cost, Scores
+from .._engines.base import Batch, Scores
 from .._engines.runner import ChunkResult, Runner
-from .._model.inputs import Inputs, InputState
+from .._model.inputs import Inputs
 from .._model.model import Model
+from .._model.noise import Noise
 from .._model.votes import cast_votes, sample_shots
 from .._streams import Purpose, sampler_seed, stream
 from ._objectives import LogLoss, Loss
-from ._snes import normal_draws
 
 # Checkpoints rest on these keys of the random streams.
 NOISE, VOTES, SAMPLER, ORDER, START = range(5)
@@ -27,7 +31,7 @@ _LANES = 16
 _SAMPLED_ROWS_IN_A_PART = 256
 
 
-Parts: TypeAlias = list[tuple[slice, int, int]]
+ChunkSpans: TypeAlias = list[tuple[slice, int, int]]
 """For each chunk, some of an iteration's inputs, and the start and stop of their draws."""
 
 
@@ -53,12 +57,12 @@ class Losses(NamedTuple):
     """The summed slopes of the losses in the centers and in ln scale; 0 without gradients."""
 
 
-def divide(runner: Runner, capacity: tuple[int, int], num_inputs: int, draws: int) -> Parts:
+def divide(runner: Runner, capacity: tuple[int, int], num_inputs: int, draws: int) -> ChunkSpans:
     """Cut inputs by draws into even parts. The cut never depends on the threads or the pool."""
     rows, circuit = num_inputs * draws, runner.model.template
-    if runner.remote or runner.engine.queued:
+    if runner.remote or runner.engine.info.queued:
         wanted = 1
-    elif runner.engine.exact:
+    elif runner.engine.info.fast:
         updates = rows * len(circuit) * 2 ** min(circuit.num_qubits, 30)
         pairs = min(1 + updates // (2 * _UPDATES_IN_A_PART), rows // (2 * _LANES))
         wanted = min(_MOST_PARTS, 2 * max(1, pairs))
@@ -98,59 +102,61 @@ class Evaluation:
         screening = self.screens and chunk.iteration == 0
         return self.differentiated and chunk.purpose == Purpose.TRAINING and not screening
 
-    def draws(self, chunk: TrainingChunk) -> Floats:
+    def normals(self, chunk: TrainingChunk) -> Floats:
         """Standard normal draws, shape (inputs, draws, columns)."""
         shape = len(chunk.inputs), chunk.stop - chunk.start, len(self.columns)
+        noise = Noise(chunk.scale)
         if chunk.purpose == Purpose.VALIDATION:
             # The same at every check, so that two checks differ by what was learned alone.
-            return stream(self.seed, chunk.purpose, NOISE, chunk.part).standard_normal(shape)
+            return noise.normals(stream(self.seed, chunk.purpose, NOISE, chunk.part), *shape[:2])
         if self._differentiates(chunk):
             rng = stream(self.seed, chunk.purpose, NOISE, chunk.iteration, chunk.part)
-            return normal_draws(rng, shape, self.mirrored)
+            return noise.normals(rng, *shape[:2], mirrored=self.mirrored)
         # sNES ranks whole draws, so all inputs share the ones that its `ask` makes.
         rng = stream(self.seed, chunk.purpose, NOISE, chunk.iteration)
-        shared = normal_draws(rng, (chunk.stop, shape[2]), self.mirrored)
+        shared = noise.normals(rng, chunk.stop, mirrored=self.mirrored)
         return np.broadcast_to(shared[chunk.start :], shape)
 
     def batch(self, chunk: TrainingChunk) -> Batch:
-        inputs, targets = self.data[chunk.purpose]
+        inputs, labels = self.data[chunk.purpose]
         chosen, count = inputs.take(chunk.inputs), chunk.stop - chunk.start
-        fields: dict[str, Any] = {
-            "values": self.model.values(chosen.features, chunk.theta),
-            "states": chosen.states,
-            "repeats": np.full(len(chosen), count, dtype=np.int64),
-            "varying": self.columns,
-            "offsets": (self.draws(chunk) * chunk.scale).reshape(
-                len(chosen) * count, len(self.columns)
-            ),
-            "seed": sampler_seed(self.seed, chunk.purpose, SAMPLER, chunk.iteration, chunk.part),
-            "name": f"{chunk.purpose.name.lower()}-{chunk.iteration}-{chunk.part}",
-        }
-        if self._differentiates(chunk):
-            return _Labelled(**fields, targets=np.repeat(targets[chunk.inputs], count))
-        return Batch(**fields)
+        targets = np.repeat(labels[chunk.inputs], count)
 
-    def reduce(self, chunk: TrainingChunk, scores: Floats) -> Losses:
+        def cotangent(scores: Floats, rows: slice) -> Floats:
+            return self.loss(scores, targets[rows])[1]
+
+        return Batch(
+            values=self.model.values(chosen.features, chunk.theta),
+            states=chosen.states,
+            repeats=np.full(len(chosen), count, dtype=np.int64),
+            varying=self.columns,
+            offsets=(self.normals(chunk) * chunk.scale).reshape(len(targets), len(self.columns)),
+            seed=sampler_seed(self.seed, chunk.purpose, SAMPLER, chunk.iteration, chunk.part),
+            name=f"{chunk.purpose.name.lower()}-{chunk.iteration}-{chunk.part}",
+            cotangent=cotangent if self._differentiates(chunk) else None,
+        )
+
+    def reduce(self, chunk: TrainingChunk, answer: Scores) -> Losses:
         shape, readout = (len(chunk.inputs), chunk.stop - chunk.start), self.model.readout
-        scores, gradients = scores[:, : readout.num_classes], scores[:, readout.num_classes :]
+        scores, gradients = answer.values, answer.gradients
         rng = stream(self.seed, chunk.purpose, VOTES, chunk.iteration, chunk.part)
         seen = scores
         if self.simulated_shots is not None:
             seen = sample_shots(scores, self.simulated_shots, rng)
         votes = cast_votes(seen, readout, rng)
         # The log-loss has the shot noise in its temperature, which is cheaper than sampling it.
-        judged = scores if isinstance(self.loss, LogLoss) or gradients.size else seen
+        judged = scores if isinstance(self.loss, LogLoss) or gradients is not None else seen
         targets = self.data[chunk.purpose][1][chunk.inputs]
         losses, _ = self.loss(judged, np.repeat(targets, shape[1]))
         slopes = np.zeros((2, len(self.columns)))
-        if gradients.size:
+        if gradients is not None and gradients.size:
             slopes[0] = gradients.sum(axis=0)
-            slopes[1] = (gradients * self.draws(chunk).reshape(gradients.shape)).sum(axis=0)
+            slopes[1] = (gradients * self.normals(chunk).reshape(gradients.shape)).sum(axis=0)
             slopes[1] *= chunk.scale
         return Losses(losses.reshape(shape), votes.reshape(shape), targets, slopes)
 
 
-def assemble(parts: Parts, results: Iterable[ChunkResult[Losses]]) -> Losses:
+def assemble(parts: ChunkSpans, results: Iterable[ChunkResult[Losses]]) -> Losses:
     """Join the results of all parts, in their order."""
     shape = parts[-1][0].stop, parts[-1][2]
     losses, votes, slopes = np.empty(shape), np.empty(shape, dtype=np.int64), []
@@ -163,33 +169,3 @@ def assemble(parts: Parts, results: Iterable[ChunkResult[Losses]]) -> Losses:
 
 
 RunRound: TypeAlias = Callable[[Iterable[TrainingChunk]], Iterator[ChunkResult[Losses]]]
-
-
-@dataclass(frozen=True, eq=False)
-class _Labelled(Batch):
-    targets: Ints
-
-
-@dataclass(eq=False)
-class Differentiating:
-    """The built-in simulator, giving the loss's gradients beside a labelled batch's scores."""
-
-    engine: Any
-    loss: Loss
-    name: str = "gradient"
-    exact: bool = True
-    queued: bool = False
-
-    def capacity(self, states: tuple[InputState, ...] | None) -> tuple[int, int]:
-        rows, inputs = self.engine.capacity(states)
-        return rows, inputs
-
-    def cost(self, batch: Batch) -> Cost | None:
-        return None
-
-    def score(self, batch: Batch) -> Scores:
-        if not isinstance(batch, _Labelled):
-            return Scores(*self.engine.score(batch))
-        targets = batch.targets
-        both = self.engine.gradient(batch, lambda scores, rows: self.loss(scores, targets[rows])[1])
-        return Scores(np.hstack(both))

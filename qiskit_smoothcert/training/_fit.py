@@ -1,26 +1,24 @@
 """The training loop, with its callback, early stopping, budget and checkpoints.
 
-One iteration of a fit, and one check on validation data.
+The classifier builds a `Fit`. An iteration depends on the optimizer's state and the seed alone, so
+a resumed fit ends where an uninterrupted one would.
 """
 
 import tempfile
 import time
 import warnings
 from collections.abc import Callable
-from contextlib import ExitStack, closing, suppress
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from .._arrays import Floats, Ints
 from .._engines.base import Batch
 from .._engines.runner import Runner
-from .._model.inputs import Inputs
 from .._progress import progress_bar
-from .._run.context import BudgetSpent, Run, classifier_beside, offering_kept_classifier
-from .._run.journal import Journal
+from .._run.context import BudgetSpent, Run, offering_kept_classifier
 from .._streams import Purpose, stream
 from . import _checkpoint
 from ._checkpoint import FitProgress
@@ -32,96 +30,100 @@ from ._problem import Labelled, OptimizerState, TrainingProblem
 from ._snes import SNES
 from ._steps import REWARD
 
-__all__ = ["FitOptions", "Trained", "planned_batches", "train"]
-
 _SECONDS_BETWEEN_SAVES = 5.0
 
 _LEAST_SKILL = 0.05
 _USELESS_SIGMA = 0.01
 
 
-class Trained(NamedTuple):
-    theta: Floats
-    sigma: Floats
-    history: History
+class Fit:
+    """One call of ``fit``. The constructor refuses all that can be refused, and writes nothing.
 
-
-def train(
-    runner: Runner,
-    inputs: Inputs,
-    targets: Ints,
-    *,
-    theta: Floats | None,
-    sigma: Floats,
-    seed: int,
-    seed_given: bool,
-    options: FitOptions,
-    validation: Labelled | None = None,
-    save_classifier: Callable[[Path], None] | None = None,
-) -> Trained:
-    """Learn theta and sigma, going on from the checkpoint if there is one.
-
-    `save_classifier` saves a classifier that building it again might not give back.
+    It goes on from the checkpoint if there is one, and that must be of this very fit.
     """
-    path, data = options.checkpoint, _data(inputs, targets, validation)
-    saved = _checkpoint.read(path) if path is not None and Path(path).exists() else None
-    if saved is not None and not seed_given:
-        seed = _checkpoint.recorded_seed(saved)
-    problem = TrainingProblem.of(runner, data, theta, sigma, seed, options)
-    problem.check_start(sigma)
-    settings = _checkpoint.identity(problem) if path is not None or runner.remote else {}
-    start = _checkpoint.start_hash(theta, sigma)
-    progress = FitProgress(problem.first_state(), random_start=theta is None, starts=[start])
-    if path is not None and saved is not None:
-        with offering_kept_classifier(path):
-            progress = _checkpoint.resume(path, saved, settings, start)
-        problem = replace(problem, work=replace(problem.work, screens=progress.random_start))
 
-    with ExitStack() as stack:
-        journal = None
-        if path is not None and runner.remote:
-            journal = stack.enter_context(closing(Journal(f"{path}.journal")))
-            journal.begin({**settings, "start": progress.starts[0]})
-        control = Run(journal=journal, budget=options.budget)
-        control.spent = max(control.spent, progress.spent)
+    def __init__(
+        self,
+        runner: Runner,
+        data: dict[Purpose, Labelled],
+        theta: Floats | None,
+        sigma: Floats,
+        options: FitOptions,
+        run: Run,
+    ) -> None:
+        self._run, self._path = run, (path := options.checkpoint)
+        saved = _checkpoint.read(path) if path is not None and Path(path).exists() else None
+        run.adopt_seed(saved["settings"] if saved else {})
+        problem = TrainingProblem.of(runner, data, theta, sigma, run.seed.value, options)
+        problem.check_start(sigma)
+        self._identity = _checkpoint.identity(problem) if path is not None or runner.remote else {}
+        start = _checkpoint.start_hash(theta, sigma)
+        progress = FitProgress(problem.first_state(), random_start=theta is None, starts=[start])
+        if path is not None and saved is not None:
+            with offering_kept_classifier(path):
+                progress = _checkpoint.resume(path, saved, self._identity, start)
+            problem = replace(problem, work=replace(problem.work, screens=progress.random_start))
+        self._problem, self._progress, run.spent = problem, progress, progress.spent
 
-        def save() -> bool:
-            return path is not None and _checkpoint.try_to_save(path, settings, progress)
-
-        if path is not None:
-            if save_classifier is not None and saved is None:
-                save_classifier(classifier_beside(path))
-            _checkpoint.save(path, settings, progress)
+    def perform(self) -> tuple[Floats, Floats, History]:
+        """Train, and give theta, sigma and what happened."""
+        problem, progress, run, path = self._problem, self._progress, self._run, self._path
+        if path is not None and problem.runner.remote:
+            identity = {**self._identity, "start": progress.starts[0]}
+            run.open_journal(f"{path}.journal", lambda _: identity, durable=True)
         try:
-            with problem.runner.open(problem.work, control) as run:
-                stopped_by = _iterate(problem, progress, run, control, save)
+            if path is not None:
+                if not Path(path).exists():
+                    run.keep_classifier(path)
+                _checkpoint.save(path, self._identity, progress)
+            stopped_by = self._iterate_or_save()
+            kept = progress.best or progress.state
+            theta, sigma = problem.space.theta(kept.center), problem.space.sigma(kept.scale)
+            # The caller now holds these, and calling it again must resume as well.
+            progress.starts = [
+                *dict.fromkeys([*progress.starts, _checkpoint.start_hash(theta, sigma)])
+            ]
+            self._save()
+        finally:
+            run.close(finished=True)
+        if stopped_by == "budget":
+            _warn_of_budget(problem, progress)
+        return theta, sigma, progress.history(problem, stopped_by)
+
+    def _iterate_or_save(self) -> str:
+        """After an error, iterations that were paid for are saved even without a checkpoint."""
+        problem, progress = self._problem, self._progress
+        try:
+            with problem.runner.open(problem.work, self._run) as run_round:
+                return _iterate(problem, progress, run_round, self._run, self._save)
         except BaseException as error:
-            if path is None and runner.remote and progress.state.iteration:
-                path = Path(tempfile.mkdtemp(prefix="smoothcert-")) / "checkpoint.json"
-                if save_classifier is not None:
-                    with suppress(OSError, ValueError):  # The checkpoint matters more.
-                        save_classifier(classifier_beside(path))
-            if save():
+            if self._path is None and problem.runner.remote and progress.state.iteration:
+                self._path = Path(tempfile.mkdtemp(prefix="smoothcert-")) / "checkpoint.json"
+                with suppress(OSError, ValueError):  # The checkpoint matters more.
+                    self._run.keep_classifier(self._path)
+            if self._save():
                 error.add_note(
                     f"{progress.state.iteration} iterations are saved; repeat the call with "
-                    f"checkpoint={str(path)!r} to go on from there"
+                    f"checkpoint={str(self._path)!r} to go on from there"
                 )
             raise
-        kept = progress.best or progress.state
-        theta, sigma = problem.space.theta(kept.center), problem.space.sigma(kept.scale)
-        # The caller now holds these, and calling it again must resume as well.
-        progress.starts = [*dict.fromkeys([*progress.starts, _checkpoint.start_hash(theta, sigma)])]
-        save()
-    if stopped_by == "budget":
-        _warn_of_budget(problem, progress)
-    return Trained(theta, sigma, progress.history(problem, stopped_by))
+
+    def _save(self) -> bool:
+        """Save, or warn: a full disk must not cost the fit that is in memory."""
+        try:
+            if self._path is not None:
+                _checkpoint.save(self._path, self._identity, self._progress)
+        except OSError as error:
+            warnings.warn(f"the checkpoint {self._path} is out of date: {error}", stacklevel=2)
+            return False
+        return self._path is not None
 
 
 def planned_batches(
-    runner: Runner, inputs: Inputs, options: FitOptions, validation: Labelled | None = None
+    runner: Runner, data: dict[Purpose, Labelled], options: FitOptions
 ) -> list[tuple[Batch, int]]:
     """The batches of one iteration and one check, each with the times that a full fit runs it."""
-    model, data = runner.model, _data(inputs, np.zeros(len(inputs), dtype=np.int64), validation)
+    model = runner.model
     theta, sigma = np.full(len(model.weights), 0.5), np.full(len(model.sites), 0.01)
     problem = TrainingProblem.of(runner, data, theta, sigma, 0, options)
     times = {
@@ -135,16 +137,11 @@ def planned_batches(
     ]
 
 
-def _data(inputs: Inputs, targets: Ints, validation: Labelled | None) -> dict[Purpose, Labelled]:
-    held_out = {} if validation is None else {Purpose.VALIDATION: validation}
-    return {Purpose.TRAINING: (inputs, targets), **held_out}
-
-
 def _iterate(
     problem: TrainingProblem,
     progress: FitProgress,
-    run: RunRound,
-    control: Run,
+    run_round: RunRound,
+    run: Run,
     save: Callable[[], bool],
 ) -> str:
     """Advance `progress` until something stops the fit, and say what did."""
@@ -153,34 +150,34 @@ def _iterate(
         bar.update(progress.state.iteration)
         while True:
             try:
-                _check_if_due(problem, progress, run)
+                _check_if_due(problem, progress, run_round)
                 if stopped_by := _reason_to_stop(problem, progress):
                     return stopped_by
-                state, record = advance(problem, run, progress.state)
+                state, record = advance(problem, run_round, progress.state)
                 progress.records.append(record)
                 progress.state = state
-                if problem.runner.engine.queued or (
+                if problem.runner.engine.info.queued or (
                     time.monotonic() - last_save > _SECONDS_BETWEEN_SAVES
                 ):
-                    progress.spent, last_save = control.spent, time.monotonic()
+                    progress.spent, last_save = run.spent, time.monotonic()
                     save()
-                _check_if_due(problem, progress, run)
+                _check_if_due(problem, progress, run_round)
             except BudgetSpent:
                 return "budget"
             finally:
-                progress.spent = control.spent
+                progress.spent = run.spent
             bar.set_postfix(loss=f"{record['loss']:.3f}", refresh=False)
             bar.update()
             if options.callback is not None and _callback_stops(problem, progress):
                 return "callback"
 
 
-def _check_if_due(problem: TrainingProblem, progress: FitProgress, run: RunRound) -> None:
+def _check_if_due(problem: TrainingProblem, progress: FitProgress, run_round: RunRound) -> None:
     """Validate the current state, unless that is done; a fit may be interrupted just before."""
     state, records, best = progress.state, progress.records, progress.best
     if not (records and problem.is_checked(state.iteration)) or "validation_loss" in records[-1]:
         return
-    record = records[-1] | validate(problem, run, state)
+    record = records[-1] | validate(problem, run_round, state)
     if problem.options.patience is not None and (
         best is None
         or best.iteration == state.iteration
@@ -226,11 +223,11 @@ def _warn_of_budget(problem: TrainingProblem, progress: FitProgress) -> None:
 
 
 def advance(
-    problem: TrainingProblem, run: RunRound, state: OptimizerState
+    problem: TrainingProblem, run_round: RunRound, state: OptimizerState
 ) -> tuple[OptimizerState, dict[str, float]]:
     """Give the state after the next iteration, and that iteration's figures."""
     parts, chunks = problem.round(Purpose.TRAINING, state)
-    losses = assemble(parts, run(chunks))
+    losses = assemble(parts, run_round(chunks))
     accuracy = float(np.mean(losses.votes == losses.targets[:, None]))
     if problem.is_screening(state):
         state = _best_draw(problem, state, chunks[-1], losses)
@@ -250,7 +247,7 @@ def advance(
 def _best_draw(
     problem: TrainingProblem, state: OptimizerState, last: TrainingChunk, losses: Losses
 ) -> OptimizerState:
-    best = problem.work.draws(last._replace(start=0))[0, losses.losses.mean(axis=0).argmin()]
+    best = problem.work.normals(last._replace(start=0))[0, losses.losses.mean(axis=0).argmin()]
     center = state.center + last.scale * best * ~problem.space.frozen
     return state._replace(iteration=1, center=center)
 
@@ -269,11 +266,8 @@ def _skill(accuracy: float, targets: Ints, num_classes: int) -> float:
 def _updated(
     problem: TrainingProblem, state: OptimizerState, losses: Losses, skill: float
 ) -> OptimizerState:
-    space, settings, robustness = (
-        problem.space,
-        problem.options.settings,
-        problem.options.robustness,
-    )
+    space, settings = problem.space, problem.options.settings
+    robustness = problem.options.robustness
     done, progress = state.iteration, state.iteration / problem.iterations
     if not isinstance(settings, SNES):
         descent = Descent(
@@ -297,9 +291,11 @@ def _updated(
     )
 
 
-def validate(problem: TrainingProblem, run: RunRound, state: OptimizerState) -> dict[str, float]:
+def validate(
+    problem: TrainingProblem, run_round: RunRound, state: OptimizerState
+) -> dict[str, float]:
     parts, chunks = problem.round(Purpose.VALIDATION, state)
-    losses = assemble(parts, run(chunks))
+    losses = assemble(parts, run_round(chunks))
     classes = np.arange(problem.runner.model.readout.num_classes)
     counts = (losses.votes[:, :, None] == classes).sum(axis=1)
     is_target = classes == losses.targets[:, None]

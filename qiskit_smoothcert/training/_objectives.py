@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import log_softmax, ndtri, softmax
 
 from .._arrays import Floats, Ints
 from .._model.readout import ObservableReadout, Readout
@@ -23,11 +23,9 @@ class LogLoss:
     def __call__(self, scores: Floats, targets: Ints) -> tuple[Floats, Floats]:
         rows = np.arange(len(scores))
         logits = (scores - scores.max(axis=1, keepdims=True)) / self.temperature
-        chances = np.exp(logits)
-        total = chances.sum(axis=1)
-        chances /= total[:, None]
+        chances = softmax(logits, axis=1)
         chances[rows, targets] -= 1
-        return np.log(total) - logits[rows, targets], chances / self.temperature
+        return -log_softmax(logits, axis=1)[rows, targets], chances / self.temperature
 
 
 @dataclass(frozen=True)

@@ -50,8 +50,6 @@ class FitOptions:
         }
         checked["robustness"] = real_number("robustness", self.robustness, zero=True)
         checked["frozen"] = _names_or_mask(self.frozen)
-        if self.budget is not None:
-            checked["budget"] = real_number("budget", self.budget)
         if self.checkpoint is not None:
             if not isinstance(self.checkpoint, str | os.PathLike):
                 raise TypeError(f"checkpoint must be the path of a file, got {self.checkpoint!r}")

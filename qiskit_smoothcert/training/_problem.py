@@ -1,12 +1,11 @@
-"""One fit: its options settled for a model and its data, and the chunks of each iteration.
+"""Settles a fit's options for its model, engine and data.
 
-The coordinates that an optimizer moves, and how they map to theta and sigma.
-
-Keeps a fit inside the range of rzz that a device with fractional gates can run.
+`Fit` builds one `TrainingProblem`, which knows the coordinates that the optimizer moves and the
+chunks of each iteration. No sigma may pass what the engine can run.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import compress
 from typing import NamedTuple, TypeAlias
 
@@ -18,7 +17,7 @@ from .._engines.runner import Runner
 from .._model.inputs import Inputs
 from .._model.model import Model
 from .._streams import Purpose, stream
-from ._evaluation import ORDER, START, Differentiating, Evaluation, Parts, TrainingChunk, divide
+from ._evaluation import ORDER, START, ChunkSpans, Evaluation, TrainingChunk, divide
 from ._gradient import Gradient
 from ._objectives import build_loss
 from ._options import FitOptions
@@ -131,19 +130,19 @@ class TrainingProblem:
         seed: int,
         options: FitOptions,
     ) -> "TrainingProblem":
-        settings, inputs, exact = options.settings, data[Purpose.TRAINING][0], runner.engine.exact
+        settings, inputs = options.settings, data[Purpose.TRAINING][0]
+        fast = runner.engine.info.fast
         loss = build_loss(options.objective, runner.model.readout, runner.shots)
         if options.patience is not None and Purpose.VALIDATION not in data:
             raise ValueError("patience stops on validation data; pass validation=(X, y) with it")
-        iterations, batch_size = SNES_ITERATIONS if exact else SAMPLER_ITERATIONS, SNES_BATCH
+        iterations, batch_size = SNES_ITERATIONS if fast else SAMPLER_ITERATIONS, SNES_BATCH
         if isinstance(settings, Gradient):
-            if not hasattr(runner.engine, "gradient"):
+            if not runner.engine.info.differentiable:
                 raise ValueError(
-                    f"the gradient optimizer needs the built-in simulator, but this classifier "
-                    f'runs on {runner.engine.name}; pass optimizer="snes", or train a copy from '
+                    "the gradient optimizer needs the built-in simulator, but this classifier runs "
+                    f'on {runner.engine.info.name}; pass optimizer="snes", or train a copy from '
                     "with_options(sampler=None), with shots=None if it reads observables"
                 )
-            runner = replace(runner, engine=Differentiating(runner.engine, loss))
             iterations, batch_size = GRADIENT_ITERATIONS, GRADIENT_BATCH
         space = _space(runner, data, theta, sigma, seed, options)
         work = Evaluation(
@@ -155,7 +154,7 @@ class TrainingProblem:
             mirrored=settings.mirrored,
             differentiated=isinstance(settings, Gradient),
             screens=theta is None,
-            simulated_shots=runner.shots if exact else None,
+            simulated_shots=runner.simulated_shots,
         )
         capacity = {purpose: runner.capacity(given.states) for purpose, (given, _) in data.items()}
         batch_size = min(options.batch_size or batch_size, len(inputs))
@@ -184,9 +183,11 @@ class TrainingProblem:
         """Refuse a start that the engine cannot run, before anything is paid for."""
         theta = self.space.theta(self.first_state().center)
         for inputs, _ in self.work.data.values():
-            self.runner.check_noise(self.runner.model.values(inputs.features, theta), sigma)
+            self.runner.engine.check_noise(self.runner.model.values(inputs.features, theta), sigma)
 
-    def round(self, purpose: Purpose, state: OptimizerState) -> tuple[Parts, list[TrainingChunk]]:
+    def round(
+        self, purpose: Purpose, state: OptimizerState
+    ) -> tuple[ChunkSpans, list[TrainingChunk]]:
         """The engine work of the iteration that starts at `state`, or of a check of it."""
         settings, scale = self.options.settings, state.scale
         if purpose == Purpose.VALIDATION:
@@ -266,7 +267,7 @@ def sigma_ceilings(
     The search for a `moving` weight has no bounds, so none may set the angle of such a pulse.
     """
     model = runner.model
-    limits = runner.sigma_limits(model.values(np.vstack(list(features)), theta))
+    limits = runner.engine.sigma_limits(model.values(np.vstack(list(features)), theta))
     if limits is None:
         return np.full(len(model.sites), np.inf)
     ceilings: Floats = limits.min(axis=0)
@@ -274,7 +275,7 @@ def sigma_ceilings(
     for site in compress(model.sites, ceilings != np.inf):
         if names := sorted(weight.name for weight in parameters_of(site.nominal) & free):
             raise ValueError(
-                f"{runner.engine.name} takes rzz in [0, pi/2] only, but training the weight "
+                f"{runner.engine.info.name} takes rzz in [0, pi/2] only, but training the weight "
                 f"{names[0]} would move the pulse {site.name} out of that range; keep the weight "
                 "with frozen=, leave the gate out with sites=, or compile the circuit to cz"
             )

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from .._arrays import Bools, Floats
 from .._checks import one_of, real_number, whole_number
+from .._model.noise import Noise
 from ._steps import REWARD, annealing, bounded_step, check_common_settings
 
 
@@ -177,7 +178,9 @@ class SNESSearch:
     def ask(self, rng: np.random.Generator) -> Floats:
         """Draw the points to evaluate, one in each row."""
         settings = self._settings
-        self._draws = normal_draws(rng, (settings.population, len(self.theta)), settings.mirrored)
+        self._draws = Noise(self.sigma).normals(
+            rng, settings.population, mirrored=settings.mirrored
+        )
         return self.theta + self.sigma * self._draws
 
     def tell(self, fitness: ArrayLike, *, progress: float = 0.0) -> None:
@@ -206,16 +209,6 @@ class SNESSearch:
         self.theta = np.where(self._frozen, self.theta, self.theta + step)
         self.sigma = bounded_step(self.sigma, sigma, settings.max_sigma)
         self._draws = None
-
-
-def normal_draws(rng: np.random.Generator, shape: tuple[int, ...], mirrored: bool) -> Floats:
-    """Standard normal draws, one in each row; if `mirrored`, each is followed by its negative."""
-    if not mirrored:
-        return rng.standard_normal(shape)
-    *outer, count, width = shape
-    draws = np.repeat(rng.standard_normal((*outer, (count + 1) // 2, width)), 2, axis=-2)
-    draws[..., 1::2, :] *= -1
-    return draws[..., :count, :]
 
 
 def _utilities(fitness: Floats) -> Floats:

@@ -1,29 +1,27 @@
-"""What a sweep found.
+"""A randomized search over the settings of sNES, kept in an Optuna study.
 
-A randomized search over the settings of sNES.
-
-The Optuna study that holds a sweep, and refuses to hold another.
+A trial depends on the sweep's seed and its own number alone, so repeating the call runs only what
+is missing. A study that holds another sweep is refused.
 """
 
 import json
 import os
 import shutil
-import warnings
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from qiskit import QuantumCircuit
 from qiskit.quantum_info import Statevector
+from qiskit.utils import LazyImportTester
 
 from .._arrays import Floats
 from .._checks import one_of, whole_number
 from .._circuits.fingerprint import describe_circuit
 from .._circuits.flatten import flattened
 from .._documents import check_writable, digest, first_difference
-from .._engines.runner import Runner
 from .._model.labels import read_labels
 from .._progress import progress_bar
 from .._streams import Purpose, resolve_seed, stream
@@ -40,6 +38,7 @@ _LOG_UNIFORM = {
     "first_sigma": (0.01, 0.5),
 }
 
+_HAS_OPTUNA = LazyImportTester("optuna", name="Optuna", install="pip install optuna")
 VERSION = 1
 
 
@@ -102,25 +101,8 @@ class Sweep:
         return kept
 
 
-class _Classifier(Protocol):
-    """What a sweep uses of a ``SmoothedClassifier``."""
-
-    @property
-    def theta(self) -> Any: ...
-    @property
-    def sigma(self) -> Any: ...
-    @property
-    def shots(self) -> int | None: ...
-    @property
-    def fingerprint(self) -> str: ...
-    @property
-    def with_options(self) -> Any: ...
-    @property
-    def _runner(self) -> Runner: ...
-
-
 def sweep(
-    classifier: _Classifier,
+    classifier: Any,
     X: Any,
     y: Any,
     validation: tuple[Any, Any],
@@ -155,7 +137,9 @@ def sweep(
         **fit_options: Passed to ``fit``, such as ``iterations`` or ``objective``. An
             ``optimizer=SNES(...)`` gives the settings that are not searched.
     """
-    optuna = import_optuna()
+    _HAS_OPTUNA.require_now("sweep")
+    import optuna
+
     trials, num_samples = whole_number("trials", trials), whole_number("num_samples", num_samples)
     seed = None if seed is None else resolve_seed(seed)
     if not isinstance(validation, tuple | list) or len(validation) != 2:
@@ -171,11 +155,11 @@ def sweep(
     if not isinstance(base := options.settings, SNES):
         raise ValueError(f'a sweep searches sNES, not {options.optimizer!r}; pass optimizer="snes"')
     keywords = vars(options) | {"classes": classes}
-    runner, classes = classifier._runner, _rehearsed(classifier, data, keywords).classes
+    # Bad data is found here, before a long trial and before it is recorded.
+    _, classes, _ = classifier._checked_fit(*data[:2], classes, data[2:], options)
+    runner = classifier._runner
     described = {
-        "circuit": classifier.fingerprint,
-        "engine": runner.engine.name,
-        "engine settings": getattr(runner.engine, "settings", None),
+        **runner.identity(),
         "theta": digest(describe_inputs(classifier.theta)),
         "smoothed sites": np.flatnonzero(classifier.sigma).tolist(),
         "shots": classifier.shots,
@@ -244,16 +228,6 @@ def sweep(
     return Sweep(tuple(_trial(results[number]) for number in range(trials)))
 
 
-def _rehearsed(classifier: _Classifier, data: list[Any], keywords: dict[str, Any]) -> Any:
-    """A brief fit, which finds bad inputs before a long trial and before they are recorded."""
-    # No job fits into this budget, so a device is asked for nothing.
-    budget = 1e-9 if classifier._runner.engine.queued else None
-    brief = {"iterations": 1, "callback": None, "validation": data[2:], "budget": budget}
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "the budget of")
-        return classifier.with_options().fit(*data[:2], **keywords | brief)
-
-
 def _suggest(trial: Any) -> dict[str, Any]:
     return {
         "population": trial.suggest_int("population", 10, 40, step=2),
@@ -267,14 +241,6 @@ def _trial(result: dict[str, Any]) -> Trial:
     return Trial(**result | arrays)
 
 
-def import_optuna() -> Any:
-    try:
-        import optuna
-    except ImportError as error:
-        raise ImportError("sweep needs Optuna; install it with pip install optuna") from error
-    return optuna
-
-
 def storage_file(storage: Any) -> Path | None:
     """The SQLite file, if the storage is given as a path."""
     if isinstance(storage, os.PathLike) or (isinstance(storage, str) and "://" not in storage):
@@ -286,7 +252,8 @@ def open_study(
     storage: Any, name: str, described: dict[str, Any], seed: int | None
 ) -> tuple[Any, int]:
     """Record what defines the sweep, or check it against the record; give the study and seed."""
-    optuna = import_optuna()
+    import optuna
+
     if not isinstance(name, str):
         # Optuna would make up a new name in each call, and so never resume.
         raise TypeError(f"study_name must be a string, got {name!r}")

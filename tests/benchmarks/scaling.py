@@ -86,7 +86,7 @@ def tenfold():
 
 def gradient_steps(steps=80):
     """Seconds for 800 steps of 50 inputs with 4 draws each: of CPU, and on two threads."""
-    model = ModelSpec.of(library.qcnn(12)).model()
+    model = ModelSpec.of(library.qcnn(12)).model
     engine, rng = StatevectorEngine(model), np.random.default_rng(0)
     states = read_inputs(library.cluster_phase_dataset(12, 50, seed=0)[0], model).states
     values = model.values(np.empty((25, 0)), rng.uniform(-np.pi, np.pi, len(model.weights)))

@@ -45,8 +45,8 @@ def fastest(ways, expected):
 def multiply_adds(workload):
     """Those that one draw spends on its state; work that was avoided does not count."""
     model = ModelSpec.of(workload.circuit, interpret=None if workload.state else workloads.parity)
-    model = model.model()
-    plan = StatevectorEngine(model).plan(model.site_columns, has_states=bool(workload.X))
+    model = model.model
+    plan = StatevectorEngine(model).lowered(model.site_columns, has_states=bool(workload.X))
     return plan.multiply_adds
 
 

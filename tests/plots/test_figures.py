@@ -274,4 +274,5 @@ def test_without_matplotlib_the_import_works_and_drawing_names_the_extra():
         "plots.certified_slice(None, None, None)"
     )
     ran = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert "ImportError: plots needs Matplotlib, which is in the extra 'plot'" in ran.stderr
+    assert "'matplotlib' library is required to use 'qiskit_smoothcert.plots'" in ran.stderr
+    assert "pip install matplotlib" in ran.stderr

@@ -3,6 +3,7 @@ import pytest
 from scipy.special import ndtr, ndtri
 from scipy.stats import binom, chi2, norm
 
+from qiskit_smoothcert._model.noise import Noise
 from qiskit_smoothcert.stats import _ellipsoid
 from qiskit_smoothcert.stats._over_rotation import covers_over_rotation
 from tests.stats.exact import reference
@@ -21,13 +22,16 @@ def test_sizes_match_the_reference(row):
 
 def test_the_boundary_is_outside_and_radius_0_covers_nothing():
     deltas = [[0, 0], [0.49, 0], [-0.5, 0], [0.4, 0.8], [np.nan, 0], [1e300, 0]]
-    inside = _ellipsoid.contains([[2], [0]], [0.25, 0.5], deltas)
+    inside = Noise(np.array([0.25, 0.5])).covers([[2], [0]], deltas)
     assert inside.tolist() == [[True, True, False, False, False, False], [False] * 6]
 
 
 def test_an_unsmoothed_site_adds_no_dimension_and_covers_no_error():
     sigma = [0.1, 0, 0.3]
-    assert _ellipsoid.contains(1, sigma, [[0.05, 0, 0], [0, 1e-200, 0]]).tolist() == [True, False]
+    assert Noise(np.array(sigma)).covers(1, [[0.05, 0, 0], [0, 1e-200, 0]]).tolist() == [
+        True,
+        False,
+    ]
     assert _ellipsoid.volume_root([2, 0], sigma) == pytest.approx([np.sqrt(np.pi * 0.2 * 0.6), 0])
     assert _ellipsoid.largest_uniform_error(2, sigma) == 0
     assert _ellipsoid.gaussian_coverage(2, sigma, 1e-6, 0.001) == 0
@@ -40,7 +44,7 @@ def test_gaussian_coverage_is_exact_for_a_ball_and_a_bound_otherwise():
     assert coverage == pytest.approx([0, chi2.cdf(2.5**2, 5) - 0.01])
     assert _ellipsoid.gaussian_coverage([0, 2], [0.1], 0, 0.01).tolist() == [0, 0.99]
     sigma, errors = [0.1, 0.12, 0.15], np.random.default_rng(0).normal(0, 0.1, (20_000, 3))
-    inside = _ellipsoid.contains(2, sigma, errors).mean()
+    inside = Noise(sigma).covers(2, errors).mean()
     assert 0.7 < _ellipsoid.gaussian_coverage(2, sigma, 0.1, 0) < inside
 
 
@@ -90,7 +94,7 @@ def test_over_rotation_matches_a_direct_worst_case(top, rival, mean):
 
 def test_over_rotation_is_not_just_a_shift():
     angles = np.ones(100)
-    assert _ellipsoid.contains(2, 1.0, 0.19 * angles)
+    assert Noise(np.ones(1)).covers(2, 0.19 * angles)
     assert 0.1 < largest_fraction(ndtr(2), ndtr(-2), angles) < 0.115
 
 

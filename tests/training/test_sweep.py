@@ -1,3 +1,6 @@
+import json
+import shutil
+
 import numpy as np
 import pytest
 from qiskit.primitives import StatevectorSampler
@@ -7,6 +10,7 @@ from qiskit_aer.noise import NoiseModel, ReadoutError
 from qiskit_smoothcert import SmoothedClassifier
 from qiskit_smoothcert.library import cluster_phase_dataset, qcnn
 from qiskit_smoothcert.training import SNES, Sweep, Trial, sweep
+from tests.stored import STORED
 from tests.training.problems import X, Y, graded
 
 QUICK = {"iterations": 4, "num_samples": 50}
@@ -126,3 +130,15 @@ def test_the_frontier_holds_the_trials_that_no_other_beats():
 def test_bad_arguments_are_refused(options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         sweep(graded(), X, Y, **{"validation": (X, Y), "trials": 1} | QUICK | options)
+
+
+def test_a_version_1_storage_gives_its_trials_and_goes_on(tmp_path):
+    storage, calls = shutil.copy(STORED / "sweep-v1.db", tmp_path), []
+    expected = json.loads((STORED / "sweep-v1-expected.json").read_text())
+    options = QUICK | {"storage": storage, "callback": calls.append}
+    found = sweep(graded(), X, Y, (X, Y), trials=3, **options)
+    assert len(calls) == 4
+    stored = [(t["settings"], t["theta"], t["sigma"], t["metrics"]) for t in expected[:2]]
+    assert summary(found)[:2] == stored
+    assert found.trials[2].seed == expected[2]["seed"]
+    assert found.trials[2].settings == pytest.approx(expected[2]["settings"])

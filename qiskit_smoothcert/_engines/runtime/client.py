@@ -1,11 +1,11 @@
-"""Waiting for the service: which faults pass, and how long to keep trying.
+"""Talks to IBM's service for `jobs`: requests with deadlines, retries and cancellation.
 
-The requests that one call makes of IBM's service. None is repeated here.
-
-Stops remote jobs, and says so when one may still run and be billed.
+Only a request that is safe to repeat is retried, and each retry is logged. If a job cannot be
+cancelled, the user is told that it may still be billed.
 """
 
 import json
+import logging
 import sys
 import threading
 import time
@@ -17,10 +17,12 @@ from typing import Any, TypeVar
 
 from qiskit.exceptions import QiskitError
 
+from ..._internals.runtime import instance_of
 from ..._run.context import Run
 from ..sampler.adapters.ibm import RuntimeAdapter
 
 Answer = TypeVar("Answer")
+_log = logging.getLogger(__name__)
 
 RETRY_PAUSES: tuple[float, ...] = (1, 2, 4, 8, 16, 32, *[60] * 9)
 """About ten minutes in all, on top of the few retries of IBM's client."""
@@ -38,10 +40,12 @@ def is_transient(error: BaseException | None, earlier: BaseException | None = No
 
     `earlier` is an error that the caller was handling already, which says nothing of this one.
     """
+    from qiskit_ibm_runtime.exceptions import IBMNotAuthorizedError
+
     while error is not None and error is not earlier:
         if (status := getattr(error, "status_code", None)) is not None:
             return bool(status in (-1, 408, 429) or status >= 500)
-        if type(error).__name__ == "IBMNotAuthorizedError":
+        if isinstance(error, IBMNotAuthorizedError):
             return False
         if isinstance(error, OSError | json.JSONDecodeError):
             return True
@@ -49,7 +53,7 @@ def is_transient(error: BaseException | None, earlier: BaseException | None = No
     return False
 
 
-def retried(request: Callable[[], Answer], purpose: str, control: Run) -> Answer:
+def retried(request: Callable[[], Answer], purpose: str, run: Run) -> Answer:
     """Repeat a request, which must be safe to repeat, with growing pauses."""
     pauses, earlier = iter(RETRY_PAUSES), sys.exception()
     while True:
@@ -63,10 +67,13 @@ def retried(request: Callable[[], Answer], purpose: str, control: Run) -> Answer
                     f"the service could not be reached to {purpose}, in {len(RETRY_PAUSES) + 1} "
                     f"tries ({type(error).__name__}); check the connection and repeat the call"
                 ) from error
-        pause(seconds, control)
+            _log.warning(
+                "Could not %s (%s); next try in %g s", purpose, type(error).__name__, seconds
+            )
+        pause(seconds, run)
 
 
-def within(seconds: float, request: Callable[[], Answer], control: Run | None = None) -> Answer:
+def within(seconds: float, request: Callable[[], Answer], run: Run | None = None) -> Answer:
     """Abandon a request at a deadline, or on cancellation: IBM's client would wait for ever."""
     answer: Future[Answer] = Future()
 
@@ -80,24 +87,24 @@ def within(seconds: float, request: Callable[[], Answer], control: Run | None = 
     threading.Thread(target=ask, name="smoothcert-request", daemon=True).start()
     deadline = time.monotonic() + seconds
     while not wait([answer], _FIRST_POLL).done:
-        if control is not None:
-            control.check_cancelled()
+        if run is not None:
+            run.check_cancelled()
         if time.monotonic() > deadline:
             raise TimeoutError(f"the service gave no answer in {seconds:g} s")
     return answer.result()
 
 
 def asked(
-    request: Callable[[], Answer], purpose: str, control: Run, *, download: bool = False
+    request: Callable[[], Answer], purpose: str, run: Run, *, download: bool = False
 ) -> Answer:
     """Repeat a request that only reads, with a deadline on each try."""
     seconds = DOWNLOAD_DEADLINE if download else ANSWER_DEADLINE
-    return retried(lambda: within(seconds, request, control), purpose, control)
+    return retried(lambda: within(seconds, request, run), purpose, run)
 
 
-def pause(seconds: float, control: Run) -> None:
-    control.cancelled.wait(seconds)
-    control.check_cancelled()
+def pause(seconds: float, run: Run) -> None:
+    run.cancelled.wait(seconds)
+    run.check_cancelled()
 
 
 def polling_pauses() -> Iterator[float]:
@@ -118,7 +125,7 @@ class ServiceClient:
 
     def tagged(self, tag: str, *, pending: bool | None = None) -> list[Any]:
         """The jobs that have the tag, oldest first."""
-        instance = self._adapter.backend._instance
+        instance = instance_of(self._adapter.backend)
         jobs = self._service.jobs(
             limit=None, job_tags=[tag], instance=instance, pending=pending, descending=False
         )

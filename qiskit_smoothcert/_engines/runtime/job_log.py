@@ -1,13 +1,10 @@
 """What a run's journal says about each chunk's jobs; without a journal, nothing is kept."""
 
-import base64
-import io
-import zlib
 from typing import Any
 
-from qiskit import QuantumCircuit, qpy
+from qiskit import QuantumCircuit
 
-from ..._documents import QPY_VERSION, digest
+from ..._documents import circuit_from_qpy, circuit_to_qpy, compressed_text, decompressed, digest
 from ..._model.inputs import InputState
 from ..._run.context import Run
 from ..base import Batch
@@ -23,9 +20,9 @@ class JobLog:
     give no result, which starts the next attempt.
     """
 
-    def __init__(self, control: Run) -> None:
-        self._journal = control.journal
-        self.run_tag = f"smoothcert-{control.run_id}"
+    def __init__(self, run: Run) -> None:
+        self._journal = run.journal
+        self.run_tag = f"smoothcert-{run.run_id}"
 
     @property
     def durable(self) -> bool:
@@ -53,14 +50,14 @@ class JobLog:
         if not (records := self._records("compiled", "circuit")):
             return compiled
         record = records[0]
-        body = CompiledCircuit(
+        base = CompiledCircuit(
             _decoded(record["qpy"]), tuple(record["starts"]), tuple(record["ends"])
         )
         return CompiledModel(
             compiled.model,
             compiled.adapter,
             compiled.shots,
-            body,
+            base,
             names=record["columns"],
             prepared=self._recorded_preparation,
         )
@@ -69,7 +66,7 @@ class JobLog:
         if self._journal is None:
             return
         if not self._records("compiled", "circuit"):
-            circuit, starts, ends = compiled.body
+            circuit, starts, ends = compiled.base
             fields = {"starts": starts, "ends": ends, "columns": compiled.names}
             self._journal.append("compiled", "circuit", qpy=_encoded(circuit), **fields)
         for state in states or ():
@@ -85,10 +82,8 @@ class JobLog:
 
 
 def _encoded(circuit: QuantumCircuit) -> str:
-    qpy.dump(circuit, file := io.BytesIO(), version=QPY_VERSION)
-    return base64.b64encode(zlib.compress(file.getvalue())).decode()
+    return compressed_text(circuit_to_qpy(circuit))
 
 
 def _decoded(text: str) -> QuantumCircuit:
-    (circuit,) = qpy.load(io.BytesIO(zlib.decompress(base64.b64decode(text))))
-    return circuit
+    return circuit_from_qpy(decompressed(text))

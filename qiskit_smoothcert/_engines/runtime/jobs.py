@@ -1,5 +1,9 @@
-"""One job for each chunk: found again or submitted, waited for, and fetched."""
+"""Finds or submits the one job of each chunk, waits for it, and fetches its result.
 
+`RuntimeEngine` calls it. Which job counts never depends on a job's result.
+"""
+
+import logging
 from collections.abc import Callable
 from concurrent.futures import CancelledError
 from contextlib import suppress
@@ -23,6 +27,7 @@ from .client import (
 )
 from .job_log import JobLog
 
+_log = logging.getLogger(__name__)
 _EMPTY_RESULT_PAUSES = (1, 4, 15, 40)
 _POLLS_BETWEEN_LISTINGS = 8
 
@@ -30,21 +35,21 @@ _POLLS_BETWEEN_LISTINGS = 8
 class Jobs:
     """The jobs of one call. Whatever is interrupted here, a chunk is not paid for twice."""
 
-    def __init__(self, service: ServiceClient, job_log: JobLog, control: Run) -> None:
-        self._service, self._job_log, self._control = service, job_log, control
+    def __init__(self, service: ServiceClient, job_log: JobLog, run: Run) -> None:
+        self._service, self._job_log, self._run = service, job_log, run
         self._in_flight: dict[str, Any] = {}
         self._counted: dict[str, str] = {}
         """For each tag, the id of the one job that counts."""
 
     def obtain(self, batch: Batch, seconds: float, order: Callable[[], list[Any]]) -> Any:
         """The chunk's job; its PUBs are ordered and submitted only if the service has none."""
-        self._control.check_cancelled()
+        self._run.check_cancelled()
         job_log, tag = self._job_log, self._job_log.tag(batch)
         found = self._tagged(tag) if job_log.durable else []
         if (record := job_log.find("submitted", batch.name, tag)) is not None:
             job_id = record["job_id"]
             job = next((job for job in found if job.job_id() == job_id), None) or asked(
-                lambda: self._service.job(job_id), f"find the job {job_id}", self._control
+                lambda: self._service.job(job_id), f"find the job {job_id}", self._run
             )
             if job is None:
                 self._give_up_missing(batch.name, tag, job_id)
@@ -68,12 +73,13 @@ class Jobs:
             RuntimeJobMaxTimeoutError,
         )
 
+        _log.info("Waiting for the job %s", job.job_id())
         for polls, seconds in enumerate(polling_pauses(), start=1):
-            if asked(job.in_final_state, f"ask after the job {job.job_id()}", self._control):
+            if asked(job.in_final_state, f"ask after the job {job.job_id()}", self._run):
                 break
             if polls % _POLLS_BETWEEN_LISTINGS == 0:
                 self._cancel_duplicates()
-            pause(seconds, self._control)
+            pause(seconds, self._run)
         self._cancel_duplicates()
         try:
             return self._fetch(job)
@@ -122,7 +128,7 @@ class Jobs:
     def _cancel_duplicates(self) -> None:
         """The service's list can lag, and so miss a duplicate just after it was submitted."""
         with suppress(QiskitError, OSError):
-            pending = within(ANSWER_DEADLINE, self._pending, self._control)
+            pending = within(ANSWER_DEADLINE, self._pending, self._run)
             cancel([job for job in pending if self._is_duplicate(job)])
 
     def _is_duplicate(self, job: Any) -> bool:
@@ -132,10 +138,10 @@ class Jobs:
         """A finished job's result can be empty or cut short at first."""
         self._in_flight.pop(job.job_id(), None)
         for seconds in (0, *_EMPTY_RESULT_PAUSES):
-            pause(seconds, self._control)
+            pause(seconds, self._run)
             garbled, purpose = None, f"fetch the job {job.job_id()}"
             try:
-                if (result := asked(job.result, purpose, self._control, download=True)) is not None:
+                if (result := asked(job.result, purpose, self._run, download=True)) is not None:
                     return result
             except (TypeError, ValueError, LookupError, AttributeError) as error:
                 garbled = error
@@ -147,20 +153,20 @@ class Jobs:
         return self._service.tagged(self._job_log.run_tag, pending=True)
 
     def _tagged(self, tag: str) -> list[Any]:
-        return asked(lambda: self._service.tagged(tag), "list the run's jobs", self._control)
+        return asked(lambda: self._service.tagged(tag), "list the run's jobs", self._run)
 
     def _tagged_once(self, tag: str) -> list[Any]:
-        return within(ANSWER_DEADLINE, lambda: self._service.tagged(tag), self._control)
+        return within(ANSWER_DEADLINE, lambda: self._service.tagged(tag), self._run)
 
     def _submit(
         self, chunk: str, tag: str, seconds: float, order: Callable[[], list[Any]]
     ) -> list[Any]:
-        control, unpaid = self._control, self._job_log.find("submitting", chunk, tag) is None
+        unpaid = self._job_log.find("submitting", chunk, tag) is None
         if unpaid:
-            control.check_budget(seconds)  # First, whatever might be wrong with the order.
+            self._run.check_budget(seconds)  # First, whatever might be wrong with the order.
         pubs = order()
         if unpaid:
-            control.spend(chunk, seconds)
+            self._run.spend(chunk, seconds)
             self._job_log.note("submitting", chunk, tag)
         tried = False
 
@@ -172,7 +178,7 @@ class Jobs:
             tried = True
             return self._service.submit(pubs, (self._job_log.run_tag, tag))
 
-        job = retried(once, "submit a job", self._control)
+        job = retried(once, "submit a job", self._run)
         try:
             listed = self._tagged_once(tag)
         except (QiskitError, OSError, CancelledError):

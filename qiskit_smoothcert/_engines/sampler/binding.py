@@ -1,6 +1,7 @@
 """A circuit as a sampler receives it, with the way from parameter values to its angles.
 
-What decides how a simulator can, and should, run a circuit.
+Adapters build a `BindableCircuit`, and choose a simulator's options by its `CircuitProfile`. A
+bound circuit must compute what the source does, and no angle may leave a device's range.
 """
 
 import copy
@@ -107,7 +108,7 @@ class BindableCircuit:
         tabulate: Whether to give every angle a plain parameter of its own.
         fold: Whether rzz must stay in [0, pi/2].
         unfolded: Names of parameters whose rzz gates must run as they are.
-        anchor: Whether to make sure that some gate has a parameter.
+        ensure_parameter: Whether to make sure that some gate has a parameter.
     """
 
     def __init__(
@@ -117,7 +118,7 @@ class BindableCircuit:
         tabulate: bool = False,
         fold: bool = False,
         unfolded: Collection[str] = (),
-        anchor: bool = False,
+        ensure_parameter: bool = False,
     ) -> None:
         self.parameters: tuple[Parameter, ...] = tuple(source.parameters)
         self.folds = 0
@@ -133,8 +134,10 @@ class BindableCircuit:
             self._prefix += "_"
         self.circuit = rewritten(source, self._replace)
         steps = (step for step in self.circuit.data if not step.is_control_flow())
-        if anchor and not any(parameters_of(angle) for step in steps for angle in step.params):
-            self._anchor()
+        if ensure_parameter and not any(
+            parameters_of(angle) for step in steps for angle in step.params
+        ):
+            self._add_idle_rotation()
         origin = {parameter: key for key, parameter in self._stand_ins.items()}
         self._origins = [origin.get(p) or (self._column[p], None) for p in self.circuit.parameters]
 
@@ -170,7 +173,7 @@ class BindableCircuit:
                 values[index] = fold_rzz(angles[column])[part]
         return np.ascontiguousarray(values.T)
 
-    def _anchor(self) -> None:
+    def _add_idle_rotation(self) -> None:
         """Add an rz at 0: without a parameter, Aer runs one row and fills the rest with zeros."""
         self._column[0.0] = len(self._column)
         self._functions.append(AngleFunction(0.0, {}))

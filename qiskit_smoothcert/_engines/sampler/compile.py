@@ -1,8 +1,7 @@
-"""Compiles the model's circuit, once, for where it is to run.
+"""Compiles for a device or a simulator: the model's circuit, input states and changes of basis.
 
-Writes a circuit in a simulator's gates.
-
-What comes before and after the compiled body: an input state, and a change of basis.
+`CompiledModel` calls it. Each rewriting is exact for all parameter values and input states, and a
+circuit with physical sites is never optimized.
 """
 
 from collections.abc import Sequence
@@ -11,7 +10,6 @@ from typing import Any, NamedTuple
 from qiskit import QuantumCircuit, transpile
 from qiskit.circuit import CircuitInstruction, Gate, SessionEquivalenceLibrary
 from qiskit.circuit.library import Initialize, get_standard_gate_name_mapping
-from qiskit.passmanager import BasePassManager
 from qiskit.transpiler import PassManager, TranspilerError, generate_preset_pass_manager
 from qiskit.transpiler.passes import BasisTranslator
 
@@ -42,7 +40,7 @@ def compile_circuit(model: Model, adapter: Adapter, pass_manager: Any) -> Compil
     """An exact rewriting for all parameter values, so every site keeps its meaning."""
     circuit, device = with_plain_registers(model.template), adapter.device
     laid_out = model.template.layout is not None
-    if model.noise_on == "pulses":
+    if model.error_model.physical:
         circuit = _as_pulses(circuit, model, adapter)
     elif device is None:
         if pass_manager is not None and not laid_out:
@@ -50,19 +48,11 @@ def compile_circuit(model: Model, adapter: Adapter, pass_manager: Any) -> Compil
     elif not laid_out or device.violation(circuit):
         circuit = _for_device(circuit, device, pass_manager, laid_out)
     starts, ends = original_qubits(circuit)
-    if model.noise_on != "pulses":
+    if not model.error_model.physical:
         circuit = translated(circuit, adapter)
     if adapter.noise is not None:
         adapter.noise.check_compiled(model.template, circuit)
     return CompiledCircuit(widened(circuit, device), starts, ends)
-
-
-def check_pass_manager(pass_manager: Any) -> None:
-    if pass_manager is not None and not isinstance(pass_manager, BasePassManager):
-        raise TypeError(
-            f"pass_manager must be a PassManager, got {type(pass_manager).__name__}; for "
-            "example generate_preset_pass_manager(backend=backend, seed_transpiler=0)"
-        )
 
 
 def widened(circuit: QuantumCircuit, device: Device | None) -> QuantumCircuit:
@@ -124,7 +114,7 @@ def _as_pulses(circuit: QuantumCircuit, model: Model, adapter: Adapter) -> Quant
                 f'noise_on="pulses" runs the circuit exactly as it is, but {violation}; pass '
                 "pass_manager=generate_preset_pass_manager(backend=backend)"
             )
-    pulse_of = {site.parameter.name: site.name.partition("#")[0] for site in model.sites}
+    pulse_of = {site.parameter.name: site.moves[0].gate for site in model.sites}
     return adapter.for_pulses(circuit, pulse_of)
 
 

@@ -1,7 +1,11 @@
-"""A model compiled for one sampler: the circuits that each input runs, and their values."""
+"""A model compiled for one sampler: the circuits that each input runs.
+
+`select` builds it, and both sampler engines read it. A resumed run on a device builds it from the
+circuits in its journal, since a new calibration would compile others.
+"""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -10,17 +14,14 @@ import numpy as np
 from qiskit import ClassicalRegister, QuantumCircuit
 from qiskit.quantum_info import Statevector
 
-from ..._arrays import Floats
 from ..._circuits.flatten import compiled_for_any_state
 from ..._circuits.state_preparation import MAX_CHECKED_QUBITS
 from ..._model.inputs import InputState
 from ..._model.model import Model
 from ..._model.readout import OutcomeReadout
-from ..base import Batch
 from .adapters.base import Adapter
 from .binding import BindableCircuit
-from .compile import CompiledCircuit, basis_change, check_pass_manager, compile_circuit, preparation
-from .device import SECONDS_PER_JOB
+from .compile import CompiledCircuit, basis_change, compile_circuit, preparation
 from .measure import (
     BasisMeasurement,
     Measurement,
@@ -37,7 +38,7 @@ class InputCircuits(NamedTuple):
     """What one input runs."""
 
     bindables: tuple[BindableCircuit, ...]
-    """One for each reading."""
+    """One for each measurement."""
     seconds: float = 0.0
     """On a device, the time of one shot of each."""
     fidelity: float = 1.0
@@ -46,20 +47,12 @@ class InputCircuits(NamedTuple):
     """On a device, the gates that prepare the state."""
 
 
-class Piece(NamedTuple):
-    """One PUB: some rows of a batch under one reading."""
-
-    bindable: BindableCircuit
-    table: Floats
-    first_row: int
-    reading: Measurement
-
-
 class CompiledModel:
-    """The body is compiled once, and each state's preparation when it is first needed.
+    """The circuit is compiled once, and each state's preparation when it is first needed.
 
-    A resumed run gives the `names` that the model's columns have in its recorded body, and finds
-    the preparations that it has already sent through `prepared`.
+    `base` is the compiled circuit without a preparation or a change of basis. A resumed run gives
+    the `names` that the model's columns have in its recorded circuit, and finds the preparations
+    that it has already sent through `prepared`.
     """
 
     def __init__(
@@ -67,30 +60,30 @@ class CompiledModel:
         model: Model,
         adapter: Adapter,
         shots: int,
-        body: CompiledCircuit,
+        base: CompiledCircuit,
         late_passes: Any = None,
         *,
         names: Sequence[str] | None = None,
         prepared: Callable[[InputState], QuantumCircuit | None] | None = None,
     ) -> None:
-        self.model, self.adapter, self.shots, self.body = model, adapter, shots, body
+        self.model, self.adapter, self.shots, self.base = model, adapter, shots, base
         self._late_passes, self._prepared = late_passes, prepared
         self.names = tuple(names or (parameter.name for parameter in model.columns))
-        self._column = {name: i for i, name in enumerate(self.names)}
-        if strangers := [p for p in body.circuit.parameters if p.name not in self._column]:
+        self.column_of = {name: i for i, name in enumerate(self.names)}
+        if strangers := [p for p in base.circuit.parameters if p.name not in self.column_of]:
             raise ValueError(
                 f"pass_manager added the parameter {strangers[0]}, which has no value; use one "
                 "that keeps the circuit's parameters"
             )
         self.measurements: list[Measurement] = []
         if isinstance(model.readout, OutcomeReadout):
-            self.measurements.append(OutcomeMeasurement(model.readout, body.circuit))
+            self.measurements.append(OutcomeMeasurement(model.readout, base.circuit))
         else:
-            self.measurements += basis_measurements(model.readout, free_name(body.circuit, "basis"))
+            self.measurements += basis_measurements(model.readout, free_name(base.circuit, "basis"))
         name_of = dict(zip(model.columns, self.names, strict=True))
-        self._pulses = [name_of[s.parameter] for s in model.sites if model.noise_on == "pulses"]
-        self._core = self._prepare(body.circuit)
-        self._measured = [self._with_reading(reading) for reading in self.measurements]
+        self._pulses = [name_of[s.parameter] for s in model.sites if model.error_model.physical]
+        self._core = self._prepare(base.circuit)
+        self._measured = [self._with_measurement(measurement) for measurement in self.measurements]
         self._from_zero = self._assemble(None)
         self._by_state: WeakKeyDictionary[InputState, InputCircuits] = WeakKeyDictionary()
 
@@ -98,13 +91,12 @@ class CompiledModel:
     def compile(
         cls, model: Model, adapter: Adapter, shots: int, pass_manager: Any
     ) -> "CompiledModel":
-        check_pass_manager(pass_manager)
-        as_given = model.noise_on == "pulses" or model.template.layout is not None
+        as_given = model.error_model.physical or model.template.layout is not None
         if adapter.opaque and pass_manager is not None and not as_given:
             # Only the pass manager knows what this sampler takes, so it gets whole circuits.
             qubits = tuple(range(model.template.num_qubits))
-            body = CompiledCircuit(with_plain_registers(model.template), qubits, qubits)
-            return cls(model, adapter, shots, body, pass_manager)
+            base = CompiledCircuit(with_plain_registers(model.template), qubits, qubits)
+            return cls(model, adapter, shots, base, pass_manager)
         return cls(model, adapter, shots, compile_circuit(model, adapter, pass_manager))
 
     def __getstate__(self) -> dict[str, Any]:
@@ -131,46 +123,26 @@ class CompiledModel:
             _typical_state(state.given.num_qubits, not state.amplitudes.imag.any())
         )
 
-    def seconds(self, batch: Batch) -> float:
-        """IBM's estimate of the QPU time of a batch as one job."""
-        each = np.array([self.estimate(state).seconds for state in batch.states or [None]])
-        return SECONDS_PER_JOB + self.shots * float(np.sum(batch.repeats * each))
-
-    def pieces(self, batch: Batch) -> Iterator[Piece]:
-        table = batch.rows()
-        if not np.isfinite(table).all():
-            raise ValueError("a draw has an angle that is not finite; check X, theta and sigma")
-        repeats = [len(table)] if batch.states is None else batch.repeats.tolist()
-        first = 0
-        for state, count in zip(batch.states or [None], repeats, strict=True):
-            for bindable, reading in zip(
-                self.circuits(state).bindables, self.measurements, strict=True
-            ):
-                # By name, since compiling drops parameters and may copy the others.
-                columns = [self._column[parameter.name] for parameter in bindable.parameters]
-                yield Piece(bindable, table[first : first + count, columns], first, reading)
-            first += count
-
     def _prepare(self, circuit: QuantumCircuit) -> BindableCircuit:
         if self._late_passes is not None:
             return BindableCircuit(circuit)
         return self.adapter.prepare(circuit, self._pulses)
 
-    def _with_reading(self, reading: Measurement) -> QuantumCircuit:
-        if not isinstance(reading, BasisMeasurement):
+    def _with_measurement(self, measurement: Measurement) -> QuantumCircuit:
+        if not isinstance(measurement, BasisMeasurement):
             return self._core.circuit
-        letters = {self.body.ends[qubit]: letter for qubit, letter in reading.letters.items()}
+        letters = {self.base.ends[qubit]: letter for qubit, letter in measurement.letters.items()}
         circuit = self._core.circuit.copy()
         circuit.compose(basis_change(letters, circuit.num_qubits, self.adapter), inplace=True)
-        circuit.add_register(register := ClassicalRegister(len(letters), reading.register))
+        circuit.add_register(register := ClassicalRegister(len(letters), measurement.register))
         circuit.measure(list(letters), register)
         return circuit
 
     def _start(self, state: InputState) -> QuantumCircuit:
         if self._prepared is not None and (recorded := self._prepared(state)) is not None:
             return recorded
-        qubits = [self.body.starts[qubit] for qubit in self.model.input_qubits]
-        start = preparation(state, qubits, self.body.circuit.num_qubits, self.adapter)
+        qubits = [self.base.starts[qubit] for qubit in self.model.input_qubits]
+        start = preparation(state, qubits, self.base.circuit.num_qubits, self.adapter)
         device = self.adapter.device
         return start if device is None else BindableCircuit(start, fold=device.limits_rzz).circuit
 

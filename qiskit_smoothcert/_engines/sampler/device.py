@@ -1,4 +1,7 @@
-"""What a device accepts, how long it takes, and IBM's limits on one job."""
+"""What a device accepts, how long it takes, and IBM's limits on one job.
+
+An adapter has a `Device` if its backend has particular qubits and gates, be it real or fake.
+"""
 
 import math
 from collections.abc import Collection, Iterator, Sequence
@@ -9,6 +12,7 @@ from qiskit.providers import BackendV2
 from qiskit.transpiler import CouplingMap, Target
 
 from ..._circuits.wires import walk
+from ..._internals.aer import has_device_target, is_aer
 from .binding import BindableCircuit
 
 MAX_EXECUTIONS = 10_000_000
@@ -147,9 +151,8 @@ class Device:
 
 def device_of(backend: BackendV2, rep_delay: float | None = None) -> Device | None:
     """The backend as a device, or None for a simulator that takes any gate on any qubits."""
-    if hasattr(backend, "available_methods"):
-        # Aer makes up a target on demand unless it was built from a device's.
-        particular = backend._target is not None
+    if is_aer(backend):
+        particular = has_device_target(backend)
     else:
         particular = backend.target is not None and backend.target.qargs is not None
     return Device(backend, rep_delay) if particular else None

@@ -1,4 +1,8 @@
-"""The engine for samplers that answer in this process, and what it shares with the remote one."""
+"""The engine for samplers that answer in this process, and what it shares with the remote one.
+
+`CompiledEngine` declares the limits, costs and caveats of a compiled model, which certificates
+repeat.
+"""
 
 import warnings
 from functools import cached_property
@@ -10,11 +14,12 @@ from ..._arrays import Floats
 from ..._circuits.fingerprint import describe_circuit
 from ..._documents import digest
 from ..._model.inputs import InputState
-from ..base import Batch, Cost, Scores
+from ..base import Batch, Cost, Engine, EngineInfo, LocalEngine, Scores
 from .binding import RZZ_LIMIT
 from .compiled_model import CompiledModel
 from .device import most_circuits
 from .measure import BasisMeasurement
+from .packing import job_cost, pack, unpack
 
 _SIGMAS_INSIDE_RANGE = 8
 _MEANINGFUL_FIDELITY = 0.5
@@ -24,19 +29,23 @@ _LOCAL_EXECUTIONS = 2**19
 _LOCAL_STATES = 16
 
 
-class CompiledEngine:
+class CompiledEngine(Engine):
     """Limits, costs and caveats of a compiled model."""
-
-    exact = False
 
     def __init__(self, compiled: CompiledModel) -> None:
         self.compiled = compiled
-        self.name = compiled.adapter.name
-        self.queued = compiled.adapter.device is not None
+        self.info = EngineInfo(
+            name=compiled.adapter.name,
+            exact=False,
+            queued=compiled.adapter.device is not None,
+            fast=False,
+            threaded=False,  # Samplers use the cores themselves.
+            differentiable=False,
+            notes=self._notes(),
+        )
         self.capacity(None)
 
-    @cached_property
-    def notes(self) -> tuple[str, ...]:
+    def _notes(self) -> tuple[str, ...]:
         """What the way of running does to the claim, in plain sentences."""
         compiled, notes = self.compiled, []
         if folds := compiled.circuits(None).bindables[0].folds:
@@ -45,7 +54,10 @@ class CompiledEngine:
                 "gates: these are certified in their logical angles only, and the gates that "
                 "folding adds are not covered."
             )
-        if self.queued and compiled.model.noise_on == "angles":
+        error_model = compiled.model.error_model
+        if compiled.adapter.device is not None and not (
+            error_model.physical or error_model.on_weights
+        ):
             notes.append(
                 "The noise sites are the angles of the circuit as it was given, not those of "
                 "the gates that it was compiled into."
@@ -55,15 +67,17 @@ class CompiledEngine:
             notes.append("The gates that change the measurement basis are not covered.")
         return (*notes, *compiled.adapter.notes)
 
-    @cached_property
     def settings(self) -> dict[str, Any]:
-        """What shapes the votes besides the model and the shots, as plain JSON."""
+        return self._settings
+
+    @cached_property
+    def _settings(self) -> dict[str, Any]:
         adapter = self.compiled.adapter
         settings = adapter.settings()
         # A remote engine keeps the compiled circuit in the journal instead, and an ideal
         # simulator gives the same votes however the circuit was compiled.
-        if not adapter.remote and (self.queued or settings.get("noise")):
-            circuit, model = self.compiled.body.circuit, self.compiled.model
+        if not adapter.remote and (self.info.queued or settings.get("noise")):
+            circuit, model = self.compiled.base.circuit, self.compiled.model
             column = {parameter.name: i for i, parameter in enumerate(model.columns)}
             columns = {parameter: column[parameter.name] for parameter in circuit.parameters}
             settings["compiled_circuit"] = digest(describe_circuit(circuit, columns))
@@ -80,7 +94,7 @@ class CompiledEngine:
             return max(1, rows), max(1, rows) if states is None else _LOCAL_STATES
         if deep := [i for i, c in enumerate(inputs) if c.fidelity < _MEANINGFUL_FIDELITY]:
             warnings.warn(
-                f"preparing {len(deep)} of the {len(inputs)} input states on {self.name} is "
+                f"preparing {len(deep)} of the {len(inputs)} input states on {self.info.name} is "
                 f"too deep to mean anything: input {deep[0]} has a chance of "
                 f"{inputs[deep[0]].fidelity:.1g} of no gate error, so the certificate would "
                 "be about a noisy state; pass shallow preparation circuits as X",
@@ -94,19 +108,15 @@ class CompiledEngine:
         return device.most_rows(slowest.bindables, compiled.shots), most_circuits(gates)
 
     def cost(self, batch: Batch) -> Cost | None:
-        if not self.queued:
-            return None
-        compiled = self.compiled
-        executions = compiled.shots * len(compiled.measurements) * int(batch.repeats.sum())
-        return Cost(executions, compiled.seconds(batch))
+        return job_cost(self.compiled, batch) if self.info.queued else None
 
     def sigma_limits(self, values: Floats) -> Floats | None:
         """The largest sigma of each site in each row, if the device limits its rzz pulses."""
         model, device = self.compiled.model, self.compiled.adapter.device
-        if model.noise_on != "pulses" or device is None or not device.limits_rzz:
+        if not model.error_model.physical or device is None or not device.limits_rzz:
             return None
         angles = model.site_angles(values)
-        is_rzz = np.array([name.startswith("rzz#") for name in model.site_names], dtype=bool)
+        is_rzz = np.array([site.moves[0].gate == "rzz" for site in model.sites], dtype=bool)
         margins = np.minimum(angles, RZZ_LIMIT - angles)
         return np.where(is_rzz, margins / _SIGMAS_INSIDE_RANGE, np.inf)
 
@@ -119,22 +129,21 @@ class CompiledEngine:
             model, (row, site) = self.compiled.model, faults[0]
             angles = model.site_angles(values)
             raise ValueError(
-                f"{self.name} takes rzz in [0, pi/2] only, so a pulse must lie "
+                f"{self.info.name} takes rzz in [0, pi/2] only, so a pulse must lie "
                 f"{_SIGMAS_INSIDE_RANGE} sigma inside that range, but {model.site_names[site]} is "
                 f"at {angles[row, site]:.4g} with sigma {sigma[row, site]:.4g} for input {row}; "
                 "compile the circuit to cz, lower that sigma, or leave the gate out with sites="
             )
 
 
-class SamplerEngine(CompiledEngine):
+class SamplerEngine(CompiledEngine, LocalEngine):
     """Runs each batch on a copy of the sampler that is seeded from the batch."""
 
     def score(self, batch: Batch) -> Scores:
         compiled, rng = self.compiled, np.random.default_rng(batch.seed)
-        scores = np.zeros((int(batch.repeats.sum()), compiled.model.readout.num_classes))
-        for bindable, table, row, reading in compiled.pieces(batch):
-            for registers in compiled.adapter.sample(bindable, table, compiled.shots, rng):
-                part = reading.scores(registers)
-                scores[row : row + len(part)] += part
-                row += len(part)
-        return Scores(scores)
+        layouts, tables = pack(compiled, batch)
+        results = (
+            compiled.adapter.sample(layout.bindable, table, compiled.shots, rng)
+            for layout, table in zip(layouts, tables, strict=True)
+        )
+        return Scores(unpack(compiled, layouts, results))

@@ -1,4 +1,7 @@
-"""What is measured, and how its bits become class scores."""
+"""Says what is measured, and turns the measured bits into class scores.
+
+`CompiledModel` chooses the measurements, and `packing.unpack` applies them to each PUB's bits.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass

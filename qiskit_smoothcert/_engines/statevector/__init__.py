@@ -1,8 +1,8 @@
 """The built-in simulator: one circuit under many angle draws, side by side in SIMD lanes.
 
-Lowering turns a model into the plain arrays of `layout`, through `cone`, `angles`, `gates`,
-`fusion`, `turns`, `program` and `reading`. The Numba code in `kernels` interprets those arrays, so
-one compilation serves every circuit.
+`lowering` turns a model into the plain arrays of `arrays`, through `light_cone`, `angles`, `gates`,
+`fusion` and `givens`. The Numba code in `kernels` interprets those arrays, so one compilation
+serves every circuit.
 """
 
 from .engine import StatevectorEngine

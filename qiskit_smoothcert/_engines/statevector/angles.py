@@ -13,7 +13,7 @@ from ..._arrays import Floats, Ints
 from ..._circuits.expressions import AngleFunction, parameters_of, value_at
 from ..._model.model import Model
 from ..base import Batch
-from .layout import AngleRows
+from .arrays import AngleRows
 
 NOT_FINITE = (
     "a gate angle is not finite for some draws; check X, theta and sigma for values that are NaN, "

@@ -28,17 +28,17 @@ class GivensRotation(NamedTuple):
 class BlockMatrix(NamedTuple):
     start: tuple[float, ...]
     """The constant matrix, row by row."""
-    turns: tuple[GivensRotation, ...]
+    rotations: tuple[GivensRotation, ...]
     real: bool
     depth: int
-    """The most turns that any number passes through."""
+    """The most rotations that any number passes through."""
 
 
 def block_matrix(factors: list[Factor], pair: tuple[int, ...]) -> BlockMatrix:
     """The product of factors that act on a pair of qubits, or on one.
 
     Constant factors are moved to the start, where they cost nothing, for as long as the rotations
-    that they pass remain turns of rows. That holds for Clifford gates and Pauli rotations.
+    that they pass remain rotations of rows. That holds for Clifford gates and Pauli rotations.
     """
     moved = np.eye(8)
     backwards: list[GivensRotation] = []
@@ -49,8 +49,8 @@ def block_matrix(factors: list[Factor], pair: tuple[int, ...]) -> BlockMatrix:
         generator = _as_real(factor, pair, -1j)
         passed = moved @ generator @ moved.T
         if np.abs(passed - passed.round()).max() > 10 * _NEGLIGIBLE:
-            turns, moved = _decomposed(moved)
-            backwards += turns
+            rotations, moved = _decomposed(moved)
+            backwards += rotations
             passed = moved @ generator @ moved.T
         backwards += [
             GivensRotation(i, j, factor.angle) for j, i in np.argwhere(passed > 0.5).tolist()
@@ -59,10 +59,10 @@ def block_matrix(factors: list[Factor], pair: tuple[int, ...]) -> BlockMatrix:
     start = np.where(np.abs(moved[:, :4]) > _NEGLIGIBLE, moved[:, :4], 0)
     depths = {row: 0 for row in range(8) if start[row].any()}  # The other rows are still zero.
     kept = []
-    for turn in reversed(backwards):
-        if reached := [depths[row] for row in turn[:2] if row in depths]:
-            depths[turn.first] = depths[turn.second] = max(reached) + 1
-            kept.append(turn)
+    for rotation in reversed(backwards):
+        if reached := [depths[row] for row in rotation[:2] if row in depths]:
+            depths[rotation.first] = depths[rotation.second] = max(reached) + 1
+            kept.append(rotation)
     return BlockMatrix(
         tuple(start.ravel().tolist()), tuple(kept), max(depths) < 4, max(depths.values())
     )
@@ -83,8 +83,8 @@ def _as_real(factor: Factor, pair: tuple[int, ...], phase: complex) -> Floats:
 
 
 def _decomposed(orthogonal: Floats) -> tuple[list[GivensRotation], Floats]:
-    """Givens' method: fixed turns, the last first, and the diagonal of signs that they act on."""
-    rest, turns = orthogonal.copy(), []
+    """Givens' method: fixed rotations, the last first, and the signs that they act on."""
+    rest, rotations = orthogonal.copy(), []
     for first in range(8):
         for second in range(first + 1, 8):
             if abs(rest[second, first]) > _NEGLIGIBLE:
@@ -92,5 +92,5 @@ def _decomposed(orthogonal: Floats) -> tuple[list[GivensRotation], Floats]:
                 cosine, sine = math.cos(angle), math.sin(angle)
                 rows = [first, second]
                 rest[rows] = np.array([[cosine, sine], [-sine, cosine]]) @ rest[rows]
-                turns.append(GivensRotation(first, second, Affine(angle)))
-    return turns, np.diag(np.sign(np.diag(rest)))
+                rotations.append(GivensRotation(first, second, Affine(angle)))
+    return rotations, np.diag(np.sign(np.diag(rest)))

@@ -9,6 +9,7 @@ from qiskit.circuit.library import StatePreparation, UnitaryGate
 
 from ..._arrays import Ints
 from ..._circuits.wires import walk
+from ..._model.inert import SeenQubits
 from ..._model.model import Model
 from ..._model.readout import MAX_TABULATED_BITS, OutcomeReadout
 
@@ -59,16 +60,11 @@ def light_cone(model: Model) -> LightCone:
     gates, qubit_of = _gates_and_measurements(model)
     if isinstance(model.readout, OutcomeReadout):
         read, classes = _deciding_qubits(model.readout, qubit_of)
-        cone = LightCone(_reaching(gates, set(read), set()), read, classes)
     elif qubit_of:
         raise UnsupportedError("the circuit has a mid-circuit measurement")
     else:
-        paulis = [operator.paulis for operator in model.readout.operators]
-        flipped = {int(q) for p in paulis for q in np.flatnonzero(p.x.any(axis=0))}
-        support = flipped | {int(q) for p in paulis for q in np.flatnonzero(p.z.any(axis=0))}
-        cone = LightCone(
-            _reaching(gates, support, flipped), tuple(sorted(support)), np.empty(0, int)
-        )
+        read, classes = tuple(sorted(SeenQubits(model.readout).read)), np.empty(0, int)
+    cone = LightCone(_reaching(gates, SeenQubits(model.readout, read)), read, classes)
     if (width := len(cone.qubits)) > MAX_QUBITS:
         raise UnsupportedError(
             f"{width} qubits can affect the readout and the limit is {MAX_QUBITS} qubits"
@@ -128,16 +124,12 @@ def subset_sums(values: list[int]) -> Ints:
     return sums
 
 
-def _reaching(gates: list[PlacedGate], needed: set[int], coherent: set[int]) -> list[PlacedGate]:
-    """Walk back from the readout. A needed qubit that is not `coherent` is only read in Z."""
-    needed, coherent = set(needed), set(coherent)
+def _reaching(gates: list[PlacedGate], seen: SeenQubits) -> list[PlacedGate]:
     kept = []
     for gate in reversed(gates):
-        name = gate.operation.name
         controls = getattr(gate.operation, "num_ctrl_qubits", 0)
-        flipped = () if name in _DIAGONAL else gate.qubits[controls:]
-        if needed.intersection(flipped) or coherent.intersection(gate.qubits):
+        flipped = () if gate.operation.name in _DIAGONAL else gate.qubits[controls:]
+        if seen.notices(gate.qubits, flipped):
             kept.append(gate)
-            needed.update(gate.qubits)
-            coherent.update(flipped)
+            seen.include(gate.qubits, flipped)
     return kept[::-1]

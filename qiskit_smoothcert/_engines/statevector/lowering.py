@@ -1,8 +1,7 @@
-"""A model lowered for one kind of batch, with its cost and its rounding error.
+"""Lowers a model to the arrays that the kernels run, for one kind of batch.
 
-Writes blocks as the arrays of a `Program`.
-
-Writes a readout as the arrays of a `LoweredReadout`.
+The engine calls `lower` once for each kind. `LoweredModel.error` must bound the rounding error of
+what is written here, since votes rest on it.
 """
 
 import math
@@ -16,12 +15,12 @@ import numpy as np
 from ..._arrays import Amplitudes, Ints
 from ..._model.model import Model
 from ..._model.readout import NO_CLASS, ObservableReadout, Readout
-from . import layout
+from . import arrays
 from .angles import Affine, AngleTable
+from .arrays import LoweredReadout, Program
 from .fusion import Block, fused, scheduled, split_before_noise
 from .gates import Factor, factors_of
 from .givens import BlockMatrix, block_matrix
-from .layout import LoweredReadout, Program
 from .light_cone import LightCone, subset_sums
 
 _ROUNDOFF = 2.0**-24
@@ -32,7 +31,7 @@ _ADJACENT = 0b111
 """The bits that every tile has, so that it reads whole runs of memory."""
 
 NO_READOUT = LoweredReadout(
-    np.empty(0, layout.SUM), np.empty(0, np.int32), np.empty(0, layout.PAULI)
+    np.empty(0, arrays.SUM), np.empty(0, np.int32), np.empty(0, arrays.PAULI)
 )
 
 _STRETCH = 256
@@ -41,17 +40,19 @@ _STRETCH = 256
 
 @dataclass(frozen=True, eq=False)
 class LoweredModel:
+    """A model as the kernels run it, with its cost and its rounding error."""
+
     prefix: Program | None
     """What runs once for each input, in double precision."""
     program: Program
     """What runs for each draw."""
-    reading: LoweredReadout
+    readout: LoweredReadout
 
     @cached_property
     def multiply_adds(self) -> int:
         """The real multiply-adds that one draw spends on its state, readout included."""
-        reading = 2 * len(self.reading.outcomes) + 6 * len(self.reading.paulis) * self.program.size
-        return multiply_adds(self.program) + reading
+        readout = 2 * len(self.readout.outcomes) + 6 * len(self.readout.paulis) * self.program.size
+        return multiply_adds(self.program) + readout
 
     @cached_property
     def error(self) -> float:
@@ -60,27 +61,27 @@ class LoweredModel:
         It is for a readout of scale 1. The errors of unitaries add up. Each rounded partial sum
         is the image of a unit vector under a part of a unitary, which gives, in roundoffs:
 
-        * 3.3 on a matrix's column for each turn, and for the matrix twice its worst column's;
+        * 3.3 on a matrix's column for each rotation, and for the matrix twice its worst column's;
         * 30 for applying a block;
         * 5 for each column of a dense gate.
 
         An expectation has twice the error of the state, and that of its own sum.
         """
         program = self.program
-        used = program.steps["matrix"][program.steps["kind"] < layout.DENSE_GATE]
+        used = program.steps["matrix"][program.steps["kind"] < arrays.DENSE_GATE]
         blocks = (2 * (1 + 3.3 * program.matrices["depth"][used]) + 30).sum()
         dense = 5 * program.dense["columns"].sum()
         state = math.expm1(_ROUNDOFF * float(1 + blocks + dense))
-        expectation = 2 * state + state**2 + 4 * layout.LONGEST_SUM * _ROUNDOFF
+        expectation = 2 * state + state**2 + 4 * arrays.LONGEST_SUM * _ROUNDOFF
         # A difference of two probabilities is itself an expectation of scale 1.
-        return expectation * (2 if len(self.reading.paulis) else 1)
+        return expectation * (2 if len(self.readout.paulis) else 1)
 
 
 def multiply_adds(program: Program) -> int:
     """The real multiply-adds that a program spends on one state."""
     kinds = program.steps["kind"]
-    each = np.select([kinds == layout.COMPLEX_BLOCK, kinds == layout.REAL_BLOCK], [12, 8])
-    each[kinds == layout.DENSE_GATE] = 4 * program.dense["columns"]
+    each = np.select([kinds == arrays.COMPLEX_BLOCK, kinds == arrays.REAL_BLOCK], [12, 8])
+    each[kinds == arrays.DENSE_GATE] = 4 * program.dense["columns"]
     return int(each @ program.steps["size"])
 
 
@@ -98,30 +99,32 @@ class ProgramWriter:
         """The qubits' bits, after making room for those that are new."""
         bits = [self.bit_of.setdefault(qubit, 1 << len(self.bit_of)) for qubit in qubits]
         if (size := max(4, 1 << len(self.bit_of))) > self._size:
-            self._steps.append((layout.GROW, size, 0, size - self._size, 0))
+            self._steps.append((arrays.GROW, size, 0, size - self._size, 0))
             self._size = size
         return bits
 
     def add(self, block: Block) -> None:
         bits = self.admit(block.qubits)
         if block.dense:
-            self._steps.append((layout.DENSE_GATE, self._size, len(self._dense), sum(bits), 0))
+            self._steps.append((arrays.DENSE_GATE, self._size, len(self._dense), sum(bits), 0))
             self._dense.append((bits, block.factors[0].matrix))
             return
         if len(bits) == 1:
             bits.append(2 if bits[0] == 1 else 1)  # Any other bit will do for the identity.
         recipe = block_matrix(block.factors, block.qubits)
         matrix = self._recipes.setdefault(recipe, len(self._recipes))
-        kind = layout.REAL_BLOCK if recipe.real else layout.COMPLEX_BLOCK
+        kind = arrays.REAL_BLOCK if recipe.real else arrays.COMPLEX_BLOCK
         self._steps.append((kind, self._size, matrix, *bits))
 
     def program(self) -> Program:
         numbers: dict[Affine, int] = {}
-        turns: list[Any] = []
+        rotations: list[Any] = []
         matrices = []
         for recipe in self._recipes:
-            own = [(i, j, numbers.setdefault(angle, len(numbers))) for i, j, angle in recipe.turns]
-            matrices.append((recipe.real, recipe.depth, *_extend(turns, own)))
+            own = [
+                (i, j, numbers.setdefault(angle, len(numbers))) for i, j, angle in recipe.rotations
+            ]
+            matrices.append((recipe.real, recipe.depth, *_extend(rotations, own)))
         terms: list[Any] = []
         angles = [(angle.constant, *_extend(terms, angle.terms)) for angle in numbers]
         dense, places, values = [], [np.empty(0, np.int64)], [np.empty(0, complex)]
@@ -132,23 +135,23 @@ class ProgramWriter:
             values.append(matrix.ravel())
             placed, filled = placed + len(matrix), filled + matrix.size
         return Program(
-            angles=np.array(angles, layout.ANGLE),
-            terms=np.array(terms, layout.TERM),
-            matrices=np.array(matrices, layout.MATRIX),
+            angles=np.array(angles, arrays.ANGLE),
+            terms=np.array(terms, arrays.TERM),
+            matrices=np.array(matrices, arrays.MATRIX),
             origins=np.array([recipe.start for recipe in self._recipes]).reshape(-1, 32),
-            turns=np.array(turns, layout.TURN),
-            sweeps=np.array(self._sweeps(), layout.SWEEP),
-            steps=np.array(self._steps, layout.STEP),
-            dense=np.array(dense, layout.DENSE),
+            rotations=np.array(rotations, arrays.ROTATION),
+            tilings=np.array(self._tilings(), arrays.TILING),
+            steps=np.array(self._steps, arrays.STEP),
+            dense=np.array(dense, arrays.DENSE),
             places=np.concatenate(places),
             values=np.concatenate(values),
             size=self._size,
         )
 
-    def _sweeps(self) -> list[tuple[int, int, int, int]]:
+    def _tilings(self) -> list[tuple[int, int, int, int]]:
         """Cut the steps into runs that fit a tile, from the end, where the state is largest."""
         masks = [first | second for *_, first, second in self._steps]
-        sweeps, end = [], len(masks)
+        tilings, end = [], len(masks)
         while end:
             begin, inside = end - 1, _ADJACENT | masks[end - 1]
             while begin and (inside | masks[begin - 1]).bit_count() <= _TILE_BITS:
@@ -156,9 +159,9 @@ class ProgramWriter:
                 inside |= masks[begin]
             while inside.bit_count() < _TILE_BITS:
                 inside |= inside + 1  # The lowest bit that is missing.
-            sweeps.append((inside, self._steps[end - 1][1] - 1 & ~inside, begin, end))
+            tilings.append((inside, self._steps[end - 1][1] - 1 & ~inside, begin, end))
             end = begin
-        return sweeps[::-1]
+        return tilings[::-1]
 
 
 def lower(
@@ -177,7 +180,7 @@ def lower(
     writer.admit(cone.read)
     program = writer.program()
     return LoweredModel(
-        prefix, program, reading_of(model.readout, cone, writer.bit_of, program.size)
+        prefix, program, lower_readout(model.readout, cone, writer.bit_of, program.size)
     )
 
 
@@ -193,7 +196,7 @@ def _extend(pool: list[Any], items: Sequence[Any]) -> tuple[int, int]:
     return len(pool) - len(items), len(pool)
 
 
-def reading_of(
+def lower_readout(
     readout: Readout, cone: LightCone, bit_of: dict[int, int], size: int
 ) -> LoweredReadout:
     """The readout of a state whose qubits lie on the given bits."""
@@ -213,7 +216,7 @@ def _by_paulis(readout: ObservableReadout, qubits: tuple[int, ...], bits: Ints) 
         terms = zip(x @ bits, z @ bits, phases, operator.coeffs.real, strict=True)
         paulis += [(label, *term) for term in terms]
     paulis.sort(key=lambda term: term[1:3])  # A string that classes share is computed once.
-    return NO_READOUT._replace(paulis=np.array(paulis, layout.PAULI))
+    return NO_READOUT._replace(paulis=np.array(paulis, arrays.PAULI))
 
 
 def _by_outcomes(labels: Ints, num_classes: int) -> LoweredReadout:
@@ -222,9 +225,9 @@ def _by_outcomes(labels: Ints, num_classes: int) -> LoweredReadout:
     order = np.argsort(keys, kind="stable")
     outcomes, keys = outcomes[order], keys[order]
     is_cut = np.diff(keys, prepend=-1) != 0
-    is_cut[:: layout.LONGEST_SUM] = True
+    is_cut[:: arrays.LONGEST_SUM] = True
     cuts = np.flatnonzero(is_cut)
-    sums = np.empty(len(cuts), layout.SUM)
+    sums = np.empty(len(cuts), arrays.SUM)
     sums["label"], sums["begin"] = keys[cuts] % num_classes, cuts
     sums["end"] = cuts + np.diff(cuts, append=len(keys))
     return NO_READOUT._replace(sums=sums, outcomes=outcomes.astype(np.int32))

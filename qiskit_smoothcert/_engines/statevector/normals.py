@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 
 from ..._arrays import Floats
-from .layout import Array
+from .arrays import Array
 
 _WORTH_A_KERNEL = 2048
 

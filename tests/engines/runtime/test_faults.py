@@ -12,8 +12,10 @@ from qiskit.transpiler import generate_preset_pass_manager
 from qiskit_ibm_runtime import Sampler
 
 from qiskit_smoothcert import SmoothedClassifier
-from qiskit_smoothcert._engines.runtime import jobs
+from qiskit_smoothcert._engines.runtime import client, jobs
+from qiskit_smoothcert._run.context import Run
 from qiskit_smoothcert._sampler import SmoothedSampler
+from qiskit_smoothcert._streams import Seed
 from tests.engines.runtime.calls import (
     CLIENT_TRIES,
     COMPLETE,
@@ -216,7 +218,7 @@ def test_jobs_that_no_journal_lists_are_cancelled_after_an_error(server, backend
 
 
 def test_a_smoothed_sampler_packs_and_cancels_remote_jobs(server, backend):
-    circuit = classifier(backend)._runner.engine.compiled.body.circuit
+    circuit = classifier(backend)._runner.engine.compiled.base.circuit
     sampler = SmoothedSampler(Sampler(backend), 0.01, shots_per_draw=4)
     pubs = [(circuit, [0, 0]), (circuit, [0, np.pi])]
     counts = [pub.data.meas.get_counts() for pub in sampler.run(pubs, shots=10).result()]
@@ -250,3 +252,15 @@ def test_an_error_that_the_caller_is_handling_is_not_taken_for_ours(server, back
     except ConnectionError:
         with pytest.raises(RuntimeError, match="job-0 failed"):
             certify(backend, journal)
+
+
+def test_a_retry_is_logged(caplog):
+    answers = iter([ConnectionResetError(), "fine"])
+
+    def request():
+        if isinstance(answer := next(answers), Exception):
+            raise answer
+        return answer
+
+    assert client.retried(request, "list the jobs", Run(Seed(0, given=True))) == "fine"
+    assert "Could not list the jobs (ConnectionResetError); next try in" in caplog.text

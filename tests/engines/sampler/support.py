@@ -1,5 +1,7 @@
 """Builds engines and batches directly, and gives the exact answers to compare them with."""
 
+from dataclasses import replace
+
 import numpy as np
 from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter
@@ -19,7 +21,7 @@ FRACTIONAL = ["rz", "sx", "x", "rx", "rzz", "cz"]
 def engine_for(
     circuit, sampler, shots=1000, *, pass_manager=None, noise_on="parameters", **readout
 ):
-    model = ModelSpec.of(circuit, **readout).model(noise_on)
+    model = replace(ModelSpec.of(circuit, **readout), noise_on=noise_on).model
     return sampler_engine(model, sampler, shots, pass_manager)
 
 

@@ -40,9 +40,9 @@ def test_folding_keeps_the_gate_and_stays_in_range(angle):
 def test_folding_is_noted_and_happens_only_on_a_device():
     circuit = entangler()
     circuit.h(0)
-    (note,) = engine_for(circuit, line(2, FRACTIONAL)).notes
+    (note,) = engine_for(circuit, line(2, FRACTIONAL)).info.notes
     assert "logical angles only" in note
-    assert engine_for(circuit, AerSimulator()).notes == ()
+    assert engine_for(circuit, AerSimulator()).info.notes == ()
 
 
 def pulses(angle, sigma, sampler):
@@ -100,7 +100,7 @@ def test_a_circuit_that_fits_is_not_laid_out_again():
     placed = transpile(coin(), FakeManilaV2(), initial_layout=[2])
     elsewhere = generate_preset_pass_manager(3, FakeManilaV2(), initial_layout=[4, 3, 0, 1, 2])
     for manager in (None, elsewhere):
-        body = engine_for(placed, FakeManilaV2(), pass_manager=manager).compiled.body.circuit
+        body = engine_for(placed, FakeManilaV2(), pass_manager=manager).compiled.base.circuit
         assert {body.find_bit(step.qubits[0]).index for step in body.data} == {2}
 
 
@@ -109,7 +109,7 @@ def test_a_pass_manager_for_another_device_is_refused():
     with pytest.raises(ValueError, match="fake_manila has no rzz"):
         engine_for(entangler(), FakeManilaV2(), pass_manager=manager)
     with pytest.raises(TypeError, match="PassManager"):
-        engine_for(entangler(), FakeManilaV2(), pass_manager=FakeManilaV2())
+        SmoothedClassifier(entangler(), sampler=FakeManilaV2(), pass_manager=FakeManilaV2())
 
 
 def test_compiling_is_repeatable_and_happens_once_for_all_states():
@@ -119,7 +119,7 @@ def test_compiling_is_repeatable_and_happens_once_for_all_states():
             return generate_preset_pass_manager(1, line(), seed_transpiler=0).run(circuit)
 
     runs, circuit = [], efficient_su2(4, entanglement="full", reps=1)
-    first, second = (engine_for(circuit, FakeGuadalupeV2()).settings for _ in range(2))
+    first, second = (engine_for(circuit, FakeGuadalupeV2()).settings() for _ in range(2))
     assert first["compiled_circuit"] == second["compiled_circuit"]
     engine = engine_for(circuit, line(), 5, pass_manager=Counting())
     scores(engine, np.zeros((3, 16)), states=[random_statevector(16, seed=i) for i in range(3)])
@@ -146,9 +146,9 @@ def test_a_wide_statevector_is_not_synthesized():
 def test_cost_follows_the_published_formula():
     backend = FakeManilaV2()
     engine = engine_for(efficient_su2(3), backend, 100)
-    duration = engine.compiled.body.circuit.estimate_duration(backend.target)
+    duration = engine.compiled.base.circuit.estimate_duration(backend.target)
     cost = engine.cost(batch_of(np.zeros((2, 24)), repeats=[30, 70]))
-    assert engine.queued
+    assert engine.info.queued
     assert cost == (10_000, pytest.approx(2 + 10_000 * (250e-6 + duration), rel=1e-9))
 
 
@@ -163,7 +163,7 @@ def test_cost_counts_every_basis_and_the_preparation():
 @pytest.mark.parametrize("sampler", [None, AerSimulator(), StatevectorSampler()])
 def test_a_simulator_has_no_queue_and_no_cost(sampler):
     engine = engine_for(coin(), sampler)
-    assert (engine.queued, engine.cost(batch_of([0]))) == (False, None)
+    assert (engine.info.queued, engine.cost(batch_of([0]))) == (False, None)
 
 
 def test_a_job_stays_within_executions_payload_and_time():

@@ -112,7 +112,7 @@ def test_observables_on_input_states(make):
     expected = [[final.expectation_value(o).real for o in observables] for final in finals]
     np.testing.assert_allclose(found, np.repeat(expected, [1, 2], axis=0), atol=CLOSE + 0.02)
     assert len(engine.compiled.measurements) == 2
-    assert "The gates that change the measurement basis are not covered." in engine.notes
+    assert "The gates that change the measurement basis are not covered." in engine.info.notes
 
 
 @pytest.mark.parametrize("make", [lambda: None, StatevectorSampler, line, unseen_aer])

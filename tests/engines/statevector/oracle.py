@@ -13,7 +13,7 @@ from qiskit_smoothcert._model.spec import ModelSpec
 
 
 def model_of(circuit, noise_on="parameters", **readout):
-    return ModelSpec.of(circuit, **readout).model(noise_on)
+    return replace(ModelSpec.of(circuit, **readout), noise_on=noise_on).model
 
 
 def batch_of(model, repeats=(3,), *, states=None, varying=None, sigma=0.3, theta=None, seed=0):

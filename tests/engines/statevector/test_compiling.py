@@ -68,7 +68,7 @@ import sys
 from qiskit_smoothcert._engines.statevector import StatevectorEngine, unsupported_reason
 from qiskit_smoothcert._model.spec import ModelSpec
 from qiskit_smoothcert.library import qcnn
-model = ModelSpec.of(qcnn(4)).model()
+model = ModelSpec.of(qcnn(4)).model
 StatevectorEngine(model).capacity(None)
 print(unsupported_reason(model), "numba" in sys.modules)
 """

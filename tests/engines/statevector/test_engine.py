@@ -68,7 +68,7 @@ def test_the_error_bound_holds_where_errors_pile_up():
     model = model_of(circuit)
     engine, batch = StatevectorEngine(model), batch_of(model, (500,), sigma=1)
     error = np.abs(engine.score(batch).values - engine.score(without_noise(batch)).values).max()
-    assert 1e-6 < error < engine.plan(batch.varying, has_states=False).error / 10
+    assert 1e-6 < error < engine.lowered(batch.varying, has_states=False).error / 10
 
 
 @pytest.mark.parametrize("kind", ["features", "states"])
@@ -126,8 +126,8 @@ def test_an_angle_that_is_not_finite_is_refused(theta):
 
 def test_a_feature_map_is_not_part_of_a_draw():
     model, bare = vqc(), model_of(efficient_su2(4), interpret=parity)
-    plan = StatevectorEngine(model).plan(model.site_columns, has_states=False)
-    alone = StatevectorEngine(bare).plan(bare.site_columns, has_states=True)
+    plan = StatevectorEngine(model).lowered(model.site_columns, has_states=False)
+    alone = StatevectorEngine(bare).lowered(bare.site_columns, has_states=True)
     assert plan.multiply_adds == alone.multiply_adds
     assert len(plan.program.angles) == len(alone.program.angles)
 
@@ -135,7 +135,7 @@ def test_a_feature_map_is_not_part_of_a_draw():
 def test_qubits_that_do_not_decide_the_class_are_dropped():
     circuit = efficient_su2(20, reps=1, entanglement="pairwise")
     model = model_of(circuit, interpret=lambda outcome: outcome % 2)
-    assert StatevectorEngine(model).plan(model.site_columns, has_states=False).program.size == 4
+    assert StatevectorEngine(model).lowered(model.site_columns, has_states=False).program.size == 4
 
 
 @pytest.mark.parametrize(

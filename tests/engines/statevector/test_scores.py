@@ -18,7 +18,7 @@ from tests.engines.statevector.oracle import batch_of, model_of, true_scores, wi
 def assert_matches_statevector(model, batch):
     """In single precision, within its own error bound; and in double, to rounding."""
     engine, expected = StatevectorEngine(model), true_scores(model, batch)
-    bound = engine.plan(batch.varying, has_states=batch.states is not None).error
+    bound = engine.lowered(batch.varying, has_states=batch.states is not None).error
     scale = model.readout.scale
     single, double = engine.score(batch).values, engine.score(without_noise(batch)).values
     np.testing.assert_allclose(single, expected, rtol=0, atol=min(bound, 1e-5) * scale)

@@ -1,9 +1,8 @@
-"""Aer's sampler, and the backends that Aer simulates.
+"""Adapters for Aer's sampler, and for the fake and generic backends that Aer simulates.
 
-Fake and generic backends, run on Aer with their noise.
+They keep the user's options and noise, and refuse the cases that Aer is known to run wrongly.
 """
 
-import copy
 import dataclasses
 import json
 from functools import cached_property
@@ -20,7 +19,8 @@ from ...._circuits.expressions import parameters_of
 from ...._circuits.rewrite import Steps, rewritten
 from ...._circuits.wires import walk
 from ...._documents import digest
-from ...._internals.aer import backend_snapshot, differ, options_snapshot
+from ...._internals.aer import backend_of, backend_snapshot, differ, is_aer, options_snapshot
+from ...._internals.qiskit import copy_with
 from ..binding import BindableCircuit, CircuitProfile
 from ..device import Device, device_of
 from .base import AER_ROW_SEED_STEP, Adapter
@@ -52,7 +52,7 @@ class BackendAdapter(Adapter):
             self.noise = GateNoise(self._noise, self._simulator_gates(backend, None) or ())
 
     def _simulator_gates(self, backend: BackendV2, noise: Any) -> set[str] | None:
-        if not hasattr(backend, "available_methods"):
+        if not is_aer(backend):
             return None if backend.target is None else set(backend.operation_names)
         from qiskit_aer import AerSimulator
 
@@ -165,23 +165,22 @@ def speed_options(profile: CircuitProfile) -> dict[str, Any]:
 class AerAdapter(BackendAdapter):
     """Aer's ``SamplerV2`` with all of the user's options, a GPU's included."""
 
-    controlled_rotations = "disguise"
+    controlled_rotations = "plain"
 
     def __init__(self, sampler: BaseSamplerV2) -> None:
         from qiskit_aer import AerSimulator
         from qiskit_aer.primitives import SamplerV2
 
-        super().__init__(sampler._backend, sampler.options.run_options)
-        self._sampler = copy.copy(sampler)
-        self._sampler._backend = backend_snapshot(sampler._backend)
+        super().__init__(backend := backend_of(sampler), sampler.options.run_options)
         run_options = options_snapshot(sampler.options.run_options)
-        self._sampler._options = dataclasses.replace(sampler.options, run_options=run_options)
+        options = dataclasses.replace(sampler.options, run_options=run_options)
+        self._sampler = copy_with(sampler, backend=backend_snapshot(backend), options=options)
         self.seeded |= sampler.seed is not None
         self.tabulate = type(sampler) is SamplerV2 and "run" not in vars(sampler)
-        defaults = dict(AerSimulator._default_options().items())
+        defaults = dict(AerSimulator().options.items())
         self.untuned = (
             self.tabulate
-            and type(sampler._backend) is AerSimulator
+            and type(backend) is AerSimulator
             and self.device is None
             and all(
                 name in ("shots", "seed_simulator") or value == defaults.get(name)
@@ -191,18 +190,17 @@ class AerAdapter(BackendAdapter):
         """Whether it is Aer as it comes, so that choosing its options overrides nobody."""
 
     def reseeded(self, bindable: BindableCircuit, shots: int, seed: int) -> BaseSamplerV2:
-        sampler = copy.copy(self._sampler)
-        sampler._seed = seed
+        options = self._sampler.options
         if self.untuned and (tuning := speed_options(bindable.profile)):
             tuning["method"] = "statevector"  # Late binding is sound only with a fixed method.
-            sampler._options = dataclasses.replace(sampler.options, run_options=tuning)
-        return sampler
+            options = dataclasses.replace(options, run_options=tuning)
+        return copy_with(self._sampler, seed=seed, options=options)
 
 
 class FakeBackendAdapter(BackendAdapter):
     """Models only the qubits in use: Aer takes seconds a job to read the noise of 156."""
 
-    controlled_rotations = "disguise"
+    controlled_rotations = "plain"
     tabulate = True
     device: Device
 

@@ -1,8 +1,7 @@
-"""Aer with options chosen by circuit, where the user has chosen none.
+"""The adapter for Aer without noise, where the user has chosen no options.
 
-Merges runs of rotations into one gate each, for all rows at once.
-
-Aer's own fusion does this again for every row, at a cost near that of applying the gates.
+It chooses the method by the circuit, and merges runs of rotations for all rows at once. Aer's own
+fusion does that again for every row, at a cost near that of applying the gates.
 """
 
 from collections.abc import Collection
@@ -15,7 +14,7 @@ from qiskit.circuit.library import CUGate, UGate
 from qiskit.primitives import BaseSamplerV2
 
 from ...._arrays import Floats
-from ...._circuits.rewrite import disguise_controlled_rotation, rewritten
+from ...._circuits.rewrite import as_plain_gate, rewritten
 from ..binding import BindableCircuit, CircuitProfile
 from .aer import MAX_STATEVECTOR_QUBITS, check_classical_logic, sampled_at_once, speed_options
 from .base import AER_ROW_SEED_STEP, Adapter
@@ -46,7 +45,7 @@ class IdealAerAdapter(Adapter):
 
     def prepare(self, circuit: QuantumCircuit, unfolded: Collection[str] = ()) -> BindableCircuit:
         merged = MergedRotations(circuit)
-        return merged.with_circuit(rewritten(merged.circuit, disguise_controlled_rotation))
+        return merged.with_circuit(rewritten(merged.circuit, as_plain_gate))
 
     def check(self, bindable: BindableCircuit, shots: int) -> None:
         check_classical_logic(bindable)
@@ -95,7 +94,7 @@ class MergedRotations(BindableCircuit):
     """For an ideal simulator only, since noise attaches to gates."""
 
     def __init__(self, source: QuantumCircuit) -> None:
-        super().__init__(source, tabulate=True, anchor=True)
+        super().__init__(source, tabulate=True, ensure_parameter=True)
         self._plain = {parameter: i for i, parameter in enumerate(self.circuit.parameters)}
         self._runs: list[list[_Rotation]] = []
         self._columns = dict(self._plain)

@@ -1,6 +1,7 @@
-"""One way to take independent shots from any sampler; subclasses know each kind's pitfalls.
+"""The way to take independent shots from a sampler, which each kind of adapter specializes.
 
-Coin tosses that show whether a sampler of unknown make gives independent, real shots.
+The sampler engine and `SmoothedSampler` call `Adapter.sample`. A result of the wrong shape is
+refused, and a sampler of unknown make must first pass the coin tosses of `probe`.
 """
 
 import math
@@ -17,7 +18,7 @@ from qiskit.primitives import BaseSamplerV2, BitArray
 
 from ...._arrays import Floats
 from ...._circuits.rewrite import (
-    disguise_controlled_rotation,
+    as_plain_gate,
     expand_controlled_rotation,
     rewritten,
 )
@@ -58,7 +59,7 @@ class Adapter:
     needs_a_parameter = True
     tabulate = False
     """Whether the circuit's parameters may be replaced, which a subclass might not expect."""
-    controlled_rotations: Literal["keep", "disguise", "expand"] = "keep"
+    controlled_rotations: Literal["keep", "plain", "expand"] = "keep"
     most_rows: int | None = None
     notes: tuple[str, ...] = ()
 
@@ -88,14 +89,14 @@ class Adapter:
     def prepare(self, circuit: QuantumCircuit, unfolded: Collection[str] = ()) -> BindableCircuit:
         fold = self.device is not None and self.device.limits_rzz
         takes_rz = self.device is None or "rz" in self.device.target
-        anchor = self.needs_a_parameter and (takes_rz or self.controlled_rotations == "disguise")
+        needed = self.needs_a_parameter and (takes_rz or self.controlled_rotations == "plain")
         bindable = BindableCircuit(
-            circuit, tabulate=self.tabulate, fold=fold, unfolded=unfolded, anchor=anchor
+            circuit, tabulate=self.tabulate, fold=fold, unfolded=unfolded, ensure_parameter=needed
         )
         if self.controlled_rotations == "keep":
             return bindable
-        disguise = self.controlled_rotations == "disguise"
-        replace = disguise_controlled_rotation if disguise else expand_controlled_rotation
+        plain = self.controlled_rotations == "plain"
+        replace = as_plain_gate if plain else expand_controlled_rotation
         return bindable.with_circuit(rewritten(bindable.circuit, replace))
 
     def rows_per_job(self, bindable: BindableCircuit, shots: int) -> int:

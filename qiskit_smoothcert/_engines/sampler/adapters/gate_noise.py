@@ -10,14 +10,14 @@ from qiskit.circuit import CircuitInstruction
 from qiskit.circuit.library import get_standard_gate_name_mapping
 
 from ...._circuits.wires import walk
+from ...._internals.aer import noisy_gates
 
 
 class GateNoise:
     """The gate errors of a noise model, on a simulator that runs the gates `simulated`."""
 
     def __init__(self, model: Any, simulated: Collection[str]) -> None:
-        self._everywhere = set(model._default_quantum_errors)
-        self._local = {name: set(errors) for name, errors in model._local_quantum_errors.items()}
+        self._everywhere, self._local = noisy_gates(model)
         self._names = self._everywhere | self._local.keys()
         self._simulated = simulated
 

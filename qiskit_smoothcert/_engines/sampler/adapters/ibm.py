@@ -1,13 +1,12 @@
-"""IBM Runtime's sampler, in local mode or on a service, and the options that it may have.
+"""The adapter for IBM Runtime's sampler, in local mode or on a service.
 
-Makes Runtime's twirling take exactly the shots that are asked for.
+It refuses the options under which shots are no independent samples of the circuit, and makes
+twirling take exactly the shots that are asked for.
 """
 
-import copy
 import math
 import threading
 from concurrent.futures import CancelledError
-from functools import reduce
 from typing import Any
 
 from qiskit import QuantumCircuit
@@ -15,6 +14,8 @@ from qiskit.primitives import BaseSamplerV2
 
 from ...._documents import digest
 from ...._internals.aer import backend_snapshot
+from ...._internals.qiskit import copy_with
+from ...._internals.runtime import with_own_options
 from ..binding import BindableCircuit
 from ..device import Device, device_of
 from .aer import BackendAdapter
@@ -39,7 +40,7 @@ class RuntimeAdapter(Adapter):
     def __init__(self, sampler: BaseSamplerV2, *, owned: bool = False) -> None:
         from qiskit_ibm_runtime import IBMBackend
 
-        self._sampler = _with_own_options(sampler)
+        self._sampler = with_own_options(sampler)
         self.owned = owned
         """Whether the user gave only a backend, which leaves the execution mode to us."""
         self.backend = sampler.backend()
@@ -55,10 +56,10 @@ class RuntimeAdapter(Adapter):
             noise = self.option("simulator.noise_model")
             self._simulator = BackendAdapter(self.backend, noise and {"noise_model": noise})
             self.basis, self.noise = self._simulator.basis, self._simulator.noise
-            self._sampler._backend = backend_snapshot(self.backend)
+            self._sampler = copy_with(self._sampler, backend=backend_snapshot(self.backend))
             self.seeded = True
             if hasattr(self._sampler, "finalize_options"):
-                self.controlled_rotations = "disguise"
+                self.controlled_rotations = "plain"
             else:
                 # The server-side sampler's local mode is a BackendSamplerV2.
                 self.most_rows = self.backend.max_circuits
@@ -66,10 +67,12 @@ class RuntimeAdapter(Adapter):
 
     def option(self, path: str) -> Any:
         """An option's value, or None if it is unset or this version of the sampler lacks it."""
-        value = reduce(
-            lambda o, name: getattr(o, name, None), path.split("."), self._sampler.options
-        )
-        return None if type(value).__name__ == "UnsetType" else value
+        from qiskit_ibm_runtime.options.utils import UnsetType
+
+        value: Any = self._sampler.options
+        for name in path.split("."):
+            value = getattr(value, name, None)
+        return None if isinstance(value, UnsetType) else value
 
     def current_device(self) -> Device:
         """The backend as it is now, which differs if the user has refreshed it."""
@@ -153,7 +156,7 @@ class RuntimeAdapter(Adapter):
 
     def configured(self, shots: int, tags: tuple[str, ...] = (), mode: Any = None) -> BaseSamplerV2:
         """A copy of the sampler for one job, with more tags, in our own Batch if one is given."""
-        sampler = _with_own_options(self._sampler)
+        sampler = with_own_options(self._sampler)
         if self.twirls:
             each = self._shots_per_randomization(shots)
             sampler.options.twirling.shots_per_randomization = each
@@ -188,13 +191,6 @@ class RuntimeAdapter(Adapter):
                 f"the job went to {name} instead of {self.name}, as a dry run does, whose bits "
                 "are random; use a sampler that does not pass dry_run=True"
             )
-
-
-def _with_own_options(sampler: BaseSamplerV2) -> BaseSamplerV2:
-    other = copy.copy(sampler)
-    name = "options" if "options" in vars(sampler) else "_options"
-    setattr(other, name, copy.deepcopy(sampler.options))
-    return other
 
 
 def shots_per_randomization(shots: int, count: int | str | None, each: int | str | None) -> int:

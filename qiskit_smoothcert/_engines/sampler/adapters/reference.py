@@ -1,12 +1,12 @@
 """The two samplers that come with Qiskit."""
 
-import copy
 import dataclasses
 
 import numpy as np
 from qiskit.primitives import BackendSamplerV2, BaseSamplerV2, StatevectorSampler
 
 from ...._internals.aer import backend_snapshot, options_snapshot
+from ...._internals.qiskit import copy_with
 from ..binding import BindableCircuit
 from .aer import BackendAdapter
 from .base import Adapter
@@ -39,9 +39,7 @@ class StatevectorAdapter(Adapter):
             )
 
     def reseeded(self, bindable: BindableCircuit, shots: int, seed: int) -> BaseSamplerV2:
-        sampler = copy.copy(self._sampler)
-        sampler._seed = np.random.default_rng(seed)
-        return sampler
+        return copy_with(self._sampler, seed=np.random.default_rng(seed))
 
 
 class BackendSamplerAdapter(BackendAdapter):
@@ -58,12 +56,11 @@ class BackendSamplerAdapter(BackendAdapter):
                 f"init_qubits={self._options.get('init_qubits')} and "
                 f"meas_level={run_options.get('meas_level')}; leave both options out"
             )
-        self._sampler = copy.copy(sampler)
-        self._sampler._backend = backend_snapshot(sampler.backend)
         # The sampler passes a seed itself, and would pass this one a second time.
         unseeded = {name: value for name, value in run_options.items() if name != "seed_simulator"}
-        self._sampler._options = dataclasses.replace(
-            sampler.options, run_options=options_snapshot(unseeded)
+        options = dataclasses.replace(sampler.options, run_options=options_snapshot(unseeded))
+        self._sampler = copy_with(
+            sampler, backend=backend_snapshot(sampler.backend), options=options
         )
         self.seeded |= sampler.options.seed_simulator is not None
         self._takes_seed = self.seeded or "seed_simulator" in self._options
@@ -72,7 +69,7 @@ class BackendSamplerAdapter(BackendAdapter):
         self.most_rows = sampler.backend.max_circuits
 
     def reseeded(self, bindable: BindableCircuit, shots: int, seed: int) -> BaseSamplerV2:
-        sampler = copy.copy(self._sampler)
-        if self._takes_seed:
-            sampler._options = dataclasses.replace(sampler.options, seed_simulator=seed)
-        return sampler
+        seeded = {"seed_simulator": seed} if self._takes_seed else {}
+        return copy_with(
+            self._sampler, options=dataclasses.replace(self._sampler.options, **seeded)
+        )

@@ -9,6 +9,7 @@ import numpy as np
 from qiskit import QuantumCircuit
 
 from ...._arrays import Floats
+from ...._model.noise import Noise
 from ..binding import BindableCircuit
 from .base import Adapter, Registers
 
@@ -72,7 +73,7 @@ class SmoothingAdapter(Adapter):
         for start in range(0, len(table), step):
             rows = table[start : start + step]
             noisy = np.repeat(rows, groups, axis=0)
-            noisy += sigma * rng.standard_normal(noisy.shape)
+            noisy += Noise(sigma).draw(rng, len(noisy))
             parts = list(self._inner.sample(bindable, noisy, size, rng, cancelled))
             # The last group runs in full, since a job has one number of shots. Its surplus is
             # dropped at random, since some samplers sort their shots.

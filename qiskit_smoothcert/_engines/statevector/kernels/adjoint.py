@@ -2,14 +2,14 @@
 
 For a loss <state|O|state> the costate is O|state>. Half the loss's slope by a block's matrix is
 then |costate after the block><state before it|, traced over all other qubits: its *moments*.
-Undoing a matrix's turns on it and on its moments gives the slope by each turn's angle.
+Undoing a matrix's rotations on it and on its moments gives the slope by each rotation's angle.
 """
 
 from typing import NamedTuple
 
 from ...._arrays import Floats
-from .. import layout
-from ..layout import AngleRows, Array, LoweredReadout, Program
+from .. import arrays
+from ..arrays import AngleRows, Array, LoweredReadout, Program
 from .arithmetic import (
     choices,
     constant,
@@ -45,7 +45,7 @@ class AdjointSpace(NamedTuple):
 
 def backward(
     program: Program,
-    reading: LoweredReadout,
+    readout: LoweredReadout,
     draws: AngleRows,
     work: Workspace,
     space: AdjointSpace,
@@ -62,7 +62,7 @@ def backward(
         for lane in range(lanes):
             for label in range(cotangent.shape[1]):
                 space.cotangent[label, lane] = cotangent[min(first + lane, len(slopes) - 1), label]
-        _start_costate(reading, space.cotangent, state, space.costate)
+        _start_costate(readout, space.cotangent, state, space.costate)
         _undo_steps(program, work.matrices, state, work.spare, space)
         _undo_turns(program, work.sines, work.matrices, space.moments, space.by_angle)
         _collect(program, space.by_angle, space.by_column)
@@ -78,16 +78,16 @@ def _clear(array: Array) -> None:
 
 
 @kernel
-def _start_costate(reading: LoweredReadout, cotangent: Array, state: Array, costate: Array) -> None:
-    if len(reading.outcomes) < len(state):
+def _start_costate(readout: LoweredReadout, cotangent: Array, state: Array, costate: Array) -> None:
+    if len(readout.outcomes) < len(state):
         _clear(costate)
-    for part in reading.sums:
+    for part in readout.sums:
         weight = load(cotangent, part.label)
         for position in range(part.begin, part.end):
-            index = int(reading.outcomes[position])
+            index = int(readout.outcomes[position])
             value = get(state, index)
             put(costate, index, (weight * value[0], weight * value[1]))
-    for term in reading.paulis:
+    for term in readout.paulis:
         weight, phase = load(cotangent, term.label), constant(state, term.coefficient * term.phase)
         for index in range(len(state)):
             signed = weight * splat(state, parity_sign(index & term.z))
@@ -105,10 +105,10 @@ def _undo_steps(
     for position in range(len(program.steps) - 1, -1, -1):
         step = program.steps[position]
         a, b, free = step.first, step.second, step.size - 1 - step.first - step.second
-        if step.kind == layout.DENSE_GATE:
+        if step.kind == arrays.DENSE_GATE:
             apply_dense(program, step.matrix, True, 0, free, state, spare)
             apply_dense(program, step.matrix, True, 0, free, costate, spare)
-        elif step.kind != layout.GROW:
+        elif step.kind != arrays.GROW:
             _invert(matrices[step.matrix], inverse)
             inside, base = free & _PIECE, 0
             for _ in range(choices(free - inside)):
@@ -162,15 +162,15 @@ def _undo_turns(
     for index in range(len(program.matrices)):
         recipe, matrix, moments = program.matrices[index], matrices[index], all_moments[index]
         for position in range(recipe.end - 1, recipe.begin - 1, -1):
-            turn, slope = program.turns[position], splat(matrix, 0.0)
+            rotation, slope = program.rotations[position], splat(matrix, 0.0)
             for column in range(4):
-                first, second = 4 * turn.first + column, 4 * turn.second + column
+                first, second = 4 * rotation.first + column, 4 * rotation.second + column
                 slope = slope + load(moments, second) * load(matrix, first)
                 slope = slope - load(moments, first) * load(matrix, second)
-            add_to(by_angle, turn.angle, slope)
-            cosine, sine = load(sines, 2 * turn.angle), load(sines, 2 * turn.angle + 1)
-            turn_rows(matrix, turn.second, turn.first, cosine, sine)
-            turn_rows(moments, turn.second, turn.first, cosine, sine)
+            add_to(by_angle, rotation.angle, slope)
+            cosine, sine = load(sines, 2 * rotation.angle), load(sines, 2 * rotation.angle + 1)
+            turn_rows(matrix, rotation.second, rotation.first, cosine, sine)
+            turn_rows(moments, rotation.second, rotation.first, cosine, sine)
 
 
 @inlined

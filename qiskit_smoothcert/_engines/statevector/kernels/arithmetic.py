@@ -1,6 +1,6 @@
 """Complex numbers as pairs of lane vectors, written so that each product fuses with its sum."""
 
-from ..layout import Array
+from ..arrays import Array
 from .compiling import inlined
 from .lanes import Complex, bit_count, load, splat, store
 

@@ -2,8 +2,8 @@
 
 from typing import TypeAlias
 
-from .. import layout
-from ..layout import Array
+from .. import arrays
+from ..arrays import Array
 from .arithmetic import choices, following, get, put
 from .compiling import inlined, kernel
 from .lanes import Complex, Real, load
@@ -24,7 +24,7 @@ def apply_block(
     p, q = _four(matrix, REAL), _four(matrix, REAL + 4)
     r, s = _four(matrix, REAL + 8), _four(matrix, REAL + 12)
     offset = 0
-    if kind == layout.REAL_BLOCK:
+    if kind == arrays.REAL_BLOCK:
         for _ in range(choices(free)):
             index = base + offset
             x, y = _group(state, index, a, b)

@@ -8,19 +8,15 @@ from types import FunctionType
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core.registry import cpu_target
+
+from qiskit_smoothcert._internals.numba import CPU, NO_REFERENCE_COUNTS
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_TARGET = cpu_target.target_context.codegen().magic_tuple()
-VECTOR_BYTES = 64 if "+avx512f" in _TARGET[2] else 32
+VECTOR_BYTES = 64 if "+avx512f" in CPU[2] else 32
 
 # Kernels allocate nothing, so they can do without reference counts.
-_OPTIONS = {
-    "_nrt": False,
-    "error_model": "numpy",
-    "no_cfunc_wrapper": True,
-}
+_OPTIONS = {**NO_REFERENCE_COUNTS, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def kernel(function: Function) -> Function:
@@ -58,8 +54,8 @@ def entry_point(function: Function, variant: str) -> Function:
 @cache
 def _version() -> str:
     package = files(__name__.rsplit(".", 2)[0])
-    sources = [package / "layout.py", *(package / "kernels").iterdir()]
-    digest = hashlib.sha256(repr(_TARGET).encode())
+    sources = [package / "arrays.py", *(package / "kernels").iterdir()]
+    digest = hashlib.sha256(repr(CPU).encode())
     for source in sorted(sources, key=lambda source: source.name):
         if source.name.endswith(".py"):
             digest.update(source.read_bytes())

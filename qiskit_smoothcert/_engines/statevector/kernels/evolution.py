@@ -1,8 +1,8 @@
 """Applies a program's steps to a state."""
 
 from ...._arrays import Ints
-from .. import layout
-from ..layout import Array, Program
+from .. import arrays
+from ..arrays import Array, Program
 from .arithmetic import choices, constant, following, get, plus_product, put
 from .blocks import apply_block
 from .compiling import inlined, kernel
@@ -28,20 +28,20 @@ def load_starts(starts: Array, owners: Ints, first: int, state: Array) -> None:
 
 @kernel
 def evolve(program: Program, matrices: Array, state: Array, spare: Array) -> None:
-    """Take each tile through all the steps of a sweep while it is in the cache."""
-    for sweep in program.sweeps:
+    """Take each tile through all the steps of a tiling while it is in the cache."""
+    for tiling in program.tilings:
         tile = 0
-        for _ in range(choices(sweep.outside)):
-            for step in program.steps[sweep.begin : sweep.end]:
-                free = sweep.inside & step.size - 1 - step.first - step.second
-                if step.kind == layout.GROW:
+        for _ in range(choices(tiling.outside)):
+            for step in program.steps[tiling.begin : tiling.end]:
+                free = tiling.inside & step.size - 1 - step.first - step.second
+                if step.kind == arrays.GROW:
                     _grow(step.first, tile, free, state)
-                elif step.kind == layout.DENSE_GATE:
+                elif step.kind == arrays.DENSE_GATE:
                     apply_dense(program, step.matrix, False, tile, free, state, spare)
                 else:
                     matrix = matrices[step.matrix]
                     apply_block(step.kind, matrix, step.first, step.second, tile, free, state)
-            tile = following(tile, sweep.outside)
+            tile = following(tile, tiling.outside)
 
 
 @inlined

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from ...._arrays import Floats
-from .. import layout
-from ..layout import AngleRows, Array, LoweredReadout, Program
+from .. import arrays
+from ..arrays import AngleRows, Array, LoweredReadout, Program
 from .arithmetic import constant, get, parity_sign, plus_overlap
 from .compiling import inlined, kernel
 from .evolution import evolve, load_starts
@@ -30,7 +30,7 @@ class Workspace(NamedTuple):
 
 def forward(
     program: Program,
-    reading: LoweredReadout,
+    readout: LoweredReadout,
     draws: AngleRows,
     starts: Array,
     work: Workspace,
@@ -46,24 +46,24 @@ def forward(
         build_matrices(program, work.sines, work.matrices)
         load_starts(starts, draws.owners, first, state)
         evolve(program, work.matrices, state, work.spare)
-        _read(reading, state, work.totals)
+        _read(readout, state, work.totals)
         for lane in range(min(lanes, len(scores) - first)):
             leads[first + lane] = _hand_over(work.totals, lane, scores[first + lane])
 
 
 @kernel
-def _read(reading: LoweredReadout, state: Array, totals: Floats) -> None:
+def _read(readout: LoweredReadout, state: Array, totals: Floats) -> None:
     for label in range(len(totals)):
         for lane in range(totals.shape[1]):
             totals[label, lane] = 0
-    for part in reading.sums:
+    for part in readout.sums:
         real = imag = splat(state, 0.0)
         for position in range(part.begin, part.end):
-            value = get(state, int(reading.outcomes[position]))
+            value = get(state, int(readout.outcomes[position]))
             real, imag = real + value[0] * value[0], imag + value[1] * value[1]
         add_to(totals, part.label, real + imag)
     x = z = -1
-    for term in reading.paulis:
+    for term in readout.paulis:
         if term.x != x or term.z != z:
             x, z = term.x, term.z
             _expect(x, z, term.phase, state, totals)
@@ -77,9 +77,9 @@ def _expect(x: int, z: int, phase: complex, state: Array, totals: Floats) -> Non
     for lane in range(totals.shape[1]):
         totals[-1, lane] = 0
     factor = constant(state, phase)
-    for begin in range(0, len(state), layout.LONGEST_SUM):
+    for begin in range(0, len(state), arrays.LONGEST_SUM):
         total = constant(state, 0j)
-        for index in range(begin, min(begin + layout.LONGEST_SUM, len(state))):
+        for index in range(begin, min(begin + arrays.LONGEST_SUM, len(state))):
             sign, value = splat(state, parity_sign(index & z)), get(state, index)
             total = plus_overlap(total, get(state, index ^ x), (sign * value[0], sign * value[1]))
         add_to(totals, len(totals) - 1, factor[0] * total[0] - factor[1] * total[1])

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from ...._arrays import Amplitudes, Floats, Ints
-from ..layout import AngleRows, Array, LoweredReadout, Program
+from ..arrays import AngleRows, Array, LoweredReadout, Program
 from ..lowering import NO_READOUT
 from .adjoint import AdjointSpace, backward
 from .compiling import VECTOR_BYTES, entry_point
@@ -22,7 +22,7 @@ class KernelCall(NamedTuple):
     """Draws to simulate."""
 
     program: Program
-    reading: LoweredReadout
+    readout: LoweredReadout
     classes: int
     draws: AngleRows
     starts: Starts
@@ -42,7 +42,7 @@ class KernelCall(NamedTuple):
         return [slice(first, min(first + step, rows)) for first in range(0, rows, step)]
 
     def run(self, precision: Any, *, keep_states: bool = False) -> "KernelResult":
-        program, reading, classes, draws, starts = self
+        program, readout, classes, draws, starts = self
         rows, lanes = len(draws.owners), VECTOR_BYTES // np.dtype(precision).itemsize
         columns, angles = draws.values.shape[1], len(program.angles)
         groups = math.ceil(rows / lanes) if keep_states else 1
@@ -58,14 +58,14 @@ class KernelCall(NamedTuple):
         )
         parts = np.asarray(starts, np.promote_types(precision, np.complex64)).view(precision)
         results = np.empty((rows, classes)), np.empty(rows)
-        entry_point(forward, precision.__name__)(program, reading, draws, parts, work, *results)
+        entry_point(forward, precision.__name__)(program, readout, draws, parts, work, *results)
         return KernelResult(self, work, results)
 
 
 class KernelResult(NamedTuple):
-    """A job that has been simulated."""
+    """A call that has been simulated."""
 
-    job: KernelCall
+    call: KernelCall
     work: Workspace
     results: tuple[Floats, Floats]
     """Each row's scores, and by how much its top score leads; NaN if an angle is not finite."""
@@ -79,7 +79,7 @@ class KernelResult(NamedTuple):
         sizes = np.abs(cotangent).max(axis=1, keepdims=True)
         scaled = np.ascontiguousarray(cotangent / np.where(sizes > 0, sizes, 1), np.float64)
         scaled[np.abs(scaled) < 1e-12] = 0
-        job, work, lanes = self.job, self.work, self.work.table.shape[1]
+        call, work, lanes = self.call, self.work, self.work.table.shape[1]
         space = AdjointSpace(
             cotangent=_aligned(np.float32, cotangent.shape[1], lanes),
             costate=_aligned(np.float32, *work.states.shape[1:]),
@@ -88,9 +88,9 @@ class KernelResult(NamedTuple):
             by_angle=_aligned(np.float64, *work.angles.shape),
             by_column=_aligned(np.float64, *work.table.shape),
         )
-        found = np.empty(job.draws.offsets.shape)
+        found = np.empty(call.draws.offsets.shape)
         entry_point(backward, "float32")(
-            job.program, job.reading, job.draws, work, space, scaled, found
+            call.program, call.readout, call.draws, work, space, scaled, found
         )
         found *= sizes
         return found

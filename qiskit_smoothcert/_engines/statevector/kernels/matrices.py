@@ -4,7 +4,7 @@ A matrix A + iB is four planes of 16 vectors: A, B, A + B and B - A. With the la
 product takes three multiplications instead of four.
 """
 
-from ..layout import Array, Program
+from ..arrays import Array, Program
 from .compiling import inlined, kernel
 from .lanes import Real, load, splat, store
 
@@ -18,9 +18,9 @@ def build_matrices(program: Program, sines: Array, matrices: Array) -> None:
         for entry in range(SUM):
             store(matrix, entry, splat(matrix, program.origins[index, entry]))
         for position in range(recipe.begin, recipe.end):
-            turn = program.turns[position]
-            cosine, sine = load(sines, 2 * turn.angle), load(sines, 2 * turn.angle + 1)
-            turn_rows(matrix, turn.first, turn.second, cosine, sine)
+            rotation = program.rotations[position]
+            cosine, sine = load(sines, 2 * rotation.angle), load(sines, 2 * rotation.angle + 1)
+            turn_rows(matrix, rotation.first, rotation.second, cosine, sine)
         if not recipe.real:
             complete(matrix)
 

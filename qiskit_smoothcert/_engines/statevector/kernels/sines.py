@@ -3,7 +3,7 @@
 import math
 
 from ...._arrays import Floats
-from ..layout import AngleRows, Array, Program
+from ..arrays import AngleRows, Array, Program
 from .compiling import VECTOR_BYTES, inlined, kernel
 from .lanes import Real, load, load_column, splat, store, store_rounded, sum_of_lanes
 

@@ -7,20 +7,17 @@ circuits that takes longer than the simulation.
 import math
 
 import numpy as np
-from numba.np.random._constants import (
-    fi_double,
-    ki_double,
-    wi_double,
-    ziggurat_nor_inv_r,
-    ziggurat_nor_r,
-)
 
 from ...._arrays import Floats
-from ..layout import Array
+from ...._internals.numba import ziggurat_tables
+from ..arrays import Array
 from .compiling import inlined
 
-_SIGNED_WIDTHS = np.concatenate([wi_double, -wi_double])
-_INNER_EDGES = ki_double.astype(np.int64)
+_TABLES = ziggurat_tables()
+_SIGNED_WIDTHS = np.concatenate([_TABLES.wi_double, -_TABLES.wi_double])
+_INNER_EDGES = _TABLES.ki_double.astype(np.int64)
+_HEIGHTS = _TABLES.fi_double
+_TAIL_START, _INVERSE_TAIL_START = _TABLES.ziggurat_nor_r, _TABLES.ziggurat_nor_inv_r
 _State = tuple[np.uint64, np.uint64, np.uint64, np.uint64]
 
 
@@ -37,7 +34,7 @@ def fill(words: Array, out: Floats) -> None:
                 draw = -draw if size & 0x100 else draw
             else:
                 height, state = _uniform(state)
-                height = (fi_double[layer - 1] - fi_double[layer]) * height + fi_double[layer]
+                height = (_HEIGHTS[layer - 1] - _HEIGHTS[layer]) * height + _HEIGHTS[layer]
                 if height >= math.exp(-0.5 * draw * draw):
                     continue
         out[filled] = draw
@@ -66,5 +63,5 @@ def _from_the_tail(state: _State) -> tuple[float, _State]:
     while 2 * exponential <= excess * excess:
         first, state = _uniform(state)
         second, state = _uniform(state)
-        excess, exponential = -ziggurat_nor_inv_r * math.log1p(-first), -math.log1p(-second)
-    return ziggurat_nor_r + excess, state
+        excess, exponential = -_INVERSE_TAIL_START * math.log1p(-first), -math.log1p(-second)
+    return _TAIL_START + excess, state

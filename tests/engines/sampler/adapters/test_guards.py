@@ -359,14 +359,14 @@ def test_aer_options_reach_the_simulator_unchanged():
 def test_settings_are_plain_and_the_same_for_an_equal_sampler(make):
     first, second = (engine_for(coin(), make(), 5) for _ in range(2))
     scores(second, [1])
-    assert json.loads(json.dumps(first.settings)) == second.settings
+    assert json.loads(json.dumps(first.settings())) == second.settings()
 
 
 def test_settings_follow_the_noise_model():
     stronger = noisy()
     stronger.add_all_qubit_quantum_error(depolarizing_error(0.1, 1), "rz")
     same, again, other = (
-        engine_for(coin(), AerSimulator(noise_model=noise)).settings
+        engine_for(coin(), AerSimulator(noise_model=noise)).settings()
         for noise in (noisy(), noisy(), stronger)
     )
     assert same == again != other

@@ -70,7 +70,7 @@ def labelled():
 def test_a_noisy_label_outside_the_models_basis_is_kept():
     engine = engine_for(labelled(), AerSimulator(noise_model=flips("noisy")), 8)
     assert scores(engine, [[0], [np.pi]]).tolist() == [[0, 1], [1, 0]]
-    assert engine.compiled.body.circuit.count_ops()["ry"] == 1
+    assert engine.compiled.base.circuit.count_ops()["ry"] == 1
 
 
 def test_a_pulse_keeps_its_own_label():
@@ -125,7 +125,7 @@ def test_a_gate_between_unconnected_qubits_gets_a_warning():
 def test_later_changes_to_a_simulator_are_not_seen(hold, change):
     simulator = AerSimulator(noise_model=flips("ry"))
     sampler = hold(simulator)
-    engine, settings = engine_for(coin(), sampler, 8), engine_for(coin(), sampler, 8).settings
+    engine, settings = engine_for(coin(), sampler, 8), engine_for(coin(), sampler, 8).settings()
     if change == "replaced":
         simulator.set_options(noise_model=flips("ry", "Z"))
     else:
@@ -133,7 +133,7 @@ def test_later_changes_to_a_simulator_are_not_seen(hold, change):
     assert scores(engine, [0]).tolist() == [[0, 1]]
     later = engine_for(coin(), sampler, 8)
     assert scores(later, [0]).tolist() == [[1, 0]]
-    assert engine.settings == settings != later.settings
+    assert engine.settings() == settings != later.settings()
 
 
 def test_late_binding_never_rounds_to_a_clifford_circuit():

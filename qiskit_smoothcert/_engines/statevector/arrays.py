@@ -17,9 +17,9 @@ def _record(**fields: type) -> np.dtype[Any]:
 # `begin` and `end` always delimit a record's part of the array that is named beside it.
 ANGLE = _record(constant=float, begin=int, end=int)  # terms
 TERM = _record(column=int, coefficient=float)
-MATRIX = _record(real=bool, depth=int, begin=int, end=int)  # turns
-TURN = _record(first=int, second=int, angle=int)
-SWEEP = _record(inside=int, outside=int, begin=int, end=int)  # steps
+MATRIX = _record(real=bool, depth=int, begin=int, end=int)  # rotations
+ROTATION = _record(first=int, second=int, angle=int)
+TILING = _record(inside=int, outside=int, begin=int, end=int)  # steps
 STEP = _record(kind=int, size=int, matrix=int, first=int, second=int)
 DENSE = _record(rows=int, columns=int, places=int, values=int)
 SUM = _record(label=int, begin=int, end=int)  # outcomes
@@ -41,9 +41,9 @@ class Program(NamedTuple):
     terms: Array
     matrices: Array
     origins: Floats
-    """For each matrix, the 32 numbers that its turns start from."""
-    turns: Array
-    sweeps: Array
+    """For each matrix, the 32 numbers that its rotations start from."""
+    rotations: Array
+    tilings: Array
     """Runs of steps that mix only the `inside` bits, and so can go through the state in tiles."""
     steps: Array
     dense: Array

@@ -1,0 +1,21 @@
+"""The private attributes of IBM's Runtime client that the package uses."""
+
+import copy
+from typing import Any
+
+from .qiskit import copy_with
+
+
+def with_own_options(sampler: Any) -> Any:
+    """A copy whose options can be changed without changing the user's sampler."""
+    options = copy.deepcopy(sampler.options)
+    if "options" not in vars(sampler):
+        return copy_with(sampler, options=options)
+    other = copy.copy(sampler)
+    other.options = options
+    return other
+
+
+def instance_of(backend: Any) -> Any:
+    """The account's instance that the backend belongs to, under which its jobs are listed."""
+    return backend._instance

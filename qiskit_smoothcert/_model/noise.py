@@ -1,0 +1,91 @@
+"""The Gaussian noise that smooths a classifier. It needs NumPy alone.
+
+Certification, training and `SmoothedSampler` all draw their offsets here, and certificates
+measure errors here. An offset is never clipped or drawn again: the guarantee is about exactly
+this distribution.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from .._arrays import Bools, Floats
+from ..stats._ellipsoid import length_in_sigmas
+
+FillNormal: TypeAlias = Callable[[np.random.Generator, Floats], None]
+
+# Journals rest on this: changing it changes the draws of a run that is being resumed.
+_NUMBERS_A_BLOCK = 2**17
+
+
+def fill_with_numpy(rng: np.random.Generator, out: Floats) -> None:
+    rng.standard_normal(out=out)
+
+
+@dataclass(frozen=True, eq=False)
+class Noise:
+    """Independent Gaussian noise on each site. A site with sigma 0 is not smoothed."""
+
+    sigma: Floats
+    """The sites are on its last axis. To draw, it must have no other."""
+
+    def draw(self, rng: np.random.Generator, *shape: int, mirrored: bool = False) -> Floats:
+        """Offsets with this shape, and the sites on a further axis."""
+        return self.sigma * self.normals(rng, *shape, mirrored=mirrored)
+
+    def normals(self, rng: np.random.Generator, *shape: int, mirrored: bool = False) -> Floats:
+        """The offsets of `draw` in units of sigma. If `mirrored`, each has its negative next."""
+        if not mirrored:
+            return rng.standard_normal((*shape, len(self.sigma)))
+        *outer, count = shape
+        normals = np.repeat(self.normals(rng, *outer, (count + 1) // 2), 2, axis=-2)
+        normals[..., 1::2, :] *= -1
+        return normals[..., :count, :]
+
+    def fill(
+        self,
+        out: Floats,
+        start: int,
+        stream_of: Callable[[int], np.random.Generator],
+        fill_normal: FillNormal = fill_with_numpy,
+    ) -> None:
+        """Write the offsets of one input's draws, from number `start` on, into the rows of `out`.
+
+        Each block of draws has the stream ``stream_of(block)``, so a draw's offsets do not depend
+        on how the work is cut up. Only smoothed sites take numbers from it.
+        """
+        width = int(np.count_nonzero(self.sigma))
+        normals = out if width == len(self.sigma) else np.empty((len(out), width))
+        # A block is long enough that seeding is cheap, and short enough that starting midway is.
+        size, filled = min(max(_NUMBERS_A_BLOCK >> (width - 1).bit_length(), 16), 4096), 0
+        while filled < len(out):
+            block, skipped = divmod(start + filled, size)
+            rng = stream_of(block)
+            if skipped:
+                fill_normal(rng, np.empty(skipped * width))
+            fill_normal(rng, normals[filled : filled + size - skipped])
+            filled += size - skipped
+        if normals is not out:
+            out[:] = 0
+            out[:, self.sigma > 0] = normals
+        out *= self.sigma
+
+    def length(self, error: ArrayLike) -> Floats:
+        """An error's length in units of sigma; infinite if it moves a site that is not smoothed."""
+        return length_in_sigmas(error, self.sigma)
+
+    def covers(self, radius: ArrayLike, error: ArrayLike) -> Bools:
+        """Whether an error lies strictly inside the ellipsoid; radius 0 covers nothing."""
+        return np.asarray(self.length(error) < np.asarray(radius))
+
+    def semi_axes(self, radius: Floats) -> Floats:
+        """How far each site alone may be off, for each radius."""
+        return radius[..., None] * self.sigma
+
+    def smallest_semi_axis(self, radius: Floats) -> Floats:
+        """The least of the semi-axes at the smoothed sites."""
+        largest = self.sigma.max(axis=-1, keepdims=True)
+        return np.asarray(radius * np.where(self.sigma > 0, self.sigma, largest).min(axis=-1))
