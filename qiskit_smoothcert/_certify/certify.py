@@ -28,7 +28,7 @@ from .._run.context import Run
 from .._streams import Purpose
 from .._version import __version__
 from ..stats._procedure import Decision, Procedure
-from .draws import Draws, chunks
+from .draws import Draws
 from .loop import Evidence, gather
 
 
@@ -166,7 +166,7 @@ def describe(runner: Runner, pub: Pub) -> dict[str, Any]:
         "fingerprint": model.fingerprint,
         "engine": runner.engine.info.name,
         "engine_settings": runner.engine.settings() or {},
-        "notes": list(runner.engine.info.notes),
+        "notes": [*model.notes, *pub.inputs.notes, *runner.engine.info.notes],
         "versions": dict(_versions()),
     }
 
@@ -214,7 +214,7 @@ class EvidenceCollector:
             return
         everyone, stop = np.arange(len(self.draws.table)), self.draws.procedure.looks[0]
         missing, needed = stop * (len(everyone) if self._needs_every_input else 1), 0.0
-        for chunk in chunks(0, everyone, 0, stop, self._capacity):
+        for chunk in self.draws.chunks(0, everyone, self._capacity):
             cost = self._runner.engine.cost(self.draws.outline(chunk))
             needed += cost.seconds if cost else 0.0
             if needed > budget:
@@ -229,8 +229,10 @@ class EvidenceCollector:
     def _identity(self, recorded: dict[str, Any]) -> dict[str, Any]:
         """All that defines the call, having taken over what a journal has `recorded` of it."""
         runner, run, draws = self._runner, self._run, self.draws
-        if not recorded and run.journal is not None:
+        if run.journal is not None and not recorded:
             run.keep_classifier(run.journal.path)
+        elif run.journal is not None and run.journal.version == 1:
+            draws = draws.with_positional_streams()
         # The looks and the chunks' size are read back, not compared: a release may retune them.
         layout = recorded.get("layout") or {
             "procedure": draws.procedure.to_dict(),

@@ -16,7 +16,7 @@ from .._model.pubs import InputTable
 from .._run.context import Run
 from .._streams import Purpose, Seed
 from ..stats._procedure import Procedure
-from .draws import Draws, chunks
+from .draws import Draws
 from .loop import gather
 
 # IBM's rule of thumb, for samplers that do not say what device they stand for.
@@ -77,8 +77,8 @@ def plan_certification(runner: Runner, table: InputTable, procedure: Procedure) 
     capacity, everyone = runner.capacity(table.states), np.arange(len(table))
 
     def batches() -> Iterator[tuple[Batch, int]]:
-        for look, (start, stop) in enumerate(zip((0, *procedure.looks), procedure.looks)):  # noqa: B905
-            for chunk in chunks(look, everyone, start, stop, capacity):
+        for look in range(len(procedure.looks)):
+            for chunk in draws.chunks(look, everyone, capacity):
                 yield draws.outline(chunk), 1
 
     return price(runner, batches(), procedure.largest_radius)

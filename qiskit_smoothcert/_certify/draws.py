@@ -5,12 +5,14 @@ worker. Both must depend on the seed and the chunk alone. `bare_scores` is the s
 noise, for ``probabilities``.
 """
 
+import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .._arrays import Floats, Ints
 from .._documents import digest
@@ -40,6 +42,11 @@ class Chunk(NamedTuple):
         """It depends on the spans, so that recorded votes are never credited to other inputs."""
         return f"{self.look}-{self.number}-{digest([self.spans])[:12]}"
 
+    def key(self, input_keys: Ints) -> list[int]:
+        """Names a stream by which draws of which inputs the chunk holds."""
+        content = input_keys[self.inputs].astype("<i8"), [span[1:] for span in self.spans]
+        return list(struct.unpack_from("<4I", bytes.fromhex(digest(content))))
+
     @property
     def inputs(self) -> Ints:
         return np.array([index for index, _, _ in self.spans], dtype=np.int64)
@@ -50,20 +57,24 @@ class Chunk(NamedTuple):
 
 
 def chunks(
-    look: int, inputs: Ints, start: int, stop: int, capacity: tuple[int, int]
+    look: int, inputs: Ints, start: int, stop: int, capacity: tuple[int, int], *, full: bool = True
 ) -> Iterator[Chunk]:
-    """Pack the draws from `start` up to `stop` of each input into full chunks."""
+    """Pack the draws from `start` up to `stop` of each input into chunks.
+
+    Unless they must be `full`, as paid jobs should, an input is cut alike whatever precedes it.
+    """
     most_rows, most_inputs = capacity
     chunk, room = Chunk(look, 0, []), most_rows
     for index in inputs.tolist():
         first = start
         while first < stop:
-            taken = min(room, stop - first)
-            chunk.spans.append((index, first, first + taken))
-            first, room = first + taken, room - taken
-            if room == 0 or len(chunk.spans) == most_inputs:
+            taken = min(room if full else most_rows, stop - first)
+            if taken > room or room == 0 or len(chunk.spans) == most_inputs:
                 yield chunk
                 chunk, room = Chunk(look, chunk.number + 1, []), most_rows
+                continue
+            chunk.spans.append((index, first, first + taken))
+            first, room = first + taken, room - taken
     if chunk.spans:
         yield chunk
 
@@ -80,22 +91,34 @@ class Draws:
     simulated_shots: int | None
     """The shots to sample from an exact engine's probabilities."""
     fill_normal: FillNormal
+    exact: bool
+    keys: Ints
+    """What names each input's random streams."""
+    by_position: bool = False
+    """Whether streams are keyed by where inputs and chunks stand, as in journals of version 1."""
 
     @classmethod
     def on(
         cls, runner: Runner, table: InputTable, procedure: Procedure, seed: int, purpose: Purpose
     ) -> "Draws":
-        shots, fill_normal = runner.simulated_shots, runner.engine.info.fill_normal
-        return cls(runner.model, table, procedure, seed, purpose, shots, fill_normal)
+        model, info = runner.model, runner.engine.info
+        engine = runner.simulated_shots, info.fill_normal, info.exact
+        return cls(model, table, procedure, seed, purpose, *engine, table.stream_keys(model))
+
+    def with_positional_streams(self) -> "Draws":
+        return replace(self, keys=self.table.positions, by_position=True)
+
+    def chunks(self, look: int, inputs: Ints, capacity: tuple[int, int]) -> Iterator[Chunk]:
+        """The draws that some inputs take between the previous look and this one."""
+        start, stop = (0, *self.procedure.looks)[look : look + 2]
+        return chunks(look, inputs, start, stop, capacity, full=self.by_position or not self.exact)
 
     def batch(self, chunk: Chunk) -> Batch:
         """Draw the noise for a chunk."""
         repeats, smoothed = chunk.repeats, self.table.smoothed
         offsets = np.empty((repeats.sum(), len(smoothed)))
         for (index, start, _), rows in zip(chunk.spans, _slices(repeats), strict=True):
-            streams = partial(
-                stream, self.seed, self.purpose, _NOISE, *self.table.keys[index].tolist()
-            )
+            streams = partial(stream, self.seed, self.purpose, _NOISE, *self.keys[index].tolist())
             noise = Noise(self.table.sigma[index, smoothed])
             noise.fill(offsets[rows], start, streams, self.fill_normal)
         return replace(
@@ -104,7 +127,8 @@ class Draws:
 
     def outline(self, chunk: Chunk) -> Batch:
         """The chunk's batch without its noise, which is enough to price it."""
-        seed = sampler_seed(self.seed, self.purpose, _SAMPLER, chunk.look, chunk.number)
+        key = (chunk.look, chunk.number) if self.by_position else chunk.key(self.keys)
+        seed = sampler_seed(self.seed, self.purpose, _SAMPLER, *key)
         return _noiseless_batch(self.table, chunk, seed)
 
     def reduce(self, chunk: Chunk, answer: Scores) -> Ints:
@@ -112,18 +136,25 @@ class Draws:
         repeats, scores = chunk.repeats, answer.values
         if scores.shape != (repeats.sum(), self.procedure.num_classes):
             raise RuntimeError(f"the engine gave scores of shape {scores.shape} for {chunk.name}")
-        rng = stream(self.seed, self.purpose, _VOTES, chunk.look, chunk.number)
+        streams = partial(stream, self.seed, self.purpose, _VOTES)
+        if self.by_position:
+            return np.array(self._tallies(scores, repeats, streams(chunk.look, chunk.number)))
+        tallies = []
+        for (index, start, stop), rows in zip(chunk.spans, _slices(repeats), strict=True):
+            rng = streams(*self.keys[index].tolist(), start)
+            tallies += self._tallies(scores[rows], [stop - start], rng)
+        return np.array(tallies)
+
+    def _tallies(self, scores: Floats, repeats: ArrayLike, rng: np.random.Generator) -> list[Ints]:
         if self.simulated_shots is not None:
             scores = sample_shots(scores, self.simulated_shots, rng)
         votes = cast_votes(scores, self.model.readout, rng)
-        return np.array(
-            [self.procedure.tally(votes[rows], scores[rows], rng) for rows in _slices(repeats)]
-        )
+        return [self.procedure.tally(votes[rows], scores[rows], rng) for rows in _slices(repeats)]
 
     def uniforms(self) -> Floats:
         """Each input's numbers for a randomized bound, drawn once from the seed."""
         drawn = np.empty((len(self.table), self.procedure.num_uniforms))
-        for row, key in zip(drawn, self.table.keys.tolist() if drawn.size else (), strict=False):
+        for row, key in zip(drawn, self.keys.tolist() if drawn.size else (), strict=False):
             stream(self.seed, self.purpose, _UNIFORMS, *key).random(out=row)
         return drawn
 
@@ -134,7 +165,7 @@ def _noiseless_batch(table: InputTable, chunk: Chunk, seed: int) -> Batch:
     return Batch(values, states, chunk.repeats, varying, offsets, seed, chunk.name)
 
 
-def _slices(repeats: Ints) -> Iterator[slice]:
+def _slices(repeats: ArrayLike) -> Iterator[slice]:
     ends = np.cumsum(repeats).tolist()
     return map(slice, [0, *ends[:-1]], ends)
 
@@ -143,9 +174,10 @@ def _slices(repeats: Ints) -> Iterator[slice]:
 class _Noiseless:
     table: InputTable
     seed: int
+    keys: Ints
 
     def batch(self, chunk: Chunk) -> Batch:
-        seed = sampler_seed(self.seed, Purpose.PROBABILITIES, chunk.number)
+        seed = sampler_seed(self.seed, Purpose.PROBABILITIES, *chunk.key(self.keys))
         return _noiseless_batch(self.table, chunk, seed)
 
     def reduce(self, chunk: Chunk, answer: Scores) -> Floats:
@@ -155,5 +187,6 @@ class _Noiseless:
 def bare_scores(runner: Runner, table: InputTable, seed: Seed) -> Floats:
     """One row of scores for each input, without noise on the angles."""
     wanted = chunks(0, np.arange(len(table)), 0, 1, runner.capacity(table.states))
-    with runner.open(_Noiseless(table, seed.value), Run(seed)) as run_round:
+    work = _Noiseless(table, seed.value, table.stream_keys(runner.model))
+    with runner.open(work, Run(seed)) as run_round:
         return np.concatenate([done.result for done in run_round(wanted)])

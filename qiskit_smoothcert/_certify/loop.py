@@ -15,7 +15,7 @@ from .._engines.runner import ChunkResult, Runner
 from .._progress import progress_bar
 from .._run.context import BudgetSpent, Run
 from ..stats._procedure import Decision
-from .draws import Chunk, Draws, chunks
+from .draws import Chunk, Draws
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +58,7 @@ def gather(
             tallies = np.zeros((num_inputs, *procedure.tally_shape), dtype=np.int64)
             drawn = np.zeros(num_inputs, dtype=np.int64)
             try:
-                wanted = chunks(look, active, start, stop, capacity)
+                wanted = draws.chunks(look, active, capacity)
                 for chunk, done in _recorded_or_run(wanted, run_round, run):
                     inputs, repeats = chunk.inputs, chunk.repeats
                     tallies[inputs] += done.result

@@ -78,7 +78,6 @@ def stress_test(
     errors = Noise(tau).draw(stream(seed.value, Purpose.INJECTION, _ERRORS), trials)
     faulty = table.take(np.tile(np.arange(size), trials))
     faulty = faulty.with_error(runner.model, np.repeat(errors, size, axis=0))
-    faulty = replace(faulty, keys=np.indices((trials, size)).reshape(2, -1).T)
     one_vote = Procedure.for_prediction(
         num_classes=prediction.num_classes,
         num_samples=1,

@@ -30,11 +30,21 @@ class InputState:
 
     given: Statevector | QuantumCircuit
     """Normalized amplitudes, or a flattened preparation circuit with no clbits."""
+    notes: tuple[str, ...] = ()
 
     @cached_property
     def amplitudes(self) -> Amplitudes:
         given = self.given if isinstance(self.given, Statevector) else _prepared(self.given)
         return np.ascontiguousarray(given.data, dtype=np.complex128)
+
+    @cached_property
+    def identity(self) -> bytes:
+        """A hash that keys the state's draws. Neither rounding nor a global phase changes it."""
+        if isinstance(self.given, QuantumCircuit):
+            return digest(self.describe()).encode()
+        sizes = np.abs(self.amplitudes)
+        pivot = self.amplitudes[np.argmax(sizes > 0.7 * sizes.max())]
+        return digest([np.round(self.amplitudes * abs(pivot) / pivot, 8) + 0j]).encode()
 
     def describe(self) -> Iterator[object]:
         if isinstance(self.given, QuantumCircuit):
@@ -74,6 +84,11 @@ class Inputs:
 
     def __len__(self) -> int:
         return len(self.features)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """How the states that run differ from the ones written, for certificates to repeat."""
+        return tuple(dict.fromkeys(note for state in self.states or () for note in state.notes))
 
     @property
     def fingerprint(self) -> str:

@@ -40,6 +40,8 @@ class Model:
     gate_angles: tuple[GateAngle, ...]
     input_qubits: tuple[int, ...]
     """The template's qubit for each qubit of an input state; the others start in 0."""
+    notes: tuple[str, ...] = ()
+    """How the template differs from the circuit as written, for certificates to repeat."""
 
     @property
     def noise_on(self) -> str:

@@ -4,7 +4,9 @@ The classifier builds the `InputTable`, and certification draws from it. No two 
 may have the same key, or they would share their noise.
 """
 
+import hashlib
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -103,8 +105,8 @@ class InputTable:
     """The noiseless parameter table."""
     sigma: Floats
     states: tuple[InputState, ...] | None
-    keys: Ints
-    """Each input's (PUB index, position), which names its random streams."""
+    positions: Ints
+    """Each input's PUB, and its place in that."""
 
     @classmethod
     def of(cls, model: Model, pubs: Sequence[Pub]) -> "InputTable":
@@ -117,9 +119,11 @@ class InputTable:
         if any(flat.states for flat in inputs):
             zero = InputState(QuantumCircuit(len(model.input_qubits)))
             states = tuple(chain.from_iterable(f.states or (zero,) * len(f) for f in inputs))
-        keys = [(index, position) for index, pub in enumerate(pubs) for position in range(pub.size)]
+        places = [
+            (index, position) for index, pub in enumerate(pubs) for position in range(pub.size)
+        ]
         sigma = np.concatenate([pub.flat(pub.sigma) for pub in pubs])
-        return cls(np.concatenate(values), sigma, states, np.array(keys, dtype=np.int64))
+        return cls(np.concatenate(values), sigma, states, np.array(places, dtype=np.int64))
 
     def __len__(self) -> int:
         return len(self.values)
@@ -134,7 +138,9 @@ class InputTable:
 
     def take(self, indices: Ints) -> "InputTable":
         states = self.states_of(indices)
-        return InputTable(self.values[indices], self.sigma[indices], states, self.keys[indices])
+        return InputTable(
+            self.values[indices], self.sigma[indices], states, self.positions[indices]
+        )
 
     def with_error(self, model: Model, error: Floats) -> "InputTable":
         """The same table on a device whose sites are off by `error`."""
@@ -142,12 +148,30 @@ class InputTable:
         values[:, model.site_columns] += error
         return replace(self, values=values)
 
+    def stream_keys(self, model: Model) -> Ints:
+        """For each input, a hash of what it is, and its rank among the inputs that equal it.
+
+        So an input's draws do not depend on its row or its neighbours, and other inputs, weights
+        or sigmas get other draws in every call with the same seed.
+        """
+        given, seen = len(model.features) + len(model.weights), Counter[bytes]()
+        keys = np.empty((len(self), 5), dtype=np.int64)
+        for index, (values, sigma) in enumerate(zip(self.values, self.sigma, strict=True)):
+            # Without its zeros, so that a site with sigma 0 is the same as one that is left out.
+            sizes = np.concatenate([values[given:], sigma])
+            state = b"" if self.states is None else self.states[index].identity
+            content = (values[:given] + 0.0).tobytes() + sizes[sizes != 0].tobytes() + state
+            hashed = hashlib.blake2b(content, digest_size=16).digest()
+            keys[index] = *np.frombuffer(hashed, "<u4"), seen[hashed]
+            seen[hashed] += 1
+        return keys
+
     def identity(self, model: Model) -> dict[str, str]:
         """Hashes of the parts, so that a journal can name the one that differs."""
         states = chain.from_iterable(state.describe() for state in self.states or ())
         features = self.values[:, : len(model.features)]
         return {
-            "X": digest(chain([self.keys, features], states)),
+            "X": digest(chain([self.positions, features], states)),
             "theta": digest([self.values[:, len(model.features) :]]),
             "sigma": digest([self.sigma]),
         }

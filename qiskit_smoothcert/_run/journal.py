@@ -15,7 +15,7 @@ from typing import Any, BinaryIO
 
 from .._documents import FilePath, check_header, check_writable, first_difference
 
-VERSION = 1
+VERSION = 2
 _OPENING = b'{"format": "qiskit_smoothcert.journal"'
 
 
@@ -41,6 +41,11 @@ class Journal:
     @property
     def run_id(self) -> str:
         return str((self.header or {})["run_id"])
+
+    @property
+    def version(self) -> int:
+        """That of the release that began the journal, whose draws a resumed run must repeat."""
+        return int(self.header["version"]) if self.header else VERSION
 
     def begin(self, settings: dict[str, Any]) -> None:
         """Start a new run, or check that the recorded one had the same settings."""
