@@ -6,8 +6,10 @@ released, and must not change.
 """
 
 import copy
+import warnings
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -276,7 +278,8 @@ class SmoothedClassifier:
             alpha: The probability that an input is not abstained and yet gets a label other than
                 the smoothed classifier's.
             rule: ``"votes"``, or ``"mean"`` to average the class probabilities.
-            return_abstained: Whether to return ``(labels, abstained)``.
+            return_abstained: Whether to return ``(labels, abstained)``. Otherwise an abstention
+                gives a warning.
             error: An error in radians to add at the sites, to try a certificate out: one value
                 for each site, with leading axes that broadcast against the inputs.
             journal: As for :meth:`certify`.
@@ -286,13 +289,20 @@ class SmoothedClassifier:
         given = 0.0 if error is None else error
         errors = per_site("error", given, self.sites, leading_axes=True, signed=True)
         pub = self._pub(X).against(errors)
-        table = InputTable.of(self._model, [pub]).with_error(self._model, pub.flat(errors))
+        table = replace(InputTable.of(self._model, [pub]), error=pub.flat(errors))
         procedure = prediction_procedure(self._runner, num_samples, alpha, rule)
         run = self._new_run(budget)
         collector = EvidenceCollector(
             self._runner, table, procedure, Purpose.PREDICTION, run, journal
         )
         decision = collector.collect(progress).decision
+        if not return_abstained and (unclear := np.count_nonzero(decision.abstained)):
+            warnings.warn(
+                f"predict abstained on {unclear} of {pub.size} inputs, whose labels are only the "
+                "top count and may not be the smoothed classifier's; pass return_abstained=True to "
+                "see which, or raise num_samples",
+                stacklevel=2,
+            )
         predicted = self.classes[decision.label.reshape(pub.shape)]
         return (predicted, decision.abstained.reshape(pub.shape)) if return_abstained else predicted
 

@@ -6,7 +6,6 @@ comes after a draw has been paid for.
 """
 
 import warnings
-from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cache
 from importlib import metadata as installed
@@ -14,12 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import Floats
+from .._arrays import Bools, Floats
 from .._checks import real_number
 from .._documents import FilePath
 from .._engines.runner import Runner
 from .._model.inputs import real_array
 from .._model.labels import Labels
+from .._model.model import Model
 from .._model.pubs import InputTable, Pub
 from .._model.readout import ObservableReadout
 from .._results.certificates import Certificates
@@ -90,13 +90,27 @@ def _setting(runner: Runner, rule: str) -> dict[str, Any]:
     }
 
 
-def _check_noise_survives_rounding(angles: Floats, sigma: Floats, sites: Sequence[str]) -> None:
-    """Noise that is added to a far larger float is no longer Gaussian."""
-    for row, site in np.argwhere((sigma > 0) & (np.spacing(np.abs(angles)) > 1e-3 * sigma))[:1]:
-        raise ValueError(
-            f"sigma {sigma[row, site]:g} is lost in the rounding of {sites[site]}, which is at "
-            f"{angles[row, site]:g} for input {row}; raise sigma, or set it to 0"
-        )
+def _site_angles(table: InputTable) -> Floats:
+    """Each input's value at each site. Noise that is added to a far larger float is refused."""
+    model = table.model
+    if model.error_model.on_weights and not table.theta.strides[0]:
+        angles = np.broadcast_to(model.site_angles(table.values_of(slice(1))), table.sigma.shape)
+    else:
+        angles = np.empty(table.sigma.shape)
+        for rows in table.slices():
+            angles[rows] = real_array(
+                "the angle at a site", model.site_angles(table.values_of(rows))
+            )
+    for rows in table.slices():
+        sigma = table.sigma[rows]
+        lost = (sigma > 0) & (np.spacing(np.abs(angles[rows])) > 1e-3 * sigma)
+        for row, site in np.argwhere(lost)[:1] + (rows.start, 0):  # noqa: RUF005
+            raise ValueError(
+                f"sigma {table.sigma[row, site]:g} is lost in the rounding of "
+                f"{model.site_names[site]}, which is at {angles[row, site]:g} for input {row}; "
+                "raise sigma, or set it to 0"
+            )
+    return angles
 
 
 class Certification:
@@ -108,9 +122,11 @@ class Certification:
         table = InputTable.of(runner.model, pubs)
         procedure = options.procedure(runner, len(table))
         self._pubs, self._classes, self._progress = pubs, classes, options.progress
-        self._angles = real_array("the angle at a site", runner.model.site_angles(table.values))
-        _check_noise_survives_rounding(self._angles, table.sigma, runner.model.site_names)
+        self._angles = _site_angles(table)
         self._descriptions = [describe(runner, pub) for pub in pubs]
+        for note in dict.fromkeys(_unsmoothed_note(runner.model, pub) for pub in pubs):
+            if note is not None:
+                warnings.warn(note, stacklevel=3)
         self._level = {
             "alpha": float(options.alpha),
             "simultaneous_inputs": len(table) if options.simultaneous else None,
@@ -132,25 +148,31 @@ class Certification:
                 "job_ids": evidence.job_ids,
                 "complete": evidence.budget_spent is None,
             }
+            own = Decision(**{f.name: getattr(decision, f.name)[rows] for f in fields(decision)})
+            if rough := np.count_nonzero(draws.procedure.misses_precision(own)):
+                metadata["notes"].append(
+                    f"The precision of {draws.procedure.precision:g} was not reached for {rough} "
+                    f"of {pub.size} inputs, whose R is proven but may be further below the true "
+                    "one; raise num_samples."
+                )
+                warnings.warn(metadata["notes"][-1], stacklevel=3)
             record = Record(
                 shape=pub.shape,
                 classes=self._classes,
                 procedure=draws.procedure,
-                decision=Decision(
-                    **{f.name: getattr(decision, f.name)[rows] for f in fields(decision)}
-                ),
+                decision=own,
                 uniforms=evidence.uniforms[rows],
                 site_angles=self._angles[rows],
                 metadata=metadata,
             )
-            made.append(Certificates(record))
+            made.append(Certificates(record.settled()))
         return made
 
 
 def describe(runner: Runner, pub: Pub) -> dict[str, Any]:
     """The metadata that is known before any draw, and so cannot fail after one is paid for."""
-    model = runner.model
-    inert = model.inert_columns(starts_in_zero=pub.inputs.states is None)[model.site_columns]
+    model, compiled_gates = runner.model, runner.engine.info.compiled_gates
+    inert, unsmoothed = _inert_sites(model, pub), _unsmoothed_note(model, pub)
     return {
         "shots": runner.shots,
         "theta": pub.theta,
@@ -160,15 +182,44 @@ def describe(runner: Runner, pub: Pub) -> dict[str, Any]:
         "sites": list(model.site_names),
         "inert_sites": [name for name, idle in zip(model.site_names, inert, strict=True) if idle],
         "uncovered_gates": model.uncovered_gates(np.asarray(pub.flat(pub.sigma).all(axis=0))),
+        "uncovered_physical_gates": None if compiled_gates is None else list(compiled_gates),
+        "shared_gates": model.shared_gates,
+        "scaled_gates": model.scaled_gates,
+        "prepares_states": pub.inputs.states is not None,
         "disproportionate_angle": model.disproportionate_angle,
         "input_shape": list(pub.inputs.shape),
         "input_fingerprint": pub.inputs.fingerprint,
         "fingerprint": model.fingerprint,
         "engine": runner.engine.info.name,
         "engine_settings": runner.engine.settings() or {},
-        "notes": [*model.notes, *pub.inputs.notes, *runner.engine.info.notes],
+        "notes": [
+            *model.notes,
+            *pub.inputs.notes,
+            *runner.engine.info.notes,
+            *filter(None, [unsmoothed]),
+        ],
         "versions": dict(_versions()),
     }
+
+
+def _inert_sites(model: Model, pub: Pub) -> Bools:
+    return model.inert_columns(starts_in_zero=pub.inputs.states is None)[model.site_columns]
+
+
+def _unsmoothed_note(model: Model, pub: Pub) -> str | None:
+    live = ~_inert_sites(model, pub)
+    if (pub.sigma[..., live] if live.any() else pub.sigma).any(axis=-1).all():
+        return None
+    return (
+        "Where sigma is 0 on every site that can affect the answer, nothing is smoothed, so no "
+        "error there is certified; give those sites a positive sigma."
+    )
+
+
+def check_noise(runner: Runner, table: InputTable) -> None:
+    """Refuse noise that the engine cannot inject."""
+    for rows in table.slices():
+        runner.engine.check_noise(table.values_of(rows), table.sigma[rows])
 
 
 @cache
@@ -201,7 +252,7 @@ class EvidenceCollector:
         # A certificate can abstain, but a prediction without a draw would be made up.
         self._needs_every_input = purpose != Purpose.CERTIFICATION
         self._capacity = runner.capacity(table.states)
-        runner.engine.check_noise(table.values, table.sigma)
+        check_noise(runner, table)
         self.draws = Draws.on(runner, table, procedure, run.seed.value, purpose)
         self._check_budget_suffices()
         # Paid results are kept even when the user did not think of a journal.
@@ -246,7 +297,7 @@ class EvidenceCollector:
         return {
             "purpose": draws.purpose.name.lower(),
             "circuit": where["circuit"],
-            **draws.table.identity(runner.model),
+            **draws.table.identity(),
             **{name: getattr(draws.procedure, name) for name in asked},
             "engine": where["engine"],
             "engine settings": where["engine settings"] or {},

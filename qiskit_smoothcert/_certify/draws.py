@@ -103,7 +103,7 @@ class Draws:
     ) -> "Draws":
         model, info = runner.model, runner.engine.info
         engine = runner.simulated_shots, info.fill_normal, info.exact
-        return cls(model, table, procedure, seed, purpose, *engine, table.stream_keys(model))
+        return cls(model, table, procedure, seed, purpose, *engine, table.stream_keys())
 
     def with_positional_streams(self) -> "Draws":
         return replace(self, keys=self.table.positions, by_position=True)
@@ -160,7 +160,7 @@ class Draws:
 
 
 def _noiseless_batch(table: InputTable, chunk: Chunk, seed: int) -> Batch:
-    values, states = table.values[chunk.inputs], table.states_of(chunk.inputs)
+    values, states = table.values_of(chunk.inputs), table.states_of(chunk.inputs)
     varying, offsets = np.empty(0, dtype=np.int64), np.empty((chunk.repeats.sum(), 0))
     return Batch(values, states, chunk.repeats, varying, offsets, seed, chunk.name)
 
@@ -187,6 +187,6 @@ class _Noiseless:
 def bare_scores(runner: Runner, table: InputTable, seed: Seed) -> Floats:
     """One row of scores for each input, without noise on the angles."""
     wanted = chunks(0, np.arange(len(table)), 0, 1, runner.capacity(table.states))
-    work = _Noiseless(table, seed.value, table.stream_keys(runner.model))
+    work = _Noiseless(table, seed.value, table.stream_keys())
     with runner.open(work, Run(seed)) as run_round:
         return np.concatenate([done.result for done in run_round(wanted)])

@@ -77,7 +77,7 @@ def stress_test(
     size = len(table)
     errors = Noise(tau).draw(stream(seed.value, Purpose.INJECTION, _ERRORS), trials)
     faulty = table.take(np.tile(np.arange(size), trials))
-    faulty = faulty.with_error(runner.model, np.repeat(errors, size, axis=0))
+    faulty = replace(faulty, error=np.repeat(errors, size, axis=0))
     one_vote = Procedure.for_prediction(
         num_classes=prediction.num_classes,
         num_samples=1,

@@ -82,6 +82,8 @@ class EngineInfo:
     """Whether it answers a batch's cotangent with gradients."""
     notes: tuple[str, ...]
     """What this way of running does to a certificate's claim, in plain sentences."""
+    compiled_gates: tuple[str, ...] | None = None
+    """The labels of the physical gates that run, if compiling put them in the model's place."""
     fill_normal: FillNormal = fill_with_numpy
     """Draws exactly NumPy's normal numbers; an engine that loads Numba has a faster way."""
 

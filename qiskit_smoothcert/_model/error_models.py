@@ -48,7 +48,13 @@ def _perturb_pulses(
 ERROR_MODELS = {
     error_model.name: error_model
     for error_model in (
-        ErrorModel("parameters", "weight", physical=False, perturb=None),
+        ErrorModel(
+            "parameters",
+            "weight",
+            physical=False,
+            perturb=None,
+            caveats=("Only errors in the weights are covered, not those of single gates.",),
+        ),
         ErrorModel("angles", "gate angle", physical=False, perturb=_perturb_angles),
         ErrorModel("pulses", "pulse", physical=True, perturb=_perturb_pulses),
     )

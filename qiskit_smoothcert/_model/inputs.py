@@ -5,6 +5,7 @@ with the user's arrays.
 """
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
@@ -13,6 +14,7 @@ from typing import Any
 import numpy as np
 from qiskit import QuantumCircuit
 from qiskit.circuit.library import Initialize, StatePreparation
+from qiskit.exceptions import QiskitError
 from qiskit.quantum_info import Statevector
 
 from .._arrays import Amplitudes, Floats, Ints
@@ -22,6 +24,8 @@ from .._circuits.state_preparation import checked_definition
 from .._circuits.wires import walk
 from .._documents import digest
 from .model import Model
+
+_QUICK_QUBITS = 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,12 +43,16 @@ class InputState:
 
     @cached_property
     def identity(self) -> bytes:
-        """A hash that keys the state's draws. Neither rounding nor a global phase changes it."""
-        if isinstance(self.given, QuantumCircuit):
-            return digest(self.describe()).encode()
-        sizes = np.abs(self.amplitudes)
-        pivot = self.amplitudes[np.argmax(sizes > 0.7 * sizes.max())]
-        return digest([np.round(self.amplitudes * abs(pivot) / pivot, 8) + 0j]).encode()
+        """A hash that keys the state's draws. Neither rounding nor a global phase changes it.
+
+        Nor does the form in which the state was given, as long as it is quick to simulate.
+        """
+        with suppress(QiskitError):
+            if isinstance(self.given, Statevector) or self.given.num_qubits <= _QUICK_QUBITS:
+                sizes = np.abs(self.amplitudes)
+                pivot = self.amplitudes[np.argmax(sizes > 0.7 * sizes.max())]
+                return digest([np.round(self.amplitudes * abs(pivot) / pivot, 8) + 0j]).encode()
+        return digest(self.describe()).encode()
 
     def describe(self) -> Iterator[object]:
         if isinstance(self.given, QuantumCircuit):

@@ -6,6 +6,7 @@ A `ModelSpec` builds it, and engines, training and certification all read it.
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, compress
+from typing import Any
 
 import numpy as np
 from qiskit import QuantumCircuit
@@ -13,7 +14,7 @@ from qiskit.circuit import Parameter
 
 from .._arrays import Bools, Floats, Ints
 from .._circuits import wires
-from .._circuits.expressions import AngleFunction, is_proportional, parameters_of
+from .._circuits.expressions import AngleFunction, is_proportional, parameters_of, value_at
 from .._circuits.fingerprint import describe_circuit
 from .._documents import digest
 from .inert import effective_parameters
@@ -37,7 +38,7 @@ class Model:
     readout: Readout
     error_model: ErrorModel
     sites: tuple[Site, ...]
-    gate_angles: tuple[GateAngle, ...]
+    gate_angles: dict[GateAngle, Any]
     input_qubits: tuple[int, ...]
     """The template's qubit for each qubit of an input state; the others start in 0."""
     notes: tuple[str, ...] = ()
@@ -111,6 +112,27 @@ class Model:
         moved = {angle for site in compress(self.sites, smoothed) for angle in site.moves}
         return [angle.label for angle in self.gate_angles if angle not in moved]
 
+    @property
+    def shared_gates(self) -> list[str]:
+        """The gates whose angle has a weight that is a site of another gate too."""
+        shared = {a for site in self._weight_sites if len(site.moves) > 1 for a in site.moves}
+        return [angle.label for angle in self.gate_angles if angle in shared]
+
+    @property
+    def scaled_gates(self) -> list[str]:
+        """The gates whose angle does not move by just the error of a weight in it."""
+        scaled = {
+            angle
+            for site in self._weight_sites
+            for angle in site.moves
+            if constant_slope(self.gate_angles[angle], site.parameter) not in (1, -1)
+        }
+        return [angle.label for angle in self.gate_angles if angle in scaled]
+
+    @property
+    def _weight_sites(self) -> tuple[Site, ...]:
+        return self.sites if self.error_model.on_weights else ()
+
     @cached_property
     def disproportionate_angle(self) -> str | None:
         """A gate angle that depends on the sites without scaling with them, if there is one."""
@@ -123,3 +145,14 @@ class Model:
                 if moved and not (step.is_standard_gate() and is_proportional(angle, sites)):
                     return f"{step.name}({angle})"
         return None
+
+
+def constant_slope(angle: Any, weight: Parameter) -> float | None:
+    """The slope of a gate's angle by a weight, if Qiskit shows it to be the same everywhere."""
+    if weight not in parameters_of(angle):
+        return None
+    try:
+        slope = angle.gradient(weight)
+    except (TypeError, RuntimeError, ValueError, ZeroDivisionError):
+        return None
+    return None if parameters_of(slope) else value_at(slope, {})

@@ -19,6 +19,8 @@ FillNormal: TypeAlias = Callable[[np.random.Generator, Floats], None]
 
 # Journals rest on this: changing it changes the draws of a run that is being resumed.
 _NUMBERS_A_BLOCK = 2**17
+_ROUNDING = 1e-13
+"""How far two ways to compute one length may differ, as a share of it."""
 
 
 def fill_with_numpy(rng: np.random.Generator, out: Floats) -> None:
@@ -78,14 +80,18 @@ class Noise:
         return length_in_sigmas(error, self.sigma)
 
     def covers(self, radius: ArrayLike, error: ArrayLike) -> Bools:
-        """Whether an error lies strictly inside the ellipsoid; radius 0 covers nothing."""
-        return np.asarray(self.length(error) < np.asarray(radius))
+        """Whether an error lies in the ellipsoid or on its edge; radius 0 covers nothing.
+
+        A bound on a probability is as likely to hold strictly, so the edge is certified too.
+        """
+        reach = np.asarray(radius) * (1 + _ROUNDING)
+        return np.asarray((reach > 0) & (self.length(error) <= reach))
 
     def semi_axes(self, radius: Floats) -> Floats:
         """How far each site alone may be off, for each radius."""
         return radius[..., None] * self.sigma
 
-    def smallest_semi_axis(self, radius: Floats) -> Floats:
-        """The least of the semi-axes at the smoothed sites."""
-        largest = self.sigma.max(axis=-1, keepdims=True)
-        return np.asarray(radius * np.where(self.sigma > 0, self.sigma, largest).min(axis=-1))
+    def smallest_semi_axis(self, radius: Floats, inert: Bools) -> Floats:
+        """The least semi-axis. A site without noise makes it 0, unless that site is inert."""
+        smallest = self.sigma.min(axis=-1, where=(self.sigma > 0) | ~inert, initial=np.inf)
+        return np.asarray(radius * np.where(smallest < np.inf, smallest, 0))

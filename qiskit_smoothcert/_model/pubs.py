@@ -6,11 +6,10 @@ may have the same key, or they would share their noise.
 
 import hashlib
 import math
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -22,8 +21,9 @@ from .inputs import Inputs, InputState, matched_to, read_inputs
 from .model import Model
 from .vectors import broadcast_shape, per_site, read_theta
 
-MAX_VALUES = 200_000_000
-"""The most inputs times parameters in one call: 1.6 GB for each table of them."""
+MAX_BYTES = 1_600_000_000
+"""The most memory for one PUB and its certificates, so that the whole process fits in 2 GB."""
+_BYTES_AN_INPUT = 700
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,13 +48,19 @@ class Pub:
                 f"the leading axes of X, theta and sigma must broadcast, got {leading}; for every "
                 "combination, give each its own axis, as in theta[:, None, :]"
             ) from None
-        size = math.prod(shape)
-        if not 0 < size * max(len(model.columns), model.readout.num_classes) <= MAX_VALUES:
+        return cls(inputs, theta, sigma, shape).within_limit(model)
+
+    def within_limit(self, model: Model) -> "Pub":
+        # A theta or sigma that all inputs share is never copied, but each has its semi-axes.
+        own = sum(3 * given.shape[-1] for given in (self.theta, self.sigma) if given.ndim > 1)
+        own += len(model.sites) * (1 if model.error_model.on_weights else 2)
+        numbers = own + 4 * len(model.features) + 8 * model.readout.num_classes
+        if not 0 < self.size <= (most := MAX_BYTES // (8 * numbers + _BYTES_AN_INPUT)):
             raise ValueError(
-                f"a PUB of shape {shape} is empty or holds more than the limit of {MAX_VALUES:,} "
-                "parameter values; pass the inputs in parts"
+                f"a PUB of shape {self.shape} is empty or holds more than the limit of {most:,} "
+                "inputs, which is what fits in 2 GB for this circuit; pass the inputs in parts"
             )
-        return cls(inputs, theta, sigma, shape)
+        return self
 
     @property
     def size(self) -> int:
@@ -99,79 +105,103 @@ def read_pubs(
 
 @dataclass(frozen=True, eq=False)
 class InputTable:
-    """All inputs of a call, so that those of different PUBs can share jobs."""
+    """All inputs of a call, so that those of different PUBs can share jobs.
 
-    values: Floats
-    """The noiseless parameter table."""
+    Its arrays have a row for each input, and may be views of one row that all inputs share.
+    """
+
+    model: Model
+    features: Floats
+    theta: Floats
     sigma: Floats
-    states: tuple[InputState, ...] | None
+    error: Floats
+    """How far each site is off on purpose, to try a certificate out."""
     positions: Ints
     """Each input's PUB, and its place in that."""
+    states: tuple[InputState, ...] | None
 
     @classmethod
     def of(cls, model: Model, pubs: Sequence[Pub]) -> "InputTable":
-        inputs = [pub.flat_inputs for pub in pubs]
-        values = [
-            model.values(flat.features, pub.flat(pub.theta))
-            for flat, pub in zip(inputs, pubs, strict=True)
-        ]
-        states = None
+        inputs, states = [pub.flat_inputs for pub in pubs], None
         if any(flat.states for flat in inputs):
             zero = InputState(QuantumCircuit(len(model.input_qubits)))
             states = tuple(chain.from_iterable(f.states or (zero,) * len(f) for f in inputs))
-        places = [
-            (index, position) for index, pub in enumerate(pubs) for position in range(pub.size)
-        ]
-        sigma = np.concatenate([pub.flat(pub.sigma) for pub in pubs])
-        return cls(np.concatenate(values), sigma, states, np.array(places, dtype=np.int64))
+        features = _joined([flat.features for flat in inputs])
+        theta = _joined([pub.flat(pub.theta) for pub in pubs])
+        sigma = _joined([pub.flat(pub.sigma) for pub in pubs])
+        places = [np.indices((1, pub.size))[:, 0].T + (i, 0) for i, pub in enumerate(pubs)]  # noqa: RUF005
+        error = np.broadcast_to(0.0, sigma.shape)
+        return cls(model, features, theta, sigma, error, np.concatenate(places), states)
 
     def __len__(self) -> int:
-        return len(self.values)
+        return len(self.features)
 
     @cached_property
     def smoothed(self) -> Ints:
         """The sites with noise for some input."""
         return np.flatnonzero(self.sigma.any(axis=0))
 
+    def values_of(self, rows: Ints | slice) -> Floats:
+        """The parameter table of some inputs, without noise."""
+        values = self.model.values(self.features[rows], self.theta[rows])
+        if (error := self.error[rows]).any():
+            values[:, self.model.site_columns] += error
+        return values
+
     def states_of(self, indices: Ints) -> tuple[InputState, ...] | None:
         return None if self.states is None else tuple(self.states[i] for i in indices)
 
+    def slices(self) -> Iterator[slice]:
+        """Runs of inputs whose parameter table takes little memory."""
+        step = max(1, 2**20 // len(self.model.columns))
+        return (slice(first, first + step) for first in range(0, len(self), step))
+
     def take(self, indices: Ints) -> "InputTable":
-        states = self.states_of(indices)
-        return InputTable(
-            self.values[indices], self.sigma[indices], states, self.positions[indices]
-        )
+        arrays = self.features, self.theta, self.sigma, self.error
+        features, theta, sigma, error = (array[indices] for array in arrays)
+        places, states = self.positions[indices], self.states_of(indices)
+        return InputTable(self.model, features, theta, sigma, error, places, states)
 
-    def with_error(self, model: Model, error: Floats) -> "InputTable":
-        """The same table on a device whose sites are off by `error`."""
-        values = self.values.copy()
-        values[:, model.site_columns] += error
-        return replace(self, values=values)
-
-    def stream_keys(self, model: Model) -> Ints:
+    def stream_keys(self) -> Ints:
         """For each input, a hash of what it is, and its rank among the inputs that equal it.
 
         So an input's draws do not depend on its row or its neighbours, and other inputs, weights
         or sigmas get other draws in every call with the same seed.
         """
-        given, seen = len(model.features) + len(model.weights), Counter[bytes]()
-        keys = np.empty((len(self), 5), dtype=np.int64)
-        for index, (values, sigma) in enumerate(zip(self.values, self.sigma, strict=True)):
-            # Without its zeros, so that a site with sigma 0 is the same as one that is left out.
-            sizes = np.concatenate([values[given:], sigma])
-            state = b"" if self.states is None else self.states[index].identity
-            content = (values[:given] + 0.0).tobytes() + sizes[sizes != 0].tobytes() + state
-            hashed = hashlib.blake2b(content, digest_size=16).digest()
-            keys[index] = *np.frombuffer(hashed, "<u4"), seen[hashed]
-            seen[hashed] += 1
-        return keys
+        given, hashes = len(self.model.features) + len(self.model.weights), bytearray()
+        for rows in self.slices():
+            table = np.hstack([self.values_of(rows), self.sigma[rows]]) + 0.0
+            states = repeat(None) if self.states is None else self.states[rows]
+            for row, state in zip(table, states, strict=False):
+                # Without zeros, so that a site with sigma 0 is the same as one that is left out.
+                content = row[:given].tobytes() + row[given:][row[given:] != 0].tobytes()
+                content += b"" if state is None else state.identity
+                hashes += hashlib.blake2b(content, digest_size=16).digest()
+        _, group = np.unique(np.frombuffer(hashes, "V16"), return_inverse=True)
+        order = np.argsort(group, kind="stable")
+        ranks = np.empty(len(self), dtype=np.int64)
+        ranks[order] = np.arange(len(self)) - np.searchsorted(group[order], group[order])
+        return np.column_stack([np.frombuffer(hashes, "<u4").reshape(-1, 4), ranks])
 
-    def identity(self, model: Model) -> dict[str, str]:
+    def identity(self) -> dict[str, str]:
         """Hashes of the parts, so that a journal can name the one that differs."""
         states = chain.from_iterable(state.describe() for state in self.states or ())
-        features = self.values[:, : len(model.features)]
+        given = len(self.model.features)
+        weights = (self.values_of(rows)[:, given:] for rows in self.slices())
         return {
-            "X": digest(chain([self.positions, features], states)),
-            "theta": digest([self.values[:, len(model.features) :]]),
-            "sigma": digest([self.sigma]),
+            "X": digest(chain([self.positions, self.features], states)),
+            "theta": _table_digest(weights, len(self) * (len(self.model.columns) - given)),
+            "sigma": _table_digest((self.sigma[rows] for rows in self.slices()), self.sigma.size),
         }
+
+
+def _joined(arrays: list[Floats]) -> Floats:
+    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)
+
+
+def _table_digest(parts: Iterable[Floats], size: int) -> str:
+    """What `digest` gives for a table of `size` floats, without holding all of it."""
+    total = hashlib.sha256((8 * size).to_bytes(8, "little"))
+    for part in parts:
+        total.update(part.tobytes())
+    return total.hexdigest()

@@ -6,7 +6,7 @@ offset at 0, the result must compute what the given circuit does.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -15,6 +15,7 @@ from qiskit.circuit import CircuitInstruction, Parameter, ParameterVector
 
 from .._circuits.expressions import Angle, parameters_of
 from .._circuits.rewrite import Steps
+from .._circuits.wires import walk
 
 NOT_GATES = {"barrier", "delay", "measure", "reset", "store", "break_loop", "continue_loop"}
 
@@ -41,6 +42,15 @@ class GateAngle(NamedTuple):
 def gate_of(label: str) -> str:
     """The gate's name in a `GateAngle.label`, which is all that a certificate file keeps."""
     return label.rpartition("#")[0]
+
+
+def physical_gates(circuit: QuantumCircuit) -> Iterator[GateAngle]:
+    """The gates that take a pulse. A device does an ``rz`` in software, without error."""
+    seen: Counter[str] = Counter()
+    for step, qubits, _ in walk(circuit):
+        if step.name not in NOT_GATES and step.name != "rz" and not step.is_control_flow():
+            yield GateAngle(step.name, seen[step.name], tuple(qubits), None)
+            seen[step.name] += 1
 
 
 @dataclass(frozen=True)
@@ -78,6 +88,8 @@ class ErrorModel(NamedTuple):
     perturb: Callable[[CircuitInstruction, list[GateAngle], Offset], Steps | None] | None
     """Gives the gates that take one gate's place, or None to keep it. Without this function the
     sites are the weights, and no gate changes."""
+    caveats: tuple[str, ...] = ()
+    """What every verdict says about the errors that these sites leave out."""
 
     @property
     def on_weights(self) -> bool:
@@ -89,8 +101,8 @@ class Placement(NamedTuple):
 
     template: QuantumCircuit
     sites: tuple[Site, ...]
-    gate_angles: tuple[GateAngle, ...]
-    """All that the circuit has, whether or not a site moves them."""
+    gate_angles: dict[GateAngle, Any]
+    """All that the circuit has, with their values, whether or not a site moves them."""
 
 
 def place_sites(
@@ -105,7 +117,7 @@ def place_sites(
         Site(name, *placer.sites[name], tuple(placer.moved_by[placer.sites[name][1]]))
         for name in (placer.sites if chosen is None else chosen)
     )
-    return Placement(placer.template, tuple(sites), tuple(placer.gate_angles))
+    return Placement(placer.template, tuple(sites), placer.gate_angles)
 
 
 def choose_sites(
@@ -143,7 +155,7 @@ class _Placer:
         own = weights if error_model.on_weights else ()
         self.sites = {weight.name: ("weight", weight, weight) for weight in own}
         self.candidates = dict.fromkeys(self.sites)
-        self.gate_angles: list[GateAngle] = []
+        self.gate_angles: dict[GateAngle, Any] = {}
         self.moved_by: dict[Parameter, list[GateAngle]] = defaultdict(list)
         self._perturb, self._chosen, self._loops = error_model.perturb, chosen, 0
         self._seen: Counter[str] = Counter()
@@ -168,7 +180,7 @@ class _Placer:
                 angles = self._angles_of(step, qubits)
                 steps = self._perturb(step, angles, self._offset) if self._perturb else None
             for gate, positions in steps or [(operation, range(len(qubits)))]:
-                rebuilt.append(gate, [step.qubits[i] for i in positions], step.clbits)
+                rebuilt.append(gate, [step.qubits[i] for i in positions], step.clbits, copy=False)
         return rebuilt
 
     def _angles_of(self, step: CircuitInstruction, qubits: tuple[int, ...]) -> list[GateAngle]:
@@ -179,8 +191,11 @@ class _Placer:
         angles = [GateAngle(step.name, number, qubits, argument) for argument in arguments]
         for index, value in enumerate(step.params):
             for parameter in parameters_of(value):
-                self.moved_by[parameter].append(angles[index if several else 0])
-        self.gate_angles += angles
+                # A gate in a loop runs more than once, and so shares its weights.
+                self.moved_by[parameter] += [angles[index if several else 0]] * (
+                    2 if self._loops else 1
+                )
+        self.gate_angles.update(zip(angles, [*step.params, None], strict=False))
         return angles
 
     def _offset(self, name: str, kind: str, nominal: Angle, moved: GateAngle) -> Parameter | None:
@@ -193,7 +208,8 @@ class _Placer:
                 "independent errors; unroll the loop, or leave the gate out with sites="
             )
         if name not in self.sites:
-            self._offsets.resize(len(self.sites) + 1)
+            if len(self.sites) == len(self._offsets):
+                self._offsets.resize(2 * len(self.sites) + 1)  # Each resizing copies them all.
             self.sites[name] = kind, self._offsets[len(self.sites)], nominal
         self.moved_by[offset := self.sites[name][1]].append(moved)
         return offset

@@ -18,14 +18,15 @@ from .._model.vectors import per_site
 from ..stats._procedure import Decision, Procedure
 from .record import Record, procedure_metadata
 
-VERSION = 1
+VERSION = 2
 _EXACT = ("label", "abstained", "status", "counts", "num_samples")
 _ROUNDED = ("radius", "p_top_lower", "p_rival_upper")
 _DESCRIPTIONS = {
     "engine": str, "noise_on": str, "fingerprint": str, "complete": bool, "shots": int | None,
     "sites": list, "weights": list, "input_shape": list,
     "inert_sites": list, "uncovered_gates": list, "notes": list,
-    "disproportionate_angle": str | None,
+    "disproportionate_angle": str | None, "uncovered_physical_gates": list | None,
+    "shared_gates": list, "scaled_gates": list, "prepares_states": bool,
 }  # fmt: skip
 
 
@@ -55,10 +56,12 @@ def read_record(path: FilePath) -> Record:
     document = read_document(path, "certificates", VERSION)
     try:
         record = _recomputed(document)
+        # Version 1 states what the counts give even for an input that nothing smoothed.
+        stated = record if document["version"] == 1 else record.settled()
         faults = [
             fault
             for index, saved in enumerate(document["inputs"])
-            if (fault := _fault(record, index, saved))
+            if (fault := _fault(stated, index, saved))
         ]
     except (KeyError, TypeError, ValueError, IndexError, AttributeError, OverflowError) as error:
         cause = f"it lacks the entry {error}" if isinstance(error, KeyError) else error
@@ -70,7 +73,7 @@ def read_record(path: FilePath) -> Record:
             + "\n".join(faults[:20])
             + more
         )
-    return record
+    return record.settled()
 
 
 def _recomputed(document: dict[str, Any]) -> Record:
@@ -79,6 +82,8 @@ def _recomputed(document: dict[str, Any]) -> Record:
     if math.prod(shape) != len(inputs):
         raise ValueError(f"it has {len(inputs)} inputs but its shape is {shape}")
     procedure = Procedure.from_dict(document["procedure"])
+    if document["version"] == 1:
+        metadata = _unrecorded_in_version_1(metadata) | metadata
     _check_metadata(metadata, procedure, len(inputs))
     classes = classes_from_json(document["classes"])
     if len(classes) != procedure.num_classes:
@@ -96,6 +101,15 @@ def _recomputed(document: dict[str, Any]) -> Record:
         if (angles.reshape(*shape, -1) != at_sites).any():
             raise ValueError("its site_angles are not its theta")
     return record
+
+
+def _unrecorded_in_version_1(metadata: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "uncovered_physical_gates": None,
+        "shared_gates": [],
+        "scaled_gates": [],
+        "prepares_states": False,
+    }
 
 
 def _check_metadata(metadata: dict[str, Any], procedure: Procedure, num_inputs: int) -> None:

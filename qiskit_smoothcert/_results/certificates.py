@@ -18,14 +18,14 @@ from ..stats import _ellipsoid, _over_rotation
 from . import certificate_file, table
 from .metrics import Metrics, measure
 from .record import Record
-from .verdict import Verdict
+from .verdict import Verdict, verdict_on
 
 
 class Certificates(PubResult):  # type: ignore[misc]
     """A certified ellipsoid for each input, from :meth:`.SmoothedClassifier.certify`.
 
     For an input that is not abstained, the smoothed classifier gives ``label`` under every error
-    ``delta`` at the noise sites with ``norm(delta / sigma) < radius``. The probability that a
+    ``delta`` at the noise sites with ``norm(delta / sigma) <= radius``. The probability that a
     certificate is issued and this is false is at most ``metadata["alpha"]``.
 
     ``data`` has, for each input:
@@ -55,10 +55,11 @@ class Certificates(PubResult):  # type: ignore[misc]
         flat = {
             "label": record.classes[decision.label],
             **{name: getattr(decision, name) for name in (*same, "status")},
-            "semi_axes": record.noise.semi_axes(decision.radius),
         }
         # Copies, so that editing `data` or `metadata` cannot change a verdict or a saved file.
         shaped = {name: self._shaped(array) for name, array in flat.items()}
+        semi_axes = record.noise.semi_axes(decision.radius)
+        shaped["semi_axes"] = semi_axes.reshape(*record.shape, semi_axes.shape[1])
         super().__init__(DataBin(**shaped, shape=record.shape), copy.deepcopy(record.metadata))
 
     @property
@@ -147,7 +148,7 @@ class Certificates(PubResult):  # type: ignore[misc]
         record = self._record
         semi_axes = record.noise.semi_axes(record.decision.radius).mean(axis=0)
         order = np.lexsort((record.sigma.mean(axis=0), semi_axes))
-        ranked = order[~self._inert[order]][: whole_number("count", count)]
+        ranked = order[~record.inert[order]][: whole_number("count", count)]
         return {record.metadata["sites"][site]: float(semi_axes[site]) for site in ranked}
 
     def certified_accuracy(self, y: Any, radius: float = 0.0) -> float:
@@ -180,8 +181,8 @@ class Certificates(PubResult):  # type: ignore[misc]
                 for those, so they inflate the figures.
         """
         record = self._record
-        sigma = record.sigma if include_inert else record.sigma * ~self._inert
-        return measure(self._correct(y), record.decision.radius, sigma)
+        left_out = record.inert & (not include_inert)
+        return measure(self._correct(y), record.decision.radius, record.sigma, left_out)
 
     def to_table(self) -> dict[str, Any]:
         """Columns with one entry for each input: ``pandas.DataFrame(result.to_table())``."""
@@ -223,10 +224,6 @@ class Certificates(PubResult):  # type: ignore[misc]
         return np.asarray(self._record.metadata["sigma"])
 
     @property
-    def _inert(self) -> Bools:
-        return np.isin(self._record.metadata["sites"], self._record.metadata["inert_sites"])
-
-    @property
     def _all_sites(self) -> str:
         """In words that say what a site is: an error in a weight is not one in its gates."""
         metadata = self._record.metadata
@@ -241,7 +238,7 @@ class Certificates(PubResult):  # type: ignore[misc]
         return error
 
     def _verdict(self, error: str, covered: Bools) -> Verdict:
-        return Verdict(error, covered, tuple(self._record.metadata["uncovered_gates"]))
+        return verdict_on(self._record.metadata, error, covered)
 
     def _correct(self, y: Any) -> Bools:
         """`y` has a label for each input of X, flat or in X's shape."""

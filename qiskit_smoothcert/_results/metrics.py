@@ -13,8 +13,8 @@ from ..stats._ellipsoid import volume_root
 class Metrics:
     """Means over a test set; a wrong or abstained input counts as 0 in all but `accuracy`.
 
-    The figures in radians leave out the sites with sigma 0, where no error is covered, and by
-    default the inert ones.
+    The volume and the mean semi-axis leave out the sites with sigma 0, where no error is covered.
+    By default, all figures leave out the inert sites.
 
     Attributes:
         accuracy: The share of inputs that have votes and the right label, abstained or not.
@@ -23,7 +23,8 @@ class Metrics:
         volume_root: The certified area geometric mean, V^(1/D), in radians.
         semi_axis_mean: The mean of an ellipsoid's semi-axes, in radians.
         semi_axis_std: Their standard deviation, in radians.
-        smallest_semi_axis: The certified L2 radius over the sites that count, in radians.
+        smallest_semi_axis: The certified L2 radius in radians, which is 0 if a site that can
+            affect the outcome has sigma 0.
     """
 
     accuracy: float
@@ -46,8 +47,9 @@ class Metrics:
         )
 
 
-def measure(correct: Bools, radius: Floats, sigma: Floats) -> Metrics:
-    """The metrics for flat arrays of inputs, over the sites whose sigma is not 0."""
+def measure(correct: Bools, radius: Floats, sigma: Floats, left_out: Bools) -> Metrics:
+    """The metrics for flat arrays of inputs, without the sites that are `left_out`."""
+    sigma = sigma * ~left_out
     earned, counted = np.where(correct, radius, 0.0), sigma > 0
     sites = np.maximum(counted.sum(axis=1), 1)
     mean = sigma.sum(axis=1) / sites
@@ -59,5 +61,5 @@ def measure(correct: Bools, radius: Floats, sigma: Floats) -> Metrics:
         volume_root=float(volume_root(earned, sigma).mean()),
         semi_axis_mean=float((earned * mean).mean()),
         semi_axis_std=float((earned * spread).mean()),
-        smallest_semi_axis=float(Noise(sigma).smallest_semi_axis(earned).mean()),
+        smallest_semi_axis=float(Noise(sigma).smallest_semi_axis(earned, left_out).mean()),
     )

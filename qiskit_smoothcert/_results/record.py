@@ -1,11 +1,11 @@
 """A PUB's record: the evidence, and everything that defines its claim."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from .._arrays import Floats
+from .._arrays import Bools, Floats
 from .._model.labels import Labels
 from .._model.noise import Noise
 from ..stats._procedure import Decision, Procedure
@@ -33,6 +33,20 @@ class Record:
     @property
     def noise(self) -> Noise:
         return Noise(self.sigma)
+
+    @property
+    def inert(self) -> Bools:
+        """The sites that cannot affect the outcome of the ideal circuit."""
+        return np.isin(self.metadata["sites"], self.metadata["inert_sites"])
+
+    def settled(self) -> "Record":
+        """The record as it is reported. Without noise, a radius would be about no error at all."""
+        decision, smoothed = self.decision, self.sigma.any(axis=1)
+        radius = np.where(smoothed, decision.radius, 0.0)
+        status = np.where(smoothed, decision.status, "undecided")
+        return replace(
+            self, decision=replace(decision, radius=radius, abstained=radius == 0, status=status)
+        )
 
 
 def procedure_metadata(procedure: Procedure) -> dict[str, Any]:

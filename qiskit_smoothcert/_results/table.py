@@ -22,7 +22,7 @@ def columns(record: Record) -> dict[str, Any]:
     return {
         "label": names[decision.label],
         **{name: np.array(getattr(decision, name)) for name in plain},
-        "smallest_semi_axis": record.noise.smallest_semi_axis(decision.radius),
+        "smallest_semi_axis": record.noise.smallest_semi_axis(decision.radius, record.inert),
         **{f"count_{index}": np.array(count) for index, count in enumerate(decision.counts.T)},
     }
 
@@ -64,7 +64,7 @@ def _caption(record: Record) -> list[str]:
         lines.append(MEAN_RULE)
     if not metadata["complete"]:
         lines.append("The budget ran out before all inputs were decided.")
-    return [_printable(line) for line in lines]
+    return [printable(line) for line in lines]
 
 
 def _rows(record: Record) -> list[list[str]]:
@@ -78,7 +78,7 @@ def _rows(record: Record) -> list[list[str]]:
                 rows.append(["..."] * len(rows[0]))
             continue
         position = np.unravel_index(index, record.shape or (1,))
-        label = _printable(str(table["label"][index])) if table["num_samples"][index] else ""
+        label = printable(str(table["label"][index])) if table["num_samples"][index] else ""
         bounded = table["p_top_lower"][index] > 0
         rows.append(
             [
@@ -100,5 +100,5 @@ def _rounded(bound: float, digits: int, direction: np.ufunc) -> str:
     return f"{direction(round(bound * 10**digits, 6)) / 10**digits:.{digits}f}"
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))

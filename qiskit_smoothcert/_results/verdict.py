@@ -1,4 +1,8 @@
-"""The answer to "is this device error covered?", with what the answer leaves out."""
+"""The answer to "is this device error covered?", with what the answer leaves out.
+
+`Certificates` builds it from its metadata. It must name all that is not covered in the circuit that
+ran, since a bare "covered" would be read as "safe on my device".
+"""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -7,7 +11,11 @@ from typing import Any
 import numpy as np
 
 from .._arrays import Bools
+from .._model.error_models import ERROR_MODELS
 from .._model.sites import gate_of
+from .table import printable
+
+_MOST_NAMED = 6
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -18,12 +26,15 @@ class Verdict:
         error: The error that was asked about, in words.
         covered: For each input, whether its class is certified to survive the error. False means
             unproven, not that the class changes.
-        uncovered_gates: The gates that are not noise sites, and so are assumed to be exact.
+        uncovered_gates: The gates that are assumed to be exact. If the circuit was compiled for a
+            device or a noise model, these are its physical gates.
+        notes: What else the verdict does not cover, and the certificates' own notes.
     """
 
     error: str
     covered: Bools
     uncovered_gates: tuple[str, ...]
+    notes: tuple[str, ...] = ()
 
     def __bool__(self) -> bool:
         return bool(self.covered.all())
@@ -33,7 +44,24 @@ class Verdict:
 
     def __repr__(self) -> str:
         answer = f"{self.error}: covered for {self.covered.sum()} of {self.covered.size} inputs"
-        kinds = Counter(map(gate_of, self.uncovered_gates))
-        if not kinds:
-            return answer
-        return f"{answer} (gates assumed exact: {', '.join(f'{n} {k}' for k, n in kinds.items())})"
+        if kinds := Counter(map(gate_of, self.uncovered_gates)):
+            answer += f" (gates assumed exact: {', '.join(f'{n} {k}' for k, n in kinds.items())})"
+        return "\n  ".join(map(printable, [answer, *self.notes]))
+
+
+def verdict_on(metadata: dict[str, Any], error: str, covered: Bools) -> Verdict:
+    notes = list(ERROR_MODELS[metadata["noise_on"]].caveats)
+    if gates := metadata["shared_gates"]:
+        notes.append(f"These gates share a weight, and may only err together: {_named(gates)}.")
+    if gates := metadata["scaled_gates"]:
+        notes.append(f"These gates scale a weight, and its error with it: {_named(gates)}.")
+    if metadata["prepares_states"]:
+        notes.append("The preparation of the input states is assumed exact.")
+    if (uncovered := metadata["uncovered_physical_gates"]) is None:
+        uncovered = metadata["uncovered_gates"]
+    return Verdict(error, covered, tuple(uncovered), (*notes, *metadata["notes"]))
+
+
+def _named(gates: list[str]) -> str:
+    more = len(gates) - _MOST_NAMED
+    return "; ".join(gates[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")

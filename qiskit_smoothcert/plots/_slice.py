@@ -228,8 +228,8 @@ class Plane:
         for part in np.split(places, range(_POINTS_A_CALL, len(places), _POINTS_A_CALL)):
             errors = np.zeros((len(part), len(classifier.sigma)))
             errors[:, self.sites] = (2 * part - 1) * self.extent
-            labels = classifier.predict(
-                self.x, num_samples=num_samples, error=errors, progress=False
+            labels, _ = classifier.predict(
+                self.x, num_samples=num_samples, error=errors, return_abstained=True, progress=False
             )
             found.append(class_indices(labels, classifier.classes, len(part)))
         return np.concatenate(found)

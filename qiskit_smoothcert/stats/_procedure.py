@@ -7,11 +7,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._arrays import Floats, Ints
+from .._arrays import Bools, Floats, Ints
 from .._checks import whole_number
 from . import _bounded_mean, _schedule, _tracker
 from ._settings import Settings
-from ._stopping import cached_stopping_rule
+from ._stopping import Anytime, cached_stopping_rule
 from ._tracker import Decision, Tracker
 
 __all__ = ["Decision", "Procedure", "Tracker"]
@@ -168,6 +168,16 @@ class Procedure(Settings):
         if self.grid is None:
             return counts
         return np.column_stack([counts, _tracker.score_histograms(scores, self.grid, rng)])
+
+    def misses_precision(self, decision: Decision) -> Bools:
+        """Which inputs took all their draws, and still have R less exactly than `precision`."""
+        missed = np.zeros(len(decision.radius), dtype=bool)
+        rule, capped = cached_stopping_rule(self), decision.num_samples == self.num_samples
+        if self.precision is not None and isinstance(rule, Anytime) and capped.any():
+            totals = np.array([decision.tallies[i].sum(axis=0) for i in np.flatnonzero(capped)])
+            ceiling = rule.ceiling(np.full(len(totals), len(self.looks) - 1), totals)
+            missed[capped] = ceiling - decision.radius[capped] >= self.precision
+        return missed
 
     def start(self, num_inputs: int, uniforms: ArrayLike | None = None) -> Tracker:
         """Begin to follow some inputs, given `num_uniforms` numbers for each."""

@@ -101,7 +101,7 @@ def test_verify_names_the_input_that_does_not_follow(path, capsys, field, value)
         (lambda d: d["inputs"][0].update(site_angles=[1]), "not its theta"),
         (lambda d: d["inputs"].pop(), "has 2 inputs"),
         (lambda d: d.pop("procedure"), "lacks the entry 'procedure'"),
-        (lambda d: d.update(version=2), "upgrade qiskit_smoothcert"),
+        (lambda d: d.update(version=99), "upgrade qiskit_smoothcert"),
         (lambda d: d.update(format="other"), "not a certificates file"),
     ],
 )

@@ -14,6 +14,7 @@ from ..._arrays import Floats
 from ..._circuits.fingerprint import describe_circuit
 from ..._documents import digest
 from ..._model.inputs import InputState
+from ..._model.sites import physical_gates
 from ..base import Batch, Cost, Engine, EngineInfo, LocalEngine, Scores
 from .binding import RZZ_LIMIT
 from .compiled_model import CompiledModel
@@ -42,6 +43,7 @@ class CompiledEngine(Engine):
             threaded=False,  # Samplers use the cores themselves.
             differentiable=False,
             notes=self._notes(),
+            compiled_gates=self._compiled_gates(),
         )
         self.capacity(None)
 
@@ -66,6 +68,16 @@ class CompiledEngine(Engine):
         if any(set(letters.values()) != {"Z"} for letters in bases):
             notes.append("The gates that change the measurement basis are not covered.")
         return (*notes, *compiled.adapter.notes)
+
+    def _compiled_gates(self) -> tuple[str, ...] | None:
+        """No site of the circuit as written lies on a gate that compiling has made."""
+        model, adapter = self.compiled.model, self.compiled.adapter
+        if model.error_model.physical or (adapter.device is None and adapter.noise is None):
+            return None
+        ran = list(physical_gates(self.compiled.base.circuit))
+        if sorted(g.gate for g in ran) == sorted(g.gate for g in physical_gates(model.template)):
+            return None
+        return tuple(gate.label for gate in ran)
 
     def settings(self) -> dict[str, Any]:
         return self._settings
