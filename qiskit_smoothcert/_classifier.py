@@ -31,6 +31,7 @@ from ._certify.draws import bare_scores
 from ._checks import real_number, whole_number
 from ._circuits.flatten import check_pass_manager
 from ._documents import FilePath
+from ._engines.sampler.placement import compiler_for
 from ._engines.select import build_runner
 from ._job import Job
 from ._model import labels
@@ -71,7 +72,8 @@ class SmoothedClassifier:
         sigma: The standard deviation of the noise in radians, for all sites or for each. A site
             with sigma 0 is not smoothed.
         noise_on: ``"parameters"`` for a noise site on each weight, ``"angles"`` on each gate angle,
-            ``"pulses"`` on each physical rotation of a circuit compiled for a device.
+            ``"pulses"`` on each physical rotation of a circuit compiled for a device, and
+            ``"calibration"`` on each qubit's drive amplitude and each coupler's phases.
         shots: A vote is the plurality of this many shots; ``None`` is the exact argmax. ``"auto"``
             is exact on the built-in simulator, and 1024 elsewhere.
         sampler: Any ``BaseSamplerV2`` or ``BackendV2``. ``None`` is the built-in simulator, or Aer
@@ -124,7 +126,7 @@ class SmoothedClassifier:
         self._columns: list[str] = []
         self._seed = Seed(resolve_seed(seed), given=seed is not None)
         self._set_up(
-            spec.with_sites(noise_on, sites, pass_manager),
+            spec.with_sites(noise_on, sites, pass_manager or compiler_for(spec, noise_on, sampler)),
             theta,
             sigma,
             sampler=sampler,
@@ -179,6 +181,8 @@ class SmoothedClassifier:
 
         A weight's site has its name. ``"ry#2:q0"`` is the third ``ry`` gate, which is on qubit 0;
         a gate with several angles adds their index, as in ``"u#0:q1:2"``.
+        Calibration sites are named like ``"amplitude:q0"``, ``"coupling:q0-q1"`` and
+        ``"phase:q0-q1:q0"``, by the circuit's own qubits and not by where they are laid out.
         """
         return list(self._model.site_names)
 
@@ -216,7 +220,14 @@ class SmoothedClassifier:
             )
         where = {name: options.get(name, self._where[name]) for name in _RUNNER_OPTIONS}
         check_pass_manager(where["pass_manager"])
-        spec = self._spec.varied(options, where["pass_manager"])
+        compiler = where["pass_manager"]
+        noise_on = options.get("noise_on", self._spec.noise_on)
+        stays = noise_on == self._spec.noise_on
+        if options.get("pass_manager") is None and (stays or compiler is None):
+            start = self._spec if stays else self._spec.as_written
+            if (own := compiler_for(start, noise_on, where["sampler"])) is not None:
+                options["pass_manager"] = compiler = own
+        spec = self._spec.varied(options, compiler)
         sigma = options.get("sigma")
         if "sigma" not in options:
             sigma = self._spec.carried_sigma(self._sigma, spec)
@@ -246,9 +257,9 @@ class SmoothedClassifier:
             classes: The labels in the order of the class indices. By default, integers below the
                 number of classes are the indices, and other labels are sorted.
             validation: Held-out ``(X, y)``, scored during training.
-            **options: ``iterations``, ``robustness``, ``objective``, ``batch_size``, ``frozen``,
-                ``patience``, ``checkpoint``, ``callback``, ``budget`` and ``progress``; see
-                :doc:`/training`.
+            **options: ``tolerance``, ``iterations``, ``robustness``, ``objective``, ``batch_size``,
+                ``frozen``, ``patience``, ``checkpoint``, ``callback``, ``budget`` and ``progress``;
+                see :doc:`/training`.
         """
         settings = FitOptions(optimizer=optimizer, **options)
         fit, names, columns = self._checked_fit(X, y, classes, validation, settings)
@@ -331,6 +342,7 @@ class SmoothedClassifier:
         simultaneous: bool = False,
         budget: float | None = None,
         progress: bool | None = None,
+        tolerance: Any = None,
     ) -> Certificates:
         """Give each input a certified ellipsoid of angle errors, or abstain.
 
@@ -355,11 +367,13 @@ class SmoothedClassifier:
             budget: The most estimated QPU seconds, checked before each job. When it is spent, the
                 inputs that were not decided abstain.
             progress: Whether to show a progress bar; by default, on long work that is watched.
+            tolerance: Only decide, with just enough draws, whether errors up to this size on all
+                sites at once are covered. It takes the forms of :meth:`.Certificates.covers_error`.
         """
         options = CertifyOptions(
             num_samples=num_samples, alpha=alpha, method=method, target_radius=target_radius,
             journal=journal, precision=precision, bound=bound, rule=rule,
-            simultaneous=simultaneous, budget=budget, progress=progress,
+            simultaneous=simultaneous, budget=budget, progress=progress, tolerance=tolerance,
         )  # fmt: skip
         pubs, run = [self._pub(X)], self._new_run(budget)
         return Certification(self._runner, pubs, options, self.classes, run).perform()[0]
@@ -387,7 +401,7 @@ class SmoothedClassifier:
         """What :meth:`certify` would cost at most with these options. Nothing is submitted."""
         table = InputTable.of(self._model, [self._pub(X)])
         settings = CertifyOptions.of(options, _CERTIFY_DEFAULTS)
-        return plan_certification(self._runner, table, settings.procedure(self._runner, len(table)))
+        return plan_certification(self._runner, table, settings.procedure(self._runner, table))
 
     def plan_fit(
         self, X: Any, *, validation: tuple[Any, Any] | None = None, **options: Any
@@ -491,10 +505,11 @@ class SmoothedClassifier:
 
     def __repr__(self) -> str:
         model = self._model
+        sites = model.noise_on + (" sites" if model.error_model.calibrated else "")
         return (
             f"<SmoothedClassifier: {len(model.input_qubits)} qubits, {len(model.features)} "
             f"features, {len(model.weights)} weights, {model.readout.num_classes} classes, "
-            f"noise on {len(model.sites)} {model.noise_on}, {self._runner.engine.info.name}>"
+            f"noise on {len(model.sites)} {sites}, {self._runner.engine.info.name}>"
         )
 
     def _pub(self, X: Any, theta: Any = None) -> Pub:

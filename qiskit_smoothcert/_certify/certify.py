@@ -7,7 +7,7 @@ comes after a draw has been paid for.
 
 import warnings
 from dataclasses import dataclass, fields, replace
-from functools import cache
+from functools import cache, partial
 from importlib import metadata as installed
 from typing import Any
 
@@ -20,14 +20,17 @@ from .._engines.runner import Runner
 from .._model.inputs import real_array
 from .._model.labels import Labels
 from .._model.model import Model
+from .._model.noise import Noise
 from .._model.pubs import InputTable, Pub
 from .._model.readout import ObservableReadout
+from .._model.tolerance import read_goal
 from .._results.certificates import Certificates
 from .._results.record import Record, procedure_metadata
 from .._run.context import Run
 from .._streams import Purpose
 from .._version import __version__
 from ..stats._procedure import Decision, Procedure
+from ..stats._settings import FIXED_METHODS
 from .draws import Draws
 from .loop import Evidence, gather
 
@@ -47,6 +50,7 @@ class CertifyOptions:
     simultaneous: bool
     budget: float | None
     progress: bool | None
+    tolerance: Any
 
     @classmethod
     def of(cls, options: dict[str, Any], defaults: dict[str, Any]) -> "CertifyOptions":
@@ -57,17 +61,41 @@ class CertifyOptions:
             )
         return cls(**defaults | options)
 
-    def procedure(self, runner: Runner, num_inputs: int) -> Procedure:
+    def goal(self, table: InputTable) -> Floats:
+        """The tolerance at each site."""
+        if self.target_radius is not None or self.precision is not None:
+            raise ValueError(
+                "tolerance sets the target radius, so it cannot go with target_radius or "
+                "precision; pass only one of the three"
+            )
+        return read_goal(self.tolerance, table.model, table.sigma.min(axis=0))
+
+    def procedure(self, runner: Runner, table: InputTable) -> Procedure:
         alpha = real_number("alpha", self.alpha, below=1)
-        return Procedure.choose(
+        choose = partial(
+            Procedure.choose,
             num_samples=self.num_samples,
-            alpha=alpha / num_inputs if self.simultaneous else alpha,
+            alpha=alpha / len(table) if self.simultaneous else alpha,
             method=self.method,
-            target_radius=self.target_radius,
             precision=self.precision,
             bound=self.bound,
             **_setting(runner, self.rule),
         )
+        if self.tolerance is None:
+            return choose(target_radius=self.target_radius)
+        noise = table.model.noise(table.sigma)
+        error = noise.worst_error(self.goal(table))
+        needed = np.concatenate([Noise(table.sigma[s]).length(error) for s in table.slices()])
+        # A procedure has one target. For several, all draws are taken, and each radius is compared.
+        one_target = needed.min() == needed.max() and self.method not in FIXED_METHODS
+        best = choose(method=None, bound=None) if one_target else choose()
+        if needed.min() > best.largest_radius:
+            raise ValueError(
+                f"at this sigma the tolerance needs R = {needed.min():.3g}, but "
+                f"{best.num_samples} draws can show at most {best.largest_radius:.3g}; train with "
+                "fit(tolerance=), raise sigma or num_samples, or lower the tolerance"
+            )
+        return choose(target_radius=float(needed[0])) if one_target else best
 
 
 def prediction_procedure(runner: Runner, num_samples: int, alpha: float, rule: str) -> Procedure:
@@ -120,7 +148,7 @@ class Certification:
         self, runner: Runner, pubs: list[Pub], options: CertifyOptions, classes: Labels, run: Run
     ) -> None:
         table = InputTable.of(runner.model, pubs)
-        procedure = options.procedure(runner, len(table))
+        procedure = options.procedure(runner, table)
         self._pubs, self._classes, self._progress = pubs, classes, options.progress
         self._angles = _site_angles(table)
         self._descriptions = [describe(runner, pub) for pub in pubs]
@@ -128,6 +156,7 @@ class Certification:
             if note is not None:
                 warnings.warn(note, stacklevel=3)
         self._level = {
+            "tolerance": None if options.tolerance is None else options.goal(table).tolist(),
             "alpha": float(options.alpha),
             "simultaneous_inputs": len(table) if options.simultaneous else None,
         }
@@ -172,6 +201,7 @@ class Certification:
 def describe(runner: Runner, pub: Pub) -> dict[str, Any]:
     """The metadata that is known before any draw, and so cannot fail after one is paid for."""
     model, compiled_gates = runner.model, runner.engine.info.compiled_gates
+    placed = runner.engine.info.device_qubits
     inert, unsmoothed = _inert_sites(model, pub), _unsmoothed_note(model, pub)
     return {
         "shots": runner.shots,
@@ -180,6 +210,8 @@ def describe(runner: Runner, pub: Pub) -> dict[str, Any]:
         "noise_on": model.noise_on,
         "weights": [weight.name for weight in model.weights],
         "sites": list(model.site_names),
+        "site_kinds": list(model.site_kinds),
+        "site_qubits": [[placed[q] if placed else q for q in site.qubits] for site in model.sites],
         "inert_sites": [name for name, idle in zip(model.site_names, inert, strict=True) if idle],
         "uncovered_gates": model.uncovered_gates(np.asarray(pub.flat(pub.sigma).all(axis=0))),
         "uncovered_physical_gates": None if compiled_gates is None else list(compiled_gates),

@@ -4,6 +4,7 @@ The engines and the model call it. Its values must be those that Qiskit's own bi
 """
 
 import ast
+import re
 from collections.abc import Collection, Mapping
 from typing import Any, TypeAlias
 
@@ -13,6 +14,9 @@ from qiskit.circuit import Parameter, ParameterExpression
 from .._arrays import Floats
 
 Angle: TypeAlias = float | ParameterExpression
+
+# Their slopes can simplify to a constant where the angle is only piecewise affine.
+CALL_OR_POWER = re.compile(r"\w\(|\*\*")
 
 _OPERATIONS: dict[object, np.ufunc] = {
     ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply, ast.Div: np.divide,

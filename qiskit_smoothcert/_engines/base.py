@@ -84,6 +84,8 @@ class EngineInfo:
     """What this way of running does to a certificate's claim, in plain sentences."""
     compiled_gates: tuple[str, ...] | None = None
     """The labels of the physical gates that run, if compiling put them in the model's place."""
+    device_qubits: tuple[int, ...] | None = None
+    """On a device, the qubit on which each of the template's qubits starts."""
     fill_normal: FillNormal = fill_with_numpy
     """Draws exactly NumPy's normal numbers; an engine that loads Numba has a faster way."""
 

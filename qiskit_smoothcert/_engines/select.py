@@ -18,7 +18,7 @@ from .sampler.adapters.aer_ideal import IdealAerAdapter
 from .sampler.adapters.choose import adapt
 from .sampler.adapters.ibm import RuntimeAdapter
 from .sampler.compiled_model import CompiledModel
-from .sampler.engine import SamplerEngine
+from .sampler.local import SamplerEngine
 from .statevector import StatevectorEngine, unsupported_reason
 
 _log = logging.getLogger(__name__)

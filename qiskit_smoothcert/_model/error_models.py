@@ -5,44 +5,121 @@ certificates see only `Site` and the fields of `ErrorModel`, never the name of a
 """
 
 import math
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
 
 from qiskit.circuit import CircuitInstruction
-from qiskit.circuit.library import RXGate
+from qiskit.circuit.library import CZGate, RXGate, RZGate, RZXGate, RZZGate, SXGate
 
 from .._circuits.rewrite import Steps
-from .sites import ErrorModel, GateAngle, Offset
+from .sites import AMPLITUDE, ErrorModel, GateAngle, Offset, Site
 
-_AS_RX = {"sx": math.pi / 2, "sxdg": -math.pi / 2, "x": math.pi}
-_PULSES = {*_AS_RX, "rx", "rzz"}
-_OTHER_DEVICE_GATES = {"rz", "cx", "cz", "ecr", "id"}
+_QUARTER = math.pi / 2
+_AS_RX = {"sx": _QUARTER, "sxdg": -_QUARTER, "x": math.pi}
+_PULSES = {*_AS_RX, "rx", "rzz", "r", "rxx"}
+_COUPLERS = {"cz", "cx", "ecr"}
+_OTHER_DEVICE_GATES = {*_COUPLERS, "rz", "id"}
 
 
 def _perturb_angles(
-    step: CircuitInstruction, angles: list[GateAngle], offset: Offset, kind: str = "angle"
+    step: CircuitInstruction, angles: list[GateAngle], offset: Offset
 ) -> Steps | None:
     """Add an offset of its own to each angle of a standard gate."""
-    values, changed = list(step.params) if step.is_standard_gate() else [], False
-    for index, (value, angle) in enumerate(zip(values, angles, strict=False)):
-        if (shift := offset(angle.label, kind, value, angle)) is not None:
-            values[index], changed = shift + value, True
-    if not changed:
-        return None
-    return [(step.operation.base_class(*values, label=step.label), range(len(step.qubits)))]
+    values = step.params if step.is_standard_gate() else ()
+    shifts = [
+        offset(Site(angle.label, "angle", value, angle.qubits), angle)
+        for value, angle in zip(values, angles, strict=False)
+    ]
+    return _shifted(step, shifts)
 
 
 def _perturb_pulses(
     step: CircuitInstruction, angles: list[GateAngle], offset: Offset
 ) -> Steps | None:
-    """Add an offset to each physical rotation, writing a fixed one as an ``rx``."""
-    if not (step.is_standard_gate() and step.name in _PULSES | _OTHER_DEVICE_GATES):
+    """Add an offset to each physical rotation, writing a fixed one as an ``rx``.
+
+    The second angle of an ``r`` gate is its axis, which a device sets in software like an ``rz``.
+    """
+    _require_native(step, "pulses", _PULSES | _OTHER_DEVICE_GATES)
+    if step.name not in _PULSES:
+        return None
+    if step.name in _AS_RX:
+        step = step.replace(operation=RXGate(_AS_RX[step.name], label=step.label))
+    site = Site(angles[0].label, "pulse", step.params[0], angles[0].qubits)
+    if step.name == "rzz":
+        site = replace(site, limits=(0, _QUARTER))
+    return _shifted(step, [offset(site, angles[0])])
+
+
+def _shifted(step: CircuitInstruction, shifts: list[Any]) -> Steps | None:
+    if all(shift is None for shift in shifts):
+        return None
+    values = list(step.params)
+    for index, shift in enumerate(shifts):
+        values[index] = values[index] if shift is None else shift + values[index]
+    return [(step.operation.base_class(*values, label=step.label), range(len(step.qubits)))]
+
+
+def _perturb_calibration(
+    step: CircuitInstruction, angles: list[GateAngle], offset: Offset
+) -> Steps | None:
+    """Move a drive pulse by its qubit's amplitude, and a two-qubit gate by its coupler's phases."""
+    _require_native(step, "calibration", {*_AS_RX, *_OTHER_DEVICE_GATES})
+    if step.name in _AS_RX:
+        return _drive_pulses(step, angles[0], offset)
+    return _coupler_pulses(step, angles[0], offset) if step.name in _COUPLERS else None
+
+
+def _drive_pulses(step: CircuitInstruction, gate: GateAngle, offset: Offset) -> Steps | None:
+    # Log-normal, so that a factor on the amplitude is a shift of the site. An x is two pulses,
+    # since none may turn by more than pi.
+    name, limits = f"{AMPLITUDE}:q{gate.numbered[0]}", (-math.inf, math.log(2))
+    if (u := offset(Site(name, AMPLITUDE, 0.0, gate.qubits, limits), gate)) is None:
+        return None
+    angle = math.copysign(_QUARTER, _AS_RX[step.name]) * u.exp()
+    return [(RXGate(angle, label=step.label), [0])] * (2 if step.name == "x" else 1)
+
+
+def _coupler_pulses(step: CircuitInstruction, gate: GateAngle, offset: Offset) -> Steps:
+    pair = "q{}-q{}".format(*sorted(gate.numbered))
+    coupling = Site(f"coupling:{pair}", "coupling", 0.0, gate.qubits, (-_QUARTER, _QUARTER))
+    steps: list[Any] = [(step.operation, [0, 1])]
+    if (u := offset(coupling, gate)) is not None and step.name == "cz":
+        steps = list(cz_as_pulses(u, step.label))
+    elif u is not None:
+        steps.append((RZXGate(u), [0, 1]))
+    for side, qubits in enumerate([gate.qubits, gate.qubits[::-1]]):
+        phase = Site(f"phase:{pair}:q{gate.numbered[side]}", "phase", 0.0, qubits)
+        if (u := offset(phase, gate)) is not None:
+            steps.append((RZGate(u), [side]))
+    return steps
+
+
+def cz_as_pulses(error: Any, label: str | None) -> Steps:
+    """A ``cz`` and then ``rzz(error)``. One ``rzz`` would lie at the very end of its range."""
+    pulse = RZZGate(math.pi / 4 + error / 2, label=label), [0, 1]
+    return [pulse, pulse, (RZGate(-_QUARTER), [0]), (RZGate(-_QUARTER), [1])]
+
+
+def _without_fractional_gates(step: CircuitInstruction) -> Steps | None:
+    """Writes ``rx`` and ``rzz``, which a compiler may choose, with ``sx`` and ``cz``."""
+    if step.name not in ("rx", "rzz") or not step.is_standard_gate():
+        return None
+    last = [len(step.qubits) - 1]
+    hadamard = [(gate, last) for gate in (RZGate(_QUARTER), SXGate(), RZGate(_QUARTER))]
+    rx = [*hadamard, (RZGate(step.params[0]), last), *hadamard]
+    cz = CZGate(), [0, 1]
+    return rx if step.name == "rx" else [*hadamard, cz, *rx, cz, *hadamard]
+
+
+def _require_native(step: CircuitInstruction, noise_on: str, gates: Collection[str]) -> None:
+    if not (step.is_standard_gate() and step.name in gates):
         raise ValueError(
-            f'noise_on="pulses" needs a circuit compiled for a device, but it has the gate '
+            f'noise_on="{noise_on}" needs a circuit compiled for a device, but it has the gate '
             f"{step.name!r}; transpile it first, or pass "
             "pass_manager=generate_preset_pass_manager(backend=backend)"
         )
-    if step.name in _AS_RX:
-        step = step.replace(operation=RXGate(_AS_RX[step.name], label=step.label))
-    return _perturb_angles(step, angles, offset, "pulse") if step.name in _PULSES else None
 
 
 ERROR_MODELS = {
@@ -57,5 +134,19 @@ ERROR_MODELS = {
         ),
         ErrorModel("angles", "gate angle", physical=False, perturb=_perturb_angles),
         ErrorModel("pulses", "pulse", physical=True, perturb=_perturb_pulses),
+        ErrorModel(
+            "calibration",
+            "calibration site",
+            physical=True,
+            perturb=_perturb_calibration,
+            caveats=(
+                "An error is the same in every use of its qubit or coupler. Coupling and phase "
+                "errors are totals for one cz, so each of its two pulses may err by half.",
+                "Not covered: detuning and ZZ while idle, crosstalk, axis tilt, leakage, and any "
+                "change in decoherence or readout error.",
+            ),
+            calibrated=True,
+            to_native=_without_fractional_gates,
+        ),
     )
 }

@@ -3,6 +3,7 @@
 A `ModelSpec` builds it, and engines, training and certification all read it.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, compress
@@ -14,12 +15,19 @@ from qiskit.circuit import Parameter
 
 from .._arrays import Bools, Floats, Ints
 from .._circuits import wires
-from .._circuits.expressions import AngleFunction, is_proportional, parameters_of, value_at
+from .._circuits.expressions import (
+    CALL_OR_POWER,
+    AngleFunction,
+    is_proportional,
+    parameters_of,
+    value_at,
+)
 from .._circuits.fingerprint import describe_circuit
 from .._documents import digest
 from .inert import effective_parameters
+from .noise import Noise
 from .readout import Readout, describe_readout
-from .sites import ErrorModel, GateAngle, Site
+from .sites import AMPLITUDE, SIGMAS_INSIDE_LIMITS, ErrorModel, GateAngle, Site, place_sites
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +47,9 @@ class Model:
     error_model: ErrorModel
     sites: tuple[Site, ...]
     gate_angles: dict[GateAngle, Any]
+    partly_moved: set[GateAngle]
+    circuit: QuantumCircuit
+    """The template without its sites."""
     input_qubits: tuple[int, ...]
     """The template's qubit for each qubit of an input state; the others start in 0."""
     notes: tuple[str, ...] = ()
@@ -68,6 +79,10 @@ class Model:
     @cached_property
     def site_names(self) -> tuple[str, ...]:
         return tuple(site.name for site in self.sites)
+
+    @cached_property
+    def site_kinds(self) -> tuple[str, ...]:
+        return tuple(site.kind for site in self.sites)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -108,9 +123,29 @@ class Model:
         return {}
 
     def uncovered_gates(self, smoothed: Bools) -> list[str]:
-        """The gates, and angles of gates, that none of the `smoothed` sites moves."""
+        """The gates, and angles of gates, whose errors the `smoothed` sites do not describe."""
         moved = {angle for site in compress(self.sites, smoothed) for angle in site.moves}
+        if self.error_model.calibrated:
+            moved -= self.partly_moved.union(*(s.moves for s in compress(self.sites, ~smoothed)))
+            moved.update(
+                angle for angle in self.gate_angles if angle.gate == "rz"
+            )  # It is virtual.
         return [angle.label for angle in self.gate_angles if angle not in moved]
+
+    def template_with(self, sites: Iterable[Site]) -> QuantumCircuit:
+        """The template with only some of its sites. It equals the whole one if the others are 0."""
+        offsets = {site.name: site.parameter for site in sites}
+        return place_sites(
+            self.circuit, self.weights, self.error_model, [*offsets], offsets
+        ).template
+
+    def noise(self, sigma: Floats) -> Noise:
+        return Noise(sigma, np.equal(self.site_kinds, AMPLITUDE))
+
+    def sigma_limits(self, values: Floats) -> Floats:
+        """The largest sigma that a device with fractional gates can run, for each row and site."""
+        angles, (low, high) = self.site_angles(values), np.array([s.limits for s in self.sites]).T
+        return np.asarray(np.minimum(angles - low, high - angles) / SIGMAS_INSIDE_LIMITS)
 
     @property
     def shared_gates(self) -> list[str]:
@@ -148,11 +183,14 @@ class Model:
 
 
 def constant_slope(angle: Any, weight: Parameter) -> float | None:
-    """The slope of a gate's angle by a weight, if Qiskit shows it to be the same everywhere."""
-    if weight not in parameters_of(angle):
+    """The slope of a gate's angle by a weight, if that is shown to be the same everywhere."""
+    if weight not in (free := parameters_of(angle)):
         return None
+    if isinstance(angle, Parameter):
+        return 1.0
     try:
         slope = angle.gradient(weight)
+        alone = angle.bind(dict.fromkeys(free - {weight}, 0.3719)).subs({weight: Parameter("w")})
     except (TypeError, RuntimeError, ValueError, ZeroDivisionError):
         return None
-    return None if parameters_of(slope) else value_at(slope, {})
+    return None if parameters_of(slope) or CALL_OR_POWER.search(str(alone)) else value_at(slope, {})

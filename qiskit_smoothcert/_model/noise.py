@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._arrays import Bools, Floats
-from ..stats._ellipsoid import length_in_sigmas
+from ..stats._ellipsoid import largest_uniform_error, length_in_sigmas
 
 FillNormal: TypeAlias = Callable[[np.random.Generator, Floats], None]
 
@@ -33,6 +33,8 @@ class Noise:
 
     sigma: Floats
     """The sites are on its last axis. To draw, it must have no other."""
+    logarithmic: Bools | bool = False
+    """The sites whose value is the logarithm of a factor. Their tolerance is a fraction."""
 
     def draw(self, rng: np.random.Generator, *shape: int, mirrored: bool = False) -> Floats:
         """Offsets with this shape, and the sites on a further axis."""
@@ -86,6 +88,23 @@ class Noise:
         """
         reach = np.asarray(radius) * (1 + _ROUNDING)
         return np.asarray((reach > 0) & (self.length(error) <= reach))
+
+    def worst_error(self, tolerance: ArrayLike) -> Floats:
+        """The largest shift of each site within a tolerance; that of a factor is downward."""
+        with np.errstate(divide="ignore"):
+            return np.where(self.logarithmic, -np.log1p(-np.minimum(tolerance, 1)), tolerance)
+
+    def largest_tolerance(self, radius: Floats) -> Floats:
+        """For each radius, the largest tolerance on all sites at once that it covers."""
+        linear = largest_uniform_error(radius, self.sigma)
+        if not np.any(self.logarithmic):
+            return linear
+        low, high = np.zeros_like(linear), linear
+        for _ in range(50):
+            middle = (low + high) / 2
+            inside = self.length(self.worst_error(middle[..., None])) <= radius
+            low, high = np.where(inside, middle, low), np.where(inside, high, middle)
+        return low
 
     def semi_axes(self, radius: Floats) -> Floats:
         """How far each site alone may be off, for each radius."""

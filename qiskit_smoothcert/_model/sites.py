@@ -5,19 +5,25 @@ gates: an error model from `error_models` tells it what to put in each gate's pl
 offset at 0, the result must compute what the given circuit does.
 """
 
+import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
 from qiskit import QuantumCircuit
 from qiskit.circuit import CircuitInstruction, Parameter, ParameterVector
 
 from .._circuits.expressions import Angle, parameters_of
-from .._circuits.rewrite import Steps
-from .._circuits.wires import walk
+from .._circuits.rewrite import Steps, rewritten
+from .._circuits.wires import original_qubits, walk
 
 NOT_GATES = {"barrier", "delay", "measure", "reset", "store", "break_loop", "continue_loop"}
+
+AMPLITUDE = "amplitude"
+"""The one kind of site whose value is the logarithm of a factor, and not an angle."""
+SIGMAS_INSIDE_LIMITS = 8
+"""How far inside its limits a site must lie, since a draw is never clipped."""
 
 SiteChoice: TypeAlias = Iterable[str | Parameter] | Callable[[str], bool] | None
 
@@ -31,6 +37,8 @@ class GateAngle(NamedTuple):
     """How many gates of that name come before it."""
     qubits: tuple[int, ...]
     argument: int | None
+    numbered: tuple[int, ...] = ()
+    """Its qubits under any layout: the circuit's own come first, then others by first use."""
 
     @property
     def label(self) -> str:
@@ -60,20 +68,23 @@ class Site:
     name: str
     """For users only. Code reads the other fields, and never parses this one."""
     kind: str
-    parameter: Parameter
-    """The template's parameter that the noise is added to: a weight, or an offset that is 0."""
     nominal: Angle
     """The site's value without noise, in terms of features and weights."""
-    moves: tuple[GateAngle, ...]
-    unit: str = "rad"
+    qubits: tuple[int, ...] = ()
+    """Where it lies in the template; nowhere, for a weight."""
+    limits: tuple[float, float] = (-math.inf, math.inf)
+    """The values that a device with fractional gates can run."""
+    parameter: Parameter = None
+    """The template's parameter that the noise is added to: a weight, or an offset that is 0."""
+    moves: tuple[GateAngle, ...] = ()
 
     @property
-    def qubits(self) -> tuple[int, ...]:
-        return tuple(dict.fromkeys(qubit for angle in self.moves for qubit in angle.qubits))
+    def unit(self) -> str:
+        return "log factor" if self.kind == AMPLITUDE else "rad"
 
 
-Offset: TypeAlias = Callable[[str, str, Angle, GateAngle], Parameter | None]
-"""Takes a site's name, kind and nominal value, and a gate angle that it moves. It returns the
+Offset: TypeAlias = Callable[[Site, GateAngle], Parameter | None]
+"""Takes a site, without its `parameter` and `moves`, and a gate angle that it moves. It returns the
 site's offset, the same one for the same name, or None if the user left that site out."""
 
 
@@ -90,6 +101,11 @@ class ErrorModel(NamedTuple):
     sites are the weights, and no gate changes."""
     caveats: tuple[str, ...] = ()
     """What every verdict says about the errors that these sites leave out."""
+    calibrated: bool = False
+    """Whether a site is a quantity of the device, which errs alike in all its uses. Such sites
+    keep their names and their meaning under another layout."""
+    to_native: Callable[[CircuitInstruction], Steps | None] | None = None
+    """Rewrites the gates that `perturb` does not take into ones that it does."""
 
     @property
     def on_weights(self) -> bool:
@@ -103,6 +119,10 @@ class Placement(NamedTuple):
     sites: tuple[Site, ...]
     gate_angles: dict[GateAngle, Any]
     """All that the circuit has, with their values, whether or not a site moves them."""
+    partly_moved: set[GateAngle]
+    """Those that have a site which the user left out."""
+    circuit: QuantumCircuit
+    """The circuit without its sites."""
 
 
 def place_sites(
@@ -110,21 +130,25 @@ def place_sites(
     weights: Sequence[Parameter],
     error_model: ErrorModel,
     chosen: Sequence[str] | None,
+    offsets: Mapping[str, Parameter] | None = None,
 ) -> Placement:
-    """Put all sites of an error model, or the `chosen` ones in their order, into a circuit."""
-    placer = _Placer(flat, weights, error_model, None if chosen is None else set(chosen))
-    sites = (
-        Site(name, *placer.sites[name], tuple(placer.moved_by[placer.sites[name][1]]))
-        for name in (placer.sites if chosen is None else chosen)
+    """Put all sites of an error model, or the `chosen` ones in their order, into a circuit.
+
+    The sites get new parameters, unless `offsets` has those of an earlier placement.
+    """
+    placer = _Placer(flat, weights, error_model, None if chosen is None else set(chosen), offsets)
+    placed = (placer.sites[name] for name in (placer.names if chosen is None else chosen))
+    sites = tuple(replace(site, moves=tuple(placer.moved_by[site.parameter])) for site in placed)
+    return Placement(
+        placer.template, sites, placer.gate_angles, placer.partly_moved, placer.circuit
     )
-    return Placement(placer.template, tuple(sites), placer.gate_angles)
 
 
 def choose_sites(
     flat: QuantumCircuit, weights: Sequence[Parameter], error_model: ErrorModel, choice: Any
 ) -> tuple[str, ...]:
     """The names that a `SiteChoice` selects; a list keeps its order, which is then sigma's."""
-    names = list(_Placer(flat, weights, error_model, ()).candidates)
+    names = _Placer(flat, weights, error_model, ()).names
     if callable(choice):
         chosen = [name for name in names if choice(name)]
     else:
@@ -151,19 +175,37 @@ class _Placer:
         weights: Sequence[Parameter],
         error_model: ErrorModel,
         chosen: Collection[str] | None,
+        offsets: Mapping[str, Parameter] | None = None,
     ) -> None:
         own = weights if error_model.on_weights else ()
-        self.sites = {weight.name: ("weight", weight, weight) for weight in own}
-        self.candidates = dict.fromkeys(self.sites)
+        self.sites = {w.name: Site(w.name, "weight", w, parameter=w) for w in own}
         self.gate_angles: dict[GateAngle, Any] = {}
+        self.partly_moved: set[GateAngle] = set()
         self.moved_by: dict[Parameter, list[GateAngle]] = defaultdict(list)
-        self._perturb, self._chosen, self._loops = error_model.perturb, chosen, 0
+        self._candidates = dict(self.sites)
+        self._error_model, self._chosen, self._given, self._loops = error_model, chosen, offsets, 0
         self._seen: Counter[str] = Counter()
+        self._numbers = {qubit: number for number, qubit in enumerate(original_qubits(flat)[0])}
         prefix = "noise"
         while any(parameter.name.startswith(prefix) for parameter in flat.parameters):
             prefix += "_"
         self._offsets = ParameterVector(prefix, 0)
-        self.template = self._rebuild(flat, range(flat.num_qubits))
+        self.circuit = rewritten(flat, error_model.to_native) if error_model.to_native else flat
+        self.template = self._rebuild(self.circuit, range(flat.num_qubits))
+
+    @property
+    def names(self) -> list[str]:
+        """Of all sites, chosen or not. A device's are in an order that no layout changes."""
+
+        def place(name: str) -> tuple[Any, ...]:
+            numbers = [self._numbers[qubit] for qubit in self._candidates[name].qubits]
+            return self._candidates[name].kind, sorted(numbers), numbers
+
+        return (
+            sorted(self._candidates, key=place)
+            if self._error_model.calibrated
+            else [*self._candidates]
+        )
 
     def _rebuild(self, body: QuantumCircuit, wires: Sequence[int]) -> QuantumCircuit:
         rebuilt = body.copy_empty_like()
@@ -178,7 +220,8 @@ class _Placer:
                 operation = operation.replace_blocks(blocks)
             elif step.name not in NOT_GATES:
                 angles = self._angles_of(step, qubits)
-                steps = self._perturb(step, angles, self._offset) if self._perturb else None
+                if (perturb := self._error_model.perturb) is not None:
+                    steps = perturb(step, angles, self._offset)
             for gate, positions in steps or [(operation, range(len(qubits)))]:
                 rebuilt.append(gate, [step.qubits[i] for i in positions], step.clbits, copy=False)
         return rebuilt
@@ -188,21 +231,21 @@ class _Placer:
         number = self._seen[step.name]
         self._seen[step.name] += 1
         arguments = range(len(step.params)) if several else [None]
-        angles = [GateAngle(step.name, number, qubits, argument) for argument in arguments]
+        numbered = tuple(self._numbers.setdefault(qubit, len(self._numbers)) for qubit in qubits)
+        angles = [GateAngle(step.name, number, qubits, a, numbered) for a in arguments]
+        uses = 2 if self._loops else 1  # A gate in a loop shares its weights with itself.
         for index, value in enumerate(step.params):
             for parameter in parameters_of(value):
-                # A gate in a loop runs more than once, and so shares its weights.
-                self.moved_by[parameter] += [angles[index if several else 0]] * (
-                    2 if self._loops else 1
-                )
+                self.moved_by[parameter] += [angles[index if several else 0]] * uses
         self.gate_angles.update(zip(angles, [*step.params, None], strict=False))
         return angles
 
-    def _offset(self, name: str, kind: str, nominal: Angle, moved: GateAngle) -> Parameter | None:
-        self.candidates[name] = None
+    def _offset(self, site: Site, moved: GateAngle) -> Parameter | None:
+        self._candidates[name := site.name] = site
         if self._chosen is not None and name not in self._chosen:
+            self.partly_moved.add(moved)
             return None
-        if self._loops:
+        if self._loops and not self._error_model.calibrated:
             raise ValueError(
                 f"the gate {moved.label} is inside a loop, where one site would stand for several "
                 "independent errors; unroll the loop, or leave the gate out with sites="
@@ -210,6 +253,7 @@ class _Placer:
         if name not in self.sites:
             if len(self.sites) == len(self._offsets):
                 self._offsets.resize(2 * len(self.sites) + 1)  # Each resizing copies them all.
-            self.sites[name] = kind, self._offsets[len(self.sites)], nominal
-        self.moved_by[offset := self.sites[name][1]].append(moved)
+            parameter = self._given[name] if self._given else self._offsets[len(self.sites)]
+            self.sites[name] = replace(site, parameter=parameter)
+        self.moved_by[offset := self.sites[name].parameter].append(moved)
         return offset

@@ -132,8 +132,8 @@ class ModelSpec:
             return sigma[0]
         by_name = dict(zip(self.model.site_names, sigma, strict=True))
         names = other.model.site_names
-        same_circuit = self.noise_on == other.noise_on and self.circuit is other.circuit
-        if not same_circuit or not set(names) <= set(by_name):
+        same_gates = self.circuit is other.circuit or self.model.error_model.calibrated
+        if self.noise_on != other.noise_on or not same_gates or not set(names) <= set(by_name):
             raise ValueError(
                 f"sigma was set site by site for {len(sigma)} {self.noise_on}, and does not carry "
                 f"over to these {len(names)} {other.noise_on}; pass sigma= as well"

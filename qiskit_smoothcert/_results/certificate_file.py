@@ -14,6 +14,7 @@ from .._documents import FilePath, read_document, write_document
 from .._model.error_models import ERROR_MODELS
 from .._model.inputs import real_array
 from .._model.labels import classes_from_json, classes_to_json
+from .._model.tolerance import read_tolerance
 from .._model.vectors import per_site
 from ..stats._procedure import Decision, Procedure
 from .record import Record, procedure_metadata
@@ -21,12 +22,14 @@ from .record import Record, procedure_metadata
 VERSION = 2
 _EXACT = ("label", "abstained", "status", "counts", "num_samples")
 _ROUNDED = ("radius", "p_top_lower", "p_rival_upper")
+_KINDS_IN_VERSION_1 = {"parameters": "weight", "angles": "angle", "pulses": "pulse"}
 _DESCRIPTIONS = {
     "engine": str, "noise_on": str, "fingerprint": str, "complete": bool, "shots": int | None,
     "sites": list, "weights": list, "input_shape": list,
     "inert_sites": list, "uncovered_gates": list, "notes": list,
     "disproportionate_angle": str | None, "uncovered_physical_gates": list | None,
     "shared_gates": list, "scaled_gates": list, "prepares_states": bool,
+    "site_kinds": list, "site_qubits": list, "tolerance": list | None,
 }  # fmt: skip
 
 
@@ -90,6 +93,10 @@ def _recomputed(document: dict[str, Any]) -> Record:
         raise ValueError(f"it names {len(classes)} of {procedure.num_classes} classes")
     metadata["theta"] = real_array("theta", metadata["theta"])
     metadata["sigma"] = per_site("sigma", metadata["sigma"], metadata["sites"], leading_axes=True)
+    if not len(metadata["sites"]) == len(metadata["site_kinds"]) == len(metadata["site_qubits"]):
+        raise ValueError("its site_kinds and site_qubits are not one for each site")
+    if (tolerance := metadata["tolerance"]) is not None:
+        read_tolerance(tolerance, metadata["sites"], metadata["site_kinds"])
     uniforms = real_array("uniforms", [saved["uniforms"] for saved in inputs])
     angles = real_array("site_angles", [saved["site_angles"] for saved in inputs])
     decision: Decision = procedure.replay([saved["tallies"] for saved in inputs], uniforms)
@@ -109,6 +116,9 @@ def _unrecorded_in_version_1(metadata: dict[str, Any]) -> dict[str, Any]:
         "shared_gates": [],
         "scaled_gates": [],
         "prepares_states": False,
+        "site_kinds": [_KINDS_IN_VERSION_1.get(metadata["noise_on"])] * len(metadata["sites"]),
+        "site_qubits": [[] for _ in metadata["sites"]],
+        "tolerance": None,
     }
 
 

@@ -2,6 +2,8 @@
 
 import copy
 import math
+from dataclasses import replace
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +15,8 @@ from .._documents import FilePath
 from .._model.error_models import ERROR_MODELS
 from .._model.labels import Labels, class_indices
 from .._model.noise import Noise
+from .._model.sites import AMPLITUDE
+from .._model.tolerance import per_site_or_kind, read_tolerance
 from .._model.vectors import broadcast_shape, per_site
 from ..stats import _ellipsoid, _over_rotation
 from . import certificate_file, table
@@ -71,40 +75,52 @@ class Certificates(PubResult):  # type: ignore[misc]
         """Whether each input's ellipsoid contains the error ``delta``.
 
         Args:
-            delta: Radians for each site: a scalar for all, a mapping by site for some, or an array
+            delta: Each site's shift, in the units of sigma's entries: radians, or on an amplitude
+                site the logarithm of the factor. It is a scalar for all,
+                a mapping by site for some, or an array
                 whose leading axes broadcast against the inputs.
         """
-        return Noise(self._sigma).covers(self._radius, self._error("delta", delta))
+        return self._noise.covers(self._radius, self._error("delta", delta))
 
-    def covers_error(self, radians: Any) -> Verdict:
-        """Whether errors of up to ``radians``, of either sign, on all sites at once are covered.
+    def covers_error(self, radians: Any = None, *, tolerance: Any = None) -> Verdict:
+        """Whether errors up to a tolerance, of either sign, on all sites at once are covered.
 
         Args:
-            radians: One size for all sites, one for each, or a mapping by site for some.
+            radians: The tolerance, given by position.
+            tolerance: One size for all sites, one for each, or a mapping by site name or kind, in
+                which the rest are 0. It is in radians, but a fraction on amplitude sites.
         """
-        delta = self._error("radians", radians)
-        sizes = np.unique(np.abs(delta))
-        error = (
-            f"An error of {sizes[0]:g} rad on {self._all_sites}"
-            if len(sizes) == 1
-            else f"An error of the given size, from {sizes[0]:g} to {sizes[-1]:g} rad, on "
-            f"{self._all_sites}"
-        )
-        return self._verdict(error, Noise(self._sigma).covers(self._radius, delta))
+        if (radians is None) == (tolerance is None):
+            raise TypeError("covers_error takes one tolerance, as in covers_error(0.02)")
+        metadata, noise = self._record.metadata, self._noise
+        name, given = ("tolerance", tolerance) if radians is None else ("radians", radians)
+        kinds = metadata["site_kinds"]
+        sizes = np.abs(per_site_or_kind(name, given, metadata["sites"], kinds, leading_axes=True))
+        broadcast_shape(name, sizes, self._record.shape)
+        size = table.sizes_in_words(sizes, kinds)
+        if sizes.min() < sizes.max() and len(set(kinds)) == 1:
+            size = f"the given size, from {size},"
+        covered = noise.covers(self._radius, noise.worst_error(sizes))
+        return self._verdict(f"An error of {size} on {self._all_sites}", covered)
 
     def largest_error(self) -> Floats:
-        """For each input, the radians below which an error on every site at once is covered."""
-        return _ellipsoid.largest_uniform_error(self._radius, self._sigma)
+        """For each input, the largest tolerance that is covered on every site at once."""
+        return self._noise.largest_tolerance(self._radius)
 
-    def covers_over_rotation(self, fraction: float) -> Verdict:
+    def covers_over_rotation(self, fraction: Any) -> Verdict:
         """Whether scaling all sites by one common factor within ``1 ± fraction`` is covered.
 
         Such a factor scales the smoothing noise too, so this uses the exact formula for it and not
         the ellipsoid.
 
+        Under ``noise_on="calibration"`` it is about the drive pulses, and each qubit may have a
+        factor of its own. ``fraction`` may then also be one for each amplitude site, or a mapping.
+
         Raises:
             ValueError: If a site has sigma 0, or a gate angle is not proportional to its sites.
         """
+        if ERROR_MODELS[self._record.metadata["noise_on"]].calibrated:
+            return self._covers_amplitudes(fraction)
         fraction = real_number("fraction (0.01 for 1%)", fraction, zero=True, below=1)
         record, decision = self._record, self._record.decision
         if angle := record.metadata["disproportionate_angle"]:
@@ -138,7 +154,7 @@ class Certificates(PubResult):  # type: ignore[misc]
         tau = self._error("tau", tau)
         if (tau < 0).any():
             raise ValueError(f"tau is a standard deviation and must not be negative: {tau.min()}")
-        return _ellipsoid.gaussian_coverage(self._radius, self._sigma, tau, alpha)
+        return _ellipsoid.gaussian_coverage(self._radius, self._noise.sigma, tau, alpha)
 
     def sensitive_sites(self, count: int = 5) -> dict[str, float]:
         """The sites that tolerate the least, with their mean semi-axis in radians.
@@ -151,19 +167,20 @@ class Certificates(PubResult):  # type: ignore[misc]
         ranked = order[~record.inert[order]][: whole_number("count", count)]
         return {record.metadata["sites"][site]: float(semi_axes[site]) for site in ranked}
 
-    def certified_accuracy(self, y: Any, radius: float = 0.0) -> float:
-        """The share of inputs that are right and certified, to at least ``radius``."""
-        return float(self._certified_correct(y, radius).mean())
+    def certified_accuracy(self, y: Any, radius: float = 0.0, *, tolerance: Any = None) -> float:
+        """The share of inputs that are right and certified, to ``radius`` or to ``tolerance``."""
+        return float(self._certified_correct(y, radius, tolerance).mean())
 
     def population_accuracy(
-        self, y: Any, radius: float = 0.0, *, confidence: float = 0.95
+        self, y: Any, radius: float = 0.0, *, confidence: float = 0.95, tolerance: Any = None
     ) -> float:
         """A lower bound on the share of the population that is right and robust to ``radius``.
 
-        The inputs must be an independent random sample of that population.
+        A ``tolerance`` may take the radius's place. The inputs must be an independent random
+        sample of that population.
         """
         gamma = 1 - real_number("confidence", confidence, below=1)
-        record, passed = self._record, self._certified_correct(y, radius)
+        record, passed = self._record, self._certified_correct(y, radius, tolerance)
         if record.metadata["theta"].ndim > 1 or record.metadata["sigma"].ndim > 1:
             raise ValueError(
                 "these certificates are for several theta or sigma, so they are not one sample of "
@@ -220,8 +237,9 @@ class Certificates(PubResult):  # type: ignore[misc]
         return self._record.decision.radius.reshape(self._record.shape)
 
     @property
-    def _sigma(self) -> Floats:
-        return np.asarray(self._record.metadata["sigma"])
+    def _noise(self) -> Noise:
+        """With sigma in the PUB's shape, so that errors broadcast against the inputs."""
+        return replace(self._record.noise, sigma=self._record.metadata["sigma"])
 
     @property
     def _all_sites(self) -> str:
@@ -251,7 +269,30 @@ class Certificates(PubResult):  # type: ignore[misc]
         # Without a vote the label is merely the first class.
         return np.asarray(agrees & record.decision.counts.any(axis=1))
 
-    def _certified_correct(self, y: Any, radius: float) -> Bools:
-        decision = self._record.decision
-        wide_enough = decision.radius >= real_number("radius", radius, zero=True)
-        return self._correct(y) & ~decision.abstained & wide_enough
+    def _certified_correct(self, y: Any, radius: float, tolerance: Any) -> Bools:
+        record, metadata = self._record, self._record.metadata
+        passed = record.decision.radius >= real_number("radius", radius, zero=True)
+        if tolerance is not None:
+            passed &= record.covers(
+                read_tolerance(tolerance, metadata["sites"], metadata["site_kinds"])
+            )
+        return self._correct(y) & ~record.decision.abstained & passed
+
+    def _covers_amplitudes(self, fraction: Any) -> Verdict:
+        """The noise of an amplitude is log-normal, so a factor on it is a plain shift."""
+        metadata, is_drive = self._record.metadata, np.asarray(self._noise.logarithmic)
+        if not (drives := list(compress(metadata["sites"], is_drive))):
+            raise ValueError(
+                "over-rotation moves the amplitude sites, but these certificates have none; "
+                "certify without leaving them out in sites="
+            )
+        own = read_tolerance(fraction, drives, [AMPLITUDE] * len(drives))
+        real_number("fraction (0.01 for 1%)", own.max(), zero=True, below=1)
+        tolerance = np.zeros(len(is_drive))
+        tolerance[is_drive] = own
+        size = table.sizes_in_words(own, [AMPLITUDE] * len(own))
+        error = (
+            f"Over- or under-rotation of the drive pulses by {size}, with a factor for each qubit "
+            "and exact two-qubit gates"
+        )
+        return self._verdict(error, self._shaped(self._record.covers(tolerance)))

@@ -4,10 +4,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .._arrays import Bools, Floats
 from .._model.labels import Labels
 from .._model.noise import Noise
+from .._model.sites import AMPLITUDE
 from ..stats._procedure import Decision, Procedure
 
 
@@ -32,18 +34,26 @@ class Record:
 
     @property
     def noise(self) -> Noise:
-        return Noise(self.sigma)
+        return Noise(self.sigma, np.equal(self.metadata["site_kinds"], AMPLITUDE))
 
     @property
     def inert(self) -> Bools:
         """The sites that cannot affect the outcome of the ideal circuit."""
         return np.isin(self.metadata["sites"], self.metadata["inert_sites"])
 
+    def covers(self, tolerance: ArrayLike) -> Bools:
+        return self.noise.covers(self.decision.radius, self.noise.worst_error(tolerance))
+
     def settled(self) -> "Record":
-        """The record as it is reported. Without noise, a radius would be about no error at all."""
+        """The record as it is reported, where "certified" holds for the errors that were asked.
+
+        Without noise a radius is about no error at all, and a fixed method knows no tolerance.
+        """
         decision, smoothed = self.decision, self.sigma.any(axis=1)
-        radius = np.where(smoothed, decision.radius, 0.0)
         status = np.where(smoothed, decision.status, "undecided")
+        if (tolerance := self.metadata["tolerance"]) is not None:
+            status[(status == "certified") & ~self.covers(tolerance)] = "undecided"
+        radius = np.where(smoothed, decision.radius, 0.0)
         return replace(
             self, decision=replace(decision, radius=radius, abstained=radius == 0, status=status)
         )

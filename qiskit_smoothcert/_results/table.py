@@ -4,10 +4,13 @@ A printed bound is rounded to its safe side, and a user's text is escaped.
 """
 
 import html
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from .._model.sites import AMPLITUDE
 from .record import Record
 
 _SHOWN_AT_EACH_END = 30
@@ -23,6 +26,7 @@ def columns(record: Record) -> dict[str, Any]:
         "label": names[decision.label],
         **{name: np.array(getattr(decision, name)) for name in plain},
         "smallest_semi_axis": record.noise.smallest_semi_axis(decision.radius, record.inert),
+        "largest_tolerance": record.noise.largest_tolerance(decision.radius),
         **{f"count_{index}": np.array(count) for index, count in enumerate(decision.counts.T)},
     }
 
@@ -54,6 +58,8 @@ def _caption(record: Record) -> list[str]:
     draw = "exact draws" if metadata["shots"] is None else f"{metadata['shots']} shots a draw"
     target = record.procedure.target_radius
     goal = "" if target is None else f" at R = {target:g}"
+    if metadata["tolerance"] is not None:
+        goal = f" at a tolerance of {sizes_in_words(metadata['tolerance'], metadata['site_kinds'])}"
     count = np.count_nonzero(record.decision.status == "certified")
     lines = [
         f"{count} of {certified.size} certified{goal}, alpha {metadata['alpha']:g} {scope}",
@@ -70,7 +76,17 @@ def _caption(record: Record) -> list[str]:
 def _rows(record: Record) -> list[list[str]]:
     table, size = columns(record), len(record.decision.radius)
     rows = [
-        ["input", "label", "status", "R", "smallest semi-axis", "p top >=", "p rival <=", "draws"]
+        [
+            "input",
+            "label",
+            "status",
+            "R",
+            "smallest semi-axis",
+            "tolerance",
+            "p top >=",
+            "p rival <=",
+            "draws",
+        ]
     ]
     for index in range(size):
         if _SHOWN_AT_EACH_END <= index < size - _SHOWN_AT_EACH_END:
@@ -87,6 +103,7 @@ def _rows(record: Record) -> list[list[str]]:
                 str(table["status"][index]),
                 _rounded(table["radius"][index], 3, np.floor),
                 _rounded(table["smallest_semi_axis"][index], 4, np.floor),
+                _rounded(table["largest_tolerance"][index], 4, np.floor),
                 _rounded(table["p_top_lower"][index], 5, np.floor) if bounded else "-",
                 _rounded(table["p_rival_upper"][index], 5, np.ceil) if bounded else "-",
                 str(table["num_samples"][index]),
@@ -98,6 +115,17 @@ def _rows(record: Record) -> list[list[str]]:
 def _rounded(bound: float, digits: int, direction: np.ufunc) -> str:
     """Round to the safe side, so that a printed bound is still a bound."""
     return f"{direction(round(bound * 10**digits, 6)) / 10**digits:.{digits}f}"
+
+
+def sizes_in_words(sizes: ArrayLike, kinds: Sequence[str]) -> str:
+    """Such as "0.02 rad", or "2% in amplitude, 0.03 rad in coupling" for several kinds of site."""
+    by_kind = []
+    for kind in dict.fromkeys(kinds):
+        scale, unit = (100, "%") if kind == AMPLITUDE else (1, " rad")
+        own = scale * np.asarray(sizes)[..., np.equal(kinds, kind)]
+        span = " to ".join(dict.fromkeys([f"{own.min():g}", f"{own.max():g}"]))
+        by_kind.append(span + unit + (f" in {kind}" if len(set(kinds)) > 1 else ""))
+    return ", ".join(by_kind)
 
 
 def printable(text: str) -> str:

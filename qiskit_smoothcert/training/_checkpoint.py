@@ -13,6 +13,7 @@ import numpy as np
 
 from .._arrays import Floats
 from .._documents import FilePath, digest, first_difference, read_document, write_document
+from ._coverage import CoverageLoss
 from ._history import QUANTITIES, History
 from ._problem import OptimizerState, TrainingProblem
 
@@ -69,6 +70,9 @@ def identity(problem: TrainingProblem) -> dict[str, Any]:
         "batch_size": problem.batch_size,
         "frozen": np.flatnonzero(options.frozen_mask(runner.model.weights)).tolist(),
         "patience": options.patience,
+        "tolerance": loss.error.tolist()
+        if isinstance(loss := problem.work.loss, CoverageLoss)
+        else None,
         "training data": None,
         "validation data": None,
         "draws_per_job": runner.draws_per_job,

@@ -18,7 +18,8 @@ from .._model.model import Model
 from .._model.noise import Noise
 from .._model.votes import cast_votes, sample_shots
 from .._streams import Purpose, sampler_seed, stream
-from ._objectives import LogLoss, Loss
+from ._coverage import CoverageLoss
+from ._objectives import Loss, PaperLoss
 
 # Checkpoints rest on these keys of the random streams.
 NOISE, VOTES, SAMPLER, ORDER, START = range(5)
@@ -55,6 +56,8 @@ class Losses(NamedTuple):
     targets: Ints
     slopes: Floats
     """The summed slopes of the losses in the centers and in ln scale; 0 without gradients."""
+    row_slopes: Floats
+    """Those slopes for each input and draw, for a loss that weighs them afterwards; else empty."""
 
 
 def divide(runner: Runner, capacity: tuple[int, int], num_inputs: int, draws: int) -> ChunkSpans:
@@ -144,16 +147,21 @@ class Evaluation:
         if self.simulated_shots is not None:
             seen = sample_shots(scores, self.simulated_shots, rng)
         votes = cast_votes(seen, readout, rng)
-        # The log-loss has the shot noise in its temperature, which is cheaper than sampling it.
-        judged = scores if isinstance(self.loss, LogLoss) or gradients is not None else seen
+        # The other losses allow for shot noise in closed form, which is cheaper than sampling it.
+        judged = seen if isinstance(self.loss, PaperLoss) and gradients is None else scores
         targets = self.data[chunk.purpose][1][chunk.inputs]
         losses, _ = self.loss(judged, np.repeat(targets, shape[1]))
-        slopes = np.zeros((2, len(self.columns)))
-        if gradients is not None and gradients.size:
+        slopes, row_slopes = np.zeros((2, len(self.columns))), np.empty((*shape, 2, 0))
+        if gradients is not None and isinstance(self.loss, CoverageLoss):
+            by_center = gradients.reshape(*shape, len(self.columns))
+            row_slopes = np.stack(
+                [by_center, by_center * self.normals(chunk) * chunk.scale], axis=2
+            )
+        elif gradients is not None and gradients.size:
             slopes[0] = gradients.sum(axis=0)
             slopes[1] = (gradients * self.normals(chunk).reshape(gradients.shape)).sum(axis=0)
             slopes[1] *= chunk.scale
-        return Losses(losses.reshape(shape), votes.reshape(shape), targets, slopes)
+        return Losses(losses.reshape(shape), votes.reshape(shape), targets, slopes, row_slopes)
 
 
 def assemble(parts: ChunkSpans, results: Iterable[ChunkResult[Losses]]) -> Losses:
@@ -161,11 +169,14 @@ def assemble(parts: ChunkSpans, results: Iterable[ChunkResult[Losses]]) -> Losse
     shape = parts[-1][0].stop, parts[-1][2]
     losses, votes, slopes = np.empty(shape), np.empty(shape, dtype=np.int64), []
     targets = np.empty(shape[0], dtype=np.int64)
-    for (group, start, stop), (result, _) in zip(parts, results, strict=True):
+    answers = [result for result, _ in results]
+    row_slopes = np.empty((*shape, *answers[0].row_slopes.shape[2:]))
+    for (group, start, stop), result in zip(parts, answers, strict=True):
+        row_slopes[group, start:stop] = result.row_slopes
         losses[group, start:stop], votes[group, start:stop] = result.losses, result.votes
         targets[group] = result.targets
         slopes.append(result.slopes)
-    return Losses(losses, votes, targets, np.sum(slopes, axis=0))
+    return Losses(losses, votes, targets, np.sum(slopes, axis=0), row_slopes)
 
 
 RunRound: TypeAlias = Callable[[Iterable[TrainingChunk]], Iterator[ChunkResult[Losses]]]

@@ -17,11 +17,13 @@ import numpy as np
 from .._arrays import Floats, Ints
 from .._engines.base import Batch
 from .._engines.runner import Runner
+from .._model.periods import smallest_equivalent
 from .._progress import progress_bar
 from .._run.context import BudgetSpent, Run, offering_kept_classifier
 from .._streams import Purpose, stream
 from . import _checkpoint
 from ._checkpoint import FitProgress
+from ._coverage import CoverageLoss
 from ._evaluation import NOISE, Losses, RunRound, TrainingChunk, assemble
 from ._gradient import Descent
 from ._history import History
@@ -55,7 +57,7 @@ class Fit:
         saved = _checkpoint.read(path) if path is not None and Path(path).exists() else None
         run.adopt_seed(saved["settings"] if saved else {})
         problem = TrainingProblem.of(runner, data, theta, sigma, run.seed.value, options)
-        problem.check_start(sigma)
+        problem.check_start()
         self._identity = _checkpoint.identity(problem) if path is not None or runner.remote else {}
         start = _checkpoint.start_hash(theta, sigma)
         progress = FitProgress(problem.first_state(), random_start=theta is None, starts=[start])
@@ -79,6 +81,9 @@ class Fit:
             stopped_by = self._iterate_or_save()
             kept = progress.best or progress.state
             theta, sigma = problem.space.theta(kept.center), problem.space.sigma(kept.scale)
+            if problem.options.tolerance is not None:
+                frozen = problem.options.frozen_mask(problem.runner.model.weights)
+                theta = np.where(frozen, theta, smallest_equivalent(problem.runner.model, theta))
             # The caller now holds these, and calling it again must resume as well.
             progress.starts = [
                 *dict.fromkeys([*progress.starts, _checkpoint.start_hash(theta, sigma)])
@@ -228,20 +233,38 @@ def advance(
     """Give the state after the next iteration, and that iteration's figures."""
     parts, chunks = problem.round(Purpose.TRAINING, state)
     losses = assemble(parts, run_round(chunks))
+    losses, loss, pull = _assessed(problem, state, losses)
     accuracy = float(np.mean(losses.votes == losses.targets[:, None]))
     if problem.is_screening(state):
         state = _best_draw(problem, state, chunks[-1], losses)
     else:
         skill = _skill(accuracy, losses.targets, problem.runner.model.readout.num_classes)
-        state = _updated(problem, state, losses, skill)
+        state = _updated(problem, state, losses, skill, pull)
     sigma = state.scale[problem.space.smoothed]
     return state, {
-        "loss": float(losses.losses.mean()),
+        "loss": loss,
         "accuracy": accuracy,
         "sigma_min": float(sigma.min()) if sigma.size else 0.0,
         "sigma_mean": float(np.exp(np.log(sigma).mean())) if sigma.size else 0.0,
         "sigma_max": float(sigma.max(initial=0)),
     }
+
+
+def _assessed(
+    problem: TrainingProblem, state: OptimizerState, losses: Losses
+) -> tuple[Losses, float, Floats | None]:
+    """The losses of the draws, the whole loss, and under a tolerance the pull on each ln scale."""
+    if not isinstance(objective := problem.work.loss, CoverageLoss):
+        return losses, float(losses.losses.mean()), None
+    found = objective.assess(leads := losses.losses, problem.space.sigma(state.scale))
+    # While screening, each draw is another model and not noise about one.
+    ranked = -leads if problem.is_screening(state) else -found.fitness
+    slopes = np.tensordot(found.slopes, losses.row_slopes)
+    return (
+        losses._replace(losses=ranked, slopes=slopes),
+        found.loss,
+        problem.space.per_coordinate(found.pull),
+    )
 
 
 def _best_draw(
@@ -264,18 +287,24 @@ def _skill(accuracy: float, targets: Ints, num_classes: int) -> float:
 
 
 def _updated(
-    problem: TrainingProblem, state: OptimizerState, losses: Losses, skill: float
+    problem: TrainingProblem,
+    state: OptimizerState,
+    losses: Losses,
+    skill: float,
+    pull: Floats | None,
 ) -> OptimizerState:
     space, settings = problem.space, problem.options.settings
     robustness = problem.options.robustness
     done, progress = state.iteration, state.iteration / problem.iterations
     if not isinstance(settings, SNES):
-        descent = Descent(
-            settings, state.center, state.scale, space.frozen, robustness * skill, state.moments
-        )
+        slopes, reward = losses.slopes / losses.losses.size, robustness * skill
+        if pull is not None:
+            slopes[1], reward = slopes[1] - robustness * pull, 0.0
+        descent = Descent(settings, state.center, state.scale, space.frozen, reward, state.moments)
         steps_taken = done - problem.work.screens
-        descent.step(losses.slopes / losses.losses.size, steps_taken, progress)
-        return OptimizerState(done + 1, descent.theta, descent.sigma, descent.moments)
+        descent.step(slopes, steps_taken, progress)
+        scale = np.minimum(descent.sigma, space.ceilings)
+        return OptimizerState(done + 1, descent.theta, scale, descent.moments)
     search = settings.start(
         state.center,
         state.scale,
@@ -283,6 +312,8 @@ def _updated(
         regularized=space.smoothed,
         robustness=robustness * (skill if settings.eta_r is None else 1),
     )
+    if pull is not None:
+        search = replace(search, _pull=pull, _robustness=robustness)
     # The chunks drew from this same stream, so these are the points that were scored.
     search.ask(stream(problem.work.seed, Purpose.TRAINING, NOISE, done))
     search.tell(-losses.losses.mean(axis=0), progress=progress)
@@ -301,13 +332,15 @@ def validate(
     is_target = classes == losses.targets[:, None]
     wins = counts[is_target] > np.where(is_target, 0, counts).max(axis=1)
     return {
-        "validation_loss": float(losses.losses.mean()),
+        "validation_loss": _assessed(problem, state, losses)[1],
         "validation_accuracy": float(wins.mean()),
     }
 
 
 def penalized(problem: TrainingProblem, record: dict[str, float]) -> float:
     """What early stopping lowers. The loss alone would always favour a smaller sigma."""
+    if problem.options.tolerance is not None:
+        return record["validation_loss"]  # It has the worth of sigma in it already.
     targets = problem.work.data[Purpose.VALIDATION][1]
     skill = _skill(record["validation_accuracy"], targets, problem.runner.model.readout.num_classes)
     # Counted from a sigma too small to be of use, so that more skill never lowers the reward.

@@ -7,7 +7,9 @@ import numpy as np
 from scipy.special import log_softmax, ndtri, softmax
 
 from .._arrays import Floats, Ints
-from .._model.readout import ObservableReadout, Readout
+from .._engines.runner import Runner
+from .._model.readout import ObservableReadout
+from ._coverage import CoverageLoss
 
 OBJECTIVES = ("log-loss", "paper")
 TEMPERATURE = 0.025
@@ -46,12 +48,19 @@ class PaperLoss:
         return losses, slopes
 
 
-Loss: TypeAlias = LogLoss | PaperLoss
+Loss: TypeAlias = LogLoss | PaperLoss | CoverageLoss
 
 
-def build_loss(objective: str, readout: Readout, shots: int | None) -> Loss:
-    """The loss for votes of this many shots."""
+def build_loss(objective: str, runner: Runner, error: Floats | None) -> Loss:
+    """The loss for the runner's votes; `error` is the worst within a tolerance, if there is one."""
+    readout, shots = runner.model.readout, runner.shots
     by_observables = isinstance(readout, ObservableReadout)
+    span = (2 * readout.scale or 1.0) if by_observables else 1.0
+    if error is not None:
+        if objective == "paper":
+            raise ValueError('tolerance brings its own objective; leave objective="paper" out')
+        variance = 1 / (runner.simulated_shots or np.inf)
+        return CoverageLoss(error, span if by_observables else None, variance)
     if objective == "paper":
         if by_observables:
             raise ValueError(
@@ -62,5 +71,4 @@ def build_loss(objective: str, readout: Readout, shots: int | None) -> Loss:
     # A lead in shots has a deviation near sqrt(0.7 / shots), and a logistic curve of
     # temperature T is close to a normal one of deviation 1.7 T.
     shot_noise = 0.0 if shots is None else 0.5 / np.sqrt(shots)
-    span = (2 * readout.scale or 1.0) if by_observables else 1.0
     return LogLoss(span * float(np.hypot(TEMPERATURE, shot_noise)))

@@ -33,6 +33,7 @@ class FitOptions:
     callback: Callable[[dict[str, Any]], Any] | None = None
     budget: float | None = None
     progress: bool | None = None
+    tolerance: Any = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.optimizer, str | SNES | Gradient):

@@ -16,6 +16,7 @@ from .._circuits.expressions import parameters_of
 from .._engines.runner import Runner
 from .._model.inputs import Inputs
 from .._model.model import Model
+from .._model.tolerance import read_goal
 from .._streams import Purpose, stream
 from ._evaluation import ORDER, START, ChunkSpans, Evaluation, TrainingChunk, divide
 from ._gradient import Gradient
@@ -29,6 +30,7 @@ GRADIENT_ITERATIONS, GRADIENT_BATCH = 1500, 32
 SAMPLER_ITERATIONS = 200
 VALIDATION_DRAWS = 16
 SCREENED_DRAWS = 32
+DRAWS_FOR_A_SPREAD = 8
 SEARCH_SCALE = 0.1
 """The first scale at which sNES searches a weight that has no sigma."""
 
@@ -97,6 +99,11 @@ class SearchSpace:
         scale = np.where(self.smoothed, self._scales[self.columns], search_scale)
         return self._centers[self.columns], scale
 
+    def per_coordinate(self, per_site: Floats) -> Floats:
+        values = np.zeros(len(self.model.columns))
+        values[self.model.site_columns] = per_site
+        return values[self.columns]
+
     def theta(self, center: Floats) -> Floats:
         centers = self._centers.copy()
         centers[self.columns] = center
@@ -132,7 +139,10 @@ class TrainingProblem:
     ) -> "TrainingProblem":
         settings, inputs = options.settings, data[Purpose.TRAINING][0]
         fast = runner.engine.info.fast
-        loss = build_loss(options.objective, runner.model.readout, runner.shots)
+        model, error = runner.model, None
+        if options.tolerance is not None:
+            error = model.noise(sigma).worst_error(read_goal(options.tolerance, model, sigma))
+        loss = build_loss(options.objective, runner, error)
         if options.patience is not None and Purpose.VALIDATION not in data:
             raise ValueError("patience stops on validation data; pass validation=(X, y) with it")
         iterations, batch_size = SNES_ITERATIONS if fast else SAMPLER_ITERATIONS, SNES_BATCH
@@ -179,9 +189,10 @@ class TrainingProblem:
             0, center, scale, np.zeros((2, 2, len(center) * self.work.differentiated))
         )
 
-    def check_start(self, sigma: Floats) -> None:
+    def check_start(self) -> None:
         """Refuse a start that the engine cannot run, before anything is paid for."""
-        theta = self.space.theta(self.first_state().center)
+        _, center, scale, _ = self.first_state()
+        theta, sigma = self.space.theta(center), self.space.sigma(scale)
         for inputs, _ in self.work.data.values():
             self.runner.engine.check_noise(self.runner.model.values(inputs.features, theta), sigma)
 
@@ -196,7 +207,8 @@ class TrainingProblem:
         else:
             chosen, screening = self._mini_batch(state.iteration), self.is_screening(state)
             if isinstance(settings, Gradient):
-                draws = SCREENED_DRAWS if screening else settings.draws
+                least = 0 if self.options.tolerance is None else DRAWS_FOR_A_SPREAD
+                draws = SCREENED_DRAWS if screening else max(settings.draws, least)
             else:
                 draws = settings.population
             if screening:
@@ -248,6 +260,11 @@ def _space(
     from_zero = data[Purpose.TRAINING][0].states is None
     moving = ~frozen & ~model.inert_columns(starts_in_zero=from_zero)[model.weight_columns]
     ceilings = sigma_ceilings(runner, (given.features for given, _ in data.values()), theta, moving)
+    if model.error_model.calibrated and cap == type(settings)().max_sigma:
+        # On every engine, so that the model can move to a device. Another max_sigma lifts them.
+        ceilings = np.minimum(ceilings, model.sigma_limits(np.zeros((1, len(model.columns))))[0])
+    if model.error_model.calibrated and cap is not None:
+        sigma = np.minimum(sigma, ceilings)
     return SearchSpace.of(
         model,
         theta,

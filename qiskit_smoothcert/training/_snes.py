@@ -174,6 +174,8 @@ class SNESSearch:
     _regularized: Bools
     _robustness: float
     _draws: Floats | None = None
+    _pull: Floats | None = None
+    """The fitness that each ln sigma is worth, where an objective replaces the regularizer."""
 
     def ask(self, rng: np.random.Generator) -> Floats:
         """Draw the points to evaluate, one in each row."""
@@ -199,7 +201,10 @@ class SNESSearch:
         utility = _utilities(values)
         step = rate * settings.eta_theta * self.sigma * (utility @ draws)
         sigma = self.sigma * np.exp(rate * settings.eta_sigma / 2 * (utility @ (draws**2 - 1)))
-        if self._regularized.any():
+        if self._pull is not None:
+            worth = self._robustness * self._pull * _worth(values, utility) / REWARD
+            sigma *= np.exp(np.minimum(rate * settings.eta_sigma / 2 * worth, 1))
+        elif self._regularized.any():
             grown = sigma[self._regularized]
             growth = grown if settings.regularizer == "l2" else 1 / grown
             eta_r = settings.eta_r

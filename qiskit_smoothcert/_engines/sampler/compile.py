@@ -19,11 +19,11 @@ from ..._circuits.state_preparation import MAX_QUBITS, elementary, synthesized
 from ..._circuits.wires import original_qubits, walk
 from ..._model.inputs import InputState
 from ..._model.model import Model
+from ..._model.sites import AMPLITUDE
 from .adapters.base import Adapter
 from .device import Device
 from .measure import with_plain_registers
-
-TRANSPILER_SEED = 0
+from .placement import TRANSPILER_SEED, injectable_sites, on_device
 
 _UNKNOWN_TO_TRANSLATOR = (*PREPARATIONS, "mcx", "unitary")
 
@@ -40,6 +40,10 @@ def compile_circuit(model: Model, adapter: Adapter, pass_manager: Any) -> Compil
     """An exact rewriting for all parameter values, so every site keeps its meaning."""
     circuit, device = with_plain_registers(model.template), adapter.device
     laid_out = model.template.layout is not None
+    if model.error_model.calibrated and device is not None:
+        circuit = with_plain_registers(model.template_with(injectable_sites(model, device)))
+        circuit, places = on_device(circuit, model, device)
+        return CompiledCircuit(widened(_as_pulses(circuit, model, adapter), device), places, places)
     if model.error_model.physical:
         circuit = _as_pulses(circuit, model, adapter)
     elif device is None:
@@ -111,10 +115,13 @@ def _as_pulses(circuit: QuantumCircuit, model: Model, adapter: Adapter) -> Quant
             )
         if violation := device.violation(circuit):
             raise ValueError(
-                f'noise_on="pulses" runs the circuit exactly as it is, but {violation}; pass '
-                "pass_manager=generate_preset_pass_manager(backend=backend)"
+                f'noise_on="{model.noise_on}" runs the circuit exactly as it is, but {violation}; '
+                "pass pass_manager=generate_preset_pass_manager(backend=backend)"
             )
-    pulse_of = {site.parameter.name: site.moves[0].gate for site in model.sites}
+    # A calibrated drive runs only pulses of a quarter turn, whichever gate came first.
+    pulse_of = {
+        s.parameter.name: "sx" if s.kind == AMPLITUDE else s.moves[0].gate for s in model.sites
+    }
     return adapter.for_pulses(circuit, pulse_of)
 
 

@@ -1,28 +1,28 @@
-"""The engine for samplers that answer in this process, and what it shares with the remote one.
+"""What the engine for local samplers shares with the remote one.
 
 `CompiledEngine` declares the limits, costs and caveats of a compiled model, which certificates
 repeat.
 """
 
 import warnings
+from collections.abc import Iterator
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
-from ..._arrays import Floats
+from ..._arrays import Bools, Floats
 from ..._circuits.fingerprint import describe_circuit
 from ..._documents import digest
 from ..._model.inputs import InputState
-from ..._model.sites import physical_gates
-from ..base import Batch, Cost, Engine, EngineInfo, LocalEngine, Scores
-from .binding import RZZ_LIMIT
+from ..._model.sites import SIGMAS_INSIDE_LIMITS, physical_gates
+from ..base import Batch, Cost, Engine, EngineInfo
 from .compiled_model import CompiledModel
 from .device import most_circuits
 from .measure import BasisMeasurement
-from .packing import job_cost, pack, unpack
+from .packing import job_cost
 
-_SIGMAS_INSIDE_RANGE = 8
 _MEANINGFUL_FIDELITY = 0.5
 
 _LOCAL_ROWS = 2048
@@ -44,6 +44,7 @@ class CompiledEngine(Engine):
             differentiable=False,
             notes=self._notes(),
             compiled_gates=self._compiled_gates(),
+            device_qubits=None if compiled.adapter.device is None else compiled.base.starts,
         )
         self.capacity(None)
 
@@ -64,10 +65,20 @@ class CompiledEngine(Engine):
                 "The noise sites are the angles of the circuit as it was given, not those of "
                 "the gates that it was compiled into."
             )
+        if error_model.calibrated:
+            notes += self._calibration_notes()
         bases = [r.letters for r in compiled.measurements if isinstance(r, BasisMeasurement)]
         if any(set(letters.values()) != {"Z"} for letters in bases):
             notes.append("The gates that change the measurement basis are not covered.")
         return (*notes, *compiled.adapter.notes)
+
+    def _calibration_notes(self) -> Iterator[str]:
+        model, adapter, base = self.compiled.model, self.compiled.adapter, self.compiled.base
+        if (adapter.device or adapter.noise) and "rzz" in base.circuit.count_ops():
+            yield "Each cz runs as two rzz pulses, which doubles its decoherence."
+        own = list(model.input_qubits)
+        if (placed := [base.starts[qubit] for qubit in own]) != own:
+            yield f"{adapter.name} cannot run the circuit on qubits {own}, so it ran on {placed}."
 
     def _compiled_gates(self) -> tuple[str, ...] | None:
         """No site of the circuit as written lies on a gate that compiling has made."""
@@ -123,39 +134,45 @@ class CompiledEngine(Engine):
         return job_cost(self.compiled, batch) if self.info.queued else None
 
     def sigma_limits(self, values: Floats) -> Floats | None:
-        """The largest sigma of each site in each row, if the device limits its rzz pulses."""
+        """The largest sigma of each site in each row, if the device limits its pulses."""
         model, device = self.compiled.model, self.compiled.adapter.device
-        if not model.error_model.physical or device is None or not device.limits_rzz:
-            return None
-        angles = model.site_angles(values)
-        is_rzz = np.array([site.moves[0].gate == "rzz" for site in model.sites], dtype=bool)
-        margins = np.minimum(angles, RZZ_LIMIT - angles)
-        return np.where(is_rzz, margins / _SIGMAS_INSIDE_RANGE, np.inf)
+        limited = device is not None and device.limits_rzz and model.error_model.physical
+        return model.sigma_limits(values) if limited else None
 
     def check_noise(self, values: Floats, sigma: Floats) -> None:
-        """Refuse an rzz pulse that a draw could push out of the device's range."""
+        """Refuse a site that the device cannot move, or that a draw could push out of its range."""
+        model = self.compiled.model
+        sigma = np.broadcast_to(sigma, (len(values), len(model.sites)))
+        if model.error_model.calibrated:
+            self._check_injectable(
+                (sigma != 0).any(axis=0) | values[:, model.site_columns].any(axis=0)
+            )
         if (limits := self.sigma_limits(values)) is None:
             return
-        sigma = np.broadcast_to(sigma, limits.shape)
-        if len(faults := np.argwhere(~(sigma <= limits))):
-            model, (row, site) = self.compiled.model, faults[0]
-            angles = model.site_angles(values)
+        for row, index in np.argwhere(~(sigma <= limits))[:1]:
+            site, given = model.sites[index], sigma[row, index]
+            if model.error_model.calibrated:
+                raise ValueError(
+                    f"a pulse on {self.info.name} must lie {SIGMAS_INSIDE_LIMITS} sigma inside its "
+                    f"range, so {site.name} takes a sigma up to {limits[row, index] // 1e-3 / 1e3}"
+                    f", got {given:.4g}; lower it, or call fit, which keeps to these limits"
+                )
             raise ValueError(
                 f"{self.info.name} takes rzz in [0, pi/2] only, so a pulse must lie "
-                f"{_SIGMAS_INSIDE_RANGE} sigma inside that range, but {model.site_names[site]} is "
-                f"at {angles[row, site]:.4g} with sigma {sigma[row, site]:.4g} for input {row}; "
-                "compile the circuit to cz, lower that sigma, or leave the gate out with sites="
+                f"{SIGMAS_INSIDE_LIMITS} sigma inside that range, but {site.name} is at "
+                f"{model.site_angles(values)[row, index]:.4g} with sigma {given:.4g} for input "
+                f"{row}; compile the circuit to cz, lower that sigma, or leave the gate out with "
+                "sites="
             )
 
-
-class SamplerEngine(CompiledEngine, LocalEngine):
-    """Runs each batch on a copy of the sampler that is seeded from the batch."""
-
-    def score(self, batch: Batch) -> Scores:
-        compiled, rng = self.compiled, np.random.default_rng(batch.seed)
-        layouts, tables = pack(compiled, batch)
-        results = (
-            compiled.adapter.sample(layout.bindable, table, compiled.shots, rng)
-            for layout, table in zip(layouts, tables, strict=True)
-        )
-        return Scores(unpack(compiled, layouts, results))
+    def _check_injectable(self, moved: Bools) -> None:
+        compiled = self.compiled
+        present = {parameter.name for parameter in compiled.base.circuit.parameters}
+        for site in compress(compiled.model.sites, moved):
+            if compiled.adapter.device is not None and site.parameter.name not in present:
+                raise ValueError(
+                    f"noise on {site.name} needs the fractional gates rx and rzz "
+                    f"and a circuit compiled to cz, but {self.info.name} cannot run it; get a "
+                    "backend with use_fractional_gates=True and leave pass_manager out, or smooth "
+                    'the phase sites alone with sites=lambda name: name.startswith("phase")'
+                )

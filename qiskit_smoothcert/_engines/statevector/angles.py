@@ -3,14 +3,13 @@
 An expression that is not affine becomes one more column of that table, computed with NumPy.
 """
 
-import re
 from typing import NamedTuple
 
 import numpy as np
 from qiskit.circuit import Parameter, ParameterExpression
 
 from ..._arrays import Floats, Ints
-from ..._circuits.expressions import AngleFunction, parameters_of, value_at
+from ..._circuits.expressions import CALL_OR_POWER, AngleFunction, parameters_of, value_at
 from ..._model.model import Model
 from ..base import Batch
 from .arrays import AngleRows
@@ -19,9 +18,6 @@ NOT_FINITE = (
     "a gate angle is not finite for some draws; check X, theta and sigma for values that are NaN, "
     "infinite or far too large"
 )
-
-# Their slopes can simplify to a constant where the angle is only piecewise affine.
-_CALL_OR_POWER = re.compile(r"\w\(|\*\*")
 
 
 class Affine(NamedTuple):
@@ -132,7 +128,7 @@ class AngleTable:
         return self._known[text][1]
 
     def _affine(self, angle: ParameterExpression) -> Affine | None:
-        if _CALL_OR_POWER.search(str(angle)):
+        if CALL_OR_POWER.search(str(angle)):
             return None
         parameters = sorted(angle.parameters, key=self._column_of.__getitem__)
         try:

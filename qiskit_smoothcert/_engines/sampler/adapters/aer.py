@@ -10,7 +10,6 @@ from typing import Any
 
 from qiskit import QuantumCircuit
 from qiskit.circuit import CircuitInstruction
-from qiskit.circuit.library import RXGate
 from qiskit.primitives import BaseSamplerV2
 from qiskit.providers import BackendV2, Options
 from qiskit.transpiler import Target
@@ -113,12 +112,13 @@ class BackendAdapter(Adapter):
         noisy = set(self._noise.noise_instructions)
 
         def label(step: CircuitInstruction) -> Steps | None:
-            # Aer attaches noise by label, so an rx keeps that of the sx or x that it stands for.
-            if step.name != "rx" or step.label:
+            # Aer attaches noise by label, so a pulse keeps that of the gate that it stands for.
+            if step.name not in ("rx", "rzz") or step.label:
                 return None
             for parameter in parameters_of(step.params[0]):
-                if pulse_of.get(parameter.name) in noisy:
-                    return [(RXGate(step.params[0], label=pulse_of[parameter.name]), [0])]
+                if (gate := pulse_of.get(parameter.name)) in noisy - {"rzz"}:
+                    pulse = step.operation.base_class(step.params[0], label=gate)
+                    return [(pulse, range(len(step.qubits)))]
             return None
 
         return rewritten(circuit, label)

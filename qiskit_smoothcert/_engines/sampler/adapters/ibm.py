@@ -137,8 +137,8 @@ class RuntimeAdapter(Adapter):
     def for_pulses(self, circuit: QuantumCircuit, pulse_of: dict[str, str]) -> QuantumCircuit:
         if self.twirls:
             raise ValueError(
-                'noise_on="pulses" certifies the circuit\'s own pulses, but twirling replaces '
-                'them; turn twirling off, or use noise_on="angles"'
+                'noise_on="pulses" and "calibration" certify the circuit\'s own pulses, but '
+                'twirling replaces them; turn twirling off, or use noise_on="angles"'
             )
         return circuit if self._simulator is None else self._simulator.for_pulses(circuit, pulse_of)
 

@@ -1,0 +1,123 @@
+"""Puts a circuit with calibration sites on a device, without changing a gate that has a site.
+
+The classifier asks `compiler_for` before sites are placed, and `compile` asks `on_device` after.
+Such sites are named by the circuit's own qubits, so any qubits of the same shape will do.
+"""
+
+from typing import Any
+
+from qiskit import QuantumCircuit
+from qiskit.circuit import CircuitInstruction
+from qiskit.circuit.library import CZGate
+from qiskit.converters import circuit_to_dag
+from qiskit.transpiler import Target, generate_preset_pass_manager
+from qiskit.transpiler.passes import VF2Layout
+
+from ..._circuits.expressions import parameters_of
+from ..._circuits.rewrite import Steps, rewritten
+from ..._circuits.wires import walk
+from ..._model.error_models import ERROR_MODELS, cz_as_pulses
+from ..._model.inert import SeenQubits
+from ..._model.model import Model
+from ..._model.sites import Site
+from ..._model.spec import ModelSpec
+from .adapters.choose import adapt
+from .device import Device
+
+TRANSPILER_SEED = 0
+_MOST_SEARCH_STEPS = 1_000_000
+
+
+def compiler_for(spec: ModelSpec, noise_on: Any, sampler: Any) -> Any:
+    """A pass manager for the sampler's device, if calibration sites need one that is not given."""
+    calibrated = [name for name, model in ERROR_MODELS.items() if model.calibrated]
+    if noise_on not in calibrated or sampler is None or (device := adapt(sampler).device) is None:
+        return None
+    target, circuit = _plain_target(device.target), spec.circuit
+    if {*circuit.count_ops()} <= {*target.operation_names, "barrier"} and (
+        _layout(circuit, set(), target) is not None
+    ):
+        return None
+    return generate_preset_pass_manager(
+        2, target=target, seed_transpiler=TRANSPILER_SEED, qubits_initially_zero=False
+    )
+
+
+def injectable_sites(model: Model, device: Device) -> list[Site]:
+    """The sites whose gates the device has. Without fractional gates, those are the phases."""
+    lacking = {
+        parameter
+        for step, _, _ in walk(model.template)
+        if step.is_standard_gate() and step.name not in device.target
+        for angle in step.params
+        for parameter in parameters_of(angle)
+    }
+    return [site for site in model.sites if site.parameter not in lacking]
+
+
+def on_device(
+    circuit: QuantumCircuit, model: Model, device: Device
+) -> tuple[QuantumCircuit, tuple[int, ...]]:
+    """The circuit on qubits that can run it, and where each of its qubits went.
+
+    It stays where it is if it can. If no qubits fit, it is returned for the caller to refuse.
+    """
+
+    def pulsed(step: CircuitInstruction) -> Steps | None:
+        lacks_cz = "cz" not in device.target and "rzz" in device.target
+        return cz_as_pulses(0.0, step.label) if step.name == "cz" and lacks_cz else None
+
+    circuit, places = rewritten(circuit, pulsed), range(circuit.num_qubits)
+    if device.violation(circuit) is None and device.fidelity(circuit) > 0:
+        return circuit, tuple(places)
+    needed = {*model.input_qubits, *SeenQubits(model.readout).read}
+    if (layout := _layout(circuit, needed, device.target)) is None:
+        return circuit, tuple(places)
+    return _moved(circuit, layout, device.target.num_qubits), tuple(
+        layout.get(q, 0) for q in places
+    )
+
+
+def _layout(circuit: QuantumCircuit, needed: set[int], target: Target) -> dict[int, int] | None:
+    """The best qubits of the target that are linked as the circuit's are, if there are any."""
+    used = needed.union(*(qubits for step, qubits, _ in walk(circuit) if step.name != "barrier"))
+    if len(used) > target.num_qubits:
+        return None
+    number = {qubit: index for index, qubit in enumerate(sorted(used))}
+    if target.build_coupling_map() is None:
+        return number
+    compact = _moved(circuit, number, len(used))
+    search = VF2Layout(target=target, strict_direction=True, seed=-1, call_limit=_MOST_SEARCH_STEPS)
+    search.run(circuit_to_dag(compact))
+    if (found := search.property_set["layout"]) is None:
+        return None
+    return {qubit: found[compact.qubits[index]] for qubit, index in number.items()}
+
+
+def _moved(circuit: QuantumCircuit, places: dict[int, int], width: int) -> QuantumCircuit:
+    moved = QuantumCircuit(width, name=circuit.name)
+    moved.add_bits(circuit.clbits)
+    for register in circuit.cregs:
+        moved.add_register(register)
+    for step in circuit.data:
+        qubits = [places[i] for q in step.qubits if (i := circuit.find_bit(q).index) in places]
+        if step.name != "barrier":
+            moved.append(step.operation, qubits, step.clbits)
+        elif qubits:
+            moved.barrier(qubits)
+    return moved
+
+
+def _plain_target(target: Target) -> Target:
+    """The target without fractional gates, and with ``cz`` wherever two ``rzz`` can make one."""
+    plain = Target(
+        num_qubits=target.num_qubits, dt=target.dt, qubit_properties=target.qubit_properties
+    )
+    left_out = {"rx", "rzz", "cx", "ecr"} if "rzz" in target else {"rx"}
+    for name in sorted(set(target.operation_names) - left_out):
+        operation = target.operation_from_name(name)
+        properties = None if isinstance(operation, type) else dict(target[name])
+        plain.add_instruction(operation, properties, name=name)
+    if "rzz" in target and "cz" not in target:
+        plain.add_instruction(CZGate(), dict(target["rzz"]))
+    return plain

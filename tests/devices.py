@@ -1,0 +1,41 @@
+"""Backends with IBM's fractional gates, and the reference task for calibration sites."""
+
+import numpy as np
+from qiskit import QuantumCircuit
+from qiskit.circuit import ParameterVector
+from qiskit.circuit.library import real_amplitudes
+from qiskit.providers.fake_provider import GenericBackendV2
+
+
+def fractional(links, **options):
+    """A device without noise that has cz, rx and rzz on these links, in both directions."""
+    both = [list(pair) for link in links for pair in (link, link[::-1])]
+    gates = ["rz", "sx", "x", "cz", "rx", "rzz"]
+    options = {"noise_info": False, "seed": 0} | options
+    return GenericBackendV2(1 + int(np.max(links)), gates, coupling_map=both, **options)
+
+
+def encoded_ansatz(num_qubits=4, reps=3):
+    """One ry for each feature and then real amplitudes; the class is bit 0."""
+    x, circuit = ParameterVector("x", num_qubits), QuantumCircuit(num_qubits)
+    for qubit, feature in enumerate(x):
+        circuit.ry(feature, qubit)
+    circuit.compose(real_amplitudes(num_qubits, reps=reps), inplace=True)
+    return circuit, {"input_params": x, "interpret": lambda b: b & 1}
+
+
+def breast_cancer(split=0):
+    """200 training and 50 test inputs of four principal components, as X, X_test, y, y_test."""
+    from sklearn.datasets import load_breast_cancer
+    from sklearn.decomposition import PCA
+    from sklearn.model_selection import train_test_split
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    data, labels = load_breast_cancer(return_X_y=True)
+    X, X_test, y, y_test = train_test_split(
+        data, labels, train_size=200, test_size=50, random_state=split, stratify=labels
+    )
+    components = make_pipeline(StandardScaler(), PCA(4)).fit(X)
+    scale = components.transform(X)[:, 0].std()
+    return components.transform(X) / scale, components.transform(X_test) / scale, y, y_test
