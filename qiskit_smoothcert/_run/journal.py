@@ -7,16 +7,26 @@ is on disk before anything relies on it, and a refused file is left as it is.
 import json
 import os
 import secrets
-import sys
+import warnings
 import zlib
 from collections import defaultdict
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from typing import Any, BinaryIO
 
-from .._documents import FilePath, check_header, check_writable, first_difference
+from .._documents import (
+    BLOCK_BYTES,
+    FilePath,
+    check_header,
+    check_writable,
+    first_difference,
+    writing,
+)
+from .locking import try_lock
 
 VERSION = 2
-_OPENING = b'{"format": "qiskit_smoothcert.journal"'
+_FORMAT = "qiskit_smoothcert.journal"
+_OPENING = f'{{"format": "{_FORMAT}"'.encode()
 
 
 class Journal:
@@ -30,10 +40,17 @@ class Journal:
         self.header: dict[str, Any] | None = None
         self._durable = durable
         self._records: dict[str, dict[str, list[dict[str, Any]]]] = defaultdict(dict)
-        self._file = self.path.open("a+b")
+        # Without a buffer, no part of a write that failed can reach the file later.
+        with self._writing():
+            self._file = self.path.open("a+b", buffering=0)
         try:
-            _lock(self._file, self.path)
-            self._intact, self._unterminated = self._read()
+            if not try_lock(self._file):
+                raise RuntimeError(
+                    f"another run is writing the journal {self.path}; wait for it or stop it, or "
+                    "give this one a different path"
+                )
+            with open(self._file.fileno(), "rb", closefd=False) as buffered:
+                self._intact, self._unterminated = self._read(buffered)
         except BaseException:
             self._file.close()
             raise
@@ -56,12 +73,10 @@ class Journal:
                 "original call (a transpiler needs seed_transpiler to repeat itself), or give "
                 "this one a new path"
             )
-        self._file.truncate(self._intact)
-        if self._unterminated:
-            self._file.write(b"\n")
+        self._extend(b"\n" if self._unterminated else b"")
         if self.header is None:
             self.header = {
-                "format": "qiskit_smoothcert.journal",
+                "format": _FORMAT,
                 "version": VERSION,
                 "run_id": secrets.token_hex(8),
                 "settings": settings,
@@ -81,20 +96,44 @@ class Journal:
         return [record for records in self._records[kind].values() for record in records]
 
     def close(self) -> None:
-        self._file.close()
+        """Release the file. A failure is only a warning, since the run has its results."""
+        try:
+            self._file.close()
+        except OSError as error:  # A network disk may say only now that it is full.
+            warnings.warn(
+                f"the journal {self.path} may lack its last lines: {error.strerror}; free some "
+                "space there before you resume from it",
+                stacklevel=6,
+            )
 
     def _write(self, record: dict[str, Any]) -> None:
         line = json.dumps({**record, "crc": _checksum(record)}, allow_nan=False)
-        self._file.write(line.encode() + b"\n")
-        self._file.flush()
-        if self._durable:
-            os.fsync(self._file.fileno())
+        self._extend(line.encode() + b"\n")
 
-    def _read(self) -> tuple[int, bool]:
+    def _extend(self, data: bytes) -> None:
+        """Write after what is intact, in place of any line that a crash or a full disk tore."""
+        with self._writing():
+            if self._file.seek(0, os.SEEK_END) != self._intact:
+                self._file.truncate(self._intact)
+            written = 0
+            while written < len(data):
+                written += self._file.write(data[written:])
+            if self._durable:
+                os.fsync(self._file.fileno())
+        self._intact += len(data)
+
+    def _writing(self) -> AbstractContextManager[None]:
+        return writing(
+            f"the journal {self.path}",
+            "free some space there, or move it to another disk and give that path, and repeat "
+            "the call",
+        )
+
+    def _read(self, file: BinaryIO) -> tuple[int, bool]:
         """Load the records; give the size of what is intact, and whether its newline is missing."""
-        self._file.seek(0)
+        file.seek(0)
         intact, unterminated = 0, False
-        for number, line in enumerate(self._file, start=1):
+        for number, line in enumerate(self._lines(file), start=1):
             try:
                 record = json.loads(line) if line.strip() else {}
             except (ValueError, RecursionError):
@@ -104,8 +143,20 @@ class Journal:
                 record = None
             if line.strip():
                 self._accept(record, number)
-            intact, unterminated = intact + len(line), not line.endswith(b"\n")
+            intact, unterminated = file.tell(), not line.endswith(b"\n")
         return intact, unterminated
+
+    def _lines(self, file: BinaryIO) -> Iterator[bytes]:
+        """The lines, with a stand-in that is no JSON for a long one that cannot be a record."""
+        while block := file.readline(BLOCK_BYTES):
+            if len(block) == BLOCK_BYTES and self.header is None and _FORMAT.encode() not in block:
+                yield b"\0\n"
+            blocks, garbled = [block], False
+            while len(block) == BLOCK_BYTES and not block.endswith(b"\n"):
+                garbled = garbled or b"\0" in block
+                block = file.readline(BLOCK_BYTES)
+                blocks = [b"\0", block] if garbled else [*blocks, block]
+            yield b"".join(blocks)
 
     def _accept(self, record: Any, number: int) -> None:
         if self.header is None:
@@ -128,21 +179,3 @@ class Journal:
 
 def _checksum(record: dict[str, Any]) -> int:
     return zlib.crc32(json.dumps(record, sort_keys=True).encode())
-
-
-def _lock(file: BinaryIO, path: Path) -> None:
-    try:
-        if sys.platform == "win32":
-            import msvcrt
-
-            file.seek(0)
-            msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
-        else:
-            import fcntl
-
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except (BlockingIOError, PermissionError):
-        raise RuntimeError(
-            f"another run is writing the journal {path}; wait for it or stop it, or give this "
-            "one a different path"
-        ) from None
