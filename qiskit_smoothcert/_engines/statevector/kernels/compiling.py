@@ -1,7 +1,9 @@
 """How kernels are compiled and cached."""
 
 import hashlib
+import warnings
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
 from importlib.resources import files
 from types import FunctionType
@@ -9,7 +11,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 
-from qiskit_smoothcert._internals.numba import CPU, NO_REFERENCE_COUNTS
+from qiskit_smoothcert._internals.numba import CPU, NO_REFERENCE_COUNTS, cache_safely
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -45,10 +47,19 @@ def entry_point(function: Function, variant: str) -> Function:
     """
     named = FunctionType(function.__code__, function.__globals__)
     named.__qualname__ = f"{function.__name__}_{variant}_{_version()}"
-    try:
-        return cast(Function, numba.njit(nogil=True, cache=True, **_OPTIONS)(named))
-    except RuntimeError:  # There is no folder to write to.
-        return cast(Function, numba.njit(nogil=True, **_OPTIONS)(named))
+    compiled = numba.njit(nogil=True, **_OPTIONS)(named)
+    with suppress(RuntimeError):  # There is no folder to write to.
+        cache_safely(compiled, _warn_once)
+    return cast(Function, compiled)
+
+
+@cache
+def _warn_once(folder: str, fault: str) -> None:
+    warnings.warn(
+        f"Numba's cache in {folder} {fault}, so the simulator is compiled again, with the same "
+        "results; if this recurs, free some space there or set NUMBA_CACHE_DIR to another folder",
+        stacklevel=2,
+    )
 
 
 @cache
