@@ -1,11 +1,9 @@
 """A randomized search over the settings of sNES, kept in an Optuna study.
 
 A trial depends on the sweep's seed and its own number alone, so repeating the call runs only what
-is missing. A study that holds another sweep is refused.
+is missing. `_study.py` keeps the trials.
 """
 
-import json
-import os
 import shutil
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
@@ -21,12 +19,13 @@ from .._arrays import Floats
 from .._checks import one_of, whole_number
 from .._circuits.fingerprint import describe_circuit
 from .._circuits.flatten import flattened
-from .._documents import check_writable, digest, first_difference
+from .._documents import digest
 from .._model.labels import read_labels
 from .._progress import progress_bar
 from .._streams import Purpose, resolve_seed, stream
 from ._options import FitOptions
 from ._snes import SNES
+from ._study import open_study, storage_file
 
 _ROBUSTNESS = ("volume_root", "semi_axis_mean", "smallest_semi_axis", "mean_radius")
 METRICS = ("accuracy", *_ROBUSTNESS, "semi_axis_std")
@@ -39,7 +38,6 @@ _LOG_UNIFORM = {
 }
 
 _HAS_OPTUNA = LazyImportTester("optuna", name="Optuna", install="pip install optuna")
-VERSION = 1
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -129,7 +127,8 @@ def sweep(
         validation: The inputs and labels on which trials are compared.
         trials: How many trials the sweep has, counting those already in ``storage``.
         storage: The path of an SQLite file, a database URL or an Optuna storage. Repeating the
-            call runs only the trials that are missing there.
+            call runs only the trials that are missing there. While a sweep runs in an SQLite
+            file, a second one with its ``study_name`` is refused.
         study_name: Tells sweeps in one storage apart.
         seed: Decides all trials. With ``None`` it is drawn once, or read from ``storage``.
         num_samples: The draws for each validation certificate.
@@ -138,8 +137,6 @@ def sweep(
             ``optimizer=SNES(...)`` gives the settings that are not searched.
     """
     _HAS_OPTUNA.require_now("sweep")
-    import optuna
-
     trials, num_samples = whole_number("trials", trials), whole_number("num_samples", num_samples)
     seed = None if seed is None else resolve_seed(seed)
     if not isinstance(validation, tuple | list) or len(validation) != 2:
@@ -171,11 +168,6 @@ def sweep(
         **{key: getattr(options, key) for key in ("iterations", "robustness", "objective")},
         **{key: getattr(options, key) for key in ("batch_size", "frozen")},
     }
-    study, seed = open_study(storage, study_name, described, seed)
-    complete = study.get_trials(states=[optuna.trial.TrialState.COMPLETE])
-    results = {done.user_attrs["result"]["number"]: done.user_attrs["result"] for done in complete}
-    missing = [number for number in range(trials) if number not in results]
-
     file = storage_file(storage) if runner.remote else None
 
     def train_and_certify(
@@ -200,15 +192,17 @@ def sweep(
             "metrics": {name: float(getattr(found, name)) for name in METRICS},
         }
 
-    with progress_bar(progress, "Sweep", len(missing), " trials") as bar:
-        for number in missing:
-            # A sampler for each trial: one seeded once would start over when a sweep is resumed.
-            rng = stream(seed, Purpose.SWEEP, number)
-            study.sampler = optuna.samplers.RandomSampler(int(rng.integers(2**32)))
+    with (
+        open_study(storage, study_name, described, seed, trials) as study,
+        progress_bar(progress, "Sweep", len(study.missing()), " trials") as bar,
+    ):
+        while missing := study.missing():
+            number = missing[0]
+            rng = stream(study.seed, Purpose.SWEEP, number)
             # A trial's jobs are paid for, so they are kept until the storage has its result.
-            key = digest([study_name, seed, described])[:12]
+            key = digest([study_name, study.seed, described])[:12]
             folder = None if file is None else Path(f"{file}.{key}-{number}")
-            trial = study.ask()
+            trial = study.begin(number, int(rng.integers(2**32)))
             try:
                 result = train_and_certify(_suggest(trial), resolve_seed(rng), folder)
             except BaseException as error:
@@ -217,14 +211,13 @@ def sweep(
                         "A sweep takes no checkpoint or journal: it goes on when the call is "
                         "repeated with the same storage"
                     )
-                study.tell(trial, state=optuna.trial.TrialState.FAIL)
+                study.fail(trial)
                 raise
-            results[number] = {"number": number, **result}
-            trial.set_user_attr("result", results[number])
-            study.tell(trial, [result["metrics"][name] for name in ("accuracy", "volume_root")])
+            study.complete(trial, {"number": number, **result})
             if folder is not None:
                 shutil.rmtree(folder, ignore_errors=True)
             bar.update()
+        results = study.results()
     return Sweep(tuple(_trial(results[number]) for number in range(trials)))
 
 
@@ -239,48 +232,6 @@ def _suggest(trial: Any) -> dict[str, Any]:
 def _trial(result: dict[str, Any]) -> Trial:
     arrays: dict[str, Any] = {key: np.array(result[key], float) for key in ("theta", "sigma")}
     return Trial(**result | arrays)
-
-
-def storage_file(storage: Any) -> Path | None:
-    """The SQLite file, if the storage is given as a path."""
-    if isinstance(storage, os.PathLike) or (isinstance(storage, str) and "://" not in storage):
-        return check_writable(storage).resolve()
-    return None
-
-
-def open_study(
-    storage: Any, name: str, described: dict[str, Any], seed: int | None
-) -> tuple[Any, int]:
-    """Record what defines the sweep, or check it against the record; give the study and seed."""
-    import optuna
-
-    if not isinstance(name, str):
-        # Optuna would make up a new name in each call, and so never resume.
-        raise TypeError(f"study_name must be a string, got {name!r}")
-    if (file := storage_file(storage)) is not None:
-        from sqlalchemy.engine import URL
-
-        storage = URL.create("sqlite", database=str(file)).render_as_string()
-    verbosity = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(max(verbosity, optuna.logging.WARNING))
-    try:
-        study = optuna.create_study(
-            storage=storage, study_name=name, directions=["maximize"] * 2, load_if_exists=True
-        )
-    finally:
-        optuna.logging.set_verbosity(verbosity)
-    recorded = study.user_attrs.get("sweep")
-    if seed is None:
-        seed = resolve_seed(None if recorded is None else recorded.get("seed"))
-    described = json.loads(json.dumps({"version": VERSION, **described, "seed": seed}))
-    if recorded is None and not study.trials:
-        study.set_user_attr("sweep", recorded := described)
-    if change := first_difference(recorded or {}, described):
-        raise ValueError(
-            f"the study {name!r} holds a sweep that differs in {change}; repeat the original "
-            "call, or give this one another storage or study_name"
-        )
-    return study, seed
 
 
 def describe_inputs(given: Any) -> Iterator[object]:
