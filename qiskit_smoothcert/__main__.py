@@ -1,12 +1,14 @@
 """The command line: ``python -m qiskit_smoothcert demo`` and ``... verify FILE``."""
 
 import argparse
+import pkgutil
 import sys
 from collections.abc import Sequence
+from typing import Any
 
-from . import Certificates, __version__
+from . import __version__
 from ._demo import run_demo
-from ._results.table import MEAN_RULE
+from ._verify import verify
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -14,7 +16,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     try:
         if options.command == "verify":
-            print(_verified(options.file))
+            print(verify(options.file, options.model, options.interpret))
         else:
             run_demo(
                 num_qubits=options.qubits,
@@ -29,15 +31,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _verified(path: str) -> str:
-    result = Certificates.load(path)
-    status, metadata = result.data.status, result.metadata
-    rule = f"{MEAN_RULE}\n" if metadata["rule"] == "mean" else ""
-    return (
-        f"All {status.size} results follow from their counts: {(status == 'certified').sum()} "
-        f"certified, by {metadata['method']} at alpha {metadata['alpha']:g}.\n"
-        f"{rule}This checks the arithmetic, not that the votes were honestly taken."
-    )
+def _function(name: str) -> Any:
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise argparse.ArgumentTypeError(
+            f"{name!r} cannot be imported ({error}); give readout:f for f in ./readout.py"
+        ) from None
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -53,12 +53,20 @@ def _parser() -> argparse.ArgumentParser:
     demo.add_argument("--seed", type=int, default=0, help="for the data and draws (default: 0)")
     demo.add_argument("--output", help="the file to write (default: a new certificates*.json)")
     demo.add_argument("--quiet", action="store_true", help="show no progress bars")
-    verify = commands.add_parser(
+    check = commands.add_parser(
         "verify",
         help="recompute every radius in a certificate file from its counts",
-        description="Checks the arithmetic, not that the votes were honestly taken.",
+        description="Checks the arithmetic and, with --model, which classifier the file is about. "
+        "It cannot check that the votes were honestly taken.",
     )
-    verify.add_argument("file", help="a file written by Certificates.save")
+    check.add_argument("file", help="a file written by Certificates.save")
+    check.add_argument("--model", help="the classifier, as written by SmoothedClassifier.save")
+    check.add_argument(
+        "--interpret",
+        type=_function,
+        metavar="MODULE:FUNCTION",
+        help="the model's interpret, needed only if it measures more than 20 bits",
+    )
     return parser
 
 

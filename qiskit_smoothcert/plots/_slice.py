@@ -19,6 +19,7 @@ from .._classifier import SmoothedClassifier
 from .._model.inputs import real_array
 from .._model.labels import class_indices
 from .._results.certificates import Certificates
+from .._verify import differences
 from . import _canvas
 from ._certificates import count_inputs, per_input
 
@@ -117,20 +118,12 @@ def _simulated(
         )
     simulated = classifier.with_options(sampler=None, shots=classifier.shots)
     claim = certificates.metadata
-
-    def require(same: bool, what: str) -> None:
-        if not same:
-            raise ValueError(
-                f"the certificates and the classifier differ in their {what}; pass those that "
-                "this classifier gave, or certify again"
-            )
-
-    require(claim["fingerprint"] == simulated.fingerprint, "circuit, readout or noise sites")
-    require(claim["shots"] == simulated.shots, "shots")
-    require(np.array_equal(certificates.classes, simulated.classes), "classes")
-    for name in ("theta", "sigma"):
-        claimed = np.atleast_2d(claim[name])
-        require(np.array_equal(claimed[index % len(claimed)], getattr(simulated, name)), name)
+    own = simulated._model, simulated.theta, simulated.sigma, simulated.shots, simulated.classes
+    for what, _ in differences(certificates._record, *own, rows=slice(index, index + 1)):
+        raise ValueError(
+            f"the certificates and the classifier differ in their {what}; pass those that "
+            "this classifier gave, or certify again"
+        )
     if claim["rule"] != "votes":
         raise ValueError(
             f"the regions are those of the votes, but these certificates have rule="
