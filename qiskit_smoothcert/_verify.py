@@ -47,9 +47,15 @@ def verify(path: str, model_path: str | None, interpret: Interpret | None) -> st
             f"They have the circuit, readout, sites, theta, sigma and classes of {model_path}, "
             f"with {'exact votes' if shots is None else f'{shots} shots a vote'}."
         )
+        lines += [
+            f"The file's verdicts leave out that this classifier has {name}={own!r:.200}."
+            for name, own in _since_version_2(record, model).items()
+            if own and not metadata[name]
+        ]
+        compiled = "" if _is_simulated(record) else ", and what was compiled for it"
         varying = len(model.sites) - len(_fixed_sites(model))
         angles = f" and the angles that they give to {varying} of the sites" if varying else ""
-        trusted = f"the inputs{angles}, the engine ({metadata['engine']}) and the notes."
+        trusted = f"the inputs{angles}; the engine, {metadata['engine']}{compiled}; the notes."
     lines.append("This checks the arithmetic, not that the votes were honestly taken.")
     return "\n".join([*lines, f"Also taken on trust: {trusted}"])
 
@@ -95,8 +101,7 @@ def _check_against(
         raise
     model, shots = saved.spec.model, saved.shots
     if shots == "auto":
-        exact = record.metadata["engine"] == StatevectorEngine.info.name
-        shots = None if exact else DEFAULT_SHOTS
+        shots = None if _is_simulated(record) else DEFAULT_SHOTS
     classes = np.arange(model.readout.num_classes) if saved.classes is None else saved.classes
     found = dict(differences(record, model, saved.theta, saved.sigma, shots, classes))
     if not found and saved.theta is not None:
@@ -116,17 +121,19 @@ def _misdescribed(
 ) -> Iterator[tuple[str, str]]:
     """What certificates of this very classifier say of it, although it is not so."""
     claim, names = record.metadata, model.site_names
-    in_zero = (
-        model.features or claim.get("input_fingerprint") == read_inputs(None, model).fingerprint
-    )
-    inert = model.inert_columns(starts_in_zero=bool(in_zero))[model.site_columns]
-    follows = {
+    states = _has_states(record, model)
+    inert = model.inert_columns(starts_in_zero=not states)[model.site_columns]
+    follows: dict[str, Any] = {
         "noise_on": model.noise_on,
         "weights": [weight.name for weight in model.weights],
         "sites": list(names),
         "inert_sites": [name for name, idle in zip(names, inert, strict=True) if idle],
         "uncovered_gates": model.uncovered_gates(sigma > 0),
     }
+    # An empty entry is as in version 1, and `verify` reports what it leaves out.
+    follows |= {name: own for name, own in _since_version_2(record, model).items() if claim[name]}
+    if _is_simulated(record):
+        follows["uncovered_physical_gates"] = None
     for name, own in follows.items():
         if claim[name] != own:
             yield name, _both(claim[name], own)
@@ -140,6 +147,23 @@ def _misdescribed(
     claimed = record.site_angles[:, fixed]
     wrong = ~np.isclose(claimed, angles, rtol=1e-9, atol=1e-12)
     yield from _unequal("site_angles", [names[site] for site in fixed], claimed, angles, wrong)
+
+
+def _since_version_2(record: Record, model: Model) -> dict[str, Any]:
+    return {
+        "shared_gates": model.shared_gates,
+        "scaled_gates": model.scaled_gates,
+        "prepares_states": _has_states(record, model),
+    }
+
+
+def _has_states(record: Record, model: Model) -> bool:
+    stated = record.metadata.get("input_fingerprint")
+    return not model.features and stated != read_inputs(None, model).fingerprint
+
+
+def _is_simulated(record: Record) -> bool:
+    return bool(record.metadata["engine"] == StatevectorEngine.info.name)
 
 
 def _fixed_sites(model: Model) -> list[int]:

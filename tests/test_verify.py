@@ -122,6 +122,9 @@ def test_swapped_classes_and_another_number_of_weights(verify):
         ("parameters", "uncovered_gates", lambda d: d["metadata"].update(uncovered_gates=[])),
         ("parameters", "disproportionate_angle",
          lambda d: d["metadata"].update(disproportionate_angle=None)),
+        ("parameters", "scaled_gates", lambda d: d["metadata"].update(scaled_gates=["rz#0:q0"])),
+        ("parameters", "uncovered_physical_gates",
+         lambda d: d["metadata"].update(uncovered_physical_gates=[])),
         ("angles", "sites", lambda d: d["metadata"]["sites"].reverse()),
         ("angles", "noise_on", lambda d: d["metadata"].update(noise_on="pulses")),
         ("angles", "site_angles", lambda d: d["inputs"][0].update(site_angles=[0.3, 0.016])),
@@ -133,6 +136,20 @@ def test_what_follows_from_the_model_is_checked(verify, noise_on, name, change):
     assert verify(result, None, edit=change)[0] == 0
     status, output = verify(result, classifier, edit=change)
     assert (status, output.splitlines()[1].split(":")[0].strip()) == (1, name)
+
+
+def test_what_version_1_did_not_record_is_reported(verify):
+    def as_version_1(document):
+        document["version"] = 1
+        for name in ("shared_gates", "scaled_gates", "prepares_states", "uncovered_physical_gates"):
+            del document["metadata"][name]
+
+    result = phase_first().certify([Statevector.from_label("+")], **FEW)
+    assert "leave out" not in verify(result, phase_first())[1]
+    status, output = verify(result, phase_first(), edit=as_version_1)
+    assert status == 0
+    assert "has scaled_gates=['ry#0:q0']" in output
+    assert "has prepares_states=True" in output
 
 
 def test_angles_that_depend_on_the_inputs_are_named_as_trusted(verify):
