@@ -126,7 +126,7 @@ def _check_large(file: BinaryIO, first: bytes, kind: str) -> None:
 
     def plain(start: int, length: int) -> bytes:
         file.seek(start)
-        return file.read(length).replace(b"\0", b"")  # ASCII in UTF-16 then reads as in UTF-8.
+        return file.read(length).translate(None, b"\0")  # ASCII in UTF-16 then reads as in UTF-8.
 
     if not first.lstrip(b"\xef\xbb\xbf\xfe\xff\0 \t\r\n").startswith(b"{"):
         raise _Foreign("it does not begin as a JSON object does")
@@ -194,14 +194,12 @@ def compressed_text(data: bytes) -> str:
 def decompressed(text: str) -> bytes:
     """The inverse of `compressed_text`, once the data is known to have a size that makes sense."""
     packed, inflater = base64.b64decode(text), zlib.decompressobj()
-    block = inflater.decompress(packed, BLOCK_BYTES)
     # Only a circuit takes more than a block. One that hardly compresses is as large as its file.
-    size, most = len(block), BLOCK_BYTES
-    if block.startswith(b"QISKIT"):
-        most = max(_MOST_INFLATED_BYTES, 100 * len(packed))
-    while block and not inflater.eof:
-        size += len(block := inflater.decompress(inflater.unconsumed_tail, BLOCK_BYTES))
-        if size > most:
+    is_circuit = zlib.decompressobj().decompress(packed, 6) == b"QISKIT"
+    size, most = 0, max(_MOST_INFLATED_BYTES, 100 * len(packed)) if is_circuit else BLOCK_BYTES
+    step = 1024  # zlib inflates about a thousandfold at most.
+    for start in range(0, len(packed), step):
+        if (size := size + len(inflater.decompress(packed[start : start + step]))) > most:
             raise ValueError(
                 f"a compressed part of {len(packed):,} bytes inflates to more than the limit of "
                 f"{most:,}"

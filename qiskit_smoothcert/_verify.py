@@ -4,6 +4,7 @@ The command and `plots.certified_slice` both call `differences`. All that a verd
 either compared here or named in the report as taken on trust.
 """
 
+import unicodedata
 from collections.abc import Iterator
 from typing import Any
 
@@ -188,4 +189,6 @@ def _both(claimed: Any, own: Any) -> str:
         same = next((i for i, (a, b) in pairs if a != b), min(len(claimed), len(own)))
         if same:
             return f"from entry {same} on, {_both(claimed[same:], own[same:])}"
-    return f"{claimed!r:.70} in the certificates, {own!r:.70} in the classifier"
+    look_alike = len({unicodedata.normalize("NFKC", repr(each)) for each in (claimed, own)}) == 1
+    show = ascii if look_alike else repr
+    return f"{show(claimed):.70} in the certificates, {show(own):.70} in the classifier"

@@ -107,11 +107,14 @@ def test_another_classifier_is_refused_by_name(verify, options, named):
     assert [line.split(":")[0].strip() for line in output.splitlines()[1:-1]] == named
 
 
-def test_swapped_classes_and_another_number_of_weights(verify):
+def test_other_classes_and_another_number_of_weights(verify):
     first, second = threshold(), threshold()
     first.classes, second.classes = ["cat", "dog"], ["dog", "cat"]
     result = first.certify(at_radius(2), **FEW)
     assert "classes: ['cat', 'dog'] in the certificates, ['dog'," in verify(result, second)[1]
+    first.classes, second.classes = ["a", "e\u0301"], ["a", "\xe9"]
+    output = verify(first.certify(at_radius(2), **FEW), second)[1]
+    assert r"from entry 1 on, ['e\u0301'] in the certificates, ['\xe9'] in" in output
     assert "theta: its length is 1 in the certificates, 9 in" in verify(result, three_classes())[1]
 
 
