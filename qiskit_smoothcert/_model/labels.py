@@ -1,10 +1,14 @@
 """Labels in the user's own terms, and the class indices that stand for them.
 
-`classes` is an array whose entry k is the label of class k; for one-hot labels it is a matrix.
+Fitting, the metrics and the files all read labels here. `classes` is an array whose entry k is the
+label of class k; for one-hot labels it is a matrix. A label must never be credited to a class that
+it only resembles, or whose column it merely stands in.
 """
 
+import unicodedata
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from numbers import Real
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,7 +16,8 @@ from numpy.strings import decode
 from numpy.typing import NDArray
 
 from .._arrays import Ints
-from .readout import Readout
+from .one_hot import columns_of, hot_columns, is_one_hot, with_columns
+from .readout import ObservableReadout, Readout
 
 Labels: TypeAlias = NDArray[Any]
 
@@ -38,17 +43,12 @@ def read_labels(y: Any, name: str = "y") -> Labels:
         labels = np.array(labels.tolist())
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
-    if labels.ndim > 1 and not _is_one_hot(labels):
+    if labels.ndim > 1 and not is_one_hot(labels):
         raise ValueError(
-            f"{name} has shape {labels.shape} and is not one-hot; pass one label for each input"
+            f"{name} has shape {labels.shape} and is not one-hot; pass one label for each input, "
+            f"such as np.argmax({name}, axis=1) for rows of probabilities"
         )
-    return labels
-
-
-def _is_one_hot(labels: Labels) -> bool:
-    if labels.ndim != 2 or labels.dtype.kind not in "biuf":
-        return False
-    return bool(np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all())
+    return with_columns(labels, columns_of(y)) if labels.ndim == 2 else labels
 
 
 def given_classes(classes: Any, readout: Readout) -> Labels:
@@ -65,7 +65,11 @@ def infer_classes(labels: Labels, readout: Readout, known: Labels | None = None)
     """The classes that training labels imply; `known` ones stay if they hold every label."""
     count = readout.num_classes
     if labels.ndim == 2:
-        return _one_for_each_class(np.eye(labels.shape[1], dtype=labels.dtype), readout)
+        rows = np.eye(labels.shape[1], dtype=labels.dtype)
+        order = None if known is None else _class_of_each_column(labels, known)
+        if order is not None and len(order) == count:
+            rows = rows[np.argsort(order)]
+        return _one_for_each_class(with_columns(rows, columns_of(labels)), readout)
     if known is not None and known.ndim == 1 and set(labels.tolist()) <= set(known.tolist()):
         numeric = {known.dtype.kind, labels.dtype.kind} <= set("biuf")
         retyped = known.astype(labels.dtype) if numeric else known
@@ -75,26 +79,91 @@ def infer_classes(labels: Labels, readout: Readout, known: Labels | None = None)
         return np.arange(count, dtype=labels.dtype if fits else np.int64)
     if labels.dtype == bool and count == 2:
         return np.array([False, True])
+    _check_distinct(labels, count)
     try:
         return _one_for_each_class(np.unique(labels), readout)
     except TypeError:
         raise TypeError("the labels cannot be sorted; give their order with classes=") from None
 
 
+def _check_distinct(labels: Labels, count: int) -> None:
+    """Refuse labels that are measurements, or that spell one class in two ways."""
+    alike: dict[Any, list[Any]] = {}
+    for label in dict.fromkeys(labels.tolist()):
+        alike.setdefault(_loosely(label), []).append(label)
+    if len(alike) > count:
+        _refuse_continuous(labels, count)
+    groups = [group for group in alike.values() if len(group) > 1]
+    if not groups:
+        return
+    # Labels that look different, such as "a" and "A", may well be two classes.
+    slips = [group for group in groups if len(set(map(_as_seen, group))) < len(group)]
+    (first, second, *_), found = (slips or groups)[0], sum(map(len, alike.values()))
+    message = (
+        f"y has {found} labels for {count} classes, and {first!a} and {second!a} are nearly equal; "
+        "write them alike if they are one class, or else list all classes with classes="
+    )
+    if slips or found != count:
+        raise ValueError(message)
+    warnings.warn(message, stacklevel=5)
+
+
+def _refuse_continuous(labels: Labels, count: int) -> None:
+    if labels.dtype.kind != "f" or (np.round(labels) == labels).all():
+        return
+    raise ValueError(
+        f"y is continuous, with {len(np.unique(labels))} values such as "
+        f"{labels[np.round(labels) != labels][0]:g}, but a classifier needs one of {count} "
+        "classes for each input; cut it at thresholds, as in np.digitize(y, np.quantile(y, "
+        f"np.arange(1, {count}) / {count}))"
+    )
+
+
+def _as_seen(label: Any) -> str:
+    """The label as a printed table shows it."""
+    text = label.decode("latin1") if isinstance(label, bytes) else str(label)
+    visible = (c for c in unicodedata.normalize("NFC", text) if unicodedata.category(c) != "Cf")
+    return " ".join("".join(visible).split())
+
+
+def _loosely(label: Any) -> Any:
+    """Equal for labels that differ only in spaces, case, Unicode form, type or rounding."""
+    if isinstance(label, str | bytes):
+        label = unicodedata.normalize("NFKC", _as_seen(label)).casefold()
+        try:
+            label = int(label) if label.isdecimal() else float(label)
+        except ValueError:
+            return {"false": 0, "true": 1}.get(label, label)
+    return float(f"{float(label):.6g}") if isinstance(label, Real) and label % 1 else label
+
+
 def _one_for_each_class(classes: Labels, readout: Readout) -> Labels:
-    count, shown = readout.num_classes, classes.tolist()[:8]
-    if len(classes) > count:
+    count, found = readout.num_classes, len(classes)
+    if found == count:
+        return classes
+    shown = _names(classes)[:8]
+    problem = f"there are {found} labels, {shown}, but the readout has {count} classes"
+    if isinstance(readout, ObservableReadout):
+        remedy = "pass one observable for each label"
+    else:
+        remedy = f"pass an interpret with one class for each label, such as lambda b: b % {found}"
+        if found > 2 ** len(readout.clbits):
+            remedy = f"measure at least {(found - 1).bit_length()} qubits and {remedy}"
+    if found > count:
         raise ValueError(
-            f"there are {len(classes)} labels, {shown}, but the readout has {count} classes: no "
-            f"outcome maps to class {count} (label {classes.tolist()[count]!r}); pass an "
-            f"interpret that reaches every class, such as lambda b: b % {len(classes)}"
+            f"{problem}: no outcome maps to class {count} (label {_names(classes)[count]!r}); "
+            f"{remedy}"
         )
-    if len(classes) < count:
-        raise ValueError(
-            f"there are {len(classes)} labels, {shown}, but the readout has {count} classes; "
-            "pass an interpret with one class for each label, or name all in order with classes="
-        )
-    return classes
+    either = f"{remedy}, or " if found > 1 else ""
+    raise ValueError(f"{problem}; {either}name all the classes in order with classes=")
+
+
+def _names(classes: Labels) -> list[Any]:
+    """Each class's label; for one-hot classes, the name or else the position of its column."""
+    if classes.ndim == 1:
+        return list(classes.tolist())
+    columns = columns_of(classes) or range(classes.shape[1])
+    return [columns[position] for position in hot_columns(classes)]
 
 
 def class_indices(y: Any, classes: Labels, num_inputs: int) -> Ints:
@@ -103,22 +172,69 @@ def class_indices(y: Any, classes: Labels, num_inputs: int) -> Ints:
     if len(labels) != num_inputs:
         raise ValueError(f"y has {len(labels)} labels for {num_inputs} inputs; pass one for each")
     if labels.ndim == 2:
-        if labels.shape[1] != len(classes):
-            raise ValueError(
-                f"y is one-hot with {labels.shape[1]} columns but there are {len(classes)} "
-                "classes; pass one column for each class"
-            )
-        hot: Ints = labels.argmax(axis=1)
-        return np.argsort(classes.argmax(axis=1))[hot] if classes.ndim == 2 else hot
-    names = (classes.argmax(axis=1) if classes.ndim == 2 else classes).tolist()
+        return _one_hot_indices(labels, classes)
+    names, given = _names(classes), labels.tolist()
+    if classes.ndim == 2 and set(given) <= set(range(len(classes))):
+        names = hot_columns(classes).tolist()
     index_of = {label: index for index, label in enumerate(names)}
-    for label in labels.tolist():
-        if label not in index_of:
+    for label in given:
+        if label in index_of:
+            continue
+        if (near := _nearly(label, names)) is not None:
             raise ValueError(
-                f"y has the label {label!r}, which is not among the classes {names[:8]}; use "
-                "the labels that the classifier was given, or name them with classes="
+                f"y has the label {label!a}, which is nearly but not exactly the class "
+                f"{names[near]!a}; write it as the class is written"
             )
-    return np.array([index_of[label] for label in labels.tolist()], dtype=np.int64)
+        if len(set(given)) > len(classes):
+            _refuse_continuous(labels, len(classes))
+        raise ValueError(
+            f"y has the label {label!r}, which is not among the classes {names[:8]}; use "
+            "the labels that the classifier was given, or name them with classes="
+        )
+    return np.array([index_of[label] for label in given], dtype=np.int64)
+
+
+def _nearly(label: Any, names: Sequence[Any]) -> int | None:
+    return next((i for i, name in enumerate(names) if _loosely(name) == _loosely(label)), None)
+
+
+def _one_hot_indices(labels: Labels, classes: Labels) -> Ints:
+    if (named := _class_of_each_column(labels, classes)) is not None:
+        return named[hot_columns(labels)]
+    if labels.shape[1] != len(classes):
+        raise ValueError(
+            f"y is one-hot with {labels.shape[1]} columns but there are {len(classes)} "
+            "classes; pass one column for each class"
+        )
+    by_position = np.argsort(hot_columns(classes)) if classes.ndim == 2 else np.arange(len(classes))
+    names = _names(classes)
+    # Numbers are left out, since columns may count from 0 where the classes count from 1.
+    texts = [name if isinstance(_loosely(name), str) else None for name in names]
+    for column, index in zip(columns_of(labels), by_position, strict=False):
+        near = _nearly(column, texts)
+        if near is not None and _loosely(column) != _loosely(names[index]):
+            raise ValueError(
+                f"y's column {column!a} names the class {names[near]!a} but stands in the place of "
+                f"{names[index]!a}; name the columns exactly as the classes {names[:8]}, or pass "
+                "y.to_numpy() to go by position"
+            )
+    return np.asarray(by_position[hot_columns(labels)])
+
+
+def _class_of_each_column(labels: Labels, classes: Labels) -> Ints | None:
+    """None unless each column names a class, perhaps after a prefix as ``get_dummies`` adds."""
+    columns = columns_of(labels)
+    if not columns or (classes.ndim == 2 and not columns_of(classes)):
+        return None
+    names = _names(classes)
+    if set(columns) <= set(names):
+        return np.array([names.index(column) for column in columns])
+    index_of, first = {str(name): index for index, name in enumerate(names)}, str(columns[0])
+    for start in (0, *(i + 1 for i, character in enumerate(first) if character == "_")):
+        found = [index_of.get(str(column).removeprefix(first[:start])) for column in columns]
+        if None not in found and len(set(found)) == len(found):
+            return np.array(found)
+    return None
 
 
 def check_reachable(indices: Ints, classes: Labels, readout: Readout) -> None:
@@ -136,6 +252,9 @@ def classes_to_json(classes: Labels) -> dict[str, Any]:
     if classes.dtype.kind in "SMm":
         plain = classes.astype(np.int64) if classes.dtype.kind != "S" else decode(classes, "latin1")
         return {"dtype": classes.dtype.str, "labels": plain.tolist()}
+    if columns := columns_of(classes):
+        plain_names = [name if isinstance(name, str | Real) else str(name) for name in columns]
+        return {"dtype": classes.dtype.str, "labels": classes.tolist(), "columns": plain_names}
     labels = classes.tolist()
     if not all(isinstance(label, str | int | float | list) for label in labels):
         warnings.warn(
@@ -151,4 +270,5 @@ def classes_from_json(saved: dict[str, Any]) -> Labels:
     dtype = np.dtype(saved["dtype"])
     if dtype.kind == "S":
         return np.array([label.encode("latin1") for label in saved["labels"]])
-    return np.array(saved["labels"], dtype=str if dtype.kind == "U" else dtype)
+    labels = np.array(saved["labels"], dtype=str if dtype.kind == "U" else dtype)
+    return with_columns(labels, tuple(saved.get("columns", ())))
