@@ -1,13 +1,23 @@
-"""A smoothed classifier as a scikit-learn estimator."""
+"""A smoothed classifier as a scikit-learn estimator.
 
+scikit-learn's tools call it, and rely on its conventions: `classes_` are the labels of y,
+``predict`` is the argmax of ``predict_proba``, and a row's answer does not depend on the others.
+"""
+
+import warnings
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
-from .._arrays import Floats
+from .._arrays import Floats, Ints
 from .._classifier import SmoothedClassifier
+from .._model.inputs import Inputs
+from .._model.labels import class_indices, read_labels
+from .._model.readout import OutcomeReadout
 from .._results.certificates import Certificates
 from .._streams import Purpose, sampler_seed
 
@@ -24,11 +34,11 @@ class SklearnClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         robustness: Likewise.
         batch_size: Likewise.
         frozen: Likewise.
-        num_samples: The most draws for one prediction.
+        num_samples: The draws for one prediction.
 
     Attributes:
         classifier_: The fitted :class:`.SmoothedClassifier`.
-        classes_: The labels, sorted.
+        classes_: The labels that occur in ``y``, sorted.
     """
 
     def __init__(
@@ -59,15 +69,22 @@ class SklearnClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 f"classifier must be a SmoothedClassifier, got {type(self.classifier).__name__}; "
                 "wrap the circuit, as in SklearnClassifier(SmoothedClassifier(circuit, ...))"
             )
-        if np.ndim(y) == 2 and np.shape(y)[1] > 1:
-            raise ValueError("scikit-learn takes one-hot y for several labels; pass y.argmax(1)")
+        _check_rows(X, self.classifier)
         validate_data(self, X, y, skip_check_array=True)
+        labels = read_labels(y)
+        if labels.ndim == 2:
+            raise ValueError(
+                "scikit-learn takes one-hot y for several labels; pass np.argmax(y, axis=1), or "
+                "y.idxmax(axis=1) for a data frame"
+            )
+        if np.asarray(y).ndim == 2:
+            column_or_1d(y, warn=True)
         start = self.classifier.with_options(
             **({} if self.sigma is None else {"sigma": self.sigma})
         )
         self.classifier_ = start.fit(
             X,
-            y,
+            labels,
             optimizer=self.optimizer,
             iterations=self.iterations,
             robustness=self.robustness,
@@ -75,26 +92,77 @@ class SklearnClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             frozen=self.frozen,
             progress=False,
         )
-        self.classes_ = np.sort(self.classifier_.classes)
+        classes = self.classifier_.classes
+        present = np.unique(class_indices(labels, classes, len(labels)))
+        self.classes_ = np.sort(classes[present])
+        if len(present) < len(classes) and _outcomes_are_classes(self.classifier):
+            warnings.warn(
+                f"the circuit's outcomes make {len(classes)} classes but y has {len(present)} "
+                "labels, so predictions ignore the votes for the others, and a certificate may "
+                "name one of them; give the SmoothedClassifier "
+                f"interpret=lambda b: b % {max(len(present), 2)}",
+                stacklevel=2,
+            )
         return self
 
     def predict(self, X: Any) -> Any:
-        """The smoothed classifier's labels."""
-        return self._fitted_for(X).predict(X, num_samples=self.num_samples, progress=False)
+        """The label with the top :meth:`predict_proba`, however narrowly. It never abstains."""
+        shares = self.predict_proba(X)
+        return self.classes_[shares.argmax(axis=-1)]
 
     def predict_proba(self, X: Any) -> Floats:
-        """Each class's share of ``num_samples`` votes, in the order of ``classes_``."""
+        """Each label's share of the votes that ``num_samples`` draws cast for ``classes_``."""
         fitted = self._fitted_for(X)
         # Draws of its own, so that a search on this score does not see those of a certificate.
         voter = fitted.with_options(seed=sampler_seed(fitted.seed, Purpose.PREDICTION))
-        result = voter.certify(X, num_samples=self.num_samples, alpha=0.5, progress=False)
-        return np.asarray(result.data.counts[:, np.argsort(result.classes)] / self.num_samples)
+        distinct, positions = _distinct(fitted._pub(X).inputs)
+        result = voter.certify(distinct, num_samples=self.num_samples, alpha=0.5, progress=False)
+        columns = class_indices(self.classes_, result.classes, len(self.classes_))
+        counts = result.data.counts[:, columns]
+        counts[~counts.any(axis=1)] = 1
+        return np.asarray(counts / counts.sum(axis=1, keepdims=True))[positions]
 
     def certify(self, X: Any, **options: Any) -> Certificates:
         """See :meth:`.SmoothedClassifier.certify`. In a pipeline, transform ``X`` first."""
         return self._fitted_for(X).certify(X, **options)
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        # A sampler's shots depend on the other inputs of their job.
+        tags.non_deterministic = isinstance(self.classifier, SmoothedClassifier) and (
+            not self.classifier._runner.engine.info.exact
+        )
+        return tags
+
     def _fitted_for(self, X: Any) -> SmoothedClassifier:
         check_is_fitted(self, "classifier_")
+        if hasattr(self, "n_features_in_"):
+            _check_rows(X, self.classifier_)
         validate_data(self, X, reset=False, skip_check_array=True)
         return self.classifier_
+
+
+def _check_rows(X: Any, classifier: SmoothedClassifier) -> None:
+    """Raise scikit-learn's own errors, which its tools expect. States are no arrays of numbers."""
+    if (width := len(classifier._model.features)) and not isinstance(X, Iterator):
+        check_array(X, "csr", dtype=float, ensure_2d=width > 1, allow_nd=True, input_name="X")
+
+
+def _outcomes_are_classes(classifier: SmoothedClassifier) -> bool:
+    """Whether the user neither grouped the outcomes into classes nor named them."""
+    readout = classifier._model.readout
+    if classifier._classes is not None or not isinstance(readout, OutcomeReadout):
+        return False
+    table = readout.table
+    return table is not None and len(np.unique(table)) == len(table) > 2
+
+
+def _distinct(inputs: Inputs) -> tuple[Any, Ints]:
+    """X without repeats, which would get draws of their own, and each input's place in it."""
+    keys = inputs.features if inputs.states is None else [s.identity for s in inputs.states]
+    _, first, positions = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+    if inputs.states is None:
+        distinct = inputs.features[first] if inputs.features.size else None
+        return distinct, positions.reshape(inputs.shape or 1)
+    return [inputs.states[index].given for index in first], positions.reshape(inputs.shape)

@@ -3,16 +3,20 @@ import threading
 
 import numpy as np
 import pytest
+from qiskit.circuit.library import real_amplitudes, z_feature_map
 from qiskit.primitives import StatevectorSampler
 from qiskit.quantum_info import Statevector
 from sklearn.base import clone, is_classifier
+from sklearn.datasets import load_iris
 from sklearn.exceptions import NotFittedError
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler
+from sklearn.utils import get_tags
 
+from qiskit_smoothcert import SmoothedClassifier
 from qiskit_smoothcert.integrations import SklearnClassifier
-from tests.classifiers import rotation, threshold
+from tests.classifiers import ROWS, at_radius, rotation, three_classes, threshold
 
 X = np.r_[np.linspace(100, 130, 9), np.linspace(170, 200, 9)][:, None]
 y = np.repeat(["elm", "oak"], 9)
@@ -54,3 +58,50 @@ def test_probabilities_follow_the_sorted_classes_and_states_are_inputs():
     estimator = SklearnClassifier(classifier, iterations=1).fit(states, ["oak", "elm"])
     assert estimator.classes_.tolist() == ["elm", "oak"]
     assert estimator.predict_proba(states).tolist() == [[0, 1], [1, 0]]
+
+
+@pytest.mark.filterwarnings("error")
+def test_outcomes_that_are_no_label_of_y_are_never_predicted():
+    rows, species = load_iris(return_X_y=True)
+    rows, species, feature_map = rows[::10], species[::10], z_feature_map(4, reps=1)
+
+    def fitted(**readout):
+        circuit = feature_map.compose(real_amplitudes(4, reps=1))
+        start = SmoothedClassifier(circuit, input_params=feature_map.parameters, seed=0, **readout)
+        return SklearnClassifier(start, iterations=1, num_samples=50).fit(rows, species)
+
+    with pytest.warns(UserWarning, match=r"16 classes.*3 labels.*lambda b: b % 3") as caught:
+        estimator = fitted()
+    assert [warning.filename for warning in caught] == [__file__]
+    assert estimator.certify(rows, num_samples=50).data.label.max() > 2
+    for model in (estimator, fitted(interpret=lambda b: b % 3)):
+        assert model.classes_.tolist() == [0, 1, 2]
+        assert set(model.predict(rows)) <= {0, 1, 2}
+        np.testing.assert_allclose(model.predict_proba(rows).sum(axis=1), 1)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_fold_may_lack_a_class():
+    estimator = SklearnClassifier(three_classes(), iterations=1).fit(ROWS, [2, 0] * 3)
+    assert estimator.classes_.tolist() == [0, 2]
+    assert estimator.predict_proba(ROWS).shape == (6, 2)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("as_states", [False, True])
+def test_near_a_tie_equal_rows_get_one_answer_wherever_they_stand(as_states):
+    angles = at_radius(-9, 9, *np.linspace(-0.02, 0.02, 8))
+    inputs = [Statevector([np.cos(t / 2), np.sin(t / 2)]) if as_states else [t] for (t,) in angles]
+    estimator = SklearnClassifier(rotation(0) if as_states else threshold(), frozen=True)
+    estimator.set_params(iterations=1).fit(inputs[:2], ["elm", "oak"])
+    alone = np.concatenate([estimator.predict_proba([x]) for x in inputs])
+    assert abs(alone[2:] - 0.5).max() < 0.1
+    order = np.random.default_rng(0).integers(len(inputs), size=30)
+    mixed = [inputs[i] for i in order]
+    np.testing.assert_array_equal(estimator.predict_proba(mixed), alone[order])
+    assert (estimator.predict(mixed) == estimator.classes_[alone[order].argmax(axis=1)]).all()
+
+
+def test_only_a_sampler_makes_the_adapter_non_deterministic():
+    assert not get_tags(SklearnClassifier(threshold())).non_deterministic
+    assert get_tags(SklearnClassifier(threshold(sampler=StatevectorSampler()))).non_deterministic
