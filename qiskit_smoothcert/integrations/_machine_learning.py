@@ -1,28 +1,34 @@
 """Builds a smoothed classifier from a model of qiskit-machine-learning.
 
-Only the circuit, weights, readout and labels are taken; the network's own ``forward`` is never
-used, since it has faults that would forge votes.
+Only the circuit, weights, readout and labels are taken; the network's own ``forward`` casts no
+vote, since it has faults that would forge them. Whatever may make the result another classifier
+than the user meant is told in one warning, and repeated in every certificate.
 """
 
 import math
 import sys
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from qiskit import QuantumCircuit
+from qiskit.circuit import Instruction
 
 from .._circuits.flatten import flattened
 from .._circuits.wires import original_qubits, walk, without_final_measurements
 from .._classifier import SmoothedClassifier
-from .._internals.machine_learning import is_fitted, label_encoding
+from .._internals.machine_learning import is_fitted, label_encoding, overrides_forward
 from .._model.inputs import real_array
+from .._model.readout import MAX_CLASSES, ObservableReadout
+from ._comparison import difference, support
 
 
 def from_machine_learning(model: Any, *, weights: Any = None, **options: Any) -> SmoothedClassifier:
     """Wrap a trained model of qiskit-machine-learning, keeping its weights and labels.
 
-    It warns where a fault of that package makes its predictions differ from the circuit's own.
+    It compares its scores with the model's on a few inputs, on exact simulators. If they differ,
+    or if the model shows a known fault of that package, it warns and its certificates say so.
 
     Args:
         model: A fitted ``VQC`` or ``NeuralNetworkClassifier``, a ``SamplerQNN`` or an
@@ -40,24 +46,27 @@ def from_machine_learning(model: Any, *, weights: Any = None, **options: Any) ->
         )
     if "theta" in options:
         raise TypeError("pass weights=, in the order of the network's weight_params, not theta=")
+    theta, faults = _theta(model, network, weights), list[str]()
+    classes = None if model is network else _classes(model, network, faults)
     if hasattr(network, "observables"):
         circuit, readout = network.circuit, {"observables": network.observables}
     else:
-        circuit, readout = _sampled_circuit(network.circuit), _outcome_readout(network)
+        circuit, readout = _sampled_circuit(network.circuit, faults), _readout(network, classes)
+    after_encoding = _without_amplitude_encoding(circuit, network.input_params)
     classifier = SmoothedClassifier(
-        circuit,
-        input_params=network.input_params,
-        theta=_theta(model, network, weights),
+        circuit if after_encoding is None else after_encoding,
+        input_params=network.input_params if after_encoding is None else (),
+        theta=theta,
         **{**readout, **options},
     )
-    if model is not network and (classes := _classes(model, network)) is not None:
+    if classes is not None:
         classifier.classes = classes
-    for index in classifier._model.readout.unreachable:
-        _warn(
-            f"no outcome maps to class {index} ({classifier.classes.tolist()[index]!r}), so "
-            "neither the model nor its smoothed form ever predicts it; train a VQC with "
-            f"output_shape={len(classifier.classes)}"
-        )
+    faults += _readout_faults(classifier, network)
+    # With a readout of the user's choice, the scores are meant to differ.
+    if not options.keys() & {"interpret", "num_classes", "observables"}:
+        faults += _score_faults(classifier, network)
+    if faults:
+        warnings.warn(". Also, ".join(faults), stacklevel=2)
     return classifier
 
 
@@ -86,24 +95,58 @@ def _theta(model: Any, network: Any, weights: Any) -> dict[Any, float] | None:
     return dict(zip(network.weight_params, values, strict=True))
 
 
-def _outcome_readout(network: Any) -> dict[str, Any]:
-    shape, interpret = tuple(network.output_shape), network.interpret
+def _without_amplitude_encoding(circuit: QuantumCircuit, features: Any) -> QuantumCircuit | None:
+    """The rest of the circuit, if a row of X is just its first state: ``raw_feature_vector``."""
+    steps = [step for step in circuit.data if step.name != "barrier"]
+    if not steps or list(steps[0].qubits) != circuit.qubits or not _encodes(steps[0], features):
+        return None
+    rest = circuit.copy_empty_like()
+    for step in steps[1:]:
+        rest.append(step)
+    return rest if set(features).isdisjoint(rest.parameters) else None
+
+
+def _encodes(step: Any, features: Any) -> bool:
+    if step.name == "ParameterizedInitialize":
+        return list(step.params) == list(features)
+    # ``append`` wraps the encoding in a plain instruction.
+    inner = step.operation.definition if type(step.operation) is Instruction else None
+    if inner is None or len(inner) != 1:
+        return False
+    return _without_amplitude_encoding(inner, features) is not None
+
+
+def _readout(network: Any, classes: Any) -> dict[str, Any]:
+    shape, interpret, circuit = tuple(network.output_shape), network.interpret, network.circuit
+    count = math.prod(shape) if classes is None else min(math.prod(shape), len(classes))
+    read = [circuit.find_bit(bit).index for r in circuit.cregs if r.name == "meas" for bit in r]
+    has_others = 0 < len(read) < circuit.num_clbits
 
     def flat_index(outcome: int) -> Any:
+        if has_others:
+            outcome = sum((outcome >> clbit & 1) << place for place, clbit in enumerate(read))
         found = interpret(outcome)
-        return np.ravel_multi_index(found, shape) if isinstance(found, tuple | list) else found
+        index = np.ravel_multi_index(found, shape) if isinstance(found, tuple | list) else found
+        if count < math.prod(shape) and index >= count:
+            raise ValueError(
+                f"the model has {count} labels, and none for its output {index}; give its "
+                f"SamplerQNN interpret=lambda b: b % {count} and output_shape={count}, and train "
+                "it again"
+            )
+        return index
 
-    return {"interpret": flat_index, "num_classes": math.prod(shape)}
+    # Without interpret a network has an output for each basis state, however few bits it measures.
+    return {"interpret": flat_index, "num_classes": count if count <= MAX_CLASSES else None}
 
 
-def _sampled_circuit(circuit: QuantumCircuit) -> QuantumCircuit:
+def _sampled_circuit(circuit: QuantumCircuit, faults: list[str]) -> QuantumCircuit:
     if not circuit.num_clbits:
         return circuit
-    if [register.name for register in circuit.cregs] != ["meas"]:
-        _warn(
+    if "meas" not in [register.name for register in circuit.cregs]:
+        faults.append(
             'SamplerQNN reads only a register named "meas" input by input, and otherwise pools '
             "the counts of a whole batch, so its predictions may differ from the ones certified "
-            "here; measure with measure_all() and train again"
+            'here; measure into a register named "meas", as measure_all() does, and train again'
         )
     if circuit.layout is None:
         return circuit
@@ -114,7 +157,7 @@ def _sampled_circuit(circuit: QuantumCircuit) -> QuantumCircuit:
         return without_final_measurements(flat)
     _, final_qubits = original_qubits(circuit)
     if final_qubits != tuple(range(len(final_qubits))):
-        _warn(
+        faults.append(
             "SamplerQNN applies the layout a second time to a circuit that was measured before "
             "transpiling, so it was trained on other bits and its predictions will differ from the "
             "ones certified here; train it without a pass_manager, or call fit on this classifier"
@@ -122,13 +165,13 @@ def _sampled_circuit(circuit: QuantumCircuit) -> QuantumCircuit:
     return circuit
 
 
-def _classes(model: Any, network: Any) -> Any:
+def _classes(model: Any, network: Any, faults: list[str]) -> Any:
     (encoder, one_hot), single_output = label_encoding(model), tuple(network.output_shape) == (1,)
     if hasattr(encoder, "categories_"):
         return encoder.categories_[0]
     if hasattr(encoder, "classes_"):
         if single_output:
-            _warn(
+            faults.append(
                 "NeuralNetworkClassifier trains a single output toward 0 and 1 for text labels, "
                 "but the sign decides, so the first label may never be predicted; train it with "
                 "the labels -1 and 1"
@@ -139,5 +182,40 @@ def _classes(model: Any, network: Any) -> Any:
     return np.eye(math.prod(network.output_shape)) if one_hot else None
 
 
-def _warn(message: str) -> None:
-    warnings.warn(message, stacklevel=3)
+def _readout_faults(classifier: SmoothedClassifier, network: Any) -> Iterator[str]:
+    """Those that the model and its import share, so that no comparison shows them."""
+    readout, labels = classifier._spec.as_written.readout, classifier.classes.tolist()
+    if isinstance(readout, ObservableReadout):
+        _, final_qubits = original_qubits(network.circuit)
+        read = set[int]().union(*map(support, readout.operators))
+        if spare := sorted(read - set(final_qubits)):
+            yield (
+                "EstimatorQNN does not move its observables with the layout: they read the spare "
+                f"qubits {spare}, while the circuit ends on {list(final_qubits)}; transpile the "
+                "circuit first, give the network observable.apply_layout(circuit.layout) as its "
+                "observables, and train again"
+            )
+        return
+    # Outputs that merely stand for the basis states of unmeasured qubits are nobody's classes.
+    padded = 2 ** len(readout.clbits) < len(labels) == 2**network.num_virtual_qubits
+    if (missing := readout.unreachable) and not (padded and classifier._classes is None):
+        others = f" or to {len(missing) - 1} more" if missing[1:] else ""
+        yield (
+            f"no outcome maps to class {missing[0]} ({labels[missing[0]]!r}){others}, so neither "
+            "the model nor its smoothed form ever predicts it; train a VQC with "
+            f"output_shape={len(labels)}, or a network whose interpret reaches every class"
+        )
+
+
+def _score_faults(classifier: SmoothedClassifier, network: Any) -> Iterator[str]:
+    if overrides_forward(network):
+        yield (
+            f"{type(network).__name__} computes its outputs in its own way, and only its circuit "
+            "and readout are imported; compare clf.probabilities(X) with its forward"
+        )
+    elif (gap := difference(classifier, network)) is not None:
+        yield (
+            f"the imported classifier's scores differ from the model's by up to {gap:.2g} on trial "
+            "inputs, so its certificates are about another classifier; remove the cause, such as "
+            "a PauliEvolutionGate with too few steps, or call fit on this classifier"
+        )

@@ -1,14 +1,23 @@
 """Imports from the real qiskit-machine-learning, checked against its own outputs."""
 
+import warnings
+
 import numpy as np
 import pytest
-from qiskit import ClassicalRegister, generate_preset_pass_manager
-from qiskit.circuit.library import real_amplitudes, zz_feature_map
+from qiskit import ClassicalRegister, QuantumCircuit, generate_preset_pass_manager
+from qiskit.circuit import Parameter
+from qiskit.circuit.library import PauliEvolutionGate, real_amplitudes, zz_feature_map
+from qiskit.primitives import BaseSamplerV2, StatevectorEstimator, StatevectorSampler
 from qiskit.quantum_info import SparsePauliOp
+from qiskit.synthesis import SuzukiTrotter
+from qiskit.transpiler import CouplingMap
+from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 from qiskit_machine_learning.algorithms import VQC, NeuralNetworkClassifier, NeuralNetworkRegressor
+from qiskit_machine_learning.circuit.library import raw_feature_vector
 from qiskit_machine_learning.neural_networks import EstimatorQNN, SamplerQNN
 from qiskit_machine_learning.optimizers import OptimizerResult
 
+from qiskit_smoothcert import SmoothedClassifier
 from qiskit_smoothcert.integrations import from_machine_learning
 
 X = np.random.default_rng(0).uniform(0, 3, (6, 2))
@@ -21,7 +30,7 @@ PASS_MANAGER = generate_preset_pass_manager(
     1, basis_gates=["rz", "sx", "cx"], coupling_map=[[0, 1], [1, 2], [2, 1]], initial_layout=[2, 1]
 )
 
-pytestmark = pytest.mark.filterwarnings("error:SamplerQNN|NeuralNetworkClassifier|no outcome")
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 
 def fixed_weights(fun, x0, jac=None, bounds=None):
@@ -31,7 +40,7 @@ def fixed_weights(fun, x0, jac=None, bounds=None):
 
 
 def vqc(**options):
-    return VQC(feature_map=FEATURE_MAP, ansatz=ANSATZ, optimizer=fixed_weights, **options)
+    return VQC(**{"feature_map": FEATURE_MAP, "ansatz": ANSATZ, **options}, optimizer=fixed_weights)
 
 
 def assert_same_predictions(model):
@@ -121,3 +130,166 @@ def test_what_cannot_be_imported_is_named():
         from_machine_learning(NeuralNetworkRegressor(network))
     with pytest.raises(ValueError, match="weights has 1 entries"):
         from_machine_learning(network, weights=[1])
+
+
+def imported(model, **options):
+    """The classifier, and the one warning about its scores, if there is one."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        classifier = from_machine_learning(model, **options)
+    found = [warning for warning in caught if "scores differ" in str(warning.message)]
+    assert [warning.filename for warning in found] in ([], [__file__])
+    return classifier, str(found[0].message) if found else None
+
+
+def evolving(synthesis=None):
+    circuit = QuantumCircuit(2)
+    for qubit, time in enumerate(FEATURE_MAP.parameters):
+        gate = PauliEvolutionGate(SparsePauliOp(["X", "Z"]), time, synthesis=synthesis)
+        circuit.append(gate, [qubit])
+    return circuit
+
+
+class Device(BaseSamplerV2):
+    def run(self, pubs, *, shots=None):
+        raise AssertionError("a job was submitted")
+
+
+def test_scores_that_differ_from_the_models_are_told_until_the_cause_is_removed():
+    y = np.array([0, 1] * 3)
+    coarse, fine = (vqc(feature_map=evolving(s)).fit(X, y) for s in (None, SuzukiTrotter(4, 30)))
+    classifier, told = imported(coarse)
+    assert "PauliEvolutionGate" in told
+    assert abs(classifier.probabilities(X) - coarse.predict_proba(X)).max() > 0.1
+    classifier, told = imported(fine)
+    assert told is None
+    np.testing.assert_allclose(classifier.probabilities(X), fine.predict_proba(X), atol=1e-3)
+
+
+@pytest.mark.parametrize("kind", [SamplerQNN, EstimatorQNN])
+def test_an_untrained_network_is_compared_too(kind):
+    assert imported(kind(circuit=evolving().compose(ANSATZ), **ROLES))[1]
+
+
+def test_the_comparison_submits_nothing_and_sees_past_idle_qubits():
+    compiler = generate_preset_pass_manager(
+        1, basis_gates=["rz", "sx", "cx"], coupling_map=CouplingMap.from_line(40),
+        initial_layout=[31, 30],
+    )  # fmt: skip
+    right = SamplerQNN(circuit=CIRCUIT, sampler=Device(), pass_manager=compiler, **ROLES)
+    from_machine_learning(right, sampler=Device())
+    wrong = vqc(sampler=Device(), pass_manager=compiler).neural_network
+    assert "layout a second time" in imported(wrong, sampler=Device())[1]
+    circuit = compiler.run(CIRCUIT)
+    observable = SparsePauliOp(["YX", "ZI"], [2e3, -1e3]).apply_layout(circuit.layout)
+    from_machine_learning(EstimatorQNN(circuit=circuit, observables=observable, **ROLES))
+
+
+def test_the_comparison_has_no_noise_and_moves_no_generator():
+    rng, circuit = np.random.default_rng(0), CIRCUIT.copy()
+    before, sampler = rng.bit_generator.state, StatevectorSampler(default_shots=1, seed=rng)
+    circuit.add_register(ClassicalRegister(2, "meas"))
+    circuit.measure(0, 1)
+    network = SamplerQNN(circuit=circuit, sampler=sampler, **ROLES)
+    from_machine_learning(network)
+    estimator = StatevectorEstimator(seed=rng)
+    from_machine_learning(
+        EstimatorQNN(circuit=CIRCUIT, estimator=estimator, default_precision=1, **ROLES)
+    )
+    assert rng.bit_generator.state == before
+    assert network.sampler is sampler
+
+
+def test_a_feature_map_need_not_be_defined_everywhere():
+    circuit, x, t = QuantumCircuit(1), Parameter("x"), Parameter("t")
+    circuit.ry(x.arcsin() + t, 0)
+    from_machine_learning(SamplerQNN(circuit=circuit, input_params=[x], weight_params=[t]))
+
+
+def test_a_forward_pass_of_the_users_own_is_named_and_never_run():
+    class Shifted(EstimatorQNN):
+        def _forward(self, input_data, weights):
+            raise AssertionError("it may submit a job")
+
+    with pytest.warns(UserWarning, match="Shifted computes its outputs in its own way"):
+        from_machine_learning(Shifted(circuit=CIRCUIT, **ROLES))
+
+
+@pytest.mark.parametrize("layout", [[4, 3], [1, 2]])
+def test_it_warns_of_observables_that_the_layout_left_behind(layout):
+    compiler = generate_preset_pass_manager(1, FakeManilaV2(), initial_layout=layout)
+    with pytest.warns(UserWarning) as caught:  # noqa: PT030
+        from_machine_learning(EstimatorQNN(circuit=CIRCUIT, pass_manager=compiler, **ROLES))
+    assert "apply_layout(circuit.layout)" in str(caught[-1].message)
+    circuit = compiler.run(CIRCUIT)
+    observable = SparsePauliOp("ZZ").apply_layout(circuit.layout)
+    mended = EstimatorQNN(circuit=circuit, observables=observable, **ROLES)
+    np.testing.assert_allclose(
+        from_machine_learning(mended, weights=WEIGHTS).probabilities(X)[:, 1:],
+        EstimatorQNN(circuit=CIRCUIT, **ROLES).forward(X, WEIGHTS),
+        atol=1e-6,
+    )
+
+
+def measuring_one_of(width, register):
+    circuit = QuantumCircuit(width).compose(CIRCUIT, [0, 1])
+    circuit.add_register(ClassicalRegister(1, register))
+    circuit.measure(1, 0)
+    return SamplerQNN(circuit=circuit, **ROLES)
+
+
+@pytest.mark.parametrize("width", [8, 11])
+def test_a_network_that_measures_one_qubit_of_many_gives_at_most_one_warning(width):
+    with pytest.warns(UserWarning, match="pools") as caught:
+        from_machine_learning(measuring_one_of(width, "c"))
+    assert len(caught) == 1
+    network = measuring_one_of(width, "meas")
+    ours = from_machine_learning(network, weights=WEIGHTS).probabilities(X)
+    np.testing.assert_allclose(ours[:, :2], network.forward(X, WEIGHTS)[:, :2], atol=1e-6)
+
+
+def test_a_model_may_have_more_outputs_than_labels_if_it_never_gives_them():
+    def fitted(network):
+        model = NeuralNetworkClassifier(network, optimizer=fixed_weights)
+        return model.fit(X, np.array(["no", "yes"] * 3))
+
+    assert_same_predictions(fitted(measuring_one_of(3, "meas")))
+    with pytest.raises(ValueError, match=r"none for its output 2.*output_shape=2"):
+        from_machine_learning(fitted(SamplerQNN(circuit=CIRCUIT, **ROLES)))
+
+
+def test_many_classes_that_are_never_predicted_share_one_warning():
+    with pytest.warns(UserWarning, match=r"class 2 \('c'\) or to 3 more") as caught:
+        from_machine_learning(vqc().fit(X, np.array(list("abcdef"))))
+    assert len(caught) == 1
+
+
+def test_only_the_register_that_the_network_reads_decides():
+    circuit = QuantumCircuit(2, 2).compose(CIRCUIT)
+    circuit.measure_all()
+    network = SamplerQNN(circuit=circuit, **ROLES)
+    ours = from_machine_learning(network, weights=WEIGHTS).probabilities(X)
+    np.testing.assert_allclose(ours, network.forward(X, WEIGHTS), atol=1e-6)
+
+
+AMPLITUDES = np.array([[0.5, -0.5, 0.5, 0.5], [0, 0, 1, 0], [0.6, 0, 0, -0.8]] * 2)
+
+
+def test_a_vqc_with_amplitude_encoding_keeps_its_probabilities(tmp_path):
+    model = vqc(feature_map=raw_feature_vector(4)).fit(AMPLITUDES, np.array([0, 1] * 3))
+    from_machine_learning(model).save(tmp_path / "model.json")
+    ours = SmoothedClassifier.load(tmp_path / "model.json").probabilities(AMPLITUDES)
+    np.testing.assert_allclose(ours, model.predict_proba(AMPLITUDES), atol=1e-6)
+
+
+def test_amplitude_encoding_may_be_appended_but_not_repeated():
+    encoding, circuit = raw_feature_vector(4), QuantumCircuit(2)
+    circuit.append(encoding, [0, 1])
+    circuit.compose(ANSATZ, inplace=True)
+    roles = ROLES | {"input_params": encoding.parameters}
+    network = EstimatorQNN(circuit=circuit, **roles)
+    ours = from_machine_learning(network, weights=WEIGHTS).probabilities(AMPLITUDES)
+    np.testing.assert_allclose(ours[:, 1:], network.forward(AMPLITUDES, WEIGHTS), atol=1e-6)
+    circuit.rx(encoding.parameters[0], 0)
+    with pytest.raises(ValueError, match="amplitude encoding"):
+        from_machine_learning(EstimatorQNN(circuit=circuit, **roles))
