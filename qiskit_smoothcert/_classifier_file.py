@@ -27,7 +27,9 @@ from ._documents import (
     read_document,
     write_document,
 )
+from ._model import constant_readout
 from ._model.labels import Labels, classes_from_json, classes_to_json, given_classes
+from ._model.notes import announce
 from ._model.readout import (
     MAX_CLASSES,
     NO_CLASS,
@@ -79,6 +81,12 @@ def read(path: FilePath, interpret: Interpret | None) -> SavedClassifier:
     document = read_document(path, "classifier", VERSION)
     try:
         spec = _spec_from_json(document, interpret)
+        # A file from before notes were saved may hold a classifier that deserves this one.
+        found = constant_readout.for_any_input(
+            spec.as_written.circuit, spec.features, spec.weights, spec.as_written.readout
+        )
+        if not spec.notes and found:
+            spec = replace(spec, notes=announce(found))
         model, theta, classes = spec.model, document["theta"], document["classes"]
         return SavedClassifier(
             spec,
@@ -135,7 +143,11 @@ def _spec_from_json(saved: dict[str, Any], interpret: Interpret | None) -> Model
 
 
 def _circuit_to_json(spec: ModelSpec) -> dict[str, Any]:
-    return {"qpy": _packed(circuit_to_qpy(spec.circuit)), "readout": _readout_to_json(spec.readout)}
+    saved = {
+        "qpy": _packed(circuit_to_qpy(spec.circuit)),
+        "readout": _readout_to_json(spec.readout),
+    }
+    return {**saved, "notes": list(spec.notes)} if spec.notes else saved
 
 
 def _circuit_from_json(saved: dict[str, Any], part: str, interpret: Interpret | None) -> ModelSpec:
@@ -149,8 +161,11 @@ def _circuit_from_json(saved: dict[str, Any], part: str, interpret: Interpret | 
         for role in ("input_params", "weights")
     )
     readout = _readout_from_json(saved[part]["readout"], written_clbits(circuit), interpret)
+    notes = saved[part].get("notes", [])
+    if not isinstance(notes, list) or not all(isinstance(note, str) for note in notes):
+        raise ValueError("its notes are not a list of sentences")
     # QPY gives blocks bits of their own.
-    return ModelSpec(flattened(circuit), features, weights, readout)
+    return ModelSpec(flattened(circuit), features, weights, readout, notes=tuple(notes))
 
 
 def _readout_to_json(readout: Readout) -> dict[str, Any]:

@@ -5,6 +5,7 @@ must compute what the given circuit does. That includes moving the bits that con
 and stores name directly, which ``step.clbits`` need not list.
 """
 
+import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -21,6 +22,7 @@ from qiskit.circuit import (
 from qiskit.circuit.classical import expr, types
 from qiskit.circuit.exceptions import CircuitError
 from qiskit.circuit.library import (
+    HamiltonianGate,
     Initialize,
     PermutationGate,
     StatePreparation,
@@ -30,6 +32,7 @@ from qiskit.circuit.library import (
 from qiskit.exceptions import QiskitError
 from qiskit.primitives import BaseEstimatorV2, BaseSamplerV2
 from qiskit.providers import BackendV2
+from qiskit.synthesis import MatrixExponential
 
 from .state_preparation import checked_definition, elementary
 
@@ -41,7 +44,13 @@ def flattened(circuit: QuantumCircuit, also: Collection[str] = ()) -> QuantumCir
     """A copy with no global phase, and with composite gates and those named in `also` expanded."""
     flat = circuit.copy_empty_like()
     flat.global_phase, flat.metadata = 0, {}
-    _expand(circuit, circuit.qubits, circuit.clbits, flat, also)
+    try:
+        _expand(circuit, circuit.qubits, circuit.clbits, flat, also)
+    except RecursionError:
+        raise ValueError(
+            "the circuit nests its gates or blocks too deep for Python's recursion limit of "
+            f"{sys.getrecursionlimit()}; join its parts with compose rather than append"
+        ) from None
     return flat
 
 
@@ -102,9 +111,9 @@ def _block_on(
     block: QuantumCircuit, clbits: list[Clbit], outer: QuantumCircuit, also: Collection[str]
 ) -> QuantumCircuit:
     """A flattened block on the outer circuit's own bits, which ``compose`` and Aer assume."""
-    flat = QuantumCircuit(block.qubits, clbits)
+    flat, present = QuantumCircuit(block.qubits, clbits), set(clbits)
     for register in outer.cregs:
-        if set(register) <= set(clbits):
+        if present.issuperset(register):
             flat.add_register(register)
     for variable in block.iter_input_vars():
         flat.add_input(variable)
@@ -137,7 +146,7 @@ def _definition(step: CircuitInstruction) -> QuantumCircuit | None:
     except (QiskitError, CircuitError, TypeError) as error:
         raise ValueError(
             f"the instruction {step.name!r} cannot be expanded into gates while its parameters "
-            f"are unbound ({error}); for amplitude encoding, leave it out and pass states as X"
+            f"are unbound ({error}); {_remedy_for_unbound(operation)}"
         ) from error
     if definition is not None and _declares(definition):
         raise ValueError(
@@ -145,6 +154,21 @@ def _definition(step: CircuitInstruction) -> QuantumCircuit | None:
             "compose rather than append"
         )
     return definition
+
+
+def _remedy_for_unbound(operation: Any) -> str:
+    while isinstance(operation, AnnotatedOperation):
+        operation = operation.base_op
+    formula = getattr(operation, "synthesis", None)
+    if isinstance(operation, HamiltonianGate) or isinstance(formula, MatrixExponential):
+        return (
+            "write it as a product formula: PauliEvolutionGate(SparsePauliOp.from_operator(H), "
+            "time, synthesis=SuzukiTrotter(order=4, reps=4))"
+        )
+    return (
+        "bind them, or build it from standard gates; for amplitude encoding, leave it out and "
+        "pass states as X"
+    )
 
 
 def _refuse_borrowed_names(operation: Any) -> None:

@@ -77,3 +77,20 @@ def checked_definition(operation: Initialize | StatePreparation) -> QuantumCircu
     if is_inverse(operation):
         return synthesized(state, operation.inverse()).inverse()
     return synthesized(state, operation)
+
+
+def check_own_definition(operation: StatePreparation) -> None:
+    """Refuse a gate whose own definition, which a control or an annotation takes, is wrong."""
+    if len(operation.params) != 2**operation.num_qubits:
+        return
+    forward, error = operation.inverse() if is_inverse(operation) else operation, np.inf
+    with suppress(QiskitError, ValueError):
+        prepared = Statevector(elementary(forward.definition)).data
+        error = float(np.linalg.norm(prepared - np.array(operation.params, dtype=complex)))
+    if not error < 1e-5:
+        raise ValueError(
+            "a StatePreparation under a control or an annotation runs as Qiskit's gates for it, "
+            f"and for these amplitudes they miss the state by a distance of {error:.2g}; for "
+            "amplitudes a, use "
+            "UnitaryGate(numpy.column_stack([a, scipy.linalg.null_space([a.conj()])])) in its place"
+        )

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from qiskit import ClassicalRegister, QuantumCircuit
 from qiskit.circuit import CircuitInstruction, Clbit, Qubit
 
-from .flatten import flattened, named_clbits
+from .flatten import named_clbits
 
 
 def original_qubits(circuit: QuantumCircuit) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -41,8 +41,8 @@ def written_clbits(flat: QuantumCircuit) -> tuple[int, ...]:
 
 
 def with_measurements(circuit: QuantumCircuit) -> QuantumCircuit:
-    """The circuit itself if it measures, else a copy that measures all its original qubits."""
-    if written_clbits(flattened(circuit)):
+    """The flattened circuit if it measures, else a copy that measures all its original qubits."""
+    if written_clbits(circuit):
         return circuit
     measured = circuit.copy()
     _, qubits = original_qubits(circuit)
@@ -60,18 +60,20 @@ def without_final_measurements(flat: QuantumCircuit) -> QuantumCircuit:
     """A copy that leaves the state unmeasured at the end, with its bits and layout kept."""
     kept: list[CircuitInstruction] = []
     busy: set[Qubit | Clbit] = set()
+    measured_at: dict[Qubit, int] = {}
     for step in reversed(flat.data):
         wires = {*step.qubits, *step.clbits}
         if step.is_control_flow() or step.name == "store":
             wires.update(named_clbits(step.operation))
         if step.name == "measure" and not wires & busy:
-            # A scheduler pads a qubit after its measurement, when the state no longer matters.
-            kept = [k for k in kept if k.name != "delay" or k.qubits != step.qubits]
+            measured_at[step.qubits[0]] = len(kept)
             continue
         if step.name not in ("barrier", "delay"):
             busy |= wires
         kept.append(step)
     bare = flat.copy_empty_like()
-    for step in reversed(kept):
-        bare.append(step)
+    for from_end, step in reversed(list(enumerate(kept))):
+        # A scheduler pads a qubit after its measurement, when the state no longer matters.
+        if step.name != "delay" or from_end >= measured_at.get(step.qubits[0], 0):
+            bare.append(step)
     return bare

@@ -13,6 +13,7 @@ from qiskit.circuit import CircuitInstruction, Parameter
 from qiskit.quantum_info import Operator
 
 from .._circuits.expressions import parameters_of
+from .._circuits.wires import walk
 from .readout import ObservableReadout, Readout
 
 # The angle of a one-qubit gate that acts as a Z rotation, first or last.
@@ -31,6 +32,36 @@ def effective_parameters(
         for step in template.data
         if step.name != "barrier"
     ]
+    return _effective(steps, readout, starts_in_zero)
+
+
+def reaching_readout(
+    flat: QuantumCircuit, readout: Readout, starts_in_zero: bool
+) -> tuple[set[Parameter], set[int]]:
+    """The parameters, and the qubits whose starting states, may affect the class scores.
+
+    It is sharper than `effective_parameters`, on whose answers stored fits rest: it also leaves out
+    measurements that decide nothing, and instructions that are no standard gates.
+    """
+    if flat.has_control_flow_op() or "store" in flat.count_ops():
+        return set(flat.parameters), set(range(flat.num_qubits))
+    deciding = set(() if isinstance(readout, ObservableReadout) else readout.deciding_clbits)
+    seen, steps = SeenQubits(readout), []
+    for step, qubits, clbits in reversed(list(walk(flat))):
+        flipped = [qubit for qubit, kept in zip(qubits, _keeps_z(step), strict=True) if not kept]
+        matters = deciding.intersection(clbits) or seen.notices(qubits, flipped)
+        if matters and step.name != "barrier":
+            seen.include(qubits, flipped)
+            steps.append((step, qubits))
+        if step.name in ("reset", "initialize"):
+            seen.read.difference_update(qubits)
+            seen.coherent.difference_update(qubits)
+    return _effective(steps[::-1], readout, starts_in_zero), seen.read
+
+
+def _effective(
+    steps: list[tuple[CircuitInstruction, list[int]]], readout: Readout, starts_in_zero: bool
+) -> set[Parameter]:
     idle = set(_hidden_from_readout(steps, SeenQubits(readout)))
     if starts_in_zero:
         idle.update(_acting_on_basis_states(steps))

@@ -6,7 +6,7 @@ with the user's arrays.
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
 from typing import Any
@@ -15,15 +15,19 @@ import numpy as np
 from qiskit import QuantumCircuit
 from qiskit.circuit.library import Initialize, StatePreparation
 from qiskit.exceptions import QiskitError
-from qiskit.quantum_info import Statevector
+from qiskit.quantum_info import DensityMatrix, Statevector
 
 from .._arrays import Amplitudes, Floats, Ints
 from .._circuits.fingerprint import describe_circuit
 from .._circuits.flatten import flattened
 from .._circuits.state_preparation import checked_definition
 from .._circuits.wires import walk
+from .._circuits.zero_state import ASSUMES_ZEROS, STATES_REFUSED
 from .._documents import digest
+from . import constant_readout
 from .model import Model
+from .notes import Finding, announce, approximations
+from .states import checked_amplitudes, listed_states
 
 _QUICK_QUBITS = 12
 
@@ -89,6 +93,8 @@ class Inputs:
     states: tuple[InputState, ...] | None
     """None if every input starts from the all-zero state."""
     shape: tuple[int, ...]
+    shared_notes: tuple[str, ...] = ()
+    """The notes that are about all inputs together."""
 
     def __len__(self) -> int:
         return len(self.features)
@@ -96,7 +102,8 @@ class Inputs:
     @property
     def notes(self) -> tuple[str, ...]:
         """How the states that run differ from the ones written, for certificates to repeat."""
-        return tuple(dict.fromkeys(note for state in self.states or () for note in state.notes))
+        of_states = (note for state in self.states or () for note in state.notes)
+        return tuple(dict.fromkeys(chain(self.shared_notes, of_states)))
 
     @property
     def fingerprint(self) -> str:
@@ -105,7 +112,8 @@ class Inputs:
 
     def take(self, indices: Sequence[int] | Ints) -> "Inputs":
         states = None if self.states is None else tuple(self.states[i] for i in indices)
-        return Inputs(self.features[np.asarray(indices, dtype=int)], states, (len(indices),))
+        features = self.features[np.asarray(indices, dtype=int)]
+        return replace(self, features=features, states=states, shape=(len(indices),))
 
 
 def read_inputs(X: Any, model: Model) -> Inputs:
@@ -116,11 +124,16 @@ def read_inputs(X: Any, model: Model) -> Inputs:
         inputs = _read_features(X, [parameter.name for parameter in model.features])
     elif X is None:
         inputs = Inputs(np.empty((1, 0)), None, (1,))
+    elif ASSUMES_ZEROS in model.notes:
+        raise ValueError(STATES_REFUSED)
     else:
         inputs = _read_states(X, len(model.input_qubits))
     if not len(inputs):
         raise ValueError("X is empty; pass at least one input")
-    return inputs
+    if model.features:
+        return inputs
+    findings = constant_readout.for_call(model, has_states=X is not None)
+    return replace(inputs, shared_notes=announce(findings))
 
 
 def real_array(name: str, given: Any) -> Floats:
@@ -183,7 +196,7 @@ def matched_to(columns: Sequence[str], X: Any, model: Model) -> Any:
 def _read_features(X: Any, names: list[str]) -> Inputs:
     width = len(names)
     first = X[0] if isinstance(X, list | tuple) and X else X
-    if first is None or isinstance(first, Statevector | QuantumCircuit):
+    if first is None or isinstance(first, Statevector | DensityMatrix | QuantumCircuit):
         raise TypeError(
             f"X must be rows of {width} features, one for each of input_params, got "
             f"{type(first).__name__}; states are inputs only when there are no input_params"
@@ -200,50 +213,17 @@ def _read_features(X: Any, names: list[str]) -> Inputs:
 
 
 def _read_states(X: Any, num_qubits: int) -> Inputs:
-    def gather(item: Any) -> tuple[list[Any], tuple[int, ...]]:
-        if isinstance(item, Statevector | QuantumCircuit):
-            return [item], ()
-        if isinstance(item, str) or not hasattr(item, "__iter__"):
-            raise TypeError(
-                f"X must hold Statevectors or preparation circuits, got {type(item).__name__}; "
-                "for rows of features, pass input_params= to the classifier"
-            )
-        members = item.to_numpy() if hasattr(item, "to_numpy") else item
-        if len(members) and np.isscalar(next(iter(members))):
-            return [members], ()
-        parts = [gather(member) for member in members]
-        if len({shape for _, shape in parts}) > 1:
-            raise ValueError("X nests its states unevenly; pass a flat list of states")
-        inner = parts[0][1] if parts else ()
-        return [state for states, _ in parts for state in states], (len(parts), *inner)
-
-    given, shape = gather(X)
-    states = tuple(
-        InputState(_checked_state(state, f"input {index}", num_qubits))
-        for index, state in enumerate(given)
-    )
-    return Inputs(np.empty((len(states), 0)), states, shape or (1,))
-
-
-def _checked_state(state: Any, name: str, num_qubits: int) -> Statevector | QuantumCircuit:
-    if isinstance(state, QuantumCircuit):
-        return _checked_preparation(state, name, num_qubits)
-    try:
-        amplitudes = np.array(state.data if isinstance(state, Statevector) else state, complex)
-    except (TypeError, ValueError):
-        raise TypeError(f"{name} is not a state; pass a Statevector or a circuit") from None
-    if amplitudes.shape != (2**num_qubits,):
-        raise ValueError(
-            f"{name} has {amplitudes.size} amplitudes but the circuit's {num_qubits} qubits need "
-            f"2**{num_qubits}; for rows of features, pass input_params= to the classifier"
-        )
-    norm = float(np.linalg.norm(amplitudes))
-    if not abs(norm - 1) < 1e-5:
-        raise ValueError(
-            f"{name} has norm {norm:.6g} but a state must be normalized; divide it by its norm "
-            "or, for rows of features, pass input_params= to the classifier"
-        )
-    return Statevector(amplitudes / norm)
+    given, shape = listed_states(X, 2**num_qubits)
+    states, findings = [], list[Finding]()
+    for index, state in enumerate(given):
+        if isinstance(state, QuantumCircuit):
+            preparation = _checked_preparation(state, f"input {index}", num_qubits)
+            findings += (own := list(approximations(state, "an input's preparation")))
+            states.append(InputState(preparation, tuple(finding.note for finding in own)))
+        else:
+            states.append(InputState(checked_amplitudes(state, f"input {index}", num_qubits)))
+    announce(findings)
+    return Inputs(np.empty((len(states), 0)), tuple(states), shape or (1,))
 
 
 def _checked_preparation(circuit: QuantumCircuit, name: str, num_qubits: int) -> QuantumCircuit:

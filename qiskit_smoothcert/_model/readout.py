@@ -5,9 +5,10 @@ once where possible, so that the user's code is not called while draws run.
 """
 
 import hashlib
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import compress
 from numbers import Real
 from typing import Any, TypeAlias
 
@@ -17,6 +18,8 @@ from qiskit.quantum_info import Operator, Pauli, SparseObservable, SparsePauliOp
 
 from .._arrays import Bools, Ints
 from .._checks import whole_number
+from .dominance import dominated
+from .notes import Finding, warn
 
 MAX_CLASSES = 1024
 MAX_TABULATED_BITS = 20
@@ -56,6 +59,18 @@ class OutcomeReadout:
             return []
         return sorted(set(range(self.num_classes)) - set(np.unique(self.table).tolist()))
 
+    @property
+    def remedy_for_unreachable(self) -> str:
+        return "pass an interpret that reaches every class, or measure more qubits"
+
+    @property
+    def deciding_clbits(self) -> list[int]:
+        """The clbits that the class may depend on."""
+        if self.table is None:
+            return list(self.clbits)
+        halves = (self.table.reshape(-1, 2, 1 << bit) for bit in range(len(self.clbits)))
+        return list(compress(self.clbits, ((h[:, 0] != h[:, 1]).any() for h in halves)))
+
     def classes_of(self, bits: NDArray[Any]) -> Ints:
         """The class, or `NO_CLASS`, of each shot; the last axis of `bits` follows `clbits`."""
         if self.table is not None:
@@ -88,9 +103,18 @@ class ObservableReadout:
     def exhaustive(self) -> bool:
         return True
 
-    @property
+    @cached_property
     def unreachable(self) -> list[int]:
-        return []
+        """The classes that are known to win in no state, unless by a tie."""
+        return dominated(self.operators)
+
+    @property
+    def remedy_for_unreachable(self) -> str:
+        return (
+            "the largest expectation wins, and a single observable decides by its sign, so "
+            "subtract a threshold from the one that always wins, as in "
+            'O - 0.5 * SparsePauliOp("I" * O.num_qubits) for a projector O'
+        )
 
 
 Readout: TypeAlias = OutcomeReadout | ObservableReadout
@@ -113,10 +137,9 @@ def outcome_readout(
             "classes; pass interpret= to map them to fewer, or measure fewer qubits"
         )
     if interpret is None and num_classes and sum(1 << clbit for clbit in clbits) >= num_classes:
-        warnings.warn(
+        warn(
             f"without interpret, outcomes of {num_classes} or more belong to no class; to use "
-            f"them, pass interpret=lambda b: b % {num_classes}",
-            stacklevel=4,
+            f"them, pass interpret=lambda b: b % {num_classes}"
         )
     if len(clbits) > MAX_TABULATED_BITS:
         if num_classes is None:
@@ -161,12 +184,22 @@ def _interpreted(interpret: Interpret | None, outcomes: Sequence[int], limit: in
 
 def observable_readout(
     observables: Any, num_classes: int | None, num_qubits: int, final_qubits: Sequence[int]
-) -> ObservableReadout:
+) -> tuple[ObservableReadout, list[Finding]]:
     """Read observables on all the circuit's qubits or, if narrower, on its original ones."""
     single = (str, dict, Pauli, SparsePauliOp, SparseObservable, Operator)
     if isinstance(observables, single) or not isinstance(observables, Iterable):
         observables = [observables]
     operators = [_hermitian(given) for given in observables]
+    findings = []
+    if _may_lack_layout([o for o in operators if o.num_qubits == num_qubits], final_qubits):
+        findings.append(
+            Finding(
+                "The observables act on the transpiled circuit's own qubits, and its original "
+                f"qubits end on {list(final_qubits)}.",
+                "if they were written for the original qubits, pass "
+                "observable.apply_layout(circuit.layout), and if that is done, nothing is wrong",
+            )
+        )
     for index, operator in enumerate(operators):
         if operator.num_qubits not in (num_qubits, len(final_qubits)):
             raise ValueError(
@@ -183,7 +216,25 @@ def observable_readout(
             f"num_classes is {num_classes} but the observables give {len(operators)} classes; "
             "leave num_classes out"
         )
-    return ObservableReadout(tuple(operators))
+    readout = ObservableReadout(tuple(operators))
+    if readout.unreachable:
+        classes = " or ".join(map(str, readout.unreachable))
+        note = f"In no state does class {classes} have a larger expectation than all others."
+        findings.append(Finding(note, readout.remedy_for_unreachable))
+    return readout, findings
+
+
+def _may_lack_layout(operators: list[SparsePauliOp], final_qubits: Sequence[int]) -> bool:
+    """Whether observables as wide as a transpiled circuit may be meant for its original qubits."""
+    if not operators or list(final_qubits) == list(range(len(final_qubits))):
+        return False
+    if len(final_qubits) == operators[0].num_qubits:
+        return any(
+            (o.apply_layout(list(final_qubits)) - o).simplify(0, 0).coeffs.any() for o in operators
+        )
+    # With the layout applied, they would not read a spare qubit in place of an original one.
+    acted_on = np.vstack([o.paulis.x | o.paulis.z for o in operators]).sum(axis=0) > 0
+    return bool(np.delete(acted_on, final_qubits).any() and not acted_on[list(final_qubits)].all())
 
 
 def _hermitian(given: Any) -> SparsePauliOp:

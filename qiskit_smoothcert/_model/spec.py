@@ -25,8 +25,11 @@ from .._circuits.wires import (
     without_final_measurements,
     written_clbits,
 )
+from .._circuits.zero_state import ASSUMES_ZEROS, assumes_zeros
+from . import constant_readout
 from .error_models import ERROR_MODELS
 from .model import Model
+from .notes import Finding, announce, approximations, misordered, warn
 from .readout import Interpret, ObservableReadout, Readout, observable_readout, outcome_readout
 from .sites import SiteChoice, choose_sites, place_sites
 
@@ -44,6 +47,8 @@ class ModelSpec:
     """The names of the sites, if the user chose some."""
     uncompiled: "ModelSpec | None" = None
     """The spec with the user's own circuit, if `circuit` was compiled from that for a device."""
+    notes: tuple[str, ...] = ()
+    """Where this may not be the classifier that the user meant, for certificates to repeat."""
 
     @classmethod
     def of(
@@ -63,19 +68,25 @@ class ModelSpec:
         if circuit.num_qubits == 0:
             raise ValueError("the circuit has no qubits; pass the classifier's whole circuit")
         features = _features(circuit, input_params)
-        weights = tuple(p for p in circuit.parameters if p not in set(features))
+        is_feature = set(features)
+        weights = tuple(p for p in circuit.parameters if p not in is_feature)
         readout: Readout
+        findings: list[Finding] = []
         if observables is None:
-            flat = flattened(with_measurements(circuit))
+            flat = with_measurements(flattened(circuit))
             readout = outcome_readout(written_clbits(flat), interpret, num_classes)
         elif interpret is not None:
             raise ValueError("interpret and observables are two readouts; pass only one of them")
         else:
             flat = without_final_measurements(flattened(circuit))
             _, final_qubits = original_qubits(circuit)
-            readout = observable_readout(observables, num_classes, flat.num_qubits, final_qubits)
+            readout, findings = observable_readout(
+                observables, num_classes, flat.num_qubits, final_qubits
+            )
         _check_angles(flat)
-        return cls(flat, features, weights, readout)
+        findings += approximations(circuit, "the circuit")
+        findings += constant_readout.for_any_input(flat, features, weights, readout)
+        return cls(flat, features, weights, readout, notes=announce(findings))
 
     def _compiled(self, pass_manager: Any) -> "ModelSpec":
         """The same classifier in a device's gates; a circuit that has a layout is left alone."""
@@ -90,7 +101,10 @@ class ModelSpec:
                     o.apply_layout(list(final_qubits), flat.num_qubits) for o in readout.operators
                 )
             )
-        return replace(self, circuit=flat, readout=readout, uncompiled=self)
+        notes, measured = self.notes, not isinstance(readout, ObservableReadout)
+        if not self.features and assumes_zeros(pass_manager, self.circuit, flat, measured=measured):
+            notes += (ASSUMES_ZEROS,)
+        return replace(self, circuit=flat, readout=readout, uncompiled=self, notes=notes)
 
     def with_sites(
         self, noise_on: str, choice: SiteChoice, pass_manager: Any = None
@@ -156,6 +170,7 @@ class ModelSpec:
             readout=self.readout,
             error_model=error_model,
             input_qubits=original_qubits(self.circuit)[0],
+            notes=self.notes,
         )
 
 
@@ -169,7 +184,7 @@ def _features(circuit: QuantumCircuit, input_params: Any) -> tuple[Parameter, ..
         else list(() if input_params is None else input_params)
     )
     by_name = {parameter.name: parameter for parameter in circuit.parameters}
-    features = []
+    features: dict[str, Parameter] = {}
     for given in chain.from_iterable(p if isinstance(p, ParameterVector) else [p] for p in listed):
         name = given.name if isinstance(given, Parameter) else given
         if not isinstance(name, str) or name not in by_name:
@@ -177,15 +192,21 @@ def _features(circuit: QuantumCircuit, input_params: Any) -> tuple[Parameter, ..
                 f"input_params has {name!r}, which is not a parameter of the circuit; choose "
                 f"among circuit.parameters, such as {list(by_name)[:4]}"
             )
-        if by_name[name] in features:
+        if name in features:
             raise ValueError(f"input_params has {name!r} twice; list each parameter once")
-        features.append(by_name[name])
-    return tuple(features)
+        features[name] = by_name[name]
+    if pair := misordered(list(features)):
+        warn(
+            f"input_params has {pair[0]} before {pair[1]}, as circuit.parameters sorts names as "
+            "text, and the columns of X follow that order; list them in the order of the columns"
+        )
+    return tuple(features.values())
 
 
 def _check_angles(flat: QuantumCircuit) -> None:
+    parameters = set(flat.parameters)
     for step, _, _ in walk(flat):
-        if step.name == "for_loop" and step.params[1] in set(flat.parameters):
+        if step.name == "for_loop" and step.params[1] in parameters:
             raise ValueError(
                 f"this Qiskit takes the loop variable {step.params[1]} for a parameter of the "
                 "circuit, so it would become a weight; unroll the loop, or upgrade Qiskit"

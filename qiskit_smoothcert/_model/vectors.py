@@ -8,6 +8,7 @@ import numpy as np
 from .._arrays import Floats
 from .inputs import real_array
 from .model import Model
+from .notes import misordered, warn
 
 
 def read_theta(theta: Any, model: Model, *, leading_axes: bool = False) -> Floats:
@@ -26,6 +27,22 @@ def read_theta(theta: Any, model: Model, *, leading_axes: bool = False) -> Float
             "value for each parameter that is not in input_params, in circuit.parameters order"
         )
     return values
+
+
+def warn_of_misordered_weights(theta: Any, model: Model, own: Floats | None = None) -> None:
+    """Warn if the user gives theta by position and the weights are not in their numbers' order.
+
+    The classifier's `own` theta is in the right order, also when the user hands it back.
+    """
+    names = [weight.name for weight in model.weights]
+    if theta is None or _is_by_name(theta, names) or not (pair := misordered(names)):
+        return
+    if own is None or not np.array_equal(real_array("theta", theta), own):
+        warn(
+            f"theta is read in circuit.parameters order, which sorts names as text and so has "
+            f"{pair[0]} before {pair[1]}, as after a round trip through OpenQASM 3; pass theta "
+            f"as a mapping from names to values, as in {{{pair[1]!r}: 0.3, ...}}"
+        )
 
 
 def per_site(
@@ -69,13 +86,20 @@ def broadcast_shape(name: str, errors: Floats, inputs: tuple[int, ...]) -> tuple
         ) from None
 
 
+def _is_by_name(given: Any, names: Sequence[str]) -> bool:
+    """Whether it is a mapping, or a series whose index has any of the names."""
+    index: Any = getattr(given, "index", None)
+    return isinstance(given, Mapping) or (
+        hasattr(index, "dtype") and not set(names).isdisjoint(index)
+    )
+
+
 def _ordered(name: str, given: Any, names: Sequence[str], default: float | None = None) -> Any:
-    index = getattr(given, "index", None)
-    is_named_series = hasattr(index, "dtype") and any(key in names for key in index)  # type: ignore[union-attr]
-    if not isinstance(given, Mapping) and not is_named_series:
+    if not _is_by_name(given, names):
         return given
+    known = set(names)
     by_name = {getattr(key, "name", key): value for key, value in given.items()}
-    if unknown := [key for key in by_name if key not in set(names)]:
+    if unknown := [key for key in by_name if key not in known]:
         raise ValueError(f"{name} names {unknown[0]!r}, which is not among {list(names[:4])}...")
     if default is None and (missing := [key for key in names if key not in by_name]):
         raise ValueError(f"{name} has no value for {missing[0]!r}; give one for each")

@@ -157,7 +157,7 @@ def one_qubit(build):
         (one_qubit(lambda c: c.measure(0, 0)), "input 1 has a measure"),
         (one_qubit(lambda c: c.reset(0)), "input 1 has a reset"),
         (one_qubit(lambda c: c.rx(Parameter("p"), 0)), "unbound parameters"),
-        (DensityMatrix(np.eye(2) / 2), "Statevectors or preparation circuits, got DensityMatrix"),
+        (DensityMatrix(np.eye(2) / 2), "density matrix of a mixed state"),
     ],
 )
 def test_bad_states_are_named(state, message):

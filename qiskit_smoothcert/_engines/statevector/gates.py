@@ -8,14 +8,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from qiskit import QuantumCircuit
 from qiskit.circuit import Instruction, ParameterVector
-from qiskit.circuit.library import StatePreparation, get_standard_gate_name_mapping
+from qiskit.circuit.library import (
+    Initialize,
+    StatePreparation,
+    SwapGate,
+    get_standard_gate_name_mapping,
+)
 
 from ..._arrays import Amplitudes
 from ..._circuits.expressions import parameters_of, value_at
 from ..._circuits.state_preparation import checked_definition
 from ..._circuits.wires import walk
 from .angles import Affine, AngleTable
-from .light_cone import PlacedGate
+from .light_cone import MAX_QUBITS, PlacedGate
 
 _X = np.array([[0, 1], [1, 0]], dtype=complex)
 _Y = np.array([[0, -1j], [1j, 0]])
@@ -45,6 +50,12 @@ def factors_of(gates: list[PlacedGate], table: AngleTable, occupied: set[int]) -
     factors: list[Factor] = []
     for operation, qubits, position in gates:
         forms = table.forms[position]
+        if isinstance(operation, Initialize):
+            # An input state is reset by moving it to a spare qubit, which nothing reads.
+            for qubit in sorted(occupied.intersection(qubits)):
+                factors += _constants(SwapGate(), (qubit, -1 - qubit))
+                occupied ^= {qubit, -1 - qubit}
+            operation = operation.definition.data[-1].operation
         if _lists_amplitudes(operation) and occupied.isdisjoint(qubits):
             column = np.array(operation.params, dtype=complex)[:, None]
             factors.append(Factor(qubits, column / np.linalg.norm(column)))
@@ -53,6 +64,11 @@ def factors_of(gates: list[PlacedGate], table: AngleTable, occupied: set[int]) -
         else:
             factors += _constants(operation, qubits)
         occupied.update(qubits)
+    if len(occupied) > MAX_QUBITS:
+        raise ValueError(
+            f"to reset input states, initialize needs {len(occupied)} qubits but the built-in "
+            f"simulator's limit is {MAX_QUBITS}; pass a sampler, such as sampler=AerSimulator()"
+        )
     return factors
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from qiskit.circuit import Instruction
-from qiskit.circuit.library import StatePreparation, UnitaryGate
+from qiskit.circuit.library import Initialize, StatePreparation, UnitaryGate
 
 from ..._arrays import Ints
 from ..._circuits.wires import walk
@@ -73,9 +73,10 @@ def light_cone(model: Model) -> LightCone:
 
 
 def _gates_and_measurements(model: Model) -> tuple[list[PlacedGate], dict[int, int]]:
-    """The unitary gates, and for each clbit the qubit that it finally holds."""
+    """The gates, any ``initialize`` of unused qubits among them, and each clbit's last qubit."""
     gates = []
     measured: set[int] = set()
+    used: set[int] = set()
     qubit_of = {}
     for position, (step, qubits, clbits) in enumerate(walk(model.template)):
         if step.is_control_flow():
@@ -87,16 +88,18 @@ def _gates_and_measurements(model: Model) -> tuple[list[PlacedGate], dict[int, i
             qubit_of[clbits[0]] = qubits[0]
         elif step.name == "reset":
             raise UnsupportedError("the circuit has a reset")
-        elif step.name == "initialize":
-            raise UnsupportedError("the circuit has an initialize, which resets its qubits")
+        elif step.name == "initialize" and used.intersection(qubits):
+            raise UnsupportedError("the circuit has an initialize, which resets qubits in use")
         elif not (
-            step.is_standard_gate() or isinstance(step.operation, UnitaryGate | StatePreparation)
+            step.is_standard_gate()
+            or isinstance(step.operation, UnitaryGate | StatePreparation | Initialize)
         ):
             raise UnsupportedError(f"the circuit's {step.name!r} is not a known unitary gate")
         elif measured.intersection(qubits):
             raise UnsupportedError("the circuit has a mid-circuit measurement")
         else:
             gates.append(PlacedGate(step.operation, tuple(qubits), position))
+        used.update(qubits)
     return gates, qubit_of
 
 
@@ -109,10 +112,9 @@ def _deciding_qubits(
             f"the circuit measures {len(readout.clbits)} bits and the limit is {MAX_TABULATED_BITS}"
         )
     pattern_of: dict[int, int] = {}
-    for bit, clbit in enumerate(readout.clbits):
-        halves = readout.table.reshape(-1, 2, 1 << bit)
-        if (halves[:, 0] != halves[:, 1]).any():
-            pattern_of[qubit_of[clbit]] = pattern_of.get(qubit_of[clbit], 0) | 1 << bit
+    for clbit in readout.deciding_clbits:
+        qubit = qubit_of[clbit]
+        pattern_of[qubit] = pattern_of.get(qubit, 0) | 1 << readout.clbits.index(clbit)
     return tuple(pattern_of), readout.table[subset_sums(list(pattern_of.values()))]
 
 

@@ -177,7 +177,7 @@ def chain(width):
     [
         (lambda: with_a(lambda c: (c.measure(0, 0), c.h(0))), "mid-circuit measurement"),
         (lambda: with_a(lambda c: c.reset(1)), "a reset"),
-        (lambda: with_a(lambda c: c.initialize("1", 1)), "an initialize"),
+        (lambda: with_a(lambda c: c.initialize("1", 0)), "an initialize"),
         (lambda: with_a(branch), "control flow"),
         (lambda: with_a(lambda c: c.append(Gate("secret", 1, []), [0])), "'secret'"),
         (lambda: model_of(real_amplitudes(21), interpret=parity, num_classes=2), "21 bits"),
