@@ -39,7 +39,7 @@ from ._model.inputs import Inputs, fitted_columns, matched_to, read_inputs
 from ._model.pubs import InputTable, Pub, read_pubs
 from ._model.sites import SiteChoice
 from ._model.spec import ModelSpec
-from ._model.vectors import per_site, read_theta
+from ._model.vectors import per_site, read_theta, warn_of_misordered_weights
 from ._results.certificates import Certificates
 from ._run.context import Run
 from ._streams import Purpose, Seed, resolve_seed
@@ -149,7 +149,9 @@ class SmoothedClassifier:
     @theta.setter
     def theta(self, theta: Any) -> None:
         unset = theta is None and self._model.weights
+        known = getattr(self, "_theta", None)
         self._theta = None if unset else read_theta(theta, self._model)
+        warn_of_misordered_weights(theta, self._model, known)
 
     @property
     def sigma(self) -> Floats:
@@ -263,7 +265,8 @@ class SmoothedClassifier:
         """
         settings = FitOptions(optimizer=optimizer, **options)
         fit, names, columns = self._checked_fit(X, y, classes, validation, settings)
-        self.theta, self.sigma, self._history = fit.perform()
+        theta, self.sigma, self._history = fit.perform()
+        self._theta = read_theta(theta, self._model)
         self._classes, self._columns = names, columns
         return self
 
@@ -324,6 +327,7 @@ class SmoothedClassifier:
         A single observable with expectation ``E`` gives the two columns ``-E`` and ``E``.
         """
         pub = self._pub(X, theta)
+        warn_of_misordered_weights(theta, self._model, self._theta)
         scores = bare_scores(self._runner, InputTable.of(self._model, [pub]), self._seed)
         return scores.reshape(*pub.shape, -1)
 
@@ -485,7 +489,7 @@ class SmoothedClassifier:
         """
         saved, loaded = _classifier_file.read(path, interpret), cls.__new__(cls)
         loaded._classes, loaded._history, loaded._seed = saved.classes, saved.history, saved.seed
-        loaded._columns = saved.columns
+        loaded._columns, loaded._theta = saved.columns, saved.theta
         where = dict.fromkeys(_RUNNER_OPTIONS) | {"sampler": sampler, "shots": saved.shots}
         if saved.shots is None and sampler is not None:
             raise ValueError(

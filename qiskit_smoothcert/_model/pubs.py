@@ -19,7 +19,7 @@ from .._arrays import Floats, Ints
 from .._documents import digest
 from .inputs import Inputs, InputState, matched_to, read_inputs
 from .model import Model
-from .vectors import broadcast_shape, per_site, read_theta
+from .vectors import broadcast_shape, per_site, read_theta, warn_of_misordered_weights
 
 MAX_BYTES = 1_600_000_000
 """The most memory for one PUB and its certificates, so that the whole process fits in 2 GB."""
@@ -98,6 +98,7 @@ def read_pubs(
             )
         X, own_theta, own_sigma = (*pub, None, None)[:3]
         X = matched_to(columns, X, model)
+        warn_of_misordered_weights(own_theta, model, theta)
         own_theta = theta if own_theta is None else own_theta
         checked.append(Pub.of(model, X, own_theta, sigma if own_sigma is None else own_sigma))
     return checked

@@ -119,6 +119,8 @@ def offering_kept_classifier(path: FilePath) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
+        if "'aer_simulator' there, 'built-in simulator' here" in str(error):
+            error.add_note("To go on where it began, use clf.with_options(sampler=AerSimulator())")
         if (kept := _classifier_beside(path)).exists():
             error.add_note(
                 "If the circuit was compiled differently this time, repeat the call on "

@@ -8,6 +8,7 @@ from qiskit.providers.fake_provider import GenericBackendV2
 from qiskit.quantum_info import Statevector
 from qiskit.transpiler import PassManager, TransformationPass
 from qiskit.transpiler.passes import RemoveResetInZeroState
+from qiskit_aer import AerSimulator
 
 from qiskit_smoothcert import SmoothedClassifier
 from qiskit_smoothcert._circuits.flatten import compiled_for_any_state
@@ -80,3 +81,20 @@ def test_a_known_pass_is_blamed_unless_simulation_clears_it(name, width, blamed)
     circuit, passes = starting_with(name, width), generate_preset_pass_manager(0)
     passes.post_init = PassManager([RemoveResetInZeroState()])
     assert assumes_zeros(passes, circuit, passes.run(circuit), measured=True) == blamed
+
+
+@pytest.mark.parametrize(("name", "unsafe"), UNSAFE)
+@pytest.mark.parametrize("on_device", [False, True])
+def test_a_sampler_runs_such_passes_from_zeros_only(name, unsafe, on_device):
+    sampler, passes = AerSimulator(), PassManager([unsafe()])
+    if on_device:
+        sampler = GenericBackendV2(3, noise_info=False, seed=0)
+        passes = generate_preset_pass_manager(backend=sampler, seed_transpiler=0)
+        passes.pre_init = PassManager([unsafe()])
+    classifier = SmoothedClassifier(
+        starting_with(name), theta=[0], sampler=sampler, pass_manager=passes
+    )
+    assert classifier.probabilities(None, [np.pi])[0, 1] == 1
+    with pytest.raises(ValueError, match="qubits that start in 0"):
+        classifier.certify(ONES)
+    assert classifier.with_options(pass_manager=None).probabilities(ONES)[0, 0] == 1

@@ -158,3 +158,24 @@ def test_features_that_a_round_trip_has_sorted_as_text():
     in_order = sorted(as_text, key=len)
     for deliberate in in_order, in_order[::-1]:
         SmoothedClassifier(circuit, input_params=deliberate, **options)
+
+
+def test_weights_that_a_round_trip_has_sorted_as_text(tmp_path):
+    written, theta = real_amplitudes(2, reps=5), np.linspace(0, 2, 12)
+    circuit = qasm3.loads(qasm3.dumps(written))
+    names = sorted((p.name for p in circuit.parameters), key=len)
+    classifier = SmoothedClassifier(circuit, theta=dict(zip(names, theta, strict=True)), seed=0)
+    expected = SmoothedClassifier(written, theta=theta).probabilities(None)
+    np.testing.assert_allclose(classifier.probabilities(None), expected)
+    for by_position in (
+        lambda: SmoothedClassifier(circuit, theta=theta),
+        lambda: classifier.with_options(theta=theta),
+        lambda: classifier.probabilities(None, theta),
+        lambda: classifier.run([(None, theta)], num_samples=20).result(),
+    ):
+        with pytest.warns(UserWarning, match="11_ before .*1_.*mapping") as caught:
+            by_position()
+        assert [warning.filename for warning in caught] == [__file__]
+    classifier.fit(None, [0], iterations=1).with_options(sigma=0.2).save(tmp_path / "model.json")
+    loaded = SmoothedClassifier.load(tmp_path / "model.json")
+    loaded.run([(None, loaded.theta)], num_samples=20).result()

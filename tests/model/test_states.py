@@ -121,7 +121,7 @@ def test_a_journal_that_began_on_aer_with_initialize_goes_on_there(tmp_path):
     circuit.ry(Parameter("t"), 0)
     classifier = SmoothedClassifier(circuit, theta=[-0.25], seed=0)
     journal = shutil.copy(STORED / "journal-v1-initialize.jsonl", tmp_path)
-    with pytest.raises(ValueError, match="'aer_simulator' there"):
+    with pytest.raises(ValueError, match=r"sampler=AerSimulator\(\)"):
         classifier.certify(None, num_samples=60, journal=journal)
     on_aer = classifier.with_options(sampler=AerSimulator())
     assert on_aer.certify(None, num_samples=60, journal=journal).data.counts.tolist() == [[23, 37]]

@@ -66,7 +66,7 @@ class JobLog:
         if self._journal is None:
             return
         if not self._records("compiled", "circuit"):
-            circuit, starts, ends = compiled.base
+            circuit, starts, ends, _ = compiled.base
             fields = {"starts": starts, "ends": ends, "columns": compiled.names}
             self._journal.append("compiled", "circuit", qpy=_encoded(circuit), **fields)
         for state in states or ():

@@ -17,8 +17,10 @@ from ..._circuits.flatten import PREPARATIONS, compiled_for_any_state, flattened
 from ..._circuits.rewrite import Steps, rewritten, steps_of
 from ..._circuits.state_preparation import MAX_QUBITS, elementary, synthesized
 from ..._circuits.wires import original_qubits, walk
+from ..._circuits.zero_state import assumes_zeros
 from ..._model.inputs import InputState
 from ..._model.model import Model
+from ..._model.readout import OutcomeReadout
 from ..._model.sites import AMPLITUDE
 from .adapters.base import Adapter
 from .device import Device
@@ -34,12 +36,14 @@ class CompiledCircuit(NamedTuple):
     circuit: QuantumCircuit
     starts: tuple[int, ...]
     ends: tuple[int, ...]
+    assumes_zeros: bool = False
+    """Whether the user's pass manager made it wrong for input states."""
 
 
 def compile_circuit(model: Model, adapter: Adapter, pass_manager: Any) -> CompiledCircuit:
     """An exact rewriting for all parameter values, so every site keeps its meaning."""
     circuit, device = with_plain_registers(model.template), adapter.device
-    laid_out = model.template.layout is not None
+    given, laid_out = circuit, model.template.layout is not None
     if model.error_model.calibrated and device is not None:
         circuit = with_plain_registers(model.template_with(injectable_sites(model, device)))
         circuit, places = on_device(circuit, model, device)
@@ -51,12 +55,15 @@ def compile_circuit(model: Model, adapter: Adapter, pass_manager: Any) -> Compil
             circuit = compiled_for_any_state(pass_manager, circuit)
     elif not laid_out or device.violation(circuit):
         circuit = _for_device(circuit, device, pass_manager, laid_out)
-    starts, ends = original_qubits(circuit)
+    (starts, ends), zeros = original_qubits(circuit), False
     if not model.error_model.physical:
+        if pass_manager is not None and circuit is not given and not model.features:
+            measured = isinstance(model.readout, OutcomeReadout)
+            zeros = assumes_zeros(pass_manager, given, circuit, measured=measured)
         circuit = translated(circuit, adapter)
     if adapter.noise is not None:
         adapter.noise.check_compiled(model.template, circuit)
-    return CompiledCircuit(widened(circuit, device), starts, ends)
+    return CompiledCircuit(widened(circuit, device), starts, ends, zeros)
 
 
 def widened(circuit: QuantumCircuit, device: Device | None) -> QuantumCircuit:

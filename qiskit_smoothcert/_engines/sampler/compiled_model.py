@@ -16,6 +16,7 @@ from qiskit.quantum_info import Statevector
 
 from ..._circuits.flatten import compiled_for_any_state
 from ..._circuits.state_preparation import MAX_CHECKED_QUBITS
+from ..._circuits.zero_state import STATES_REFUSED
 from ..._model.inputs import InputState
 from ..._model.model import Model
 from ..._model.readout import OutcomeReadout
@@ -108,6 +109,8 @@ class CompiledModel:
     def circuits(self, state: InputState | None) -> InputCircuits:
         if state is None:
             return self._from_zero
+        if self.base.assumes_zeros:
+            raise ValueError(STATES_REFUSED)
         with _compiling:
             if state not in self._by_state:
                 self._by_state[state] = self._assemble(state)
