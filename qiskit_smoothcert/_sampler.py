@@ -23,10 +23,12 @@ from qiskit.primitives.containers.sampler_pub import SamplerPub
 
 from ._arrays import Floats
 from ._checks import real_number, whole_number
+from ._engines.runner import thread_count
 from ._engines.sampler.adapters.choose import adapt
 from ._engines.sampler.adapters.smoothing import SmoothingAdapter
 from ._engines.sampler.binding import BindableCircuit
 from ._engines.select import DEFAULT_SHOTS
+from ._forecast import Forecast, Pace
 from ._job import Job
 from ._streams import Purpose, resolve_seed, stream
 
@@ -72,8 +74,9 @@ class SmoothedSampler(BaseSamplerV2):  # type: ignore[misc]
         seed: int | None = None,
     ) -> None:
         self._shots_per_draw = whole_number("shots_per_draw", shots_per_draw)
+        self._inner = adapt(sampler)
         self._smoothing = SmoothingAdapter(
-            adapt(sampler), _sigma_by_name(sigma, parameters), self._shots_per_draw
+            self._inner, _sigma_by_name(sigma, parameters), self._shots_per_draw
         )
         self._seed = None if seed is None else resolve_seed(seed)
         self._calls = 0
@@ -110,6 +113,7 @@ class SmoothedSampler(BaseSamplerV2):  # type: ignore[misc]
                 "circuit_metadata": dict(pub.circuit.metadata),
             }
             groups[key].members.append(_Member(position, _table(pub), pub.shape, metadata))
+        self._warn_if_long(list(groups.values()))
         with _counting:
             call, self._calls = self._calls, self._calls + 1
         rng = stream(resolve_seed(self._seed), Purpose.SAMPLER, call)
@@ -123,6 +127,22 @@ class SmoothedSampler(BaseSamplerV2):  # type: ignore[misc]
             return PrimitiveResult([results[i] for i in sorted(results)], metadata={"version": 2})
 
         return Job(work, cancelled)
+
+    def _warn_if_long(self, groups: list["_Group"]) -> None:
+        """Also refuses a circuit that is too wide to simulate."""
+        draws, seconds, reason = 0, 0.0, ""
+        for bindable, shots, members in groups:
+            if bindable.parameters:  # Others may be Clifford circuits, which Aer runs at any width.
+                each, reason = self._inner.pace(
+                    bindable, min(shots, self._shots_per_draw), thread_count()
+                )
+                count = sum(len(member.table) for member in members) * -(
+                    -shots // self._shots_per_draw
+                )
+                draws, seconds = draws + count, seconds + count * (each or 0)
+        if seconds:
+            advice = "raise shots_per_draw=, or ask for fewer shots"
+            Forecast(Pace(seconds / draws, reason), advice).expect(draws, draws)
 
     def _prepared(self, pub: SamplerPub) -> BindableCircuit:
         if not pub.circuit.cregs:

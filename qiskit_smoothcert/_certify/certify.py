@@ -32,7 +32,7 @@ from .._version import __version__
 from ..stats._procedure import Decision, Procedure
 from ..stats._settings import FIXED_METHODS
 from .draws import Draws
-from .loop import Evidence, gather
+from .loop import Evidence, announce, gather, new_forecast
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -287,9 +287,11 @@ class EvidenceCollector:
         check_noise(runner, table)
         self.draws = Draws.on(runner, table, procedure, run.seed.value, purpose)
         self._check_budget_suffices()
+        self._forecast = new_forecast(runner, self.draws)
         # Paid results are kept even when the user did not think of a journal.
         if journal is not None or runner.remote:
             run.open_journal(journal, self._identity, durable=runner.engine.info.queued)
+        announce(self._forecast, self.draws, self._capacity, run)
 
     def _check_budget_suffices(self) -> None:
         """Refuse a budget that would be spent before there is anything to return."""
@@ -344,7 +346,9 @@ class EvidenceCollector:
         run = self._run
         resume = run.journal and f"repeat the call with journal={str(run.journal.path)!r}"
         try:
-            evidence = gather(self._runner, self.draws, self._capacity, run, progress)
+            evidence = gather(
+                self._runner, self.draws, self._capacity, run, progress, self._forecast
+            )
             if (spent := evidence.budget_spent) is not None:
                 advice = f"{resume} and a larger budget" if resume else "raise the budget"
                 drawn = evidence.decision.num_samples

@@ -5,7 +5,7 @@ chunks that the call would run.
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -33,7 +33,8 @@ class Plan:
         jobs: The number of jobs.
         executions: Circuit executions, which are draws times shots.
         seconds: Estimated QPU seconds by IBM's formula. It has no term for loading the angles of
-            each draw, so it is optimistic.
+            each draw, so it is optimistic. Without an IBM device it is hypothetical: what a device
+            would charge, and not how long the simulation takes.
         largest_radius: The R that unanimous votes would certify; None for training.
     """
 
@@ -41,10 +42,13 @@ class Plan:
     executions: int
     seconds: float
     largest_radius: float | None
+    _instead_of_a_device: str | None = field(default=None, kw_only=True, compare=False)
 
     def __repr__(self) -> str:
         jobs = "1 job" if self.jobs == 1 else f"{self.jobs:,} jobs"
         cost = f"At most {jobs}, {self.executions:,} executions, about {self.seconds:,.1f} QPU s"
+        if self._instead_of_a_device is not None:
+            cost += f" (hypothetical, since {self._instead_of_a_device} is no IBM device)"
         if self.largest_radius is None:
             return cost
         return f"{cost}; can certify up to R = {self.largest_radius:.2f}"
@@ -68,7 +72,8 @@ def price(runner: Runner, batches: Iterable[tuple[Batch, int]], radius: float | 
         jobs += times
         executions += times * cost.executions
         seconds += times * cost.seconds
-    return Plan(jobs, executions, seconds, radius)
+    name = None if runner.remote else runner.engine.info.name
+    return Plan(jobs, executions, seconds, radius, _instead_of_a_device=name)
 
 
 def plan_certification(runner: Runner, table: InputTable, procedure: Procedure) -> Plan:

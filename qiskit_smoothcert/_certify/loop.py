@@ -12,10 +12,13 @@ import numpy as np
 
 from .._arrays import Floats, Ints
 from .._engines.runner import ChunkResult, Runner
-from .._progress import progress_bar
+from .._forecast import Forecast
+from .._progress import DrawCounter, progress_bar
 from .._run.context import BudgetSpent, Run
 from ..stats._procedure import Decision
 from .draws import Chunk, Draws
+
+_ADVICE = "lower num_samples=, or keep what is done with journal="
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,12 +31,39 @@ class Evidence:
     budget_spent: BudgetSpent | None
 
 
+def new_forecast(runner: Runner, draws: Draws) -> Forecast:
+    """The forecast for `gather`. It refuses a circuit that the engine cannot simulate."""
+    # Without noise the angles may make a Clifford circuit, which Aer runs at any width.
+    return Forecast(runner.pace(draws.table.states) if draws.table.sigma.any() else None, _ADVICE)
+
+
+def announce(forecast: Forecast, draws: Draws, capacity: tuple[int, int], run: Run) -> None:
+    """Warn in the caller's thread if the first look shows that the call will be long."""
+    try:
+        _expect(forecast, draws, capacity, run, 0, np.arange(len(draws.table)))
+    except Warning:  # The user has made it an error.
+        run.close(finished=False)
+        raise
+
+
+def _expect(
+    forecast: Forecast, draws: Draws, capacity: tuple[int, int], run: Run, look: int, active: Ints
+) -> None:
+    start, stop = (0, *draws.procedure.looks)[look : look + 2]
+    missing = active.size * (stop - start)
+    if run.journal is not None and run.journal.records("done"):
+        wanted = draws.chunks(look, active, capacity)
+        missing -= sum(int(c.repeats.sum()) for c in wanted if run.journal.records("done", c.name))
+    forecast.expect(missing, missing + active.size * (draws.procedure.num_samples - stop))
+
+
 def gather(
     runner: Runner,
     draws: Draws,
     capacity: tuple[int, int],
     run: Run,
     progress: bool | None,
+    forecast: Forecast | None = None,
 ) -> Evidence:
     """Draw for each input until the procedure stops it.
 
@@ -46,25 +76,27 @@ def gather(
     tracker = procedure.start(num_inputs, uniforms)
     job_ids: dict[str, None] = {}
     total = num_inputs * procedure.num_samples
+    forecast = forecast or Forecast(None, _ADVICE)
     with (
-        runner.open(draws, run) as run_round,
         progress_bar(progress, draws.purpose.name.capitalize(), total, " draws") as bar,
+        runner.open(draws, run, (counter := DrawCounter(bar, forecast)).scored) as run_round,
     ):
         for look, (start, stop) in enumerate(zip((0, *procedure.looks), procedure.looks)):  # noqa: B905
             active = np.asarray(tracker.active)
             if not active.size:
                 break
+            if look:
+                _expect(forecast, draws, capacity, run, look, active)
             bar.total = bar.n + active.size * (procedure.num_samples - start)
             tallies = np.zeros((num_inputs, *procedure.tally_shape), dtype=np.int64)
             drawn = np.zeros(num_inputs, dtype=np.int64)
             try:
                 wanted = draws.chunks(look, active, capacity)
-                for chunk, done in _recorded_or_run(wanted, run_round, run):
+                for chunk, done in _recorded_or_run(wanted, run_round, run, counter):
                     inputs, repeats = chunk.inputs, chunk.repeats
                     tallies[inputs] += done.result
                     drawn[inputs] += repeats
                     job_ids.update(dict.fromkeys(done.job_ids))
-                    bar.update(int(repeats.sum()))
             except BudgetSpent as spent:
                 # The budget is charged without regard to votes, so whole looks remain valid.
                 evidence = list(tracker.decision().tallies)
@@ -81,6 +113,7 @@ def _recorded_or_run(
     wanted: Iterator[Chunk],
     run_round: Callable[[Iterable[Chunk]], Iterator[ChunkResult[Ints]]],
     run: Run,
+    counter: DrawCounter,
 ) -> Iterator[tuple[Chunk, ChunkResult[Ints]]]:
     """Each chunk's tallies exactly once: from the journal, or from the engine and into it."""
     journal = run.journal
@@ -88,6 +121,7 @@ def _recorded_or_run(
         missing = []
         for chunk in wanted:
             if records := journal.records("done", chunk.name):
+                counter.recorded(int(chunk.repeats.sum()))
                 yield (
                     chunk,
                     ChunkResult(np.array(records[0]["tallies"]), tuple(records[0]["job_ids"])),
@@ -99,5 +133,6 @@ def _recorded_or_run(
     for done, chunk in zip(run_round(to_run), sent, strict=False):
         if journal is not None:
             journal.append("done", chunk.name, tallies=done.result.tolist(), job_ids=done.job_ids)
+        counter.finished(int(chunk.repeats.sum()))
         yield chunk, done
         run.check_cancelled()

@@ -8,14 +8,22 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from .._arrays import Floats, Ints
+from .._forecast import Pace
 from .._model.inputs import InputState
 from .._model.noise import FillNormal, fill_with_numpy
 from .._run.context import Run
+
+Advance: TypeAlias = Callable[[int], None]
+"""Is told how many more rows are done, which may be 0. It raises to stop the work."""
+
+
+def unwatched(rows: float) -> None:
+    """The `Advance` of work that nobody follows."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,6 +123,13 @@ class Engine(ABC):
         """The estimated QPU usage of a batch, or None if there is no device to estimate for."""
         return None
 
+    def pace(self, states: tuple[InputState, ...] | None, cores: int) -> Pace | None:
+        """How fast draws with noise are taken in this process; None if they run elsewhere.
+
+        Only calls that go on to run ask, so it also refuses what can be planned but not simulated.
+        """
+        return None
+
     def sigma_limits(self, values: Floats) -> Floats | None:
         """The largest sigma that `check_noise` accepts for each row and site, if there is one."""
         return None
@@ -128,8 +143,11 @@ class LocalEngine(Engine):
     """An engine that answers in this process. It is thread-safe and can be pickled for a pool."""
 
     @abstractmethod
-    def score(self, batch: Batch) -> Scores:
-        """Run one batch. A draw with an angle that is not finite is a ValueError."""
+    def score(self, batch: Batch, advance: Advance = unwatched) -> Scores:
+        """Run one batch. A draw with an angle that is not finite is a ValueError.
+
+        It calls `advance` about every second, or after each draw if one takes longer.
+        """
 
 
 class RemoteEngine(Engine):

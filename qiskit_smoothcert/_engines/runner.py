@@ -6,18 +6,20 @@ finish would bias an early stop.
 """
 
 import os
+import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import tee
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar, cast
 
+from .._forecast import Pace
 from .._model.inputs import InputState
 from .._model.model import Model
 from .._run.context import Run
-from .base import Batch, Engine, LocalEngine, RemoteEngine, Scores
+from .base import Advance, Batch, Engine, LocalEngine, RemoteEngine, Scores, unwatched
 from .pool import POOL_WINDOW, PoolClient, in_order
 
 AnyChunk = TypeVar("AnyChunk", contravariant=True)
@@ -53,6 +55,8 @@ class Runner:
     shots: int | None
     pool: Executor | None = None
     draws_per_job: int | None = None
+    fallback_reason: str | None = None
+    """Why the built-in simulator is not used, if the user chose no sampler."""
 
     @property
     def remote(self) -> bool:
@@ -62,6 +66,17 @@ class Runner:
         """The most rows, and the most inputs, for one chunk."""
         rows, inputs = self.engine.capacity(states)
         return min(rows, self.draws_per_job or rows), inputs
+
+    def pace(self, states: tuple[InputState, ...] | None) -> Pace | None:
+        """How fast draws are taken, and why; it refuses what the engine cannot simulate."""
+        if (pace := self.engine.pace(states, thread_count())) is None:
+            return None
+        reason = pace.reason
+        if self.fallback_reason is not None:
+            reason += f" (the faster built-in simulator is not used, since {self.fallback_reason})"
+        if self.pool is not None:
+            reason += ", unless the pool has more cores than this machine"
+        return pace._replace(reason=reason)
 
     @property
     def simulated_shots(self) -> int | None:
@@ -78,16 +93,19 @@ class Runner:
 
     @contextmanager
     def open(
-        self, work: Work[AnyChunk, Result], run: Run
+        self, work: Work[AnyChunk, Result], run: Run, advance: Advance = unwatched
     ) -> Iterator[Callable[[Iterable[AnyChunk]], Iterator[ChunkResult[Result]]]]:
-        """Yield a function that runs one round of chunks; it may be called many times."""
+        """Yield a function that runs one round of chunks; it may be called many times.
+
+        `advance` hears of rows that are scored in this process before their chunk is complete.
+        """
         start_round: Callable[..., Any]
         with ExitStack() as stack:
             if isinstance(self.engine, RemoteEngine):
                 score = stack.enter_context(self.engine.open(run))
                 start_round = partial(_run_remotely, score, work)
             else:
-                start_round = self._local(work, run, stack)
+                start_round = self._local(work, run, advance, stack)
             # A round that its caller abandons is closed here, before the threads and the engine.
             current = stack.enter_context(ExitStack())
 
@@ -99,7 +117,7 @@ class Runner:
             yield run_round
 
     def _local(
-        self, work: Work[AnyChunk, Result], run: Run, stack: ExitStack
+        self, work: Work[AnyChunk, Result], run: Run, advance: Advance, stack: ExitStack
     ) -> Callable[[Iterable[AnyChunk]], Iterator[ChunkResult[Result]]]:
         perform = partial(_perform, cast(LocalEngine, self.engine), work)
 
@@ -118,21 +136,34 @@ class Runner:
             return lambda chunks: in_order(
                 client.submit, client.collect, admitted(chunks), window=POOL_WINDOW
             )
-        if (count := _thread_count()) == 1 or not self.engine.info.threaded:
-            return lambda chunks: (perform(chunk) for chunk in admitted(chunks))
-        threads = stack.enter_context(ThreadPoolExecutor(count, "smoothcert"))
-        submit = partial(threads.submit, perform)
-        return lambda chunks: in_order(submit, _result, admitted(chunks), window=4 * count)
+        ended = threading.Event()
+
+        def watch(rows: int) -> None:
+            if ended.is_set():
+                raise CancelledError("the call has ended")
+            run.check_cancelled()
+            advance(rows)
+
+        if (count := thread_count()) == 1 or not self.engine.info.threaded:
+            return lambda chunks: (perform(chunk, watch) for chunk in admitted(chunks))
+        threads = ThreadPoolExecutor(count, "smoothcert")
+        # After Ctrl-C or an error, a kernel that cannot be interrupted is left to end by itself.
+        stack.push(lambda kind, *_: threads.shutdown(wait=kind is None))
+        stack.callback(ended.set)
+        submit, collect = partial(threads.submit, perform, advance=watch), partial(_result, run)
+        return lambda chunks: in_order(submit, collect, admitted(chunks), window=4 * count)
 
 
-def _result(_: object, future: "Future[ChunkResult[Result]]") -> ChunkResult[Result]:
+def _result(run: Run, _: object, future: "Future[ChunkResult[Result]]") -> ChunkResult[Result]:
+    while not wait([future], timeout=0.2).done:
+        run.check_cancelled()
     return future.result()
 
 
 def _perform(
-    engine: LocalEngine, work: Work[AnyChunk, Result], chunk: AnyChunk
+    engine: LocalEngine, work: Work[AnyChunk, Result], chunk: AnyChunk, advance: Advance = unwatched
 ) -> ChunkResult[Result]:
-    scores = engine.score(work.batch(chunk))
+    scores = engine.score(work.batch(chunk), advance)
     return ChunkResult(work.reduce(chunk, scores), scores.job_ids)
 
 
@@ -146,7 +177,7 @@ def _run_remotely(
         yield ChunkResult(work.reduce(next(sent), scores), scores.job_ids)
 
 
-def _thread_count() -> int:
+def thread_count() -> int:
     if (asked := os.environ.get("NUMBA_NUM_THREADS", "")).isdigit():
         return max(1, int(asked))
     if hasattr(os, "sched_getaffinity"):

@@ -58,7 +58,7 @@ def build_runner(
         count = count or DEFAULT_SHOTS
         engine = sampler_engine(model, sampler, count, pass_manager)
     _log.info("Running on %s, since %s", engine.info.name, reason or "no sampler is needed")
-    runner = Runner(model, engine, count, pool, draws_per_job)
+    runner = Runner(model, engine, count, pool, draws_per_job, reason if sampler is None else None)
     if runner.remote and pool is not None:
         raise ValueError(
             "a pool cannot be used with an IBM service, whose jobs already run side by side and "

@@ -6,7 +6,7 @@ them later cannot mix two noise models in one certificate.
 
 import copy
 import sys
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from qiskit.providers import BackendV2
@@ -22,6 +22,12 @@ def is_aer(backend: BackendV2) -> bool:
     return aer is not None and isinstance(backend, aer.AerBackend)
 
 
+def runs_on_aer(backend: BackendV2) -> bool:
+    """Whether it is Aer, or one of the fake and generic backends that hand their jobs to Aer."""
+    fakes = ("qiskit.providers.fake_provider.", "qiskit_ibm_runtime.fake_provider.")
+    return is_aer(backend) or type(backend).run.__module__.startswith(fakes)
+
+
 def backend_of(sampler: Any) -> Any:
     return sampler._backend
 
@@ -35,6 +41,24 @@ def noisy_gates(model: Any) -> tuple[set[str], dict[str, set[tuple[int, ...]]]]:
     """The gates that have an error on all qubits, and the qubits of the other gates' errors."""
     local = {name: set(errors) for name, errors in model._local_quantum_errors.items()}
     return set(model._default_quantum_errors), local
+
+
+def num_errors(model: Any) -> int:
+    """The errors of gates, resets and measurements, not counting those of the readout."""
+    return len(model._default_quantum_errors) + sum(map(len, model._local_quantum_errors.values()))
+
+
+def noise_on_qubits(model: Any, qubits: Collection[int]) -> Any:
+    """A copy without the errors of other qubits: Aer takes seconds a job to read those of 156."""
+
+    def kept(errors: dict[tuple[int, ...], Any]) -> dict[tuple[int, ...], Any]:
+        return {where: error for where, error in errors.items() if any(q in qubits for q in where)}
+
+    part = copy.copy(model)
+    local = model._local_quantum_errors
+    part._local_quantum_errors = {name: kept(errors) for name, errors in local.items()}
+    part._local_readout_errors = kept(model._local_readout_errors)
+    return part
 
 
 def options_snapshot(options: Mapping[str, Any]) -> dict[str, Any]:

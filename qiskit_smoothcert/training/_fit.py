@@ -18,13 +18,14 @@ from .._arrays import Floats, Ints
 from .._engines.base import Batch
 from .._engines.runner import Runner
 from .._model.periods import smallest_equivalent
-from .._progress import progress_bar
+from .._progress import IterationCounter
 from .._run.context import BudgetSpent, Run, offering_kept_classifier
 from .._streams import Purpose, stream
 from . import _checkpoint
 from ._checkpoint import FitProgress
 from ._coverage import CoverageLoss
 from ._evaluation import NOISE, Losses, RunRound, TrainingChunk, assemble
+from ._forecast import forecast_fit
 from ._gradient import Descent
 from ._history import History
 from ._options import FitOptions
@@ -66,6 +67,7 @@ class Fit:
                 progress = _checkpoint.resume(path, saved, self._identity, start)
             problem = replace(problem, work=replace(problem.work, screens=progress.random_start))
         self._problem, self._progress, run.spent = problem, progress, progress.spent
+        self._counter = IterationCounter(forecast_fit(problem, progress.state))
 
     def perform(self) -> tuple[Floats, Floats, History]:
         """Train, and give theta, sigma and what happened."""
@@ -99,8 +101,8 @@ class Fit:
         """After an error, iterations that were paid for are saved even without a checkpoint."""
         problem, progress = self._problem, self._progress
         try:
-            with problem.runner.open(problem.work, self._run) as run_round:
-                return _iterate(problem, progress, run_round, self._run, self._save)
+            with problem.runner.open(problem.work, self._run, self._counter.scored) as run_round:
+                return _iterate(problem, progress, run_round, self._run, self._save, self._counter)
         except BaseException as error:
             if self._path is None and problem.runner.remote and progress.state.iteration:
                 self._path = Path(tempfile.mkdtemp(prefix="smoothcert-")) / "checkpoint.json"
@@ -148,10 +150,11 @@ def _iterate(
     run_round: RunRound,
     run: Run,
     save: Callable[[], bool],
+    counter: IterationCounter,
 ) -> str:
     """Advance `progress` until something stops the fit, and say what did."""
     options, last_save = problem.options, time.monotonic()
-    with progress_bar(options.progress, "Training", problem.iterations, " iterations") as bar:
+    with counter.bar(options.progress, problem.iterations) as bar:
         bar.update(progress.state.iteration)
         while True:
             try:

@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..._arrays import Floats, Ints
+from ..._forecast import Pace
 from ..._model.inputs import InputState
 from ..._model.model import Model
-from ..base import Batch, EngineInfo, LocalEngine, Scores
+from ..base import Advance, Batch, EngineInfo, LocalEngine, Scores, unwatched
 from .angles import NOT_FINITE, AngleTable
 from .light_cone import MAX_QUBITS, light_cone
 from .lowering import LoweredModel, lower, multiply_adds
@@ -28,6 +29,11 @@ _BYTES_PER_BATCH = 16 << 20
 _FEWEST_ROWS = 64
 
 _MOST_LOWERED_MODELS = 8
+
+# On one core; past some 2**17 amplitudes a state leaves the cache.
+_MULTIPLY_ADDS_A_SECOND, _MULTIPLY_ADDS_A_SECOND_FROM_MEMORY = 4e10, 1.5e10
+_CACHED_AMPLITUDES = 2**17
+_SECONDS_A_STEP = 0.5
 
 
 class StatevectorEngine(LocalEngine):
@@ -61,8 +67,7 @@ class StatevectorEngine(LocalEngine):
         """The most rows, and the most inputs, for a batch of some tens of milliseconds."""
         lowered = self.lowered(self._model.site_columns, has_states=states is not None)
         numbers = self._table.num_columns + self._model.readout.num_classes
-        # Building matrices, drawing and voting, in the time of so many multiply-adds.
-        each = lowered.multiply_adds + 20 * len(lowered.program.rotations) + 400 * numbers
+        each = self._multiply_adds(lowered)
         rows = min(_MULTIPLY_ADDS_PER_BATCH // each, _BYTES_PER_BATCH // (8 * numbers))
         rows = max(_FEWEST_ROWS, rows - rows % (1024 if rows > 1024 else _FEWEST_ROWS))
 
@@ -71,6 +76,21 @@ class StatevectorEngine(LocalEngine):
             inputs = min(rows, _MULTIPLY_ADDS_PER_BATCH // (2 * multiply_adds(lowered.prefix)))
             amplitudes = lowered.prefix.size
         return rows, max(1, min(inputs, _BYTES_PER_BATCH // (16 * amplitudes)))
+
+    def pace(self, states: tuple[InputState, ...] | None, cores: int) -> Pace:
+        lowered = self.lowered(self._model.site_columns, has_states=states is not None)
+        size = f"{len(self._cone.gates):,} gates on {len(self._cone.qubits)} qubits"
+        return Pace(self._seconds(lowered) / cores, f"on the built-in simulator, with {size}")
+
+    def _multiply_adds(self, lowered: LoweredModel) -> int:
+        numbers = self._table.num_columns + self._model.readout.num_classes
+        # Building matrices, drawing and voting, in the time of so many multiply-adds.
+        return lowered.multiply_adds + 20 * len(lowered.program.rotations) + 400 * numbers
+
+    def _seconds(self, lowered: LoweredModel) -> float:
+        cached = lowered.program.size <= _CACHED_AMPLITUDES
+        speed = _MULTIPLY_ADDS_A_SECOND if cached else _MULTIPLY_ADDS_A_SECOND_FROM_MEMORY
+        return self._multiply_adds(lowered) / speed
 
     def lowered(self, varying: Ints, *, has_states: bool) -> LoweredModel:
         """The lowered model for batches of one kind."""
@@ -87,21 +107,39 @@ class StatevectorEngine(LocalEngine):
                 )
             return self._lowered[key]
 
-    def score(self, batch: Batch) -> Scores:
+    def score(self, batch: Batch, advance: Advance = unwatched) -> Scores:
         """Each row's class probabilities or expectations."""
         if batch.cotangent is not None:
-            scores, gradients = self.gradient(batch, batch.cotangent)
+            scores, gradients = self.gradient(batch, batch.cotangent, advance)
             return Scores(scores, gradients=gradients)
         lowered, call = self._prepared(batch)
-        # Without noise there is one row for each input, so double precision costs little.
-        if not len(batch.varying):
-            return Scores(_exact_scores(call))
-        # The run's memory is freed here, before any row is done again.
-        scores, leads = call.run(np.float32).results
-        return Scores(self._settled(lowered, call, scores, leads))
+        parts = []
+        for piece in self._steps(lowered, call):
+            # Without noise there is one row for each input, so double precision costs little.
+            if not len(batch.varying):
+                parts.append(_exact_scores(piece))
+            else:
+                # The run's memory is freed here, before any row is done again.
+                scores, leads = piece.run(np.float32).results
+                parts.append(self._settled(lowered, piece, scores, leads))
+            advance(len(parts[-1]))
+        return Scores(parts[0] if len(parts) == 1 else np.concatenate(parts))
+
+    def _steps(self, lowered: LoweredModel, call: "KernelCall") -> list["KernelCall"]:
+        """The call in short pieces of whole vectors. No row's scores depend on its company."""
+        from .kernels.compiling import VECTOR_BYTES
+
+        rows, lanes = len(call.draws.owners), VECTOR_BYTES // 4
+        step = lanes * max(1, int(_SECONDS_A_STEP / self._seconds(lowered)) // lanes)
+        if rows <= step:
+            return [call]
+        return [call.take(slice(first, first + step)) for first in range(0, rows, step)]
 
     def gradient(
-        self, batch: Batch, cotangent: Callable[[Floats, slice], Floats]
+        self,
+        batch: Batch,
+        cotangent: Callable[[Floats, slice], Floats],
+        advance: Advance = unwatched,
     ) -> tuple[Floats, Floats]:
         """The scores, and each row's slopes of a loss by the varying columns.
 
@@ -109,6 +147,7 @@ class StatevectorEngine(LocalEngine):
             batch: The draws.
             cotangent: Given the scores of some rows and which rows they are, the loss's slope
                 by each of those scores.
+            advance: As for `score`.
         """
         lowered, call = self._prepared(batch)
         scores = np.empty((len(call.draws.owners), call.classes))
@@ -118,6 +157,7 @@ class StatevectorEngine(LocalEngine):
             run = piece.run(np.float32, keep_states=True)
             scores[rows] = self._settled(lowered, piece, *run.results)
             slopes[rows] = run.slopes(cotangent(scores[rows], rows))
+            advance(rows.stop - rows.start)
         return scores, self._table.pull_back(batch, slopes)
 
     def _prepared(self, batch: Batch) -> tuple[LoweredModel, "KernelCall"]:

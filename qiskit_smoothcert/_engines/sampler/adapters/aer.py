@@ -5,7 +5,8 @@ They keep the user's options and noise, and refuse the cases that Aer is known t
 
 import dataclasses
 import json
-from functools import cached_property
+import threading
+from functools import cache, cached_property
 from typing import Any
 
 from qiskit import QuantumCircuit
@@ -18,14 +19,33 @@ from ...._circuits.expressions import parameters_of
 from ...._circuits.rewrite import Steps, rewritten
 from ...._circuits.wires import walk
 from ...._documents import digest
-from ...._internals.aer import backend_of, backend_snapshot, differ, is_aer, options_snapshot
+from ...._internals.aer import (
+    backend_of,
+    backend_snapshot,
+    differ,
+    is_aer,
+    noise_on_qubits,
+    num_errors,
+    options_snapshot,
+    runs_on_aer,
+)
 from ...._internals.qiskit import copy_with
 from ..binding import BindableCircuit, CircuitProfile
 from ..device import Device, device_of
 from .base import AER_ROW_SEED_STEP, Adapter
 from .gate_noise import GateNoise
+from .workload import Effort, Workload
 
 MAX_STATEVECTOR_QUBITS = 28
+RAW_FEATURES = "ParameterizedInitialize"
+"""The instruction in qiskit-machine-learning's ``raw_feature_vector``."""
+
+_SECONDS_AN_ERROR = 3e-3
+"""Aer reads the whole noise model in every job."""
+_ERRORS_A_QUBIT = 6
+_FEW_ERRORS = 40
+_MOST_DENSITY_MATRIX_QUBITS = 12
+_GUESSED_BOND_BITS = 5
 
 _OPTIONS_THAT_SHAPE_OUTCOMES = (
     "method",
@@ -44,6 +64,11 @@ class BackendAdapter(Adapter):
         self._noise = self._options.get("noise_model")
         self.name = backend.name
         self.device = device_of(backend)
+        self._on_aer = runs_on_aer(backend)
+        self._method = self._options.get("method") or "automatic"
+        self._noisy = self._noise is not None and num_errors(self._noise) > 0
+        if self._noise is None and self.device is not None and self._on_aer and not is_aer(backend):
+            self._noisy = self.device.target.qubit_properties is not None
         self.seeded = self._options.get("seed_simulator") is not None
         if self.device is None:
             self.basis = self._simulator_gates(backend, self._noise)
@@ -91,6 +116,16 @@ class BackendAdapter(Adapter):
                 "row's angles if the first row is a Clifford circuit; set "
                 'method="statevector", or turn that option off'
             )
+        if self._options.get("shot_branching_enable") and Workload.of(bindable).reinitializes:
+            raise ValueError(
+                "with shot_branching_enable=True, Aer gets initialize wrong on a qubit that is in "
+                "use; turn that option off"
+            )
+        if self._on_aer and RAW_FEATURES in bindable.circuit.count_ops():
+            raise ValueError(
+                "Aer cannot run raw_feature_vector, which has no gates until its amplitudes are "
+                "known; use StatevectorSampler()"
+            )
         if profile.initializes_jointly and self._may_be_matrix_product(profile):
             raise ValueError(
                 f'with method="{method}", Aer may run these {profile.qubits} qubits as a matrix '
@@ -128,6 +163,119 @@ class BackendAdapter(Adapter):
         statevector = self._options.get("method") in ("automatic", "statevector")
         return None if ideal and statevector and sampled_at_once(bindable) else AER_ROW_SEED_STEP
 
+    def prefers_density_matrix(self, bindable: BindableCircuit, shots: int) -> bool:
+        """Whether to overrule Aer, which by itself takes one only for more than 2**qubits shots."""
+        if not (self._on_aer and self._noisy and self._method == "automatic"):
+            return False
+        work = Workload.of(bindable)
+        return (
+            shots <= 2**work.qubits <= 2**_MOST_DENSITY_MATRIX_QUBITS
+            and self._options.get("device", "CPU") == "CPU"
+            and not self._options.get("max_memory_mb")
+            and self._options.get("enable_truncation") is not False
+            and _fits_density_matrix(bindable)
+            and work.density_matrix(shots).row < work.shot_by_shot(shots, noisy=True).row
+        )
+
+    def effort(self, bindable: BindableCircuit, shots: int) -> Effort | None:
+        if not self._on_aer:
+            return None
+        work, method = Workload.of(bindable), self._method
+        at_once = not self._noisy and sampled_at_once(bindable)
+        chosen = method == "automatic" and self._noisy and shots > 2**work.qubits
+        if (
+            method == "density_matrix"
+            or (chosen and _fits_density_matrix(bindable))
+            or self.prefers_density_matrix(bindable, shots)
+        ):
+            effort = work.density_matrix(shots)
+        elif method not in ("automatic", "statevector"):
+            bond_bits = min(bindable.profile.bond_bits, _GUESSED_BOND_BITS)
+            effort = work.matrix_product(shots, bond_bits, at_once=at_once)._replace(reliable=False)
+        elif at_once:
+            effort = work.state_vector(shots)
+        elif self._options.get("shot_branching_enable"):
+            effort = work.branching(shots)._replace(reliable=not self._noisy)
+        else:
+            effort = work.shot_by_shot(shots, noisy=self._noisy)
+        return effort._replace(
+            job=effort.job + _SECONDS_AN_ERROR * self._errors_read(bindable),
+            reliable=effort.reliable and self._options.get("device", "CPU") == "CPU",
+        )
+
+    def _errors_read(self, bindable: BindableCircuit) -> int:
+        if self._noise is not None:
+            return num_errors(self._noise)
+        return _ERRORS_A_QUBIT * self.device.target.num_qubits if self.device and self._noisy else 0
+
+    def check_size(self, bindable: BindableCircuit) -> None:
+        work, options = Workload.of(bindable), self._options
+        if (
+            not self._on_aer
+            or work.qubits <= MAX_STATEVECTOR_QUBITS
+            or self._method not in ("automatic", "statevector")
+            or options.get("max_memory_mb")
+            or options.get("device", "CPU") != "CPU"
+            or options.get("blocking_enable")
+        ):
+            return
+        from qiskit_aer import AerSimulator
+
+        most = AerSimulator(method="statevector").num_qubits
+        if work.qubits > most + (options.get("precision") == "single"):
+            raise self._too_wide(f"its {work.qubits} qubits, where memory holds a state of {most}")
+
+    def result_of(self, job: Any, cancelled: threading.Event | None) -> Any:
+        try:
+            return job.result()
+        except Exception as error:
+            if self._on_aer and "Insufficient memory" in str(error):
+                raise self._too_wide("its qubits, whose state does not fit in memory") from error
+            raise
+
+    def _too_wide(self, qubits: str) -> ValueError:
+        simulator = (
+            "AerSimulator(" if self.device is None else "AerSimulator.from_backend(backend, "
+        )
+        return ValueError(
+            f"{self.name} would simulate the circuit on this machine, with all {qubits}; for a "
+            f'shallow circuit, pass sampler={simulator}method="matrix_product_state"), or a '
+            "classifier's sampler=None to run without noise; a deep one needs a real device"
+        )
+
+
+def _fits_density_matrix(bindable: BindableCircuit) -> bool:
+    """Whether one density matrix gives all of a row's shots."""
+    work = Workload.of(bindable)
+    once = not (work.measured_midway or bindable.profile.control_flow)
+    return once and bindable.circuit.count_ops().keys() <= _density_matrix_operations()
+
+
+@cache
+def _density_matrix_operations() -> set[str]:
+    from qiskit_aer import AerSimulator
+
+    return {"measure", "barrier", *AerSimulator(method="density_matrix").operation_names}
+
+
+def _used_qubits(bindable: BindableCircuit) -> frozenset[int]:
+    steps = walk(bindable.circuit)
+    return frozenset(q for step, qubits, _ in steps if step.name != "barrier" for q in qubits)
+
+
+class SeededByRow(Adapter):
+    """For Aer's own sampler, whose row i has the job's seed plus i steps."""
+
+    continues_exactly = True
+
+    def continued(
+        self, first: BaseSamplerV2, bindable: BindableCircuit, shots: int, seed: int, row: int
+    ) -> BaseSamplerV2:
+        if not self.continues_exactly:
+            return super().continued(first, bindable, shots, seed, row)
+        sampler: BaseSamplerV2 = copy_with(first, seed=seed + AER_ROW_SEED_STEP * row)
+        return sampler
+
 
 def check_classical_logic(bindable: BindableCircuit) -> None:
     """Refuse the dynamic circuits that Aer crashes on, or runs wrongly."""
@@ -162,7 +310,7 @@ def speed_options(profile: CircuitProfile) -> dict[str, Any]:
     return options
 
 
-class AerAdapter(BackendAdapter):
+class AerAdapter(BackendAdapter, SeededByRow):
     """Aer's ``SamplerV2`` with all of the user's options, a GPU's included."""
 
     controlled_rotations = "plain"
@@ -177,6 +325,7 @@ class AerAdapter(BackendAdapter):
         self._sampler = copy_with(sampler, backend=backend_snapshot(backend), options=options)
         self.seeded |= sampler.seed is not None
         self.tabulate = type(sampler) is SamplerV2 and "run" not in vars(sampler)
+        self.continues_exactly = self.tabulate and type(backend) is AerSimulator
         defaults = dict(AerSimulator().options.items())
         self.untuned = (
             self.tabulate
@@ -194,10 +343,22 @@ class AerAdapter(BackendAdapter):
         if self.untuned and (tuning := speed_options(bindable.profile)):
             tuning["method"] = "statevector"  # Late binding is sound only with a fixed method.
             options = dataclasses.replace(options, run_options=tuning)
+        changes: dict[str, Any] = {}
+        if self.prefers_density_matrix(bindable, shots):
+            changes["method"] = "density_matrix"
+        if self._noise is not None and num_errors(self._noise) > _FEW_ERRORS:
+            changes["noise_model"] = self._noise_in_use(bindable)
+        options = dataclasses.replace(options, run_options={**options.run_options, **changes})
         return copy_with(self._sampler, seed=seed, options=options)
 
+    def _noise_in_use(self, bindable: BindableCircuit) -> Any:
+        return noise_on_qubits(self._noise, _used_qubits(bindable))
 
-class FakeBackendAdapter(BackendAdapter):
+    def _errors_read(self, bindable: BindableCircuit) -> int:
+        return 0 if self._noise is None else num_errors(self._noise_in_use(bindable))
+
+
+class FakeBackendAdapter(BackendAdapter, SeededByRow):
     """Models only the qubits in use: Aer takes seconds a job to read the noise of 156."""
 
     controlled_rotations = "plain"
@@ -217,15 +378,23 @@ class FakeBackendAdapter(BackendAdapter):
         from qiskit_aer.noise import NoiseModel
         from qiskit_aer.primitives import SamplerV2
 
-        steps = walk(bindable.circuit)
-        used = frozenset(q for step, qubits, _ in steps if step.name != "barrier" for q in qubits)
-        if used not in self._simulators:
+        if (used := _used_qubits(bindable)) not in self._simulators:
             options = {name: value for name, value in self._options.items() if value is not None}
             if self._noise is None:
                 calibration = _Calibration(self.name, self.device.part(used))
                 options["noise_model"] = NoiseModel.from_backend(calibration)
+            else:
+                options["noise_model"] = noise_on_qubits(self._noise, used)
             self._simulators[used] = AerSimulator(**options)
-        return SamplerV2.from_backend(self._simulators[used], seed=seed)
+        method = (
+            {"method": "density_matrix"} if self.prefers_density_matrix(bindable, shots) else {}
+        )
+        return SamplerV2.from_backend(
+            self._simulators[used], seed=seed, options={"run_options": method}
+        )
+
+    def _errors_read(self, bindable: BindableCircuit) -> int:
+        return _ERRORS_A_QUBIT * bindable.profile.qubits * self._noisy
 
 
 class _Calibration(BackendV2):  # type: ignore[misc]

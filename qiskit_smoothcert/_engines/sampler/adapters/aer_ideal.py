@@ -4,6 +4,7 @@ It chooses the method by the circuit, and merges runs of rotations for all rows 
 fusion does that again for every row, at a cost near that of applying the gates.
 """
 
+import sys
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
@@ -16,18 +17,36 @@ from qiskit.primitives import BaseSamplerV2
 from ...._arrays import Floats
 from ...._circuits.rewrite import as_plain_gate, rewritten
 from ..binding import BindableCircuit, CircuitProfile
-from .aer import MAX_STATEVECTOR_QUBITS, check_classical_logic, sampled_at_once, speed_options
-from .base import AER_ROW_SEED_STEP, Adapter
+from .aer import (
+    MAX_STATEVECTOR_QUBITS,
+    SeededByRow,
+    check_classical_logic,
+    sampled_at_once,
+    speed_options,
+)
+from .base import AER_ROW_SEED_STEP
+from .workload import Effort, Workload
 
 MAX_BOND_BITS = 10
 
 _ALWAYS_STATEVECTOR_QUBITS = 16
 _UNTRUNCATED_QUBITS = 10
+_REACHED_BOND_BITS = 6
+
+_BRANCHED_AMPLITUDES = 2**26
+"""What the branches of a job may hold, if each shot has its own: 1 GiB."""
+_FEWEST_BRANCHED_SHOTS = 16
+_BRANCHING = {
+    "shot_branching_enable": True,
+    "shot_branching_sampling_enable": True,
+    # Room for a state a shot. With less, Aer starts the shots of a branch that it cannot hold anew.
+    "max_memory_mb": 8192,
+}
 
 _AXES = {"rx": "x", "ry": "y", "rz": "z", "crx": "x", "cry": "y", "crz": "z"}
 
 
-class IdealAerAdapter(Adapter):
+class IdealAerAdapter(SeededByRow):
     """An ideal simulator: a state vector, or an untruncated matrix product state."""
 
     name = "aer_simulator"
@@ -73,12 +92,43 @@ class IdealAerAdapter(Adapter):
 
     def most_shots(self, bindable: BindableCircuit) -> int | None:
         at_once = sampled_at_once(bindable) and not self._as_matrix_product(bindable.profile)
+        if self._can_branch(bindable):
+            return min(AER_ROW_SEED_STEP, _BRANCHED_AMPLITUDES >> bindable.profile.qubits)
         return None if at_once else AER_ROW_SEED_STEP
+
+    def _can_branch(self, bindable: BindableCircuit) -> bool:
+        """Whether Aer's shot branching applies. It gets initialize wrong on a qubit in use."""
+        profile = bindable.profile
+        return (
+            not (sampled_at_once(bindable) or self._as_matrix_product(profile))
+            and _BRANCHED_AMPLITUDES >> profile.qubits >= _FEWEST_BRANCHED_SHOTS
+            and not Workload.of(bindable).reinitializes
+            and sys.platform != "darwin"  # Aer's manual calls it unstable there.
+        )
+
+    def _branches(self, bindable: BindableCircuit, shots: int) -> bool:
+        work = Workload.of(bindable)
+        plain = work.shot_by_shot(shots, noisy=False)
+        return self._can_branch(bindable) and 2 * work.branching(shots).row < plain.row
+
+    def effort(self, bindable: BindableCircuit, shots: int) -> Effort:
+        work, at_once = Workload.of(bindable), sampled_at_once(bindable)
+        if self._as_matrix_product(bindable.profile):
+            # The bond dimension is only a bound, which a large one seldom reaches.
+            effort = work.matrix_product(shots, bindable.profile.bond_bits, at_once=at_once)
+            return effort._replace(reliable=bindable.profile.bond_bits <= _REACHED_BOND_BITS)
+        if at_once:
+            return work.state_vector(shots)
+        if self._branches(bindable, shots):
+            return work.branching(shots)
+        return work.shot_by_shot(shots, noisy=False)
 
     def reseeded(self, bindable: BindableCircuit, shots: int, seed: int) -> BaseSamplerV2:
         from qiskit_aer.primitives import SamplerV2
 
         options = self.options(bindable.profile)
+        if self._branches(bindable, shots):
+            options |= _BRANCHING
         if bindable.profile.control_flow and bindable.circuit.num_qubits <= _UNTRUNCATED_QUBITS:
             options["enable_truncation"] = False  # Dropping idle qubits can break Aer's jumps.
         return SamplerV2(seed=seed, options={"run_options": options})

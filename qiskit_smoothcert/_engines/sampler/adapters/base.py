@@ -1,11 +1,13 @@
 """The way to take independent shots from a sampler, which each kind of adapter specializes.
 
 The sampler engine and `SmoothedSampler` call `Adapter.sample`. A result of the wrong shape is
-refused, and a sampler of unknown make must first pass the coin tosses of `probe`.
+refused, and a sampler of unknown make must first pass the coin tosses of `probe`. A simulator's
+job cannot be interrupted, and Aer's holds the interpreter's lock, so jobs are kept short.
 """
 
 import math
 import threading
+import time
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import CancelledError
 from typing import Any, Literal, TypeAlias
@@ -22,9 +24,12 @@ from ...._circuits.rewrite import (
     expand_controlled_rotation,
     rewritten,
 )
+from ...._forecast import Pace
+from ...base import unwatched
 from ..binding import BindableCircuit
 from ..device import Device
 from .gate_noise import GateNoise
+from .workload import Effort
 
 Registers: TypeAlias = dict[str, NDArray[np.uint8]]
 """Each register's bits as a ``BitArray`` packs them, shape (rows, shots, bytes)."""
@@ -34,6 +39,9 @@ AER_ROW_SEED_STEP = 2113
 
 _EXECUTIONS_PER_JOB = 2**19
 _VALUES_PER_JOB = 2**21
+
+_SECONDS_A_JOB = 0.6
+_FIRST_SLOWDOWN, _MOST_SLOWDOWN = 3.0, 16.0
 
 _COINS = 8
 _SHOTS = 256
@@ -62,6 +70,10 @@ class Adapter:
     controlled_rotations: Literal["keep", "plain", "expand"] = "keep"
     most_rows: int | None = None
     notes: tuple[str, ...] = ()
+    continues_exactly = False
+    """Whether `continued` gives the very shots of one whole job, so that the clock may cut jobs."""
+    _slowdown = _FIRST_SLOWDOWN
+    """By how much recent jobs have outlasted their estimates."""
 
     def settings(self) -> dict[str, Any]:
         """What shapes the outcomes, apart from the circuit, as plain JSON."""
@@ -81,6 +93,32 @@ class Adapter:
     def reseeded(self, bindable: BindableCircuit, shots: int, seed: int) -> BaseSamplerV2:
         """The sampler for one job: where it takes a seed, a copy that has this one."""
         raise NotImplementedError
+
+    def continued(
+        self, first: BaseSamplerV2, bindable: BindableCircuit, shots: int, seed: int, row: int
+    ) -> BaseSamplerV2:
+        """The sampler for the rows from `row` on, of a job that `first` began with this seed."""
+        return self.reseeded(
+            bindable, shots, int(np.random.default_rng([seed, row]).integers(1, 2**62))
+        )
+
+    def effort(self, bindable: BindableCircuit, shots: int) -> Effort | None:
+        """How long a job takes. None keeps jobs whole, since they may queue or be paid for."""
+        return None
+
+    def check_size(self, bindable: BindableCircuit) -> None:
+        """Refuse a circuit that can be planned for, but is too wide to simulate with noise."""
+
+    def pace(self, bindable: BindableCircuit, shots: int, cores: int) -> Pace:
+        """The time of a row whose angles have noise."""
+        self.check_size(bindable)
+        shares = self._shares(bindable, shots)
+        if (effort := self.effort(bindable, shares[0])) is None or not effort.reliable:
+            return Pace(None, f"on {self.name}")
+        seconds = len(shares) * (effort.row + effort.job / _rows_in_time(effort, 1))
+        # Memory, not arithmetic, limits what more cores give.
+        seconds /= math.sqrt(cores) if effort.parallel else 1
+        return Pace(seconds, f"on {self.name}, where {effort.reason}")
 
     def most_shots(self, bindable: BindableCircuit) -> int | None:
         """How many shots a row may have before they overlap with another row's."""
@@ -111,19 +149,23 @@ class Adapter:
         shots: int,
         rng: np.random.Generator,
         cancelled: threading.Event | None = None,
+        advance: Callable[[float], None] = unwatched,
     ) -> Iterator[Registers]:
-        """The shots of each row of the table, some rows at a time."""
+        """The shots of each row of the table, some rows at a time.
+
+        After each job, `advance` is told how many rows' worth of shots it took.
+        """
         if not self.trusted:
             # A stream of its own, so that the results do not depend on who probed.
             own = np.random.default_rng(0)
 
             def toss(coin: BindableCircuit, angles: Floats, tosses: int) -> NDArray[np.uint8]:
-                parts = self._run(coin, angles, tosses, own, cancelled)
+                parts = self._run(coin, angles, tosses, own, cancelled, unwatched)
                 return np.concatenate([part["meas"] for part in parts])
 
             probe(toss, self.name, self.device)
             self.trusted = True
-        return self._run(bindable, table, shots, rng, cancelled)
+        return self._run(bindable, table, shots, rng, cancelled, advance)
 
     def _run(
         self,
@@ -132,27 +174,61 @@ class Adapter:
         shots: int,
         rng: np.random.Generator,
         cancelled: threading.Event | None,
+        advance: Callable[[float], None],
     ) -> Iterator[Registers]:
-        step = self.rows_per_job(bindable, shots)
-        parts = -(-shots // (self.most_shots(bindable) or shots))
-        shares = [(shots + part) // parts for part in range(parts)]
+        step, shares = self.rows_per_job(bindable, shots), self._shares(bindable, shots)
         for start in range(0, len(table), step):
-            values = bindable.values(table[start : start + step])
-            taken = []
+            values, taken = bindable.values(table[start : start + step]), []
             for share in shares:
-                if cancelled is not None and cancelled.is_set():
-                    raise CancelledError("the job was cancelled")
-                sampler = self.reseeded(bindable, share, int(rng.integers(1, 2**62)))
-                job = sampler.run([(bindable.circuit, values, share)], shots=share)
-                (registers,) = checked_registers(
-                    self.result_of(job, cancelled), [(bindable.circuit, len(values))], share
-                )
-                taken.append(registers)
-            yield {name: np.concatenate([t[name] for t in taken], axis=1) for name in taken[0]}
+                parts, seed = [], int(rng.integers(1, 2**62))
+                for rows, registers in self._short_jobs(bindable, values, share, seed, cancelled):
+                    parts.append(registers)
+                    advance(rows * share / shots)
+                taken.append(_joined(parts, axis=0))
+            yield _joined(taken, axis=1)
+
+    def _shares(self, bindable: BindableCircuit, shots: int) -> list[int]:
+        parts = -(-shots // (self.most_shots(bindable) or shots))
+        return [(shots + part) // parts for part in range(parts)]
+
+    def _short_jobs(
+        self,
+        bindable: BindableCircuit,
+        values: Floats,
+        shots: int,
+        seed: int,
+        cancelled: threading.Event | None,
+    ) -> Iterator[tuple[int, Registers]]:
+        """Run the rows of one seed, and give each job's number of rows and its bits."""
+        effort, row = self.effort(bindable, shots), 0
+        first = self.reseeded(bindable, shots, seed)
+        while row < len(values):
+            if cancelled is not None and cancelled.is_set():
+                raise CancelledError("the job was cancelled")
+            slowdown = self._slowdown if self.continues_exactly else 1
+            some = values[row:][: None if effort is None else _rows_in_time(effort, slowdown)]
+            sampler = self.continued(first, bindable, shots, seed, row) if row else first
+            began = time.monotonic()
+            job = sampler.run([(bindable.circuit, some, shots)], shots=shots)
+            result = self.result_of(job, cancelled)
+            if effort is not None:
+                found = (time.monotonic() - began) / (effort.job + len(some) * effort.row)
+                self._slowdown = min(max(found, slowdown / 2, 1e-9), _MOST_SLOWDOWN)
+            yield len(some), checked_registers(result, [(bindable.circuit, len(some))], shots)[0]
+            row += len(some)
 
     def result_of(self, job: Any, cancelled: threading.Event | None) -> Any:
         """Called once a job: a second ``result()`` merges the rows of a twirled local job."""
         return job.result()
+
+
+def _joined(parts: list[Registers], axis: int) -> Registers:
+    return {name: np.concatenate([part[name] for part in parts], axis) for name in parts[0]}
+
+
+def _rows_in_time(effort: Effort, slowdown: float) -> int:
+    """The rows of a short job, but enough of them that starting jobs is not most of the work."""
+    return max(1, int(max(_SECONDS_A_JOB / slowdown, 3 * effort.job) / effort.row))
 
 
 class UnusableResult(RuntimeError):

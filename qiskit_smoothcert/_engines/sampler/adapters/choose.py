@@ -50,6 +50,13 @@ def _for_backend(backend: BackendV2) -> Adapter:
 
 
 def _known(sampler: BaseSamplerV2, depth: int) -> Adapter | None:
+    exact = _loaded("qiskit_machine_learning.primitives", "QMLSampler")
+    if isinstance(sampler, exact) and sampler.options.default_shots is None:
+        raise ValueError(
+            "a sampler must take shots, but a QMLSampler without shots, which is the default of "
+            "VQC and SamplerQNN, gives exact probabilities; pass QMLSampler(shots=1024), or give "
+            "a classifier sampler=None for exact votes from the built-in simulator"
+        )
     if isinstance(sampler, StatevectorSampler):
         return StatevectorAdapter(sampler)
     if isinstance(sampler, BackendSamplerV2):

@@ -20,6 +20,9 @@ from ..binding import BindableCircuit
 from ..device import Device, device_of
 from .aer import BackendAdapter
 from .base import AER_ROW_SEED_STEP, Adapter, UnusableResult
+from .workload import Effort
+
+_SECONDS_TO_START = 0.1
 
 _RECORDED = {
     "twirling": (
@@ -153,6 +156,16 @@ class RuntimeAdapter(Adapter):
 
     def most_shots(self, bindable: BindableCircuit) -> int | None:
         return None if self.twirls or not self._simulator else self._simulator.most_shots(bindable)
+
+    def effort(self, bindable: BindableCircuit, shots: int) -> Effort | None:
+        each = self._shots_per_randomization(shots) if self.twirls else shots
+        if self._simulator is None or (effort := self._simulator.effort(bindable, each)) is None:
+            return None
+        return effort._replace(row=effort.row * (shots // each), job=effort.job + _SECONDS_TO_START)
+
+    def check_size(self, bindable: BindableCircuit) -> None:
+        if self._simulator is not None:
+            self._simulator.check_size(bindable)
 
     def configured(self, shots: int, tags: tuple[str, ...] = (), mode: Any = None) -> BaseSamplerV2:
         """A copy of the sampler for one job, with more tags, in our own Batch if one is given."""

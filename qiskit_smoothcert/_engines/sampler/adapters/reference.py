@@ -1,15 +1,21 @@
 """The two samplers that come with Qiskit."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
+from qiskit import QuantumCircuit
+from qiskit.circuit import CircuitInstruction, Gate, Reset
 from qiskit.primitives import BackendSamplerV2, BaseSamplerV2, StatevectorSampler
+from qiskit.providers.basic_provider import BasicSimulator
 
+from ...._circuits.rewrite import Steps, rewritten, steps_of
 from ...._internals.aer import backend_snapshot, options_snapshot
 from ...._internals.qiskit import copy_with
-from ..binding import BindableCircuit
-from .aer import BackendAdapter
+from ..binding import BindableCircuit, CircuitProfile
+from .aer import RAW_FEATURES, BackendAdapter
 from .base import Adapter
+from .workload import Effort, Workload
 
 _MAX_STATEVECTOR_QUBITS = 28
 _KNOWN_BACKENDS = ("qiskit.", "qiskit_aer.", "qiskit_ibm_runtime.fake_provider.")
@@ -24,9 +30,10 @@ class StatevectorAdapter(Adapter):
         self._sampler = sampler
         self.name = type(sampler).__name__
         self.seeded = sampler.seed is not None
+        self.continues_exactly = type(sampler) is StatevectorSampler and "run" not in vars(sampler)
 
     def check(self, bindable: BindableCircuit, shots: int) -> None:
-        if bindable.profile.collapses:
+        if bindable.profile.collapses and CircuitProfile.of(_opened(bindable.circuit)).collapses:
             # It would raise for the others, but runs a reset once for all of a row's shots.
             raise ValueError(
                 "StatevectorSampler cannot run mid-circuit measurement, reset or control flow; "
@@ -40,6 +47,34 @@ class StatevectorAdapter(Adapter):
 
     def reseeded(self, bindable: BindableCircuit, shots: int, seed: int) -> BaseSamplerV2:
         return copy_with(self._sampler, seed=np.random.default_rng(seed))
+
+    def continued(
+        self, first: BaseSamplerV2, bindable: BindableCircuit, shots: int, seed: int, row: int
+    ) -> BaseSamplerV2:
+        # Its generator goes on from row to row.
+        return (
+            first
+            if self.continues_exactly
+            else super().continued(first, bindable, shots, seed, row)
+        )
+
+    def effort(self, bindable: BindableCircuit, shots: int) -> Effort:
+        return Workload.of(bindable).in_numpy(shots, bindable.circuit.num_qubits, at_once=True)
+
+
+def _opened(circuit: QuantumCircuit) -> QuantumCircuit:
+    """With composite instructions written out, since only what is inside them can collapse."""
+
+    def open_up(step: CircuitInstruction) -> Steps | None:
+        if step.name == RAW_FEATURES:
+            # It has no definition until it is bound, and is then an initialize.
+            return [(Reset(), [qubit]) for qubit in range(len(step.qubits))]
+        if isinstance(step.operation, Gate) or step.name == "initialize":
+            return None
+        definition = getattr(step.operation, "definition", None)
+        return None if definition is None or step.clbits else steps_of(_opened(definition))
+
+    return rewritten(circuit, open_up)
 
 
 class BackendSamplerAdapter(BackendAdapter):
@@ -69,7 +104,18 @@ class BackendSamplerAdapter(BackendAdapter):
         self.most_rows = sampler.backend.max_circuits
 
     def reseeded(self, bindable: BindableCircuit, shots: int, seed: int) -> BaseSamplerV2:
-        seeded = {"seed_simulator": seed} if self._takes_seed else {}
-        return copy_with(
-            self._sampler, options=dataclasses.replace(self._sampler.options, **seeded)
-        )
+        options = self._sampler.options
+        changes: dict[str, Any] = {"seed_simulator": seed} if self._takes_seed else {}
+        if self.prefers_density_matrix(bindable, shots):
+            changes["run_options"] = {**options.run_options, "method": "density_matrix"}
+        return copy_with(self._sampler, options=dataclasses.replace(options, **changes))
+
+    def effort(self, bindable: BindableCircuit, shots: int) -> Effort | None:
+        work = Workload.of(bindable)
+        if isinstance(self._sampler.backend, BasicSimulator):
+            at_once = not bindable.profile.collapses
+            return work.in_numpy(shots, bindable.circuit.num_qubits, at_once=at_once)
+        if (effort := super().effort(bindable, shots)) is None:
+            return None
+        # Each row is a circuit of its own, which Aer must assemble.
+        return effort._replace(row=effort.row + work.assembly)

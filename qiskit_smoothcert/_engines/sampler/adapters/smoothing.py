@@ -2,14 +2,16 @@
 
 import threading
 import warnings
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import numpy as np
 from qiskit import QuantumCircuit
 
 from ...._arrays import Floats
+from ...._forecast import Pace
 from ...._model.noise import Noise
+from ...base import unwatched
 from ..binding import BindableCircuit
 from .base import Adapter, Registers
 
@@ -40,6 +42,13 @@ class SmoothingAdapter(Adapter):
     def check(self, bindable: BindableCircuit, shots: int) -> None:
         self._inner.check(bindable, min(shots, self._shots_per_draw))
 
+    def pace(self, bindable: BindableCircuit, shots: int, cores: int) -> Pace:
+        size = min(shots, self._shots_per_draw)
+        groups, (seconds, reason) = -(-shots // size), self._inner.pace(bindable, size, cores)
+        if groups > 1:
+            reason += f", and SmoothedSampler runs each with {groups:,} sets of angles"
+        return Pace(seconds and groups * seconds, reason)
+
     def for_pulses(self, circuit: QuantumCircuit, pulse_of: dict[str, str]) -> QuantumCircuit:
         return self._inner.for_pulses(circuit, pulse_of)
 
@@ -60,6 +69,7 @@ class SmoothingAdapter(Adapter):
         shots: int,
         rng: np.random.Generator,
         cancelled: threading.Event | None = None,
+        advance: Callable[[float], None] = unwatched,
     ) -> Iterator[Registers]:
         sigma = np.array(
             [
@@ -70,11 +80,15 @@ class SmoothingAdapter(Adapter):
         size = min(shots, self._shots_per_draw)
         groups = -(-shots // size)
         step = max(1, self._inner.rows_per_job(bindable, size) // groups)
+
+        def count(rows: float) -> None:
+            advance(rows / groups)
+
         for start in range(0, len(table), step):
             rows = table[start : start + step]
             noisy = np.repeat(rows, groups, axis=0)
             noisy += Noise(sigma).draw(rng, len(noisy))
-            parts = list(self._inner.sample(bindable, noisy, size, rng, cancelled))
+            parts = list(self._inner.sample(bindable, noisy, size, rng, cancelled, count))
             # The last group runs in full, since a job has one number of shots. Its surplus is
             # dropped at random, since some samplers sort their shots.
             last = (groups - 1) * size

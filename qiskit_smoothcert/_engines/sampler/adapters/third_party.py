@@ -10,6 +10,7 @@ from qiskit.providers import BackendV2
 from ..binding import BindableCircuit
 from ..device import device_of
 from .base import AER_ROW_SEED_STEP, Adapter
+from .workload import Effort
 
 
 class WrapperAdapter(Adapter):
@@ -38,6 +39,12 @@ class WrapperAdapter(Adapter):
 
     def most_shots(self, bindable: BindableCircuit) -> int | None:
         return self._inner.most_shots(bindable)
+
+    def effort(self, bindable: BindableCircuit, shots: int) -> Effort | None:
+        return self._inner.effort(bindable, shots)
+
+    def check_size(self, bindable: BindableCircuit) -> None:
+        self._inner.check_size(bindable)
 
     def reseeded(self, bindable: BindableCircuit, shots: int, seed: int) -> BaseSamplerV2:
         # A wrapper may keep state of its own, so it is copied only where that is necessary.
