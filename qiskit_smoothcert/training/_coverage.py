@@ -81,8 +81,5 @@ class CoverageLoss:
             loss=float(0.5 - gain.mean() / np.pi),
             fitness=by_radius * (deviations - radius / 2 * deviations**2) / np.pi,
             slopes=-by_radius * (1 - radius * deviations) / spread / np.pi,
-            pull=np.mean(by_reach * np.maximum(reach, 0))
-            / np.pi
-            * shares
-            / shares.sum(),
+            pull=np.mean(by_reach * np.maximum(reach, 0)) / np.pi * shares / shares.sum(),
         )

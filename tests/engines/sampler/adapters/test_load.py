@@ -165,7 +165,7 @@ def test_branched_shots_do_not_run_into_the_next_rows(jobs):
 
 def test_the_users_own_shot_branching_is_refused_where_aer_gets_it_wrong():
     circuit, expected = dynamic("initialize", 3)
-    with pytest.raises(ValueError, match="shot_branching_enable=True.*turn that option off"):
+    with pytest.raises(ValueError, match=r"shot_branching_enable=True.*turn that option off"):
         engine_for(circuit, AerSimulator(shot_branching_enable=True))
     found = scores(engine_for(circuit, AerSimulator(shot_branching_enable=False)), [1.0])[0]
     assert stats.chisquare(1000 * found, 1000 * expected).pvalue > 1e-4
