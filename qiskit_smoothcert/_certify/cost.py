@@ -16,6 +16,7 @@ from .._model.pubs import InputTable
 from .._run.context import Run
 from .._streams import Purpose, Seed
 from ..stats._procedure import Procedure
+from .certify import check_noise
 from .draws import Draws
 from .loop import gather
 
@@ -43,15 +44,16 @@ class Plan:
     seconds: float
     largest_radius: float | None
     _instead_of_a_device: str | None = field(default=None, kw_only=True, compare=False)
+    _notes: tuple[str, ...] = field(default=(), kw_only=True, compare=False)
 
     def __repr__(self) -> str:
         jobs = "1 job" if self.jobs == 1 else f"{self.jobs:,} jobs"
         cost = f"At most {jobs}, {self.executions:,} executions, about {self.seconds:,.1f} QPU s"
         if self._instead_of_a_device is not None:
             cost += f" (hypothetical, since {self._instead_of_a_device} is no IBM device)"
-        if self.largest_radius is None:
-            return cost
-        return f"{cost}; can certify up to R = {self.largest_radius:.2f}"
+        if self.largest_radius is not None:
+            cost += f"; can certify up to R = {self.largest_radius:.2f}"
+        return "\n  ".join([cost, *self._notes])
 
 
 def price(runner: Runner, batches: Iterable[tuple[Batch, int]], radius: float | None) -> Plan:
@@ -72,12 +74,13 @@ def price(runner: Runner, batches: Iterable[tuple[Batch, int]], radius: float | 
         jobs += times
         executions += times * cost.executions
         seconds += times * cost.seconds
-    name = None if runner.remote else runner.engine.info.name
-    return Plan(jobs, executions, seconds, radius, _instead_of_a_device=name)
+    name, notes = None if runner.remote else runner.engine.info.name, runner.engine.info.notes
+    return Plan(jobs, executions, seconds, radius, _instead_of_a_device=name, _notes=notes)
 
 
 def plan_certification(runner: Runner, table: InputTable, procedure: Procedure) -> Plan:
     """The cost if every input draws up to the cap."""
+    check_noise(runner, table)
     draws = Draws.on(runner, table, procedure, 0, Purpose.CERTIFICATION)
     capacity, everyone = runner.capacity(table.states), np.arange(len(table))
 

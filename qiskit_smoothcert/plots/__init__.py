@@ -4,6 +4,7 @@ Each function draws on the axes ``ax``, or on new ones if that is ``None``, and 
 """
 
 from ._certificates import certified_accuracy, semi_axes
+from ._device import device_map
 from ._history import training_history
 from ._phases import phase_diagram
 from ._slice import certified_slice
@@ -13,6 +14,7 @@ from ._sweep import frontier, robustness_variance
 __all__ = [
     "certified_accuracy",
     "certified_slice",
+    "device_map",
     "frontier",
     "injected_noise",
     "phase_diagram",

@@ -9,13 +9,21 @@ import numpy as np
 
 from .._arrays import Bools
 from .._checks import whole_number
+from .._model.sites import AMPLITUDE
 from .._results.certificates import Certificates
+from ..stats import _clopper_pearson
+from ..stats._ellipsoid import population_accuracy
 from . import _canvas
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_IN_SIGMAS, _IN_RADIANS = "Radius R (units of sigma)", "Smallest semi-axis (rad)"
+_AXIS_NAMES = {
+    "radius": "Radius R (units of sigma)",
+    "smallest_semi_axis": "Smallest semi-axis (rad)",
+    "largest_tolerance": "Tolerance on all sites at once",
+}
+_EACH_TAIL = 0.025
 _POINTS_A_NAME = 9.0
 _LONGEST_NAME = 24
 _MOST_BARS = 100  # Among more, the short bars that matter vanish between the tall ones.
@@ -26,40 +34,56 @@ def certified_accuracy(
     y: Any,
     *,
     radians: bool = False,
+    tolerance: bool = False,
+    band: bool | None = None,
     label: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Draw the share of inputs that are right and certified, against the radius.
 
-    Call it again on the same axes, with the same ``radians``, to compare models.
+    Call it again on the same axes, with the same horizontal axis, to compare models.
 
     Args:
         certificates: The certificates of a test set.
         y: Its true labels.
         radians: Whether to show the smallest semi-axis, which is the certified L2 radius over the
             smoothed sites, in place of R. Use it to compare models that differ in sigma.
+        tolerance: Whether to show the largest tolerance on all sites at once, in place of R.
+        band: Whether to shade, at each point, a 95% interval for the population that the inputs
+            were drawn from. By default it is shaded with ``tolerance``.
         label: The curve's name in the legend.
         ax: Where to draw.
     """
+    if tolerance not in (True, False) or (tolerance and radians):
+        raise ValueError(
+            f"tolerance and radians each choose the horizontal axis, got {tolerance=} and "
+            f"{radians=}; set at most one of them to True"
+        )
+    column = "largest_tolerance" if tolerance else "smallest_semi_axis" if radians else "radius"
     passed = correct(certificates, y) & ~per_input(certificates, "abstained")
-    radii = np.sort(certificates.to_table()["smallest_semi_axis" if radians else "radius"][passed])
-    shares = np.arange(len(radii), -1, -1) / len(passed)
+    radii = np.sort(certificates.to_table()[column][passed])
+    edges, counts = np.append(0.0, radii), np.arange(len(radii), -1, -1)
     ax = _canvas.axes(ax)
-    unit, other = (_IN_RADIANS, _IN_SIGMAS) if radians else (_IN_SIGMAS, _IN_RADIANS)
-    if ax.get_xlabel() == other:
+    unit, other = _AXIS_NAMES[column], ax.get_xlabel()
+    if other != unit and other in _AXIS_NAMES.values():
         raise ValueError(
             f"ax already shows {other!r}, and its curves would be misread as {unit!r}; pass "
-            "radians=True in every call, or in none"
+            "radians=True or tolerance=True in every call, or in none"
         )
     turn = len(ax.lines)
     (line,) = ax.step(
-        np.append(0.0, radii),
-        shares,
+        edges,
+        counts / len(passed),
         where="post",
         color=_canvas.PALETTE[turn % len(_canvas.PALETTE)],
         linestyle=("-", "--", "-.", ":")[turn % 4],
         label=None if label is None else _canvas.verbatim(label),
     )
+    if tolerance if band is None else band:
+        alpha = certificates.metadata["alpha"]
+        low = population_accuracy(counts, len(passed), alpha, _EACH_TAIL)
+        high = 1 - _clopper_pearson.lower(len(passed) - counts, len(passed), _EACH_TAIL)
+        ax.fill_between(edges, low, high, step="post", color=line.get_color(), alpha=0.15, lw=0)
     # Unlike set_xlim, this lets a later and longer curve widen the axis.
     line.sticky_edges.x.append(0.0)
     if not passed.any():  # The curve is one point, which a line does not show.
@@ -115,7 +139,8 @@ def semi_axes(
         ax.text(0.5, 0.5, "No error is certified", ha="center", transform=ax.transAxes)
     _name_sites(ax, sites)
     ax.set_ylim(0, ceiling)
-    ax.set_ylabel("Mean semi-axis (rad)" if index is None and size > 1 else "Semi-axis (rad)")
+    unit = "rad, or log factor" if AMPLITUDE in metadata["site_kinds"] else "rad"
+    ax.set_ylabel(f"{'Mean semi-axis' if index is None and size > 1 else 'Semi-axis'} ({unit})")
     _canvas.legend_above(ax, 3 if len(sites) > 30 else 2)
     return ax
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import expit
 
 from .._arrays import Floats, Ints
 
@@ -17,8 +18,9 @@ _LARGEST_RADIUS = 3.2
 """What unanimous votes certify with the default draws and alpha."""
 _WIDTH = 0.3
 """How near to the tolerance, as a share of it, an input gets the most attention."""
-_FAR_WEIGHT = 0.3
-"""The share of the loss that keeps pulling at inputs far from the tolerance, on both sides."""
+_LENIENT_BETWEEN, _LEAST_CONVEX = (0.3, 0.6), 0.1
+"""The loss starts convex, so that no input is given up before the classes are learned. Over this
+part of the run, all but a share of it becomes bounded, so that effort goes where it can pay."""
 _FLOOR = 1e-3
 """Added to a probability before its root is taken, whose slope at 0 is infinite."""
 _LEAST_SPREAD = 0.01
@@ -60,7 +62,7 @@ class CoverageLoss:
             (leads, signs / scores) if self.span is None else (leads / self.span, signs / self.span)
         )
 
-    def assess(self, leads: Floats, sigma: Floats) -> Assessment:
+    def assess(self, leads: Floats, sigma: Floats, progress: float) -> Assessment:
         """Judge leads of shape (inputs, draws), which were drawn with this sigma at the sites."""
         shares = np.divide(self.error, sigma, out=np.zeros_like(sigma), where=sigma > 0) ** 2
         needed = np.sqrt(shares.sum())
@@ -72,14 +74,16 @@ class CoverageLoss:
         levelling = (1 + (np.maximum(radius, 0) / _LARGEST_RADIUS) ** 4) ** -0.25
         reach = radius * levelling / needed
         excess = (reach - 1) / _WIDTH
-        gain = (1 - _FAR_WEIGHT) * np.arctan(excess) + _FAR_WEIGHT * np.arcsinh(excess)
-        by_reach = (
-            (1 - _FAR_WEIGHT) / (1 + excess**2) + _FAR_WEIGHT / np.hypot(1, excess)
-        ) / _WIDTH
+        convex = np.interp(progress, _LENIENT_BETWEEN, [1, _LEAST_CONVEX])
+        by_reach = ((1 - convex) / (1 + excess**2) + convex * expit(-excess)) / (np.pi * _WIDTH)
         by_radius = by_reach * levelling**5 / needed
+        # A wrong input would gain from a wider spread, which must not be rewarded.
+        right = np.maximum(radius, 0)
+        # What is reported is the loss of the run's end, so that iterations can be compared.
+        bounded, unbounded = np.pi / 2 - np.arctan(excess), np.logaddexp(0, -excess)
         return Assessment(
-            loss=float(0.5 - gain.mean() / np.pi),
-            fitness=by_radius * (deviations - radius / 2 * deviations**2) / np.pi,
-            slopes=-by_radius * (1 - radius * deviations) / spread / np.pi,
-            pull=np.mean(by_reach * np.maximum(reach, 0)) / np.pi * shares / shares.sum(),
+            loss=float(np.mean((1 - _LEAST_CONVEX) * bounded + _LEAST_CONVEX * unbounded) / np.pi),
+            fitness=by_radius * (deviations - right / 2 * deviations**2),
+            slopes=-by_radius * (1 - right * deviations) / spread,
+            pull=np.mean(by_reach * np.maximum(reach, 0)) * shares / shares.sum(),
         )

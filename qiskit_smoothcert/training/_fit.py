@@ -259,7 +259,8 @@ def _assessed(
     """The losses of the draws, the whole loss, and under a tolerance the pull on each ln scale."""
     if not isinstance(objective := problem.work.loss, CoverageLoss):
         return losses, float(losses.losses.mean()), None
-    found = objective.assess(leads := losses.losses, problem.space.sigma(state.scale))
+    leads, progress = losses.losses, state.iteration / problem.iterations
+    found = objective.assess(leads, problem.space.sigma(state.scale), progress)
     # While screening, each draw is another model and not noise about one.
     ranked = -leads if problem.is_screening(state) else -found.fitness
     slopes = np.tensordot(found.slopes, losses.row_slopes)

@@ -21,6 +21,7 @@ from .._circuits.fingerprint import describe_circuit
 from .._circuits.flatten import flattened
 from .._documents import digest
 from .._model.labels import read_labels
+from .._model.tolerance import read_goal
 from .._progress import progress_bar
 from .._streams import Purpose, resolve_seed, stream
 from ._options import FitOptions
@@ -168,6 +169,9 @@ def sweep(
         **{key: getattr(options, key) for key in ("iterations", "robustness", "objective")},
         **{key: getattr(options, key) for key in ("batch_size", "frozen")},
     }
+    if options.tolerance is not None:  # An entry for None would rename released sweeps.
+        goal = read_goal(options.tolerance, runner.model, classifier.sigma)
+        described["tolerance"] = goal.tolist()
     file = storage_file(storage) if runner.remote else None
 
     def train_and_certify(
