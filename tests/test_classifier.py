@@ -23,7 +23,9 @@ from tests.classifiers import ROWS, assert_same, at_radius, rotation, three_clas
 def gate(monkeypatch):
     """Holds every simulation back until it is set."""
     opened, score = threading.Event(), StatevectorEngine.score
-    monkeypatch.setattr(StatevectorEngine, "score", lambda e, b: opened.wait(60) and score(e, b))
+    monkeypatch.setattr(
+        StatevectorEngine, "score", lambda *given: opened.wait(60) and score(*given)
+    )
     yield opened
     opened.set()
 

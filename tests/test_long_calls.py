@@ -42,7 +42,7 @@ def test_24_qubits_warn_before_any_work_with_the_reason(monkeypatch, tmp_path):
     monkeypatch.setattr(SamplerEngine, "score", None)
     monkeypatch.setenv("NUMBA_NUM_THREADS", "1")
     classifier = wide(24)
-    said = r"take about \d+ (hours|days).* 10,000 draws.*state vector of 24 qubits.*limit is 22"
+    said = r"take about \d+ (hours|days).* 10,000 draws.*state vector of 24 qubits.*limit is 20"
     # Twice, since the first must release the journal.
     for _ in range(2):
         with pytest.raises(UserWarning, match=said):

@@ -46,8 +46,8 @@ def certified_accuracy(
     Args:
         certificates: The certificates of a test set.
         y: Its true labels.
-        radians: Whether to show the smallest semi-axis, which is the certified L2 radius over the
-            smoothed sites, in place of R. Use it to compare models that differ in sigma.
+        radians: Whether to show the smallest semi-axis, which is the certified L2 radius, in
+            place of R. Use it to compare models that differ in sigma.
         tolerance: Whether to show the largest tolerance on all sites at once, in place of R.
         band: Whether to shade, at each point, a 95% interval for the population that the inputs
             were drawn from. By default it is shaded with ``tolerance``.

@@ -96,7 +96,8 @@ def certified_slice(
     draw_regions(ax, plane, regions, simulated.classes)
     if bare is not None:
         draw_boundary(ax, plane, bare)
-    draw_ellipse(ax, semi_axes, float(per_input(certificates, "radius")[index]))
+    radius = float(per_input(certificates, "radius")[index])
+    draw_ellipse(ax, semi_axes, radius, smoothed=bool(simulated.sigma[pair].any()))
     width, height = plane.extent
     ax.set(xlim=(-width, width), ylim=(-height, height))
     ax.set_aspect("equal" if width == height else "auto")
@@ -302,10 +303,10 @@ def draw_boundary(ax: Axes, plane: Plane, grid: Ints) -> None:
         ax.plot(*points, "--", color="#444444", linewidth=1.2, label="Bare circuit's boundary")
 
 
-def draw_ellipse(ax: Axes, semi_axes: Floats, radius: float) -> None:
+def draw_ellipse(ax: Axes, semi_axes: Floats, radius: float, *, smoothed: bool) -> None:
     from matplotlib.patches import Ellipse
 
-    reason = "Sigma 0: not covered" if radius else "Abstained"
+    reason = "Abstained" if smoothed else "Sigma 0: not covered"
     ax.plot(0, 0, "+", color="black", zorder=4, label=None if semi_axes.any() else reason)
     if semi_axes.any():
         ellipse = Ellipse(

@@ -102,7 +102,9 @@ def test_decided_inputs_stop_costing(monkeypatch):
     classifier, rows = threshold(), []
     engine = type(classifier._runner.engine)
     score = engine.score
-    monkeypatch.setattr(engine, "score", lambda e, b: rows.append(len(b.offsets)) or score(e, b))
+    monkeypatch.setattr(
+        engine, "score", lambda e, b, a: rows.append(len(b.offsets)) or score(e, b, a)
+    )
     data = classifier.certify(at_radius(3, 0.2, 1.2), target_radius=1).data
     assert sum(rows) == data.num_samples.sum()
     assert data.num_samples[:2].max() < data.num_samples[2] / 10

@@ -33,7 +33,8 @@ def certificates(clf):
 
 
 @pytest.mark.parametrize(("radians", "unit"), [(False, 1), (True, 0.2)])
-def test_certified_accuracy_steps_down_at_each_right_input(certificates, radians, unit, ax):
+def test_certified_accuracy_steps_down_at_each_right_input(clf, radians, unit, ax):
+    certificates = clf.with_options(sigma=[0.2, 0.21, 0.5]).certify(X, num_samples=2000)
     plots.certified_accuracy(certificates, Y, radians=radians, label="_$1 or $2", ax=ax)
     radii, shares = ax.lines[0].get_data()
     np.testing.assert_allclose(radii, [0, *(unit * certificates.data.radius[[2, 1, 0]])])

@@ -24,7 +24,7 @@ def scored(monkeypatch):
     """The names of the batches that are simulated."""
     names, score = [], StatevectorEngine.score
     monkeypatch.setattr(
-        StatevectorEngine, "score", lambda e, b: names.append(b.name) or score(e, b)
+        StatevectorEngine, "score", lambda e, b, a: names.append(b.name) or score(e, b, a)
     )
     return names
 

@@ -20,8 +20,8 @@ def test_sizes_match_the_reference(row):
         assert function(radius, sigma) == pytest.approx(row[name], rel=1e-9)
 
 
-def test_the_boundary_is_outside_and_radius_0_covers_nothing():
-    deltas = [[0, 0], [0.49, 0], [-0.5, 0], [0.4, 0.8], [np.nan, 0], [1e300, 0]]
+def test_the_boundary_is_inside_and_radius_0_covers_nothing():
+    deltas = [[0, 0], [-0.5, 0], [0.5 + 1e-12, 0], [0.4, 0.8], [np.nan, 0], [1e300, 0]]
     inside = Noise(np.array([0.25, 0.5])).covers([[2], [0]], deltas)
     assert inside.tolist() == [[True, True, False, False, False, False], [False] * 6]
 

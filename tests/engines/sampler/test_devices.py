@@ -52,7 +52,9 @@ def pulses(angle, sigma, sampler):
 
 def test_an_rzz_pulse_must_lie_eight_sigma_inside_its_range():
     backend = line(2, FRACTIONAL)
-    assert pulses(0.41, 0.05, backend).certify(None, num_samples=20).metadata["notes"] == []
+    with pytest.warns(UserWarning, match="no weight can affect the readout"):
+        (note,) = pulses(0.41, 0.05, backend).certify(None, num_samples=20).metadata["notes"]
+    assert "no weight can affect the readout" in note, "and nothing is folded"
     for angle in (0.39, np.pi / 2 - 0.39, -0.8):
         with pytest.raises(ValueError, match=r"8 sigma.*rzz#0.*compile the circuit to cz"):
             pulses(angle, 0.05, backend).certify(None, num_samples=20)

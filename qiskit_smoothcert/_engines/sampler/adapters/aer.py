@@ -5,6 +5,7 @@ They keep the user's options and noise, and refuse the cases that Aer is known t
 
 import dataclasses
 import json
+import re
 import threading
 from functools import cache, cached_property
 from typing import Any
@@ -229,7 +230,8 @@ class BackendAdapter(Adapter):
         try:
             return job.result()
         except Exception as error:
-            if self._on_aer and "Insufficient memory" in str(error):
+            # Aer has one type for all its errors, and words this one in two ways.
+            if self._on_aer and re.search("(Insufficient|more) memory", str(error)):
                 raise self._too_wide("its qubits, whose state does not fit in memory") from error
             raise
 

@@ -193,7 +193,7 @@ DAMPING = amplitude_damping_error(0.2).tensor(amplitude_damping_error(0.1))
 )
 def test_few_shots_take_a_density_matrix_where_it_is_faster(make, qubits, shots, method, jobs):
     circuit = real_amplitudes(qubits, reps=2)
-    scores(engine_for(circuit, make(), shots), np.ones(3 * qubits))
+    scores(engine_for(circuit, make(), shots, **LOW_BITS), np.ones(3 * qubits))
     assert [row["method"] for job in jobs for row in job] == [method]
 
 
