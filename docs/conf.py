@@ -27,7 +27,7 @@ autodoc_member_order = "bysource"
 autodoc_typehints = "none"
 napoleon_use_ivar = True
 
-# The tutorials are committed with their outputs, and are run by nbmake.
+# The tutorials are committed with their outputs, and are run by tests/test_tutorials.py.
 nb_execution_mode = "off"
 _docs = Path(__file__).parent
 shutil.rmtree(_docs / "tutorials", ignore_errors=True)

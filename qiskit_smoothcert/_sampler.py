@@ -4,6 +4,7 @@ This module speaks Qiskit's PUB interface, and `SmoothingAdapter` adds the noise
 the shape that the wrapped sampler would have given.
 """
 
+import math
 import threading
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
@@ -133,12 +134,9 @@ class SmoothedSampler(BaseSamplerV2):  # type: ignore[misc]
         draws, seconds, reason = 0, 0.0, ""
         for bindable, shots, members in groups:
             if bindable.parameters:  # Others may be Clifford circuits, which Aer runs at any width.
-                each, reason = self._inner.pace(
-                    bindable, min(shots, self._shots_per_draw), thread_count()
-                )
-                count = sum(len(member.table) for member in members) * -(
-                    -shots // self._shots_per_draw
-                )
+                size = min(shots, self._shots_per_draw)
+                each, reason = self._inner.pace(bindable, size, thread_count())
+                count = sum(len(member.table) for member in members) * math.ceil(shots / size)
                 draws, seconds = draws + count, seconds + count * (each or 0)
         if seconds:
             advice = "raise shots_per_draw=, or ask for fewer shots"

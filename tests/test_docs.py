@@ -7,6 +7,7 @@ import re
 import shlex
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import pytest
@@ -17,7 +18,9 @@ from qiskit_smoothcert.__main__ import main
 from tests.classifiers import assert_same
 
 ROOT = Path(__file__).parents[1]
-BLOCK = re.compile(r"(<!-- needs: [^\n]*-->\s*)?^```(python|bash)\n(.*?)^```$", re.S | re.M)
+BLOCK = re.compile(
+    r"(?:<!-- (needs|warns): ([^\n]*?) ?-->\s*)?^```(python|bash)\n(.*?)^```$", re.S | re.M
+)
 PAGES = [page for page in sorted(ROOT.glob("docs/*.md")) if "```python" in page.read_text("utf-8")]
 VERIFY = "python -m qiskit_smoothcert verify"
 
@@ -28,14 +31,31 @@ def empty_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("MPLBACKEND", "agg")
 
 
+def users_see(warning, page):
+    """Python hides these kinds, unless a deprecation is at the user's own line."""
+    if issubclass(warning.category, DeprecationWarning):
+        return warning.filename == page.name
+    hidden = (PendingDeprecationWarning, ImportWarning, ResourceWarning)
+    return not issubclass(warning.category, hidden)
+
+
 def run_page(page):
-    """Run a page's blocks in order; those that need an account or a cluster are only compiled."""
+    """Run a page's blocks in order; those that need an account or a cluster are only compiled.
+
+    A block may warn only after ``<!-- warns: WORDS -->``, where the page explains that warning.
+    """
     namespace = {"__name__": "__main__"}
-    for needs, language, code in BLOCK.findall(page.read_text("utf-8")):
+    for mark, words, language, code in BLOCK.findall(page.read_text("utf-8")):
         if language == "python":
             program = compile(code, page.name, "exec")
-            if not needs:
+            if mark == "needs":
+                continue
+            with warnings.catch_warnings(record=True, action="always") as caught:
                 exec(program, namespace)
+            shown = [warning for warning in caught if users_see(warning, page)]
+            said = [str(warning.message) for warning in shown]
+            assert bool(said) == (mark == "warns"), f"{code}\n{said}"
+            assert all(words in message for message in said), said
         elif code.startswith(VERIFY):
             assert main(["verify", *shlex.split(code.removeprefix(VERIFY))]) == 0
     return namespace

@@ -51,6 +51,8 @@ def test_24_qubits_warn_before_any_work_with_the_reason(monkeypatch, tmp_path):
         classifier.run([(None,)])
     with pytest.raises(UserWarning, match=r"up to about \d+(\.\d)? hours.*up to 1,000 draws"):
         classifier.predict(None)
+    with pytest.raises(UserWarning, match=r"500 draws.*24 qubits.*pass fewer inputs"):
+        classifier.probabilities(None, np.tile(classifier.theta, (500, 1)))
     assert classifier.plan(None).executions == 10_240_000
 
 

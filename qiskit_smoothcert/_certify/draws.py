@@ -18,6 +18,7 @@ from .._arrays import Floats, Ints
 from .._documents import digest
 from .._engines.base import Batch, Scores
 from .._engines.runner import Runner
+from .._forecast import Forecast
 from .._model.model import Model
 from .._model.noise import FillNormal, Noise
 from .._model.pubs import InputTable
@@ -188,5 +189,7 @@ def bare_scores(runner: Runner, table: InputTable, seed: Seed) -> Floats:
     """One row of scores for each input, without noise on the angles."""
     wanted = chunks(0, np.arange(len(table)), 0, 1, runner.capacity(table.states))
     work = _Noiseless(table, seed.value, table.stream_keys())
+    forecast = Forecast(runner.pace(table.states, noisy=False), "pass fewer inputs")
+    forecast.expect(len(table), len(table))
     with runner.open(work, Run(seed)) as run_round:
         return np.concatenate([done.result for done in run_round(wanted)])

@@ -33,8 +33,7 @@ class Evidence:
 
 def new_forecast(runner: Runner, draws: Draws) -> Forecast:
     """The forecast for `gather`. It refuses a circuit that the engine cannot simulate."""
-    # Without noise the angles may make a Clifford circuit, which Aer runs at any width.
-    return Forecast(runner.pace(draws.table.states) if draws.table.sigma.any() else None, _ADVICE)
+    return Forecast(runner.pace(draws.table.states, noisy=bool(draws.table.sigma.any())), _ADVICE)
 
 
 def announce(forecast: Forecast, draws: Draws, capacity: tuple[int, int], run: Run) -> None:

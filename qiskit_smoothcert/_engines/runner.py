@@ -67,9 +67,15 @@ class Runner:
         rows, inputs = self.engine.capacity(states)
         return min(rows, self.draws_per_job or rows), inputs
 
-    def pace(self, states: tuple[InputState, ...] | None) -> Pace | None:
-        """How fast draws are taken, and why; it refuses what the engine cannot simulate."""
-        if (pace := self.engine.pace(states, thread_count())) is None:
+    def pace(self, states: tuple[InputState, ...] | None, *, noisy: bool = True) -> Pace | None:
+        """How fast draws are taken, and why; it refuses `noisy` ones that cannot be simulated."""
+        try:
+            pace = self.engine.pace(states, thread_count())
+        except ValueError:
+            if noisy:
+                raise
+            return None  # The bare angles may make a Clifford circuit, which Aer runs at any width.
+        if pace is None:
             return None
         reason = pace.reason
         if self.fallback_reason is not None:

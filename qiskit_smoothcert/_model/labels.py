@@ -242,8 +242,8 @@ def check_reachable(indices: Ints, classes: Labels, readout: Readout) -> None:
     for index in readout.unreachable:
         if index in indices:
             raise ValueError(
-                f"no outcome maps to class {index} (label {classes.tolist()[index]!r}); pass an "
-                "interpret that reaches every class, or measure more qubits"
+                f"{readout.why_unreachable} class {index} (label {_names(classes)[index]!r}); "
+                f"{readout.remedy_for_unreachable}"
             )
 
 

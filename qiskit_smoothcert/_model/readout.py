@@ -42,6 +42,9 @@ class OutcomeReadout:
     interpret: Interpret | None = None
     """Kept only where there is no table."""
 
+    why_unreachable = "no outcome maps to"
+    remedy_for_unreachable = "pass an interpret that reaches every class, or measure more qubits"
+
     @property
     def scale(self) -> float:
         """An upper bound on the size of a score."""
@@ -58,10 +61,6 @@ class OutcomeReadout:
         if self.table is None:
             return []
         return sorted(set(range(self.num_classes)) - set(np.unique(self.table).tolist()))
-
-    @property
-    def remedy_for_unreachable(self) -> str:
-        return "pass an interpret that reaches every class, or measure more qubits"
 
     @property
     def deciding_clbits(self) -> list[int]:
@@ -91,6 +90,13 @@ class ObservableReadout:
     operators: tuple[SparsePauliOp, ...]
     """One for each class, as wide as the circuit, simplified and with real coefficients."""
 
+    why_unreachable = "no state is classified as"
+    remedy_for_unreachable = (
+        "the largest expectation wins, and a single observable decides by its sign, so subtract "
+        "a threshold from the one that always wins, as in "
+        'O - 0.5 * SparsePauliOp("I" * O.num_qubits) for a projector O'
+    )
+
     @property
     def num_classes(self) -> int:
         return len(self.operators)
@@ -107,14 +113,6 @@ class ObservableReadout:
     def unreachable(self) -> list[int]:
         """The classes that are known to win in no state, unless by a tie."""
         return dominated(self.operators)
-
-    @property
-    def remedy_for_unreachable(self) -> str:
-        return (
-            "the largest expectation wins, and a single observable decides by its sign, so "
-            "subtract a threshold from the one that always wins, as in "
-            'O - 0.5 * SparsePauliOp("I" * O.num_qubits) for a projector O'
-        )
 
 
 Readout: TypeAlias = OutcomeReadout | ObservableReadout

@@ -67,8 +67,8 @@ class Run:
         self.journal = journal = Journal(path, durable=durable)
         try:
             self.adopt_seed(recorded := journal.header["settings"] if journal.header else {})
-            with offering_kept_classifier(journal.path):
-                journal.begin(identity(recorded))
+            with resuming(journal.path, recorded, current := identity(recorded)):
+                journal.begin(current)
         except BaseException:
             journal.close()
             raise
@@ -114,12 +114,13 @@ def _classifier_beside(path: FilePath) -> Path:
 
 
 @contextmanager
-def offering_kept_classifier(path: FilePath) -> Iterator[None]:
-    """If resuming from `path` is refused, point to the classifier that is kept beside it."""
+def resuming(path: FilePath, recorded: dict[str, Any], current: dict[str, Any]) -> Iterator[None]:
+    """If `path` is refused for its `recorded` identity, say how to get that classifier back."""
     try:
         yield
     except ValueError as error:
-        if "'aer_simulator' there, 'built-in simulator' here" in str(error):
+        # Without a sampler, an earlier release may have chosen Aer where this one does not.
+        if (recorded.get("engine"), current["engine"]) == ("aer_simulator", "built-in simulator"):
             error.add_note("To go on where it began, use clf.with_options(sampler=AerSimulator())")
         if (kept := _classifier_beside(path)).exists():
             error.add_note(

@@ -35,6 +35,8 @@ class SklearnClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         batch_size: Likewise.
         frozen: Likewise.
         num_samples: The draws for one prediction.
+        tolerance: The error to survive, as for :meth:`.SmoothedClassifier.certify`. :meth:`fit`
+            trains for it, and :meth:`certify` decides it.
 
     Attributes:
         classifier_: The fitted :class:`.SmoothedClassifier`.
@@ -52,6 +54,7 @@ class SklearnClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         batch_size: int | None = None,
         frozen: Any = None,
         num_samples: int = 1000,
+        tolerance: Any = None,
     ) -> None:
         self.classifier = classifier
         self.sigma = sigma
@@ -61,6 +64,7 @@ class SklearnClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.batch_size = batch_size
         self.frozen = frozen
         self.num_samples = num_samples
+        self.tolerance = tolerance
 
     def fit(self, X: Any, y: Any) -> Self:
         """Train a copy of the classifier."""
@@ -90,6 +94,7 @@ class SklearnClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             robustness=self.robustness,
             batch_size=self.batch_size,
             frozen=self.frozen,
+            tolerance=self.tolerance,
             progress=False,
         )
         classes = self.classifier_.classes
@@ -123,7 +128,13 @@ class SklearnClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return np.asarray(counts / counts.sum(axis=1, keepdims=True))[positions]
 
     def certify(self, X: Any, **options: Any) -> Certificates:
-        """See :meth:`.SmoothedClassifier.certify`. In a pipeline, transform ``X`` first."""
+        """See :meth:`.SmoothedClassifier.certify`. In a pipeline, transform ``X`` first.
+
+        It decides the estimator's ``tolerance``, unless you pass ``tolerance``, ``target_radius``
+        or ``precision``. With ``tolerance=None`` it gives whole radii.
+        """
+        if options.get("target_radius") is None and options.get("precision") is None:
+            options.setdefault("tolerance", self.tolerance)
         return self._fitted_for(X).certify(X, **options)
 
     def __sklearn_tags__(self) -> Tags:

@@ -19,7 +19,7 @@ from .._engines.base import Batch
 from .._engines.runner import Runner
 from .._model.periods import smallest_equivalent
 from .._progress import IterationCounter
-from .._run.context import BudgetSpent, Run, offering_kept_classifier
+from .._run.context import BudgetSpent, Run, resuming
 from .._streams import Purpose, stream
 from . import _checkpoint
 from ._checkpoint import FitProgress
@@ -63,7 +63,7 @@ class Fit:
         start = _checkpoint.start_hash(theta, sigma)
         progress = FitProgress(problem.first_state(), random_start=theta is None, starts=[start])
         if path is not None and saved is not None:
-            with offering_kept_classifier(path):
+            with resuming(path, saved["settings"], self._identity):
                 progress = _checkpoint.resume(path, saved, self._identity, start)
             problem = replace(problem, work=replace(problem.work, screens=progress.random_start))
         self._problem, self._progress, run.spent = problem, progress, progress.spent

@@ -105,3 +105,19 @@ def test_near_a_tie_equal_rows_get_one_answer_wherever_they_stand(as_states):
 def test_only_a_sampler_makes_the_adapter_non_deterministic():
     assert not get_tags(SklearnClassifier(threshold())).non_deterministic
     assert get_tags(SklearnClassifier(threshold(sampler=StatevectorSampler()))).non_deterministic
+
+
+def test_a_tolerance_is_trained_for_and_decided():
+    rows, labels = at_radius(-9, -6, 6, 9), [0, 0, 1, 1]
+    options = {"tolerance": 0.3, "iterations": 60}
+    estimator = clone(SklearnClassifier(threshold(sigma=0.01), **options)).fit(rows, labels)
+    direct = threshold(sigma=0.01).fit(rows, labels, **options)
+    np.testing.assert_array_equal(estimator.classifier_.sigma, direct.sigma)
+    # The second of these lies 0.1 rad from the true boundary, so 0.3 rad cannot be covered.
+    tests = at_radius(9, 1) - direct.theta
+    result = estimator.certify(tests)
+    assert result.metadata["tolerance"] == [0.3]
+    assert result.data.status.tolist() == ["certified", "refuted"]
+    for other in ({"tolerance": None}, {"target_radius": 0.1}, {"precision": 1}):
+        assert estimator.certify(tests, **other).metadata["tolerance"] is None
+    assert estimator.certify(tests, tolerance=0.01).data.status.tolist() == ["certified"] * 2

@@ -1,3 +1,5 @@
+import cProfile
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -187,3 +189,23 @@ def test_a_site_keeps_the_noise_that_aer_attaches_to_its_label():
     circuit.append(RYGate(t, label="faulty"), [0])
     options = {"sampler": AerSimulator(noise_model=noise), "shots": 9, "seed": 0}
     assert SmoothedClassifier(circuit, theta=[0], noise_on="angles", **options).predict(None) == [1]
+
+
+@pytest.mark.parametrize("noise_on", ["parameters", "angles", "pulses", "calibration"])
+def test_the_work_of_placing_sites_is_linear_in_gates(noise_on, monkeypatch):
+    copied, resize = [], ParameterVector.resize
+    monkeypatch.setattr(ParameterVector, "resize", lambda v, n: copied.append(n) or resize(v, n))
+
+    def calls(layers):
+        circuit = QuantumCircuit(2)
+        for weight in ParameterVector("w", layers):
+            circuit.rz(weight, 0)
+            circuit.sx(0)
+            circuit.cz(0, 1)
+        with cProfile.Profile() as profile:
+            SmoothedClassifier(circuit, noise_on=noise_on)
+        return sum(entry.callcount for entry in profile.getstats())
+
+    calls(2)
+    assert calls(200) < 4.2 * calls(50)
+    assert sum(copied) < 4 * 252, "each resizing copies the whole vector"
