@@ -120,6 +120,7 @@ def _spec_to_json(spec: ModelSpec) -> dict[str, Any]:
             "noise_on": spec.noise_on,
             "chosen_sites": spec.chosen_sites,
             "sites": spec.model.site_names,
+            **({"encodes_amplitudes": True} if spec.encodes_amplitudes else {}),
         }
         interpret = spec.readout.interpret if isinstance(spec.readout, OutcomeReadout) else None
         if _spec_from_json(saved, interpret).model.fingerprint != spec.model.fingerprint:
@@ -165,7 +166,8 @@ def _circuit_from_json(saved: dict[str, Any], part: str, interpret: Interpret | 
     if not isinstance(notes, list) or not all(isinstance(note, str) for note in notes):
         raise ValueError("its notes are not a list of sentences")
     # QPY gives blocks bits of their own.
-    return ModelSpec(flattened(circuit), features, weights, readout, notes=tuple(notes))
+    spec = ModelSpec(flattened(circuit), features, weights, readout, notes=tuple(notes))
+    return replace(spec, encodes_amplitudes=saved.get("encodes_amplitudes") is True)
 
 
 def _readout_to_json(readout: Readout) -> dict[str, Any]:

@@ -7,13 +7,15 @@ draw. It only warns: no result may depend on an estimate or on the clock.
 import sys
 import time
 import warnings
+from collections import deque
 from pathlib import Path
 from typing import NamedTuple
 
 _LONG = 600.0
 _BRIEF = 120.0
 """A call that may stop early is not warned of while it could still end within this time."""
-_SECONDS_TO_MEASURE = 10.0
+_SECONDS_TO_MEASURE, _MEASUREMENTS = 4.0, 3
+"""The clock goes by the fastest of the latest measurements, since a compiler may hold one up."""
 
 _PACKAGE = Path(__file__).parent
 _UNITS = {"years": 365 * 86400, "days": 86400, "hours": 3600, "minutes": 60, "s": 1, "ms": 1e-3}
@@ -35,7 +37,8 @@ class Forecast:
         self._pace, self._advice = pace, advice
         self._certain = self._most = self._timed = 0
         self._may_stop = False
-        self._start: float | None = None
+        self._start = time.monotonic()
+        self._measured = deque([0.0] * _MEASUREMENTS, _MEASUREMENTS)
         # Noted now, since a job's thread has no line of the user's.
         frame = sys._getframe()
         while frame.f_back and Path(frame.f_code.co_filename).is_relative_to(_PACKAGE):
@@ -51,12 +54,11 @@ class Forecast:
     def advance(self, draws: int) -> None:
         """Count draws that are done. The clock catches what the estimate has missed."""
         self._most -= draws
-        if self._start is None:
-            self._start = time.monotonic()  # Not earlier: the first draws wait for compilers.
-            return
-        self._timed += draws
-        if self._timed and (elapsed := time.monotonic() - self._start) > _SECONDS_TO_MEASURE:
-            self._warn_if_long(elapsed / self._timed)
+        self._timed, now = self._timed + draws, time.monotonic()
+        if self._timed and now - self._start > _SECONDS_TO_MEASURE:
+            self._measured.append((now - self._start) / self._timed)
+            self._start, self._timed = now, 0
+            self._warn_if_long(min(self._measured))
 
     def _warn_if_long(self, each: float | None) -> None:
         if self._pace is None or each is None:

@@ -98,8 +98,18 @@ def test_the_clock_warns_of_a_sampler_that_has_no_estimate(monkeypatch):
 
     monkeypatch.setattr(_forecast, "time", Clock)
     classifier = threshold(sampler=Opaque(StatevectorSampler().run), shots=1, draws_per_job=10)
-    with pytest.warns(UserWarning, match="30 minutes, at 10 s a draw: 180 draws run on Opaque"):
+    with pytest.warns(UserWarning, match="28 minutes, at 10 s a draw: 170 draws run on Opaque"):
         classifier.certify(X, num_samples=100)
+
+
+def test_a_pause_is_not_taken_for_the_pace(monkeypatch):
+    class Clock:
+        pauses = itertools.chain([0, 0, 100, 100], itertools.repeat(1))
+        monotonic = itertools.accumulate(pauses).__next__
+
+    monkeypatch.setattr(_forecast, "time", Clock)
+    threshold(draws_per_job=10).certify(X, num_samples=1000)
+    assert Clock.monotonic() > 300
 
 
 @pytest.fixture

@@ -20,6 +20,6 @@ def test_tutorial(path, tmp_path):
     """A cell has the tag "warns" if the text around it explains a warning."""
     notebook = nbformat.read(path, as_version=4)
     NotebookClient(notebook, timeout=400, resources={"metadata": {"path": tmp_path}}).execute()
-    for cell in notebook.cells:
-        shown, explained = warning_shown(cell), "warns" in cell.metadata.get("tags", ())
-        assert bool(shown) == explained, f"{cell.source}\n\n{shown}"
+    shown = {cell.source: text for cell in notebook.cells if (text := warning_shown(cell))}
+    explained = [cell.source for cell in notebook.cells if "warns" in cell.metadata.get("tags", ())]
+    assert list(shown) == explained, "\n".join(shown.values())

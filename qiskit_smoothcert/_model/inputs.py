@@ -127,7 +127,8 @@ def read_inputs(X: Any, model: Model) -> Inputs:
     elif ASSUMES_ZEROS in model.notes:
         raise ValueError(STATES_REFUSED)
     else:
-        inputs = _read_states(X, len(model.input_qubits))
+        given = _unit_rows(X) if model.encodes_amplitudes else X
+        inputs = _read_states(given, len(model.input_qubits))
     if not len(inputs):
         raise ValueError("X is empty; pass at least one input")
     if model.features:
@@ -193,9 +194,26 @@ def matched_to(columns: Sequence[str], X: Any, model: Model) -> Any:
     return in_column_order(X, columns)
 
 
+def _first(X: Any) -> Any:
+    return X[0] if isinstance(X, list | tuple) and X else X
+
+
+def _unit_rows(X: Any) -> Any:
+    """Rows of features as amplitudes. States are left as they are."""
+    if isinstance(_first(X), Statevector | DensityMatrix | QuantumCircuit):
+        return X
+    rows = np.atleast_1d(real_array("X", X))
+    norms = np.hypot.reduce(rows, axis=-1, keepdims=True, initial=0.0)
+    if rows.size and not norms.all():
+        raise ValueError(
+            f"input {norms.argmin()} is all zeros, which no amplitude encoding can normalize; "
+            "remove it, or add a constant feature"
+        )
+    return rows / norms
+
+
 def _read_features(X: Any, names: list[str]) -> Inputs:
-    width = len(names)
-    first = X[0] if isinstance(X, list | tuple) and X else X
+    width, first = len(names), _first(X)
     if first is None or isinstance(first, Statevector | DensityMatrix | QuantumCircuit):
         raise TypeError(
             f"X must be rows of {width} features, one for each of input_params, got "

@@ -54,6 +54,8 @@ class Model:
     """The template's qubit for each qubit of an input state; the others start in 0."""
     notes: tuple[str, ...] = ()
     """How the template differs from the circuit as written, for certificates to repeat."""
+    encodes_amplitudes: bool = False
+    """Whether a row of X, divided by its norm, is the input state."""
 
     @property
     def noise_on(self) -> str:

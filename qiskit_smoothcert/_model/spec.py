@@ -16,6 +16,7 @@ from qiskit.circuit import Parameter, ParameterVector
 
 from .._arrays import Floats
 from .._checks import one_of
+from .._circuits.amplitude_encoding import without_amplitude_encoding
 from .._circuits.expressions import parameters_of, value_at
 from .._circuits.flatten import compiled_for_any_state, flattened
 from .._circuits.wires import (
@@ -49,6 +50,8 @@ class ModelSpec:
     """The spec with the user's own circuit, if `circuit` was compiled from that for a device."""
     notes: tuple[str, ...] = ()
     """Where this may not be the classifier that the user meant, for certificates to repeat."""
+    encodes_amplitudes: bool = False
+    """Whether a row of X, divided by its norm, is the input state."""
 
     @classmethod
     def of(
@@ -68,6 +71,8 @@ class ModelSpec:
         if circuit.num_qubits == 0:
             raise ValueError("the circuit has no qubits; pass the classifier's whole circuit")
         features = _features(circuit, input_params)
+        if (rest := without_amplitude_encoding(circuit, features)) is not None:
+            circuit, features = rest, ()
         is_feature = set(features)
         weights = tuple(p for p in circuit.parameters if p not in is_feature)
         readout: Readout
@@ -86,7 +91,8 @@ class ModelSpec:
         _check_angles(flat)
         findings += approximations(circuit, "the circuit")
         findings += constant_readout.for_any_input(flat, features, weights, readout)
-        return cls(flat, features, weights, readout, notes=announce(findings))
+        notes, encodes = announce(findings), rest is not None
+        return cls(flat, features, weights, readout, notes=notes, encodes_amplitudes=encodes)
 
     def _compiled(self, pass_manager: Any) -> "ModelSpec":
         """The same classifier in a device's gates; a circuit that has a layout is left alone."""
@@ -171,6 +177,7 @@ class ModelSpec:
             error_model=error_model,
             input_qubits=original_qubits(self.circuit)[0],
             notes=self.notes,
+            encodes_amplitudes=self.encodes_amplitudes,
         )
 
 

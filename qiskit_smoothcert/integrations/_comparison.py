@@ -51,8 +51,6 @@ def difference(classifier: SmoothedClassifier, network: Any) -> float | None:
             # Qiskit's exact evolution makes SciPy warn about the format of a matrix.
             with warnings.catch_warnings(action="ignore", category=SparseEfficiencyWarning):
                 theirs = reference.forward(X, weights).reshape(1 if X is None else _ROWS, -1)
-            if X is not None and not model.features:
-                X = rows / np.linalg.norm(rows, axis=1, keepdims=True)
             ours = exact.probabilities(X, theta)
         except (QiskitError, ValueError, TypeError) as error:
             _log.info("The import is not compared on inputs from %g to %g: %s", low, high, error)

@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 from qiskit import QuantumCircuit
-from qiskit.circuit import Instruction
 
 from .._circuits.flatten import flattened
 from .._circuits.wires import original_qubits, walk, without_final_measurements
@@ -52,12 +51,8 @@ def from_machine_learning(model: Any, *, weights: Any = None, **options: Any) ->
         circuit, readout = network.circuit, {"observables": network.observables}
     else:
         circuit, readout = _sampled_circuit(network.circuit, faults), _readout(network, classes)
-    after_encoding = _without_amplitude_encoding(circuit, network.input_params)
     classifier = SmoothedClassifier(
-        circuit if after_encoding is None else after_encoding,
-        input_params=network.input_params if after_encoding is None else (),
-        theta=theta,
-        **{**readout, **options},
+        circuit, input_params=network.input_params, theta=theta, **{**readout, **options}
     )
     if classes is not None:
         classifier.classes = classes
@@ -93,27 +88,6 @@ def _theta(model: Any, network: Any, weights: Any) -> dict[Any, float] | None:
             "one for each of its weight_params"
         )
     return dict(zip(network.weight_params, values, strict=True))
-
-
-def _without_amplitude_encoding(circuit: QuantumCircuit, features: Any) -> QuantumCircuit | None:
-    """The rest of the circuit, if a row of X is just its first state: ``raw_feature_vector``."""
-    steps = [step for step in circuit.data if step.name != "barrier"]
-    if not steps or list(steps[0].qubits) != circuit.qubits or not _encodes(steps[0], features):
-        return None
-    rest = circuit.copy_empty_like()
-    for step in steps[1:]:
-        rest.append(step)
-    return rest if set(features).isdisjoint(rest.parameters) else None
-
-
-def _encodes(step: Any, features: Any) -> bool:
-    if step.name == "ParameterizedInitialize":
-        return list(step.params) == list(features)
-    # ``append`` wraps the encoding in a plain instruction.
-    inner = step.operation.definition if type(step.operation) is Instruction else None
-    if inner is None or len(inner) != 1:
-        return False
-    return _without_amplitude_encoding(inner, features) is not None
 
 
 def _readout(network: Any, classes: Any) -> dict[str, Any]:

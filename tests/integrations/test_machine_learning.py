@@ -8,7 +8,7 @@ from qiskit import ClassicalRegister, QuantumCircuit, generate_preset_pass_manag
 from qiskit.circuit import Parameter
 from qiskit.circuit.library import PauliEvolutionGate, real_amplitudes, zz_feature_map
 from qiskit.primitives import BaseSamplerV2, StatevectorEstimator, StatevectorSampler
-from qiskit.quantum_info import SparsePauliOp
+from qiskit.quantum_info import SparsePauliOp, Statevector
 from qiskit.synthesis import SuzukiTrotter
 from qiskit.transpiler import CouplingMap
 from qiskit_ibm_runtime.fake_provider import FakeManilaV2
@@ -272,7 +272,7 @@ def test_only_the_register_that_the_network_reads_decides():
     np.testing.assert_allclose(ours, network.forward(X, WEIGHTS), atol=1e-6)
 
 
-AMPLITUDES = np.array([[0.5, -0.5, 0.5, 0.5], [0, 0, 1, 0], [0.6, 0, 0, -0.8]] * 2)
+AMPLITUDES = np.array([[0.5, -0.5, 0.5, 0.5], [0, 0, 7, 0], [0.06, 0, 0, -0.08]] * 2)
 
 
 def test_a_vqc_with_amplitude_encoding_keeps_its_probabilities(tmp_path):
@@ -280,6 +280,19 @@ def test_a_vqc_with_amplitude_encoding_keeps_its_probabilities(tmp_path):
     from_machine_learning(model).save(tmp_path / "model.json")
     ours = SmoothedClassifier.load(tmp_path / "model.json").probabilities(AMPLITUDES)
     np.testing.assert_allclose(ours, model.predict_proba(AMPLITUDES), atol=1e-6)
+
+
+def test_rows_for_amplitude_encoding_are_never_taken_for_a_density_matrix():
+    encoding, rows = raw_feature_vector(4), np.diag([0.1, 0.2, 0.3, 0.4])
+    classifier = SmoothedClassifier(
+        encoding.compose(ANSATZ), input_params=encoding.parameters, theta=WEIGHTS
+    )
+    states = [Statevector(row) for row in np.eye(4)]
+    expected = [s.evolve(ANSATZ.assign_parameters(WEIGHTS)).probabilities() for s in states]
+    for X in (rows, states):
+        np.testing.assert_allclose(classifier.probabilities(X), expected, atol=1e-9)
+    with pytest.raises(ValueError, match="input 1 is all zeros"):
+        classifier.probabilities([[1, 2, 3, 4], [0, 0, 0, 0]])
 
 
 def test_amplitude_encoding_may_be_appended_but_not_repeated():

@@ -103,9 +103,7 @@ def test_states_that_the_circuit_overwrites():
 def test_a_projector_needs_a_threshold(projector):
     with pytest.warns(UserWarning, match="class 0.*subtract a threshold"):
         classifier = SmoothedClassifier(rotated(), observables=projector)
-    with pytest.raises(
-        ValueError, match=r"no state is classified as class 0.*a threshold"
-    ):
+    with pytest.raises(ValueError, match=r"no state is classified as class 0.*a threshold"):
         classifier.fit([[1, 0], [0, 1]], [0, 1], iterations=1)
     (operator,) = classifier._model.readout.operators[1:]
     advised = operator - 0.5 * SparsePauliOp("I" * operator.num_qubits)

@@ -16,6 +16,7 @@ from qiskit.primitives import BaseSamplerV2
 from qiskit.providers import BackendV2, Options
 from qiskit.transpiler import Target
 
+from ...._circuits.amplitude_encoding import RAW_FEATURES
 from ...._circuits.expressions import parameters_of
 from ...._circuits.rewrite import Steps, rewritten
 from ...._circuits.wires import walk
@@ -38,8 +39,6 @@ from .gate_noise import GateNoise
 from .workload import Effort, Workload
 
 MAX_STATEVECTOR_QUBITS = 28
-RAW_FEATURES = "ParameterizedInitialize"
-"""The instruction in qiskit-machine-learning's ``raw_feature_vector``."""
 
 _SECONDS_AN_ERROR = 3e-3
 """Aer reads the whole noise model in every job."""

@@ -9,11 +9,12 @@ from qiskit.circuit import CircuitInstruction, Gate, Reset
 from qiskit.primitives import BackendSamplerV2, BaseSamplerV2, StatevectorSampler
 from qiskit.providers.basic_provider import BasicSimulator
 
+from ...._circuits.amplitude_encoding import RAW_FEATURES
 from ...._circuits.rewrite import Steps, rewritten, steps_of
 from ...._internals.aer import backend_snapshot, options_snapshot
 from ...._internals.qiskit import copy_with
 from ..binding import BindableCircuit, CircuitProfile
-from .aer import RAW_FEATURES, BackendAdapter
+from .aer import BackendAdapter
 from .base import Adapter
 from .workload import Effort, Workload
 
