@@ -116,11 +116,9 @@ class BackendAdapter(Adapter):
                 "row's angles if the first row is a Clifford circuit; set "
                 'method="statevector", or turn that option off'
             )
-        if self._options.get("shot_branching_enable") and Workload.of(bindable).reinitializes:
-            raise ValueError(
-                "with shot_branching_enable=True, Aer gets initialize wrong on a qubit that is in "
-                "use; turn that option off"
-            )
+        branches = self._options.get("shot_branching_enable")
+        if branches and (fault := Workload.of(bindable).branching_fault):
+            raise ValueError(f"with shot_branching_enable=True, Aer {fault}; turn that option off")
         if self._on_aer and RAW_FEATURES in bindable.circuit.count_ops():
             raise ValueError(
                 "Aer cannot run raw_feature_vector, which has no gates until its amplitudes are "

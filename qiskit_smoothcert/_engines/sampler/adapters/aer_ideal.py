@@ -97,12 +97,11 @@ class IdealAerAdapter(SeededByRow):
         return None if at_once else AER_ROW_SEED_STEP
 
     def _can_branch(self, bindable: BindableCircuit) -> bool:
-        """Whether Aer's shot branching applies. It gets initialize wrong on a qubit in use."""
         profile = bindable.profile
         return (
             not (sampled_at_once(bindable) or self._as_matrix_product(profile))
             and _BRANCHED_AMPLITUDES >> profile.qubits >= _FEWEST_BRANCHED_SHOTS
-            and not Workload.of(bindable).reinitializes
+            and Workload.of(bindable).branching_fault is None
             and sys.platform != "darwin"  # Aer's manual calls it unstable there.
         )
 

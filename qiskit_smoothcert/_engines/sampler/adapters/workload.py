@@ -46,8 +46,8 @@ class Workload(NamedTuple):
     measured_last: int
     resets: int
     """Of qubits that are in use, by ``reset`` or ``initialize``."""
-    reinitializes: bool
-    """Whether an ``initialize`` meets a qubit that is in use."""
+    branching_fault: str | None
+    """What Aer's shot branching would do wrong with this circuit, as a clause."""
 
     @classmethod
     def of(cls, bindable: BindableCircuit) -> "Workload":
@@ -61,11 +61,14 @@ class Workload(NamedTuple):
         for index, (_, qubits, _) in reversed(list(enumerate(steps))):
             first.update(dict.fromkeys(qubits, index))
         reaching: set[int] = set()
-        counts, joint, midway, resets, reinitializes = Counter[str](), 0, 0, 0, False
+        counts, joint, midway, resets, fault = Counter[str](), 0, 0, 0, None
         dynamic, last = circuit.has_control_flow_op(), 0
         for index, (name, qubits, times) in reversed(list(enumerate(steps))):
             in_use = sum(first[qubit] < index for qubit in qubits) or times > 1
-            reinitializes |= name == "initialize" and bool(in_use)
+            if name == "store":
+                fault = "crashes on a store"
+            elif name == "initialize" and in_use:
+                fault = "gets initialize wrong on a qubit that is in use"
             if name != "measure" and not dynamic and reaching.isdisjoint(qubits):
                 continue
             if name == "measure" and qubits[0] in reaching:
@@ -77,7 +80,7 @@ class Workload(NamedTuple):
             reaching.update(qubits)
             counts[name] += times
             joint += times * (len(qubits) > 1)
-        return cls(len(reaching), counts, joint, midway, last, resets, reinitializes)
+        return cls(len(reaching), counts, joint, midway, last, resets, fault)
 
     def state_vector(self, shots: int) -> Effort:
         """All shots are sampled from one final state."""

@@ -57,13 +57,15 @@ def dynamic(kind, qubits=9):
     state, expected = Statevector(circuit.assign_parameters([1.0])).data, np.zeros(8)
     for outcome in (0, 1):
         branch, then = state * (np.arange(2**qubits) % 2 == outcome), QuantumCircuit(qubits)
-        if outcome and kind != "measure":
+        if outcome and kind not in ("measure", "store"):
             then.x(2 if kind == "if" else 0)
         if kind == "initialize":
             then.h(0)
         expected += Statevector(branch).evolve(then).evolve(after).probabilities([0, 1, 2])
-    if kind in ("measure", "if"):
+    if kind in ("measure", "if", "store"):
         circuit.measure(0, 0)
+    if kind == "store":
+        circuit.store(circuit.clbits[1], circuit.clbits[0])
     if kind == "if":
         with circuit.if_test((0, 1)):
             circuit.x(2)
@@ -131,12 +133,12 @@ def test_slow_rows_go_in_short_jobs_unless_the_sampler_may_charge_for_each():
     assert sizes == [1, 50]
 
 
-@pytest.mark.parametrize("kind", ["measure", "reset", "if", "initialize"])
+@pytest.mark.parametrize("kind", ["measure", "reset", "if", "initialize", "store"])
 def test_shot_branching_gives_the_distribution_and_independent_rows(kind, jobs):
     circuit, expected = dynamic(kind)
     counts = 400 * scores(engine_for(circuit, None, 400, **LOW_BITS), [[1.0]] * 6)
     assert {row.get("shot_branching_enabled", False) for job in jobs for row in job} == {
-        kind != "initialize"
+        kind not in ("initialize", "store")
     }
     assert stats.chisquare(counts.sum(axis=0), 2400 * expected).pvalue > 1e-4
     assert 1e-4 < stats.chi2_contingency(counts).pvalue < 1 - 1e-4
@@ -163,8 +165,9 @@ def test_branched_shots_do_not_run_into_the_next_rows(jobs):
     assert sum(map(len, jobs)) == 4, "each row in two shares, of at most 2113 shots"
 
 
-def test_the_users_own_shot_branching_is_refused_where_aer_gets_it_wrong():
-    circuit, expected = dynamic("initialize", 3)
+@pytest.mark.parametrize("kind", ["initialize", "store"])
+def test_the_users_own_shot_branching_is_refused_where_aer_gets_it_wrong(kind):
+    circuit, expected = dynamic(kind, 3)
     with pytest.raises(ValueError, match=r"shot_branching_enable=True.*turn that option off"):
         engine_for(circuit, AerSimulator(shot_branching_enable=True))
     found = scores(engine_for(circuit, AerSimulator(shot_branching_enable=False)), [1.0])[0]
