@@ -23,7 +23,7 @@ class GateNoise:
 
     def must_keep(self, step: CircuitInstruction) -> bool:
         """Whether a gate outside the model's basis has an error that translating would lose."""
-        if _key(step) not in self._names:
+        if step.name == "measure" or _key(step) not in self._names:
             return False
         if step.name not in self._simulated:
             raise ValueError(
