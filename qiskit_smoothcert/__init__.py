@@ -2,12 +2,14 @@
 
 from . import library, stats, training
 from ._classifier import SmoothedClassifier
+from ._engines.noisy import NoisySimulator
 from ._results.certificates import Certificates
 from ._sampler import SmoothedSampler
 from ._version import __version__
 
 __all__ = [
     "Certificates",
+    "NoisySimulator",
     "SmoothedClassifier",
     "SmoothedSampler",
     "__version__",

@@ -31,6 +31,7 @@ from ._certify.draws import bare_scores
 from ._checks import real_number, whole_number
 from ._circuits.flatten import check_pass_manager
 from ._documents import FilePath
+from ._engines.noisy import NoisySimulator
 from ._engines.sampler.placement import compiler_for
 from ._engines.select import build_runner
 from ._job import Job
@@ -76,8 +77,8 @@ class SmoothedClassifier:
             ``"calibration"`` on each qubit's drive amplitude and each coupler's phases.
         shots: A vote is the plurality of this many shots; ``None`` is the exact argmax. ``"auto"``
             is exact on the built-in simulator, and 1024 elsewhere.
-        sampler: Any ``BaseSamplerV2`` or ``BackendV2``. ``None`` is the built-in simulator, or Aer
-            for a circuit that it cannot run.
+        sampler: Any ``BaseSamplerV2`` or ``BackendV2``, or a :class:`NoisySimulator`. ``None`` is
+            the built-in simulator, or Aer for a circuit that it cannot run.
         pass_manager: Compiles the circuit for the sampler, in place of a preset one.
         pool: Spreads the work over a ``concurrent.futures.Executor``.
         seed: Fixes every random draw. If ``None``, one is drawn now and recorded.
@@ -491,7 +492,7 @@ class SmoothedClassifier:
         loaded._classes, loaded._history, loaded._seed = saved.classes, saved.history, saved.seed
         loaded._columns, loaded._theta = saved.columns, saved.theta
         where = dict.fromkeys(_RUNNER_OPTIONS) | {"sampler": sampler, "shots": saved.shots}
-        if saved.shots is None and sampler is not None:
+        if saved.shots is None and not isinstance(sampler, NoisySimulator | None):
             raise ValueError(
                 f"{path} holds a classifier with exact votes, which no sampler gives; use "
                 "SmoothedClassifier.load(path).with_options(sampler=sampler, shots=1024)"

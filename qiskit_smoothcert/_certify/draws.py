@@ -93,6 +93,7 @@ class Draws:
     """The shots to sample from an exact engine's probabilities."""
     fill_normal: FillNormal
     exact: bool
+    """Whether the engine is exact and rehearses no device, so that chunks need not be full."""
     keys: Ints
     """What names each input's random streams."""
     by_position: bool = False
@@ -103,7 +104,7 @@ class Draws:
         cls, runner: Runner, table: InputTable, procedure: Procedure, seed: int, purpose: Purpose
     ) -> "Draws":
         model, info = runner.model, runner.engine.info
-        engine = runner.simulated_shots, info.fill_normal, info.exact
+        engine = runner.simulated_shots, info.fill_normal, info.exact and not info.queued
         return cls(model, table, procedure, seed, purpose, *engine, table.stream_keys())
 
     def with_positional_streams(self) -> "Draws":
@@ -179,7 +180,7 @@ class _Noiseless:
 
     def batch(self, chunk: Chunk) -> Batch:
         seed = sampler_seed(self.seed, Purpose.PROBABILITIES, *chunk.key(self.keys))
-        return _noiseless_batch(self.table, chunk, seed)
+        return replace(_noiseless_batch(self.table, chunk, seed), bare=True)
 
     def reduce(self, chunk: Chunk, answer: Scores) -> Floats:
         return answer.values

@@ -47,6 +47,8 @@ class Batch:
     cotangent: Callable[[Floats, slice], Floats] | None = None
     """Asks a differentiable engine for gradients. Given the scores of some rows, and which rows
     they are, it returns the slope of a loss by each of those scores."""
+    bare: bool = False
+    """Whether no vote is cast on the scores, so that a simulator need not sample shots."""
 
     def rows(self) -> Floats:
         """The full parameter table, one row for each draw."""

@@ -11,6 +11,7 @@ from .._checks import whole_number
 from .._model.model import Model
 from .._model.readout import ObservableReadout
 from .base import Engine
+from .noisy import NoisySimulator, adapter_for, noisy_engine
 from .runner import Runner
 from .runtime import RuntimeEngine
 from .sampler.adapters.aer import AerAdapter
@@ -49,6 +50,11 @@ def build_runner(
     engine: Engine
     if (reason := _why_a_sampler_is_needed(model, sampler, count)) is None:
         engine = StatevectorEngine(model)
+    elif isinstance(sampler, NoisySimulator):
+        count = DEFAULT_SHOTS if shots == "auto" else count
+        adapter = adapter_for(sampler, model)
+        compiled = CompiledModel.compile(model, adapter, count or DEFAULT_SHOTS, pass_manager)
+        engine = noisy_engine(compiled, exact_votes=count is None)
     elif shots is None:
         raise ValueError(
             f"shots=None asks for exact votes, which only the built-in simulator gives, but "

@@ -43,6 +43,24 @@ def noisy_gates(model: Any) -> tuple[set[str], dict[str, set[tuple[int, ...]]]]:
     return set(model._default_quantum_errors), local
 
 
+def gate_error(model: Any, key: str, qubits: tuple[int, ...]) -> Any:
+    """The error for a gate's label or name on these qubits, or None; a local one comes first."""
+    local = model._local_quantum_errors.get(key, {})
+    return local.get(qubits, model._default_quantum_errors.get(key))
+
+
+def readout_errors(model: Any, qubit: int) -> list[Any]:
+    """The qubit's own readout errors, those that it shares with others too, or else the default."""
+    own = [error for where, error in model._local_readout_errors.items() if qubit in where]
+    default = model._default_readout_error
+    return own or ([] if default is None else [default])
+
+
+def delay_passes(model: Any) -> Any:
+    """The pass manager that puts relaxation after each delay, or None."""
+    return model._pass_manager()
+
+
 def num_errors(model: Any) -> int:
     """The errors of gates, resets and measurements, not counting those of the readout."""
     return len(model._default_quantum_errors) + sum(map(len, model._local_quantum_errors.values()))

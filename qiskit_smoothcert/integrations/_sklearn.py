@@ -142,7 +142,7 @@ class SklearnClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         tags.input_tags.sparse = True
         # A sampler's shots depend on the other inputs of their job.
         tags.non_deterministic = isinstance(self.classifier, SmoothedClassifier) and (
-            not self.classifier._runner.engine.info.exact
+            (info := self.classifier._runner.engine.info).queued or not info.exact
         )
         return tags
 

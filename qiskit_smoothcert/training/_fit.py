@@ -164,7 +164,8 @@ def _iterate(
                 state, record = advance(problem, run_round, progress.state)
                 progress.records.append(record)
                 progress.state = state
-                if problem.runner.engine.info.queued or (
+                info = problem.runner.engine.info
+                if (info.queued and not info.fast) or (
                     time.monotonic() - last_save > _SECONDS_BETWEEN_SAVES
                 ):
                     progress.spent, last_save = run.spent, time.monotonic()

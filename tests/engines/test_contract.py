@@ -7,15 +7,17 @@ from qiskit.circuit import Parameter
 from qiskit.primitives import BackendSamplerV2, StatevectorSampler
 from qiskit.quantum_info import SparsePauliOp, Statevector, random_statevector
 from qiskit_aer import AerSimulator
+from qiskit_aer.noise import NoiseModel
 from qiskit_aer.primitives import SamplerV2 as AerSampler
 from scipy import integrate, stats
 
-from qiskit_smoothcert import SmoothedClassifier
+from qiskit_smoothcert import NoisySimulator, SmoothedClassifier
 from qiskit_smoothcert.training import SNES
 from tests.classifiers import assert_same, at_radius, rotation, threshold
 
 ENGINES = {
     "built-in": lambda: None,
+    "noisy": lambda: NoisySimulator(NoiseModel()),
     "aer": lambda: AerSampler(seed=1),
     "aer-backend": lambda: AerSimulator(seed_simulator=1),
     "statevector": lambda: StatevectorSampler(seed=1),
@@ -124,7 +126,7 @@ def test_states_and_their_preparations_match_statevector(sampler):
     bound = entangler().assign_parameters([0.7, 0.9])
     expected = [Statevector(state).evolve(bound).probabilities() for state in states]
     classifier = SmoothedClassifier(entangler(), theta=[0.7, 0.9], sampler=sampler, seed=0)
-    tolerance = 1e-6 if sampler is None else 0.06
+    tolerance = 1e-6 if isinstance(sampler, NoisySimulator | None) else 0.06
     np.testing.assert_allclose(classifier.probabilities(states), expected, atol=tolerance)
 
 
@@ -139,7 +141,7 @@ def test_observables_match_statevector(sampler):
         entangler(), observables=observables, theta=[1.7, 0.9], sampler=sampler, seed=0
     )
     expected = [[state.expectation_value(observable).real for observable in observables]]
-    tolerance = 1e-6 if sampler is None else 0.11
+    tolerance = 1e-6 if isinstance(sampler, NoisySimulator | None) else 0.11
     np.testing.assert_allclose(classifier.probabilities(None), expected, atol=tolerance)
 
 

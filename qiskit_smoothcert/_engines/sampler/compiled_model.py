@@ -82,7 +82,7 @@ class CompiledModel:
         else:
             self.measurements += basis_measurements(model.readout, free_name(base.circuit, "basis"))
         name_of = dict(zip(model.columns, self.names, strict=True))
-        self._pulses = [name_of[s.parameter] for s in model.sites if model.error_model.physical]
+        self.pulses = [name_of[s.parameter] for s in model.sites if model.error_model.physical]
         self._core = self._prepare(base.circuit)
         self._measured = [self._with_measurement(measurement) for measurement in self.measurements]
         self._from_zero = self._assemble(None)
@@ -129,7 +129,7 @@ class CompiledModel:
     def _prepare(self, circuit: QuantumCircuit) -> BindableCircuit:
         if self._late_passes is not None:
             return BindableCircuit(circuit)
-        return self.adapter.prepare(circuit, self._pulses)
+        return self.adapter.prepare(circuit, self.pulses)
 
     def _with_measurement(self, measurement: Measurement) -> QuantumCircuit:
         if not isinstance(measurement, BasisMeasurement):
@@ -141,7 +141,8 @@ class CompiledModel:
         circuit.measure(list(letters), register)
         return circuit
 
-    def _start(self, state: InputState) -> QuantumCircuit:
+    def preparation(self, state: InputState) -> QuantumCircuit:
+        """The gates that put the state on the compiled circuit's qubits."""
         if self._prepared is not None and (recorded := self._prepared(state)) is not None:
             return recorded
         qubits = [self.base.starts[qubit] for qubit in self.model.input_qubits]
@@ -151,7 +152,7 @@ class CompiledModel:
 
     def _assemble(self, state: InputState | None) -> InputCircuits:
         circuits, device, fidelity = self._measured, self.adapter.device, 1.0
-        if (start := None if state is None else self._start(state)) is not None:
+        if (start := None if state is None else self.preparation(state)) is not None:
             if device is not None:
                 fidelity = device.fidelity(start)
             circuits = [circuit.compose(start, front=True, copy=False) for circuit in circuits]

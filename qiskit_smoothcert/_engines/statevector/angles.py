@@ -6,11 +6,11 @@ An expression that is not affine becomes one more column of that table, computed
 from typing import NamedTuple
 
 import numpy as np
+from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter, ParameterExpression
 
 from ..._arrays import Floats, Ints
 from ..._circuits.expressions import CALL_OR_POWER, AngleFunction, parameters_of, value_at
-from ..._model.model import Model
 from ..base import Batch
 from .arrays import AngleRows
 
@@ -57,22 +57,24 @@ class _Derived(NamedTuple):
 
 
 class AngleTable:
-    """The model's columns, followed by one for each expression that is not affine."""
+    """A table's `width` columns, then one for each of the circuit's angles that is not affine."""
 
-    def __init__(self, model: Model) -> None:
-        self._column_of = model.column_of
+    def __init__(
+        self, circuit: QuantumCircuit, column_of: dict[Parameter, int], width: int
+    ) -> None:
+        self._column_of, self._width = column_of, width
         self._derived: dict[int, _Derived] = {}
         self._known: dict[str, tuple[ParameterExpression, Affine]] = {}
         # Gates outside the light cone count too, so that all engines refuse the same draws.
         self.forms = [
             [self._form(angle) for angle in step.params] if step.is_standard_gate() else []
-            for step in model.template.data
+            for step in circuit.data
         ]
-        """The angles of each of the template's instructions."""
+        """The angles of each of the circuit's instructions."""
 
     @property
     def num_columns(self) -> int:
-        return len(self._column_of) + len(self._derived)
+        return self._width + len(self._derived)
 
     def moving(self, varying: Ints) -> list[int]:
         """The `varying` columns, then the derived columns that depend on them."""

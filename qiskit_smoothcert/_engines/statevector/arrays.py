@@ -71,3 +71,8 @@ class AngleRows(NamedTuple):
     """They never fall from one row to the next."""
     varying: Ints
     offsets: Floats
+
+    def take(self, rows: Ints | slice) -> tuple["AngleRows", Ints]:
+        """Some of the rows, in rising order, and the inputs that they belong to."""
+        inputs, owners = np.unique(self.owners[rows], return_inverse=True)
+        return AngleRows(self.values[inputs], owners, self.varying, self.offsets[rows]), inputs

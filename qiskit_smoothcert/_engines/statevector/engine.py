@@ -1,7 +1,6 @@
 """The built-in simulator as an engine, which `select` prefers wherever it can run the model.
 
-It works in single precision, and repeats in double precision each draw whose vote rounding could
-have decided.
+It gives `precision` a bound on its rounding error, so that rounding settles no vote.
 """
 
 import threading
@@ -15,10 +14,11 @@ from ..._forecast import Pace
 from ..._model.inputs import InputState
 from ..._model.model import Model
 from ..base import Advance, Batch, EngineInfo, LocalEngine, Scores, unwatched
-from .angles import NOT_FINITE, AngleTable
+from .angles import AngleTable
 from .light_cone import MAX_QUBITS, light_cone
 from .lowering import LoweredModel, lower, multiply_adds
 from .normals import fill_normal
+from .precision import scores_in_steps, settled
 
 if TYPE_CHECKING:
     from .kernels.launch import KernelCall
@@ -53,7 +53,7 @@ class StatevectorEngine(LocalEngine):
     def __init__(self, model: Model) -> None:
         self._model = model
         self._cone = light_cone(model)
-        self._table = AngleTable(model)
+        self._table = AngleTable(model.template, model.column_of, len(model.columns))
         self._lowered: dict[tuple[bytes, bool], LoweredModel] = {}
         self._lock = threading.Lock()
 
@@ -113,27 +113,8 @@ class StatevectorEngine(LocalEngine):
             scores, gradients = self.gradient(batch, batch.cotangent, advance)
             return Scores(scores, gradients=gradients)
         lowered, call = self._prepared(batch)
-        parts = []
-        for piece in self._steps(lowered, call):
-            # Without noise there is one row for each input, so double precision costs little.
-            if not len(batch.varying):
-                parts.append(_exact_scores(piece))
-            else:
-                # The run's memory is freed here, before any row is done again.
-                scores, leads = piece.run(np.float32).results
-                parts.append(self._settled(lowered, piece, scores, leads))
-            advance(len(parts[-1]))
-        return Scores(parts[0] if len(parts) == 1 else np.concatenate(parts))
-
-    def _steps(self, lowered: LoweredModel, call: "KernelCall") -> list["KernelCall"]:
-        """The call in short pieces of whole vectors. No row's scores depend on its company."""
-        from .kernels.compiling import VECTOR_BYTES
-
-        rows, lanes = len(call.draws.owners), VECTOR_BYTES // 4
-        step = lanes * max(1, int(_SECONDS_A_STEP / self._seconds(lowered)) // lanes)
-        if rows <= step:
-            return [call]
-        return [call.take(slice(first, first + step)) for first in range(0, rows, step)]
+        step = _SECONDS_A_STEP / self._seconds(lowered)
+        return Scores(scores_in_steps(call, step, self._error(lowered), advance))
 
     def gradient(
         self,
@@ -155,7 +136,7 @@ class StatevectorEngine(LocalEngine):
         for rows in call.pieces():
             piece = call.take(rows)
             run = piece.run(np.float32, keep_states=True)
-            scores[rows] = self._settled(lowered, piece, *run.results)
+            scores[rows] = settled(piece, *run.results, self._error(lowered))
             slopes[rows] = run.slopes(cotangent(scores[rows], rows))
             advance(rows.stop - rows.start)
         return scores, self._table.pull_back(batch, slopes)
@@ -176,16 +157,8 @@ class StatevectorEngine(LocalEngine):
             lowered.program, lowered.readout, self._model.readout.num_classes, draws, starts
         )
 
-    def _settled(
-        self, lowered: LoweredModel, call: "KernelCall", scores: Floats, leads: Floats
-    ) -> Floats:
-        """Single-precision scores, with the rows that rounding could have decided done again.
-
-        A top probability near zero is among them, since it cannot lead by more than itself.
-        """
-        if (rows := np.flatnonzero(~(leads > lowered.error * self._model.readout.scale))).size:
-            scores[rows] = _exact_scores(call.take(rows))
-        return scores
+    def _error(self, lowered: LoweredModel) -> float:
+        return lowered.error * self._model.readout.scale
 
     def _check_room_for_states(self) -> None:
         if (width := len(self._cone.qubits.union(self._model.input_qubits))) > MAX_QUBITS:
@@ -193,10 +166,3 @@ class StatevectorEngine(LocalEngine):
                 f"with input states the circuit needs {width} qubits but the built-in simulator's "
                 f"limit is {MAX_QUBITS}; pass a sampler, such as sampler=AerSimulator()"
             )
-
-
-def _exact_scores(call: "KernelCall") -> Floats:
-    scores, leads = call.run(np.float64).results
-    if np.isnan(leads).any():
-        raise ValueError(NOT_FINITE)
-    return scores

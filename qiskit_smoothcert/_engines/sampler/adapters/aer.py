@@ -380,7 +380,7 @@ class FakeBackendAdapter(BackendAdapter, SeededByRow):
         if (used := _used_qubits(bindable)) not in self._simulators:
             options = {name: value for name, value in self._options.items() if value is not None}
             if self._noise is None:
-                calibration = _Calibration(self.name, self.device.part(used))
+                calibration = Calibration(self.name, self.device.part(used))
                 options["noise_model"] = NoiseModel.from_backend(calibration)
             else:
                 options["noise_model"] = noise_on_qubits(self._noise, used)
@@ -396,7 +396,7 @@ class FakeBackendAdapter(BackendAdapter, SeededByRow):
         return _ERRORS_A_QUBIT * bindable.profile.qubits * self._noisy
 
 
-class _Calibration(BackendV2):  # type: ignore[misc]
+class Calibration(BackendV2):  # type: ignore[misc]
     """A target in the form that Aer builds a noise model from."""
 
     max_circuits = None

@@ -18,6 +18,8 @@ _DEEPEST_WRAPPER = 4
 
 def adapt(sampler: Any) -> Adapter:
     """The adapter for a ``BaseSamplerV2`` or a ``BackendV2``; anything else is a TypeError."""
+    if isinstance(own := getattr(sampler, "_adapter", None), Adapter):  # A NoisySimulator.
+        return own
     if isinstance(sampler, BackendV2):
         return _for_backend(sampler)
     if not isinstance(sampler, BaseSamplerV2):

@@ -30,9 +30,7 @@ class KernelCall(NamedTuple):
 
     def take(self, rows: Ints | slice) -> "KernelCall":
         """Some of the rows, in rising order, with only the inputs that they belong to."""
-        values, owners, varying, offsets = self.draws
-        inputs, owners = np.unique(owners[rows], return_inverse=True)
-        draws = AngleRows(values[inputs], owners, varying, offsets[rows])
+        draws, inputs = self.draws.take(rows)
         return self._replace(draws=draws, starts=[self.starts[index] for index in inputs])
 
     def pieces(self) -> list[slice]:
@@ -41,20 +39,23 @@ class KernelCall(NamedTuple):
         rows, step = len(self.draws.owners), groups * VECTOR_BYTES // 4
         return [slice(first, min(first + step, rows)) for first in range(0, rows, step)]
 
+    def scores(self, precision: Any) -> tuple[Floats, Floats]:
+        return self.run(precision).results
+
     def run(self, precision: Any, *, keep_states: bool = False) -> "KernelResult":
         program, readout, classes, draws, starts = self
         rows, lanes = len(draws.owners), VECTOR_BYTES // np.dtype(precision).itemsize
         columns, angles = draws.values.shape[1], len(program.angles)
         groups = math.ceil(rows / lanes) if keep_states else 1
         work = Workspace(
-            centres=_aligned(np.float64, columns, lanes),
-            table=_aligned(np.float64, columns, lanes),
-            angles=_aligned(np.float64, angles, lanes),
-            totals=_aligned(np.float64, classes + 1, lanes),
-            sines=_aligned(precision, angles, 2, lanes),
-            matrices=_aligned(precision, len(program.matrices), MATRIX_VECTORS, lanes),
-            spare=_aligned(precision, int(program.dense["rows"].max(initial=0)), 2, lanes),
-            states=_aligned(precision, groups, program.size, 2, lanes),
+            centres=aligned(np.float64, columns, lanes),
+            table=aligned(np.float64, columns, lanes),
+            angles=aligned(np.float64, angles, lanes),
+            totals=aligned(np.float64, classes + 1, lanes),
+            sines=aligned(precision, angles, 2, lanes),
+            matrices=aligned(precision, len(program.matrices), MATRIX_VECTORS, lanes),
+            spare=aligned(precision, int(program.dense["rows"].max(initial=0)), 2, lanes),
+            states=aligned(precision, groups, program.size, 2, lanes),
         )
         parts = np.asarray(starts, np.promote_types(precision, np.complex64)).view(precision)
         results = np.empty((rows, classes)), np.empty(rows)
@@ -81,12 +82,12 @@ class KernelResult(NamedTuple):
         scaled[np.abs(scaled) < 1e-12] = 0
         call, work, lanes = self.call, self.work, self.work.table.shape[1]
         space = AdjointSpace(
-            cotangent=_aligned(np.float32, cotangent.shape[1], lanes),
-            costate=_aligned(np.float32, *work.states.shape[1:]),
-            inverse=_aligned(np.float32, MATRIX_VECTORS, lanes),
-            moments=_aligned(np.float32, len(work.matrices), SUM, lanes),
-            by_angle=_aligned(np.float64, *work.angles.shape),
-            by_column=_aligned(np.float64, *work.table.shape),
+            cotangent=aligned(np.float32, cotangent.shape[1], lanes),
+            costate=aligned(np.float32, *work.states.shape[1:]),
+            inverse=aligned(np.float32, MATRIX_VECTORS, lanes),
+            moments=aligned(np.float32, len(work.matrices), SUM, lanes),
+            by_angle=aligned(np.float64, *work.angles.shape),
+            by_column=aligned(np.float64, *work.table.shape),
         )
         found = np.empty(call.draws.offsets.shape)
         entry_point(backward, "float32")(
@@ -109,7 +110,7 @@ def final_states(program: Program, values: Floats, starts: Starts) -> Amplitudes
     return by_row[:rows].view(complex)
 
 
-def _aligned(dtype: Any, *shape: int) -> Array:
+def aligned(dtype: Any, *shape: int) -> Array:
     """An empty array in which no vector straddles two cache lines."""
     memory = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + 128, np.uint8)
     return np.ndarray(shape, dtype, memory, -memory.ctypes.data % 128)
