@@ -1,5 +1,6 @@
 """Certification: draw noise, collect votes, and bound their probabilities.
 
-The classifier calls `certify`, which checks a call and builds its certificates. `draws` and `loop`
-hold the logic that the guarantee rests on, and `cost` and `stress_test` reuse them.
+The classifier calls `certify`, which checks a call and builds its certificates. `draws`,
+`statistic` and `loop` hold the logic that the guarantee rests on, and `cost` and `stress_test`
+reuse them.
 """

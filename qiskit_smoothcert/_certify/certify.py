@@ -9,7 +9,7 @@ import warnings
 from dataclasses import dataclass, fields, replace
 from functools import cache, partial
 from importlib import metadata as installed
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -29,7 +29,7 @@ from .._results.record import Record, procedure_metadata
 from .._run.context import Run
 from .._streams import Purpose
 from .._version import __version__
-from ..stats._procedure import Decision, Procedure
+from ..stats._procedure import AnyProcedure, Decision, Procedure
 from ..stats._settings import FIXED_METHODS
 from .draws import Draws
 from .loop import Evidence, announce, gather, new_forecast
@@ -167,20 +167,21 @@ class Certification:
     def perform(self) -> list[Certificates]:
         evidence, draws = self._collector.collect(self._progress), self._collector.draws
         decision, made, first = evidence.decision, [], 0
+        procedure = cast(Procedure, draws.procedure)
         for pub, description in zip(self._pubs, self._descriptions, strict=True):
             rows, first = slice(first, first + pub.size), first + pub.size
             metadata = {
                 **self._level,
-                **procedure_metadata(draws.procedure),
+                **procedure_metadata(procedure),
                 **description,
                 "seed": draws.seed,
                 "job_ids": evidence.job_ids,
                 "complete": evidence.budget_spent is None,
             }
             own = Decision(**{f.name: getattr(decision, f.name)[rows] for f in fields(decision)})
-            if rough := np.count_nonzero(draws.procedure.misses_precision(own)):
+            if rough := np.count_nonzero(procedure.misses_precision(own)):
                 metadata["notes"].append(
-                    f"The precision of {draws.procedure.precision:g} was not reached for {rough} "
+                    f"The precision of {procedure.precision:g} was not reached for {rough} "
                     f"of {pub.size} inputs, whose R is proven but may be further below the true "
                     "one; raise num_samples."
                 )
@@ -188,7 +189,7 @@ class Certification:
             record = Record(
                 shape=pub.shape,
                 classes=self._classes,
-                procedure=draws.procedure,
+                procedure=procedure,
                 decision=own,
                 uniforms=evidence.uniforms[rows],
                 site_angles=self._angles[rows],
@@ -266,19 +267,22 @@ def _versions() -> dict[str, str]:
 
 
 class EvidenceCollector:
-    """Collects the votes for a table of inputs, for a certificate or for a prediction.
+    """Collects the evidence on a table of inputs, for a certificate, a prediction or a value.
 
-    The constructor refuses all that can be refused and opens the journal, before any work.
+    The constructor refuses all that can be refused and opens the journal, before any work. If the
+    run is `shared` by several collectors, their owner opens it and has them `announce`.
     """
 
     def __init__(
         self,
         runner: Runner,
         table: InputTable,
-        procedure: Procedure,
+        procedure: AnyProcedure,
         purpose: Purpose,
         run: Run,
         journal: FilePath | None = None,
+        *,
+        shared: bool = False,
     ) -> None:
         self._runner, self._run = runner, run
         # A certificate can abstain, but a prediction without a draw would be made up.
@@ -288,10 +292,15 @@ class EvidenceCollector:
         self.draws = Draws.on(runner, table, procedure, run.seed.value, purpose)
         self._check_budget_suffices()
         self._forecast = new_forecast(runner, self.draws)
+        if shared:
+            return
         # Paid results are kept even when the user did not think of a journal.
         if journal is not None or runner.remote:
-            run.open_journal(journal, self._identity, durable=runner.engine.info.queued)
-        announce(self._forecast, self.draws, self._capacity, run)
+            run.open_journal(journal, self.identity, durable=runner.engine.info.queued)
+        self.announce()
+
+    def announce(self) -> None:
+        announce(self._forecast, self.draws, self._capacity, self._run)
 
     def _check_budget_suffices(self) -> None:
         """Refuse a budget that would be spent before there is anything to return."""
@@ -311,7 +320,7 @@ class EvidenceCollector:
             if (missing := missing - int(chunk.repeats.sum())) <= 0:
                 return
 
-    def _identity(self, recorded: dict[str, Any]) -> dict[str, Any]:
+    def identity(self, recorded: dict[str, Any]) -> dict[str, Any]:
         """All that defines the call, having taken over what a journal has `recorded` of it."""
         runner, run, draws = self._runner, self._run, self.draws
         if run.journal is not None and not recorded:
@@ -324,15 +333,14 @@ class EvidenceCollector:
             "capacity": self._capacity,
         }
         self._capacity = (layout["capacity"][0], layout["capacity"][1])
-        procedure = Procedure.from_dict(layout["procedure"])
+        procedure = draws.procedure.from_dict(layout["procedure"])
         self.draws = replace(draws, procedure=procedure, seed=run.seed.value)
-        asked = ("num_samples", "alpha", "method", "target_radius", "precision", "bound", "rule")
         where = runner.identity()
         return {
             "purpose": draws.purpose.name.lower(),
             "circuit": where["circuit"],
             **draws.table.identity(),
-            **{name: getattr(draws.procedure, name) for name in asked},
+            **{name: getattr(draws.procedure, name) for name in draws.statistic.asked},
             "engine": where["engine"],
             "engine settings": where["engine settings"] or {},
             "shots": runner.shots,
@@ -341,8 +349,8 @@ class EvidenceCollector:
             "layout": layout,
         }
 
-    def collect(self, progress: bool | None) -> Evidence:
-        """Gather the votes; if the budget runs out, warn and give what is complete."""
+    def collect(self, progress: bool | None, *, last: bool = True) -> Evidence:
+        """Gather the evidence; if the budget runs out, warn and give what is complete."""
         run = self._run
         resume = run.journal and f"repeat the call with journal={str(run.journal.path)!r}"
         try:
@@ -359,5 +367,6 @@ class EvidenceCollector:
             if run.close(finished=False):
                 error.add_note(f"Finished work is kept. To go on, {resume}")
             raise
-        run.close(finished=spent is None)
+        if last:
+            run.close(finished=spent is None)
         return evidence

@@ -1,4 +1,4 @@
-"""Cuts a call's draws into chunks, gives each draw its angles, and turns its scores into a vote.
+"""Cuts a call's draws into chunks, gives each draw its angles, and summarizes its scores.
 
 `loop` asks for the chunks, and the runner calls `Draws.batch` and `Draws.reduce` on any thread or
 worker. Both must depend on the seed and the chunk alone. `bare_scores` is the same path without
@@ -8,11 +8,11 @@ noise, for ``probabilities``.
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import NamedTuple
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from .._arrays import Floats, Ints
 from .._documents import digest
@@ -22,10 +22,11 @@ from .._forecast import Forecast
 from .._model.model import Model
 from .._model.noise import FillNormal, Noise
 from .._model.pubs import InputTable
-from .._model.votes import cast_votes, sample_shots
+from .._model.votes import sample_shots
 from .._run.context import Run
 from .._streams import Purpose, Seed, sampler_seed, stream
-from ..stats._procedure import Procedure
+from ..stats._procedure import AnyProcedure
+from .statistic import Statistic, slices, statistic_for
 
 # Journals rest on these: changing one changes the draws of a run that is being resumed.
 _NOISE, _VOTES, _SAMPLER, _UNIFORMS = range(4)
@@ -86,7 +87,7 @@ class Draws:
 
     model: Model
     table: InputTable
-    procedure: Procedure
+    procedure: AnyProcedure
     seed: int
     purpose: Purpose
     simulated_shots: int | None
@@ -101,11 +102,16 @@ class Draws:
 
     @classmethod
     def on(
-        cls, runner: Runner, table: InputTable, procedure: Procedure, seed: int, purpose: Purpose
+        cls, runner: Runner, table: InputTable, procedure: AnyProcedure, seed: int, purpose: Purpose
     ) -> "Draws":
         model, info = runner.model, runner.engine.info
         engine = runner.simulated_shots, info.fill_normal, info.exact and not info.queued
-        return cls(model, table, procedure, seed, purpose, *engine, table.stream_keys())
+        keys = statistic_for(model, procedure).stream_keys(table, runner.shots)
+        return cls(model, table, procedure, seed, purpose, *engine, keys)
+
+    @cached_property
+    def statistic(self) -> Statistic:
+        return statistic_for(self.model, self.procedure)
 
     def with_positional_streams(self) -> "Draws":
         return replace(self, keys=self.table.positions, by_position=True)
@@ -119,7 +125,7 @@ class Draws:
         """Draw the noise for a chunk."""
         repeats, smoothed = chunk.repeats, self.table.smoothed
         offsets = np.empty((repeats.sum(), len(smoothed)))
-        for (index, start, _), rows in zip(chunk.spans, _slices(repeats), strict=True):
+        for (index, start, _), rows in zip(chunk.spans, slices(repeats), strict=True):
             streams = partial(stream, self.seed, self.purpose, _NOISE, *self.keys[index].tolist())
             noise = Noise(self.table.sigma[index, smoothed])
             noise.fill(offsets[rows], start, streams, self.fill_normal)
@@ -133,25 +139,28 @@ class Draws:
         seed = sampler_seed(self.seed, self.purpose, _SAMPLER, *key)
         return _noiseless_batch(self.table, chunk, seed)
 
-    def reduce(self, chunk: Chunk, answer: Scores) -> Ints:
-        """One tally for each span; a draw is one vote, however many shots it had."""
+    def reduce(self, chunk: Chunk, answer: Scores) -> NDArray[Any]:
+        """The statistic's summary of each span; a draw counts once, however many shots it had."""
         repeats, scores = chunk.repeats, answer.values
-        if scores.shape != (repeats.sum(), self.procedure.num_classes):
+        if scores.shape != (repeats.sum(), self.model.readout.num_classes):
             raise RuntimeError(f"the engine gave scores of shape {scores.shape} for {chunk.name}")
         streams = partial(stream, self.seed, self.purpose, _VOTES)
         if self.by_position:
-            return np.array(self._tallies(scores, repeats, streams(chunk.look, chunk.number)))
-        tallies = []
-        for (index, start, stop), rows in zip(chunk.spans, _slices(repeats), strict=True):
+            return self._summary(answer, slice(None), repeats, streams(chunk.look, chunk.number))
+        summaries = []
+        for (index, start, stop), rows in zip(chunk.spans, slices(repeats), strict=True):
             rng = streams(*self.keys[index].tolist(), start)
-            tallies += self._tallies(scores[rows], [stop - start], rng)
-        return np.array(tallies)
+            summaries.append(self._summary(answer, rows, [stop - start], rng))
+        return np.concatenate(summaries)
 
-    def _tallies(self, scores: Floats, repeats: ArrayLike, rng: np.random.Generator) -> list[Ints]:
+    def _summary(
+        self, answer: Scores, rows: slice, repeats: ArrayLike, rng: np.random.Generator
+    ) -> NDArray[Any]:
+        scores = answer.values[rows]
         if self.simulated_shots is not None:
             scores = sample_shots(scores, self.simulated_shots, rng)
-        votes = cast_votes(scores, self.model.readout, rng)
-        return [self.procedure.tally(votes[rows], scores[rows], rng) for rows in _slices(repeats)]
+        rounding = 0.0 if answer.rounding is None else float(answer.rounding[rows].max())
+        return self.statistic.summarize(scores, repeats, rng, rounding)
 
     def uniforms(self) -> Floats:
         """Each input's numbers for a randomized bound, drawn once from the seed."""
@@ -165,11 +174,6 @@ def _noiseless_batch(table: InputTable, chunk: Chunk, seed: int) -> Batch:
     values, states = table.values_of(chunk.inputs), table.states_of(chunk.inputs)
     varying, offsets = np.empty(0, dtype=np.int64), np.empty((chunk.repeats.sum(), 0))
     return Batch(values, states, chunk.repeats, varying, offsets, seed, chunk.name)
-
-
-def _slices(repeats: ArrayLike) -> Iterator[slice]:
-    ends = np.cumsum(repeats).tolist()
-    return map(slice, [0, *ends[:-1]], ends)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,21 +1,22 @@
 """The loop that takes draws for each input until the procedure stops it.
 
-`EvidenceCollector` calls `gather`. Every chunk's votes count exactly once, whether they come from
+`EvidenceCollector` calls `gather`. Every chunk's draws count exactly once, whether they come from
 the engine or from a journal.
 """
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import tee
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .._arrays import Floats, Ints
 from .._engines.runner import ChunkResult, Runner
 from .._forecast import Forecast
 from .._progress import DrawCounter, progress_bar
 from .._run.context import BudgetSpent, Run
-from ..stats._procedure import Decision
 from .draws import Chunk, Draws
 
 _ADVICE = "lower num_samples=, or keep what is done with journal="
@@ -25,7 +26,8 @@ _ADVICE = "lower num_samples=, or keep what is done with journal="
 class Evidence:
     """What a call's draws showed."""
 
-    decision: Decision
+    decision: Any
+    """What the statistic made of them: a `Decision` for votes."""
     uniforms: Floats
     job_ids: list[str]
     budget_spent: BudgetSpent | None
@@ -72,7 +74,7 @@ def gather(
     """
     procedure, num_inputs = draws.procedure, len(draws.table)
     uniforms = draws.uniforms()
-    tracker = procedure.start(num_inputs, uniforms)
+    evidence = draws.statistic.start(num_inputs, uniforms)
     job_ids: dict[str, None] = {}
     total = num_inputs * procedure.num_samples
     forecast = forecast or Forecast(None, _ADVICE)
@@ -81,57 +83,54 @@ def gather(
         runner.open(draws, run, (counter := DrawCounter(bar, forecast)).scored) as run_round,
     ):
         for look, (start, stop) in enumerate(zip((0, *procedure.looks), procedure.looks)):  # noqa: B905
-            active = np.asarray(tracker.active)
+            active = evidence.active
             if not active.size:
                 break
             if look:
                 _expect(forecast, draws, capacity, run, look, active)
             bar.total = bar.n + active.size * (procedure.num_samples - start)
-            tallies = np.zeros((num_inputs, *procedure.tally_shape), dtype=np.int64)
             drawn = np.zeros(num_inputs, dtype=np.int64)
             try:
-                wanted = draws.chunks(look, active, capacity)
-                for chunk, done in _recorded_or_run(wanted, run_round, run, counter):
+                wanted, entry = draws.chunks(look, active, capacity), draws.statistic.entry
+                for chunk, done in _recorded_or_run(wanted, entry, run_round, run, counter):
                     inputs, repeats = chunk.inputs, chunk.repeats
-                    tallies[inputs] += done.result
+                    evidence.add(inputs, repeats, done.result)
                     drawn[inputs] += repeats
                     job_ids.update(dict.fromkeys(done.job_ids))
             except BudgetSpent as spent:
                 # The budget is charged without regard to votes, so whole looks remain valid.
-                evidence = list(tracker.decision().tallies)
-                for index in np.flatnonzero(drawn == stop - start):
-                    evidence[index] = np.concatenate([evidence[index], tallies[None, index]])
-                return Evidence(procedure.replay(evidence, uniforms), uniforms, [*job_ids], spent)
+                decision = evidence.decision(complete=np.flatnonzero(drawn == stop - start))
+                return Evidence(decision, uniforms, [*job_ids], spent)
             if (drawn[active] != stop - start).any():
                 raise RuntimeError("the engine ended before it had scored every draw")
-            tracker.observe(tallies[active])
-    return Evidence(tracker.decision(), uniforms, [*job_ids], None)
+            evidence.end_look()
+    return Evidence(evidence.decision(), uniforms, [*job_ids], None)
 
 
 def _recorded_or_run(
     wanted: Iterator[Chunk],
-    run_round: Callable[[Iterable[Chunk]], Iterator[ChunkResult[Ints]]],
+    entry: str,
+    run_round: Callable[[Iterable[Chunk]], Iterator[ChunkResult[NDArray[Any]]]],
     run: Run,
     counter: DrawCounter,
-) -> Iterator[tuple[Chunk, ChunkResult[Ints]]]:
-    """Each chunk's tallies exactly once: from the journal, or from the engine and into it."""
+) -> Iterator[tuple[Chunk, ChunkResult[NDArray[Any]]]]:
+    """Each chunk's summary exactly once: from the journal, or from the engine and into it."""
     journal = run.journal
     if journal is not None:
         missing = []
         for chunk in wanted:
             if records := journal.records("done", chunk.name):
                 counter.recorded(int(chunk.repeats.sum()))
-                yield (
-                    chunk,
-                    ChunkResult(np.array(records[0]["tallies"]), tuple(records[0]["job_ids"])),
-                )
+                yield chunk, ChunkResult(np.array(records[0][entry]), tuple(records[0]["job_ids"]))
             else:
                 missing.append(chunk)
         wanted = iter(missing)
     to_run, sent = tee(wanted)
     for done, chunk in zip(run_round(to_run), sent, strict=False):
         if journal is not None:
-            journal.append("done", chunk.name, tallies=done.result.tolist(), job_ids=done.job_ids)
+            journal.append(
+                "done", chunk.name, **{entry: done.result.tolist()}, job_ids=done.job_ids
+            )
         counter.finished(int(chunk.repeats.sum()))
         yield chunk, done
         run.check_cancelled()

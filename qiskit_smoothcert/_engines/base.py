@@ -65,6 +65,8 @@ class Scores(NamedTuple):
     job_ids: tuple[str, ...] = ()
     gradients: Floats | None = None
     """If the batch had a cotangent, each row's slopes of the loss by the varying columns."""
+    rounding: Floats | None = None
+    """For each row of values, a bound on their rounding error as a share of their scale."""
 
 
 class Cost(NamedTuple):

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, fields
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,10 +14,30 @@ from ._settings import Settings
 from ._stopping import Anytime, cached_stopping_rule
 from ._tracker import Decision, Tracker
 
-__all__ = ["Decision", "Procedure", "Tracker"]
+__all__ = ["AnyProcedure", "Decision", "Procedure", "Tracker"]
 
 _GRID = 32
 _GIVE_UP_LEVEL = 0.01
+
+
+class AnyProcedure(Protocol):
+    """All that drawing and journals need of a procedure, be it about classes or about values."""
+
+    @property
+    def looks(self) -> tuple[int, ...]:
+        """The numbers of draws at which an input may stop."""
+
+    @property
+    def num_samples(self) -> int:
+        """The most draws for an input."""
+
+    @property
+    def num_uniforms(self) -> int: ...
+
+    def to_dict(self) -> dict[str, Any]: ...
+
+    @classmethod
+    def from_dict(cls, saved: Mapping[str, Any]) -> Self: ...
 
 
 class Procedure(Settings):
