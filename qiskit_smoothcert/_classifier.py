@@ -20,20 +20,22 @@ from qiskit.primitives import BasePrimitiveJob, PrimitiveResult
 from . import _classifier_file
 from ._arrays import Floats
 from ._certify import stress_test
+from ._certify.advice import Advice, advise_for_executions, advise_for_tolerance
 from ._certify.certify import (
     Certification,
     CertifyOptions,
     EvidenceCollector,
     prediction_procedure,
 )
-from ._certify.cost import Advice, Plan, advise, plan_certification, price
+from ._certify.cost import Plan, plan_certification, price
 from ._certify.draws import bare_scores
 from ._checks import real_number, whole_number
 from ._circuits.flatten import check_pass_manager
 from ._documents import FilePath
+from ._engines.base import Copies
 from ._engines.noisy import NoisySimulator
 from ._engines.sampler.placement import compiler_for
-from ._engines.select import build_runner
+from ._engines.select import build_runner, model_of_device
 from ._job import Job
 from ._model import labels
 from ._model.inputs import Inputs, fitted_columns, matched_to, read_inputs
@@ -48,7 +50,7 @@ from .training import History
 from .training._fit import Fit, planned_batches
 from .training._options import FitOptions
 
-_RUNNER_OPTIONS = ("sampler", "shots", "pass_manager", "pool", "draws_per_job")
+_RUNNER_OPTIONS = ("sampler", "shots", "pass_manager", "pool", "draws_per_job", "copies")
 _MODEL_OPTIONS = ("noise_on", "sites", "theta", "sigma", "seed")
 
 
@@ -85,6 +87,8 @@ class SmoothedClassifier:
         sites: Keeps only some noise sites: their names in the order for sigma, or a
             function that tests a name.
         draws_per_job: An upper limit on the draws in one job, below the sampler's own.
+        copies: How many copies of the circuit a device runs side by side, each for another draw.
+            ``"auto"`` takes all that fit on good qubits; see :attr:`layouts`.
 
     Example:
         >>> from qiskit.circuit import Parameter, QuantumCircuit
@@ -113,6 +117,7 @@ class SmoothedClassifier:
         seed: int | None = None,
         sites: SiteChoice = None,
         draws_per_job: int | None = None,
+        copies: int | str = 1,
     ) -> None:
         check_pass_manager(pass_manager)
         spec = ModelSpec.of(
@@ -135,12 +140,23 @@ class SmoothedClassifier:
             pass_manager=pass_manager,
             pool=pool,
             draws_per_job=draws_per_job,
+            copies=_asked_copies(copies),
         )
+        self._require_a_device_for_copies()
 
     def _set_up(self, spec: ModelSpec, theta: Any, sigma: Any, **where: Any) -> None:
         self._spec, self._model, self._where = spec, spec.model, where
         self.theta, self.sigma = theta, sigma
         self._runner = build_runner(spec.model, **where)
+        where["copies"] = self._runner.copies
+
+    def _require_a_device_for_copies(self) -> None:
+        """Copies that were only carried over may wait for a device, but new ones must have it."""
+        if self._runner.copies.asked != 1 and not self.layouts:
+            raise ValueError(
+                f"copies need a device to lie on, but {self._runner.engine.info.name} is none; "
+                "pass a backend or NoisySimulator(backend) as the sampler, or leave copies out"
+            )
 
     @property
     def theta(self) -> Floats | None:
@@ -200,6 +216,14 @@ class SmoothedClassifier:
         return self._runner.shots
 
     @property
+    def layouts(self) -> list[list[int]]:
+        """The physical qubits of each copy of the circuit, or nothing without a device.
+
+        They are saved, and kept on any sampler for the same device until ``copies`` is given anew.
+        """
+        return [list(layout) for layout in self._runner.engine.info.layouts]
+
+    @property
     def seed(self) -> int:
         """The seed that was given, or the one that was drawn in its place."""
         return self._seed.value
@@ -214,7 +238,8 @@ class SmoothedClassifier:
 
         Args:
             **options: New values for any of ``sampler``, ``shots``, ``pass_manager``, ``pool``,
-                ``draws_per_job``, ``noise_on``, ``sites``, ``theta``, ``sigma`` and ``seed``.
+                ``draws_per_job``, ``copies``, ``noise_on``, ``sites``, ``theta``, ``sigma`` and
+                ``seed``.
         """
         if unknown := sorted(set(options) - {*_RUNNER_OPTIONS, *_MODEL_OPTIONS}):
             raise TypeError(
@@ -231,6 +256,8 @@ class SmoothedClassifier:
             if (own := compiler_for(start, noise_on, where["sampler"])) is not None:
                 options["pass_manager"] = compiler = own
         spec = self._spec.varied(options, compiler)
+        if "copies" in options or not stays or "pass_manager" in options:
+            where["copies"] = _asked_copies(options.get("copies", self._runner.copies.asked))
         sigma = options.get("sigma")
         if "sigma" not in options:
             sigma = self._spec.carried_sigma(self._sigma, spec)
@@ -238,6 +265,8 @@ class SmoothedClassifier:
         if "seed" in options:
             other._seed = Seed(resolve_seed(options["seed"]), given=options["seed"] is not None)
         other._set_up(spec, options.get("theta", self._theta), sigma, **where)
+        if "copies" in options:
+            other._require_a_device_for_copies()
         return other
 
     def fit(
@@ -329,7 +358,7 @@ class SmoothedClassifier:
         """
         pub = self._pub(X, theta)
         warn_of_misordered_weights(theta, self._model, self._theta)
-        scores = bare_scores(self._runner, InputTable.of(self._model, [pub]), self._seed)
+        scores = bare_scores(self._runner.single, InputTable.of(self._model, [pub]), self._seed)
         return scores.reshape(*pub.shape, -1)
 
     def certify(
@@ -406,7 +435,8 @@ class SmoothedClassifier:
         """What :meth:`certify` would cost at most with these options. Nothing is submitted."""
         table = InputTable.of(self._model, [self._pub(X)])
         settings = CertifyOptions.of(options, _CERTIFY_DEFAULTS)
-        return plan_certification(self._runner, table, settings.procedure(self._runner, table))
+        procedure = settings.procedure(self._runner, table)
+        return plan_certification(self._runner, table, procedure, self.seed)
 
     def plan_fit(
         self, X: Any, *, validation: tuple[Any, Any] | None = None, **options: Any
@@ -418,17 +448,47 @@ class SmoothedClassifier:
             data[purpose] = inputs, np.zeros(len(inputs), dtype=np.int64)
         return price(self._runner, planned_batches(self._runner, data, FitOptions(**options)), None)
 
-    def advise(self, X: Any, *, executions: int, alpha: float = 0.001) -> Advice:
-        """Split circuit executions between draws and shots, from a noiseless simulated pilot.
+    def advise(
+        self,
+        X: Any,
+        *,
+        executions: int | None = None,
+        alpha: float = 0.001,
+        tolerance: Any = None,
+        budget: float | None = None,
+    ) -> Advice:
+        """Choose the settings for :meth:`certify` from a simulated pilot. Nothing is submitted.
+
+        With ``tolerance`` and ``budget``, it chooses sigma's scale, shots, copies and draws under
+        the noise of the sampler's device. With ``executions``, it only splits them between draws
+        and shots, on a noiseless simulator.
 
         Args:
-            X: The inputs that are to be certified; the pilot uses up to 20 of them.
+            X: The inputs that are to be certified; of many, the pilot uses some.
             executions: The total that can be paid for: inputs times draws times shots.
             alpha: As for :meth:`certify`.
+            tolerance: As for :meth:`certify`.
+            budget: The most QPU seconds that the call may take, even if no input stops early.
         """
-        table = InputTable.of(self._model, [self._pub(X)])
-        total, level = whole_number("executions", executions), real_number("alpha", alpha, below=1)
-        return advise(self._runner, table, total, level, self._seed)
+        given = executions is not None, tolerance is not None, budget is not None
+        if given not in ((True, False, False), (False, True, True)):
+            raise TypeError(
+                "advise takes either tolerance and budget, as in advise(X, tolerance=0.02, "
+                "budget=30), or executions alone"
+            )
+        table, level = (
+            InputTable.of(self._model, [self._pub(X)]),
+            real_number("alpha", alpha, below=1),
+        )
+        if executions is not None:
+            total = whole_number("executions", executions)
+            return advise_for_executions(self._runner, table, total, level, self._seed)
+        # More copies than inputs would make certificates assume that copies never err together.
+        model = model_of_device(self._runner, len(table) if table.states is None else 1)
+        seconds = real_number("budget", budget)
+        return advise_for_tolerance(
+            self._runner, model, table, tolerance, seconds, level, self._seed
+        )
 
     def stress_test(
         self,
@@ -473,7 +533,7 @@ class SmoothedClassifier:
             path,
             _classifier_file.SavedClassifier(
                 self._spec, self._theta, self._sigma, self._classes, shots, self._seed,
-                self._history, self._columns,
+                self._history, self._columns, self._runner.copies,
             ),
         )  # fmt: skip
 
@@ -492,6 +552,7 @@ class SmoothedClassifier:
         loaded._classes, loaded._history, loaded._seed = saved.classes, saved.history, saved.seed
         loaded._columns, loaded._theta = saved.columns, saved.theta
         where = dict.fromkeys(_RUNNER_OPTIONS) | {"sampler": sampler, "shots": saved.shots}
+        where["copies"] = saved.copies
         if saved.shots is None and not isinstance(sampler, NoisySimulator | None):
             raise ValueError(
                 f"{path} holds a classifier with exact votes, which no sampler gives; use "
@@ -555,12 +616,19 @@ class SmoothedClassifier:
                 f"budget counts QPU seconds, but {engine.name} is not a device; leave it out, "
                 "or rehearse with a fake backend as the sampler"
             )
-        # Physical sites depend on the compiled circuit, which a new calibration may change.
-        save = None if self._spec.uncompiled is None else self.save
+        # Physical sites and layouts depend on the calibration, which may change.
+        varies = self._spec.uncompiled is not None or self._runner.copies.layouts
+        save = self.save if varies else None
         return Run(self._seed, None if budget is None else real_number("budget", budget), save)
 
 
 _CERTIFY_DEFAULTS = SmoothedClassifier.certify.__kwdefaults__ or {}
+
+
+def _asked_copies(copies: Any) -> Copies:
+    if isinstance(copies, str) and copies != "auto":
+        raise ValueError(f'copies must be a whole number or "auto", got {copies!r}')
+    return Copies(copies if isinstance(copies, str) else whole_number("copies", copies))
 
 
 def _by_purpose(training: tuple[Any, Any], validation: Any) -> dict[Purpose, Any]:

@@ -15,6 +15,7 @@ from qiskit.exceptions import QiskitError
 from qiskit.quantum_info import SparsePauliOp
 
 from ._arrays import Floats
+from ._checks import whole_number
 from ._circuits.flatten import flattened
 from ._circuits.wires import written_clbits
 from ._documents import (
@@ -27,6 +28,7 @@ from ._documents import (
     read_document,
     write_document,
 )
+from ._engines.base import Copies
 from ._model import constant_readout
 from ._model.labels import Labels, classes_from_json, classes_to_json, given_classes
 from ._model.notes import announce
@@ -45,7 +47,8 @@ from ._model.vectors import per_site, read_theta
 from ._streams import Seed, resolve_seed
 from .training import History
 
-VERSION = 1
+VERSION = 2
+"""Only a file that needs it has it, so that a release that knows version 1 refuses just those."""
 
 
 class SavedClassifier(NamedTuple):
@@ -60,6 +63,7 @@ class SavedClassifier(NamedTuple):
     history: History | None
     columns: list[str]
     """The column names of the data frame that it was fitted on, if it was."""
+    copies: Copies
 
 
 def write(path: FilePath, saved: SavedClassifier) -> None:
@@ -74,7 +78,9 @@ def write(path: FilePath, saved: SavedClassifier) -> None:
         **_spec_to_json(saved.spec),
         "history": None if saved.history is None else saved.history.to_dict(),
     }
-    write_document(path, "classifier", VERSION, content)
+    if saved.copies.asked != 1:
+        content["copies"] = saved.copies._asdict()
+    write_document(path, "classifier", VERSION if "copies" in content else 1, content)
 
 
 def read(path: FilePath, interpret: Interpret | None) -> SavedClassifier:
@@ -97,6 +103,7 @@ def read(path: FilePath, interpret: Interpret | None) -> SavedClassifier:
             Seed(resolve_seed(document["seed"]), document["seed_given"]),
             None if document["history"] is None else History.from_dict(document["history"]),
             list(document["columns"]),
+            _copies_from_json(**document["copies"]) if "copies" in document else Copies(),
         )
     except ReadoutNeeded as error:
         raise ValueError(f"{path}: {error}") from None
@@ -200,6 +207,15 @@ def _readout_from_json(
             "the original function, as in SmoothedClassifier.load(path, interpret=...)"
         )
     return readout
+
+
+def _copies_from_json(asked: Any, device: Any, layouts: Any) -> Copies:
+    """Whether the layouts fit is checked when there is a device."""
+    qubits = tuple(tuple(whole_number("a qubit", q, least=0) for q in each) for each in layouts)
+    asked = asked if asked == "auto" else whole_number("copies", asked)
+    if (device is None) != (not qubits) or (qubits and asked not in ("auto", len(qubits))):
+        raise ValueError("it does not have a layout for each of its copies")
+    return Copies(asked, device, qubits)
 
 
 def _packed(data: bytes) -> dict[str, str]:

@@ -5,6 +5,7 @@ alone for ``predict``. Whatever can be refused is refused by their constructors,
 comes after a draw has been paid for.
 """
 
+import math
 import warnings
 from dataclasses import dataclass, fields, replace
 from functools import cache, partial
@@ -16,7 +17,9 @@ import numpy as np
 from .._arrays import Bools, Floats
 from .._checks import real_number
 from .._documents import FilePath
+from .._engines.base import Batch
 from .._engines.runner import Runner
+from .._engines.sampler.device import SECONDS_PER_JOB
 from .._model.inputs import real_array
 from .._model.labels import Labels
 from .._model.model import Model
@@ -79,8 +82,12 @@ class CertifyOptions:
             method=self.method,
             precision=self.precision,
             bound=self.bound,
-            **_setting(runner, self.rule),
+            **procedure_setting(runner, self.rule),
         )
+        info = runner.engine.info
+        if info.queued and (self.tolerance is not None or info.copies > 1):
+            seconds = seconds_a_draw(runner, table) * len(table) / info.copies
+            choose = partial(choose, least_round=least_round(seconds))
         if self.tolerance is None:
             return choose(target_radius=self.target_radius)
         noise = table.model.noise(table.sigma)
@@ -98,12 +105,27 @@ class CertifyOptions:
         return choose(target_radius=float(needed[0])) if one_target else best
 
 
+def seconds_a_draw(runner: Runner, table: InputTable) -> float:
+    """What one draw adds to a job on a device without copies; infinite if there is no device."""
+    some, none = np.arange(min(len(table), 256)), np.empty(0, dtype=np.int64)
+    inputs = table.values_of(some), table.states_of(some), np.ones_like(some)
+    cost = runner.first_copy.cost(Batch(*inputs, none, np.empty((len(some), 0)), 0, ""))
+    return math.inf if cost is None else (cost.seconds - SECONDS_PER_JOB) / len(some)
+
+
+def least_round(seconds: float) -> int:
+    """The fewest draws that are worth a job's overhead, if one for every input takes so long."""
+    return max(1, math.ceil(2 * SECONDS_PER_JOB / seconds))
+
+
 def prediction_procedure(runner: Runner, num_samples: int, alpha: float, rule: str) -> Procedure:
     """The procedure that stops as soon as the winner is clear."""
-    return Procedure.for_prediction(num_samples=num_samples, alpha=alpha, **_setting(runner, rule))
+    return Procedure.for_prediction(
+        num_samples=num_samples, alpha=alpha, **procedure_setting(runner, rule)
+    )
 
 
-def _setting(runner: Runner, rule: str) -> dict[str, Any]:
+def procedure_setting(runner: Runner, rule: str) -> dict[str, Any]:
     readout = runner.model.readout
     if rule == "mean" and isinstance(readout, ObservableReadout):
         raise ValueError(
@@ -179,6 +201,11 @@ class Certification:
                 "complete": evidence.budget_spent is None,
             }
             own = Decision(**{f.name: getattr(decision, f.name)[rows] for f in fields(decision)})
+            if draws.copies > 1 and not draws.apart:
+                metadata["notes"].append(
+                    f"With {draws.copies} copies and fewer inputs, draws of one input ran at the "
+                    "same time, so it is also assumed that copies never err together."
+                )
             if rough := np.count_nonzero(procedure.misses_precision(own)):
                 metadata["notes"].append(
                     f"The precision of {procedure.precision:g} was not reached for {rough} "
@@ -307,7 +334,7 @@ class EvidenceCollector:
         if (budget := self._run.budget) is None:
             return
         everyone, stop = np.arange(len(self.draws.table)), self.draws.procedure.looks[0]
-        missing, needed = stop * (len(everyone) if self._needs_every_input else 1), 0.0
+        drawn, needed = np.zeros_like(everyone), 0.0
         for chunk in self.draws.chunks(0, everyone, self._capacity):
             cost = self._runner.engine.cost(self.draws.outline(chunk))
             needed += cost.seconds if cost else 0.0
@@ -317,7 +344,8 @@ class EvidenceCollector:
                     f"which takes at least {needed:.1f} s, so nothing was submitted; see "
                     "clf.plan(), then raise the budget or ask for fewer draws or shots"
                 )
-            if (missing := missing - int(chunk.repeats.sum())) <= 0:
+            drawn[chunk.inputs] += chunk.repeats
+            if (drawn.min() if self._needs_every_input else drawn.max()) == stop:
                 return
 
     def identity(self, recorded: dict[str, Any]) -> dict[str, Any]:
@@ -331,10 +359,12 @@ class EvidenceCollector:
         layout = recorded.get("layout") or {
             "procedure": draws.procedure.to_dict(),
             "capacity": self._capacity,
+            "copies": draws.copies,
         }
         self._capacity = (layout["capacity"][0], layout["capacity"][1])
         procedure = draws.procedure.from_dict(layout["procedure"])
-        self.draws = replace(draws, procedure=procedure, seed=run.seed.value)
+        copies = layout.get("copies", 1)
+        self.draws = replace(draws, procedure=procedure, seed=run.seed.value, copies=copies)
         where = runner.identity()
         return {
             "purpose": draws.purpose.name.lower(),

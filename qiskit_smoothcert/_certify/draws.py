@@ -9,6 +9,7 @@ import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -81,6 +82,18 @@ def chunks(
         yield chunk
 
 
+def interleaved_chunks(
+    look: int, inputs: Ints, start: int, stop: int, capacity: tuple[int, int], copies: int
+) -> Iterator[Chunk]:
+    """Chunks with a few draws of many inputs, which fill the rows of copies without sharing one."""
+    number = count()
+    for group in np.array_split(inputs, -(-len(inputs) // min(capacity))):
+        step = max(1, capacity[0] // max(len(group), copies))
+        for first in range(start, stop, step):
+            spans = [(index, first, min(first + step, stop)) for index in group.tolist()]
+            yield Chunk(look, next(number), spans)
+
+
 @dataclass(frozen=True, eq=False)
 class Draws:
     """The work of a certification. An input's draw i depends on the seed, its key and i alone."""
@@ -97,6 +110,7 @@ class Draws:
     """Whether the engine is exact and rehearses no device, so that chunks need not be full."""
     keys: Ints
     """What names each input's random streams."""
+    copies: int = 1
     by_position: bool = False
     """Whether streams are keyed by where inputs and chunks stand, as in journals of version 1."""
 
@@ -107,11 +121,16 @@ class Draws:
         model, info = runner.model, runner.engine.info
         engine = runner.simulated_shots, info.fill_normal, info.exact and not info.queued
         keys = statistic_for(model, procedure).stream_keys(table, runner.shots)
-        return cls(model, table, procedure, seed, purpose, *engine, keys)
+        return cls(model, table, procedure, seed, purpose, *engine, keys, info.copies)
 
     @cached_property
     def statistic(self) -> Statistic:
         return statistic_for(self.model, self.procedure)
+
+    @property
+    def apart(self) -> bool:
+        """Whether there are enough inputs to fill the copies with draws of different ones."""
+        return 1 < self.copies <= len(self.table)
 
     def with_positional_streams(self) -> "Draws":
         return replace(self, keys=self.table.positions, by_position=True)
@@ -119,6 +138,8 @@ class Draws:
     def chunks(self, look: int, inputs: Ints, capacity: tuple[int, int]) -> Iterator[Chunk]:
         """The draws that some inputs take between the previous look and this one."""
         start, stop = (0, *self.procedure.looks)[look : look + 2]
+        if self.apart:
+            return interleaved_chunks(look, inputs, start, stop, capacity, self.copies)
         return chunks(look, inputs, start, stop, capacity, full=self.by_position or not self.exact)
 
     def batch(self, chunk: Chunk) -> Batch:
@@ -137,7 +158,7 @@ class Draws:
         """The chunk's batch without its noise, which is enough to price it."""
         key = (chunk.look, chunk.number) if self.by_position else chunk.key(self.keys)
         seed = sampler_seed(self.seed, self.purpose, _SAMPLER, *key)
-        return _noiseless_batch(self.table, chunk, seed)
+        return replace(_noiseless_batch(self.table, chunk, seed), apart=self.apart)
 
     def reduce(self, chunk: Chunk, answer: Scores) -> NDArray[Any]:
         """The statistic's summary of each span; a draw counts once, however many shots it had."""

@@ -50,6 +50,9 @@ class Batch:
     bare: bool = False
     """Whether no vote is cast on the scores, so that a simulator need not sample shots."""
 
+    apart: bool = False
+    """Whether an input's draws must not run at the same time, on copies of the circuit."""
+
     def rows(self) -> Floats:
         """The full parameter table, one row for each draw."""
         table = np.repeat(self.values, self.repeats, axis=0)
@@ -67,6 +70,15 @@ class Scores(NamedTuple):
     """If the batch had a cotangent, each row's slopes of the loss by the varying columns."""
     rounding: Floats | None = None
     """For each row of values, a bound on their rounding error as a share of their scale."""
+
+
+class Copies(NamedTuple):
+    """How many copies of the circuit the user asked for, and where they lie once that is chosen."""
+
+    asked: int | str = 1
+    device: str | None = None
+    layouts: tuple[tuple[int, ...], ...] = ()
+    """Each copy's qubits on the device of that name."""
 
 
 class Cost(NamedTuple):
@@ -98,8 +110,14 @@ class EngineInfo:
     """The labels of the physical gates that run, if compiling put them in the model's place."""
     device_qubits: tuple[int, ...] | None = None
     """On a device, the qubit on which each of the template's qubits starts."""
+    layouts: tuple[tuple[int, ...], ...] = ()
+    """On a device, the qubits of each copy of the circuit, of which each draw takes one."""
     fill_normal: FillNormal = fill_with_numpy
     """Draws exactly NumPy's normal numbers; an engine that loads Numba has a faster way."""
+
+    @property
+    def copies(self) -> int:
+        return len(self.layouts) or 1
 
 
 class Engine(ABC):

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import tee
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar, cast
@@ -19,7 +19,7 @@ from .._forecast import Pace
 from .._model.inputs import InputState
 from .._model.model import Model
 from .._run.context import Run
-from .base import Advance, Batch, Engine, LocalEngine, RemoteEngine, Scores, unwatched
+from .base import Advance, Batch, Copies, Engine, LocalEngine, RemoteEngine, Scores, unwatched
 from .pool import POOL_WINDOW, PoolClient, in_order
 
 AnyChunk = TypeVar("AnyChunk", contravariant=True)
@@ -52,11 +52,19 @@ class Runner:
 
     model: Model
     engine: Engine
+    first_copy: Engine
+    """The engine without any further copies of the circuit."""
+    copies: Copies
     shots: int | None
     pool: Executor | None = None
     draws_per_job: int | None = None
     fallback_reason: str | None = None
     """Why the built-in simulator is not used, if the user chose no sampler."""
+
+    @property
+    def single(self) -> "Runner":
+        """The runner for the bare circuit, which has no draws to deal out to copies."""
+        return replace(self, engine=self.first_copy)
 
     @property
     def remote(self) -> bool:

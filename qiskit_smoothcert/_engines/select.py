@@ -4,23 +4,32 @@ The classifier calls `build_runner` when it is built or copied. Nothing is submi
 """
 
 import logging
+from collections.abc import Callable
 from concurrent.futures import Executor
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 from .._checks import whole_number
 from .._model.model import Model
 from .._model.readout import ObservableReadout
-from .base import Engine
+from .base import Copies, Engine
 from .noisy import NoisySimulator, adapter_for, noisy_engine
+from .noisy.engine import NoisyEngine
+from .noisy.simulator import modelled
 from .runner import Runner
 from .runtime import RuntimeEngine
-from .sampler.adapters.aer import AerAdapter
+from .sampler.adapters.aer import AerAdapter, FakeBackendAdapter
 from .sampler.adapters.aer_ideal import IdealAerAdapter
 from .sampler.adapters.choose import adapt
 from .sampler.adapters.ibm import RuntimeAdapter
 from .sampler.compiled_model import CompiledModel
+from .sampler.device import Device
+from .sampler.engine import CompiledEngine
+from .sampler.layouts import placed
 from .sampler.local import SamplerEngine
+from .sampler.split import SplitEngine
 from .statevector import StatevectorEngine, unsupported_reason
+from .statevector.light_cone import UnsupportedError
 
 _log = logging.getLogger(__name__)
 DEFAULT_SHOTS = 1024
@@ -35,8 +44,12 @@ def build_runner(
     pass_manager: Any = None,
     pool: Executor | None = None,
     draws_per_job: int | None = None,
+    copies: Copies = Copies(),  # noqa: B008
 ) -> Runner:
-    """Check where and how a model is to run; nothing is submitted."""
+    """Check where and how a model is to run; nothing is submitted.
+
+    Without a device, `copies` have no effect and are kept for later.
+    """
     if isinstance(shots, str) and shots != "auto":
         raise ValueError(f'shots must be a whole number, None or "auto"; got {shots!r}')
     count = None if shots in (None, "auto") else whole_number("shots", shots, most=MAX_SHOTS)
@@ -47,14 +60,14 @@ def build_runner(
             f"pool must be a concurrent.futures.Executor, got {type(pool).__name__}; "
             "for Dask, pass client.get_executor()"
         )
-    engine: Engine
+    engine_for: Callable[[CompiledModel], Any] = _sampler_engine
     if (reason := _why_a_sampler_is_needed(model, sampler, count)) is None:
-        engine = StatevectorEngine(model)
+        compiled = None
     elif isinstance(sampler, NoisySimulator):
         count = DEFAULT_SHOTS if shots == "auto" else count
         adapter = adapter_for(sampler, model)
         compiled = CompiledModel.compile(model, adapter, count or DEFAULT_SHOTS, pass_manager)
-        engine = noisy_engine(compiled, exact_votes=count is None)
+        engine_for = partial(noisy_engine, exact_votes=count is None)
     elif shots is None:
         raise ValueError(
             f"shots=None asks for exact votes, which only the built-in simulator gives, but "
@@ -62,15 +75,53 @@ def build_runner(
         )
     else:
         count = count or DEFAULT_SHOTS
-        engine = sampler_engine(model, sampler, count, pass_manager)
+        compiled = _compiled_for(model, sampler, count, pass_manager)
+    engine: Engine
+    first_copy: Engine
+    if compiled is None:
+        engine = first_copy = StatevectorEngine(model)
+    elif copies.asked == 1 or (device := compiled.adapter.device) is None:
+        engine = first_copy = engine_for(compiled)
+    else:
+        copies = placed(copies, compiled, device)
+        engine, first_copy = _copies_engine(compiled.on(copies.layouts), engine_for)
     _log.info("Running on %s, since %s", engine.info.name, reason or "no sampler is needed")
-    runner = Runner(model, engine, count, pool, draws_per_job, reason if sampler is None else None)
+    fallback = reason if sampler is None else None
+    runner = Runner(model, engine, first_copy, copies, count, pool, draws_per_job, fallback)
     if runner.remote and pool is not None:
         raise ValueError(
             "a pool cannot be used with an IBM service, whose jobs already run side by side and "
             "whose credentials must stay in this process; pass pool=None"
         )
     return runner
+
+
+def model_of_device(runner: Runner, most_copies: int) -> Runner:
+    """The noisy simulator of the runner's device, with its good copies up to a number."""
+    engine = runner.first_copy
+    if not isinstance(engine, CompiledEngine) or not engine.info.queued:
+        raise ValueError(
+            f"a budget is in QPU seconds, but {engine.info.name} is not a device that takes shots; "
+            "ask clf.with_options(sampler=NoisySimulator(backend), shots=64)"
+        )
+    own = engine.compiled
+    device = cast(Device, own.adapter.device)
+    compiled = CompiledModel(own.model, modelled(own.adapter, device), own.shots, own.base)
+    try:
+        first = NoisyEngine(compiled, exact_votes=False)
+        if not first.info.exact:
+            raise UnsupportedError("it reads observables")
+    except UnsupportedError as reason:
+        raise ValueError(
+            f"the pilot needs exact probabilities from NoisySimulator, but {reason}; ask "
+            "advise(X, executions=...) and plan(X) instead"
+        ) from None
+    if most_copies == 1:
+        return Runner(own.model, first, first, Copies(), own.shots)
+    layouts = placed(Copies("auto"), compiled, device).layouts[:most_copies]
+    return Runner(
+        own.model, *_copies_engine(compiled.on(layouts), noisy_engine), Copies(), own.shots
+    )
 
 
 def _why_a_sampler_is_needed(model: Model, sampler: Any, shots: int | None) -> str | None:
@@ -84,15 +135,38 @@ def _why_a_sampler_is_needed(model: Model, sampler: Any, shots: int | None) -> s
 
 def sampler_engine(model: Model, sampler: Any, shots: int, pass_manager: Any) -> Engine:
     """Check and compile a model for a sampler, a backend or (None) Aer; nothing is submitted."""
+    return _sampler_engine(_compiled_for(model, sampler, shots, pass_manager))
+
+
+def _compiled_for(model: Model, sampler: Any, shots: int, pass_manager: Any) -> CompiledModel:
     adapter = None if sampler is None else adapt(sampler)
     if adapter is None or (isinstance(adapter, AerAdapter) and adapter.untuned):
         adapter = IdealAerAdapter(model.template)
-    if not adapter.remote:
-        return SamplerEngine(CompiledModel.compile(model, adapter, shots, pass_manager))
-    if not isinstance(adapter, RuntimeAdapter):
+    if adapter.remote and not isinstance(adapter, RuntimeAdapter):
         raise ValueError(
             f"{type(sampler).__name__} wraps a sampler of an IBM service, whose paid jobs could "
             "then not be journalled or resumed; pass that sampler or its backend directly"
         )
+    return CompiledModel.compile(model, adapter, shots, pass_manager)
 
-    return RuntimeEngine(CompiledModel.compile(model, adapter, shots, pass_manager), adapter)
+
+def _sampler_engine(compiled: CompiledModel) -> Engine:
+    if isinstance(adapter := compiled.adapter, RuntimeAdapter) and adapter.remote:
+        return RuntimeEngine(compiled, adapter)
+    return SamplerEngine(compiled)
+
+
+def _copies_engine(
+    compiled: CompiledModel, engine_for: Callable[[CompiledModel], Any]
+) -> tuple[Engine, Engine]:
+    """The engine for all the layouts, and one for the first alone."""
+    adapter = compiled.adapter
+    if len(compiled.layouts) == 1 or adapter.remote:
+        return engine_for(compiled), engine_for(compiled.on(compiled.layouts[:1]))
+    if not isinstance(adapter, AerAdapter | FakeBackendAdapter | RuntimeAdapter):
+        raise ValueError(
+            f"copies run on IBM's service, a fake backend or a NoisySimulator, but the sampler for "
+            f"{adapter.name} is none of them; pass the backend itself, or copies=1"
+        )
+    split = SplitEngine(compiled, engine_for)
+    return split, split.engines[0]

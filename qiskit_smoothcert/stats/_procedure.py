@@ -63,10 +63,12 @@ class Procedure(Settings):
         rule: str = "votes",
         exhaustive: bool = True,
         queued: bool = False,
+        least_round: int = 1,
     ) -> Self:
         """Return the procedure for a request to certify; see `Settings` for the arguments.
 
-        If each look waits in a queue, `queued` makes them few.
+        If each look waits in a queue, `queued` makes them few. Looks are at least `least_round`
+        draws apart, except under the union bound.
 
         Raises:
             ValueError: If the request is unsound, or even unanimous draws could not meet it.
@@ -92,7 +94,7 @@ class Procedure(Settings):
             rule=rule,
             exhaustive=bool(exhaustive),
         )
-        procedure = _schedule.scheduled(draft, queued=queued)
+        procedure = _schedule.scheduled(draft, queued=queued, least_round=least_round)
         if procedure.largest_radius > 0 and procedure.largest_radius >= (draft.target_radius or 0):
             return procedure
         least = _schedule.least_num_samples(draft, queued=queued)

@@ -18,7 +18,7 @@ GROWTH = 1.25
 _EARLIEST_LOOK = 8
 
 
-def scheduled(settings: _S, *, queued: bool) -> _S:
+def scheduled(settings: _S, *, queued: bool, least_round: int = 1) -> _S:
     """Return `settings`, which have one look, with the looks that suit their purpose."""
     total = settings.num_samples
     if settings.method in FIXED_METHODS:
@@ -34,9 +34,11 @@ def scheduled(settings: _S, *, queued: bool) -> _S:
     first = _least(suffices, total) or total
     stopping = settings.target_radius or settings.precision or settings.predicting
     growth = GROWTH if stopping and not queued else 2
-    looks = [first]
+    looks = [min(total, max(first, least_round))]
     while looks[-1] < total:
         looks.append(min(total, math.ceil(looks[-1] * growth)))
+    if len(looks) > 1 and total - looks[-2] < least_round:
+        del looks[-2]
     if settings.target_radius and not queued:
         while looks[0] >= 2 * _EARLIEST_LOOK:  # These looks can only refute.
             looks.insert(0, looks[0] // 2)

@@ -16,11 +16,13 @@ from .._arrays import Floats, Ints
 
 _LARGEST_RADIUS = 3.2
 """What unanimous votes certify with the default draws and alpha."""
-_WIDTH = 0.3
+_SHARPENING = (0.3, 0.6)
+"""The part of the run over which the next two go from their first to their second value."""
+_WIDTHS = (0.3, 0.15)
 """How near to the tolerance, as a share of it, an input gets the most attention."""
-_LENIENT_BETWEEN, _LEAST_CONVEX = (0.3, 0.6), 0.1
-"""The loss starts convex, so that no input is given up before the classes are learned. Over this
-part of the run, all but a share of it becomes bounded, so that effort goes where it can pay."""
+_CONVEX_SHARES = (1.0, 0.05)
+"""The loss starts convex, so that no input is given up before the classes are learned. It ends
+mostly bounded, so that the effort goes to inputs that can be covered."""
 _FLOOR = 1e-3
 """Added to a probability before its root is taken, whose slope at 0 is infinite."""
 _LEAST_SPREAD = 0.01
@@ -73,16 +75,17 @@ class CoverageLoss:
         # The radius that a certificate would show levels off, as its draws become unanimous.
         levelling = (1 + (np.maximum(radius, 0) / _LARGEST_RADIUS) ** 4) ** -0.25
         reach = radius * levelling / needed
-        excess = (reach - 1) / _WIDTH
-        convex = np.interp(progress, _LENIENT_BETWEEN, [1, _LEAST_CONVEX])
-        by_reach = ((1 - convex) / (1 + excess**2) + convex * expit(-excess)) / (np.pi * _WIDTH)
+        width, convex = (np.interp(progress, _SHARPENING, v) for v in (_WIDTHS, _CONVEX_SHARES))
+        excess = (reach - 1) / width
+        by_reach = ((1 - convex) / (1 + excess**2) + convex * expit(-excess)) / (np.pi * width)
         by_radius = by_reach * levelling**5 / needed
         # A wrong input would gain from a wider spread, which must not be rewarded.
         right = np.maximum(radius, 0)
         # What is reported is the loss of the run's end, so that iterations can be compared.
+        excess, convex = (reach - 1) / _WIDTHS[1], _CONVEX_SHARES[1]
         bounded, unbounded = np.pi / 2 - np.arctan(excess), np.logaddexp(0, -excess)
         return Assessment(
-            loss=float(np.mean((1 - _LEAST_CONVEX) * bounded + _LEAST_CONVEX * unbounded) / np.pi),
+            loss=float(np.mean((1 - convex) * bounded + convex * unbounded) / np.pi),
             fitness=by_radius * (deviations - right / 2 * deviations**2),
             slopes=-by_radius * (1 - right * deviations) / spread,
             pull=np.mean(by_reach * np.maximum(reach, 0)) * shares / shares.sum(),

@@ -93,6 +93,13 @@ def adapter_for(simulator: NoisySimulator, model: Model) -> NoisyAdapter:
     return adapter.with_pulses if model.error_model.physical else adapter
 
 
+def modelled(adapter: Adapter, device: Device) -> NoisyAdapter:
+    """The adapter that simulates another one's device."""
+    if isinstance(adapter, NoisyAdapter):
+        return adapter
+    return CalibrationAdapter(device.name, device.target, device.rep_delay, None)
+
+
 class NoiseModelAdapter(AerAdapter, NoisyAdapter):
     """A user's noise model, without a device."""
 

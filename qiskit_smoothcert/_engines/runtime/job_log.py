@@ -60,6 +60,7 @@ class JobLog:
             base,
             names=record["columns"],
             prepared=self._recorded_preparation,
+            layouts=record.get("layouts", ()),
         )
 
     def note_circuits(self, compiled: CompiledModel, states: tuple[InputState, ...] | None) -> None:
@@ -68,6 +69,7 @@ class JobLog:
         if not self._records("compiled", "circuit"):
             circuit, starts, ends, _ = compiled.base
             fields = {"starts": starts, "ends": ends, "columns": compiled.names}
+            fields["layouts"] = compiled.layouts
             self._journal.append("compiled", "circuit", qpy=_encoded(circuit), **fields)
         for state in states or ():
             if not self._records("prepared", name := digest(state.describe())):

@@ -6,13 +6,13 @@ bound circuit must compute what the source does, and no angle may leave a device
 
 import copy
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from qiskit import QuantumCircuit
-from qiskit.circuit import CircuitInstruction, Parameter
+from qiskit import ClassicalRegister, QuantumCircuit
+from qiskit.circuit import CircuitInstruction, Clbit, Parameter
 from qiskit.circuit.library import RXGate, RZGate, RZZGate
 
 from ..._arrays import Floats
@@ -231,3 +231,39 @@ class BindableCircuit:
             # Padded, so that the names sort the same way as text and as numbers.
             self._stand_ins[column, part] = Parameter(f"{self._prefix}{len(self._stand_ins):07d}")
         return self._stand_ins[column, part]
+
+
+class SideBySide(BindableCircuit):
+    """Copies of one circuit as a single one, each with parameters and registers of its own.
+
+    Its tables have the shape (rows, copies, parameters).
+    """
+
+    def __init__(self, single: BindableCircuit, placed: Sequence[QuantumCircuit]) -> None:
+        self._single, self.parameters, self.folds = single, single.parameters, single.folds
+        self.circuit, source = (
+            QuantumCircuit(placed[0].num_qubits, name="smoothcert"),
+            single.circuit,
+        )
+        self.register_names: list[dict[str, str]] = []
+        """For each copy, what the single circuit's registers are called here."""
+        for number, circuit in enumerate(placed):
+            names = {register.name: f"copy{number}_{register.name}" for register in source.cregs}
+            clbits: dict[Clbit, Clbit] = {}
+            for register in source.cregs:
+                self.circuit.add_register(
+                    own := ClassicalRegister(len(register), names[register.name])
+                )
+                clbits.update(zip(register, own, strict=True))
+            # Padded, so that the parameters sort by copy, and within one as they did before.
+            renamed = {
+                parameter: Parameter(f"c{number:04d}_{index:06d}")
+                for index, parameter in enumerate(source.parameters)
+            }
+            own_bits = [clbits[clbit] for clbit in circuit.clbits]
+            self.circuit.compose(circuit.assign_parameters(renamed), clbits=own_bits, inplace=True)
+            self.register_names.append(names)
+
+    def values(self, table: Floats) -> Floats:
+        rows, copies, columns = table.shape
+        return self._single.values(table.reshape(rows * copies, columns)).reshape(rows, -1)

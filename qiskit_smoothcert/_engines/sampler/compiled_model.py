@@ -6,8 +6,8 @@ circuits in its journal, since a new calibration would compile others.
 
 import threading
 from collections.abc import Callable, Sequence
-from functools import cache
-from typing import Any, NamedTuple
+from functools import cache, cached_property
+from typing import Any, NamedTuple, TypeAlias, cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -21,8 +21,9 @@ from ..._model.inputs import InputState
 from ..._model.model import Model
 from ..._model.readout import OutcomeReadout
 from .adapters.base import Adapter
-from .binding import BindableCircuit
+from .binding import BindableCircuit, SideBySide
 from .compile import CompiledCircuit, basis_change, compile_circuit, preparation
+from .device import Device
 from .measure import (
     BasisMeasurement,
     Measurement,
@@ -31,6 +32,9 @@ from .measure import (
     free_name,
     with_plain_registers,
 )
+from .placement import moved, used_qubits
+
+Layout: TypeAlias = tuple[int, ...]
 
 _compiling = threading.RLock()
 
@@ -53,7 +57,8 @@ class CompiledModel:
 
     `base` is the compiled circuit without a preparation or a change of basis. A resumed run gives
     the `names` that the model's columns have in its recorded circuit, and finds the preparations
-    that it has already sent through `prepared`.
+    that it has already sent through `prepared`. If there are `layouts` for copies of the circuit,
+    `base` lies on the first.
     """
 
     def __init__(
@@ -66,6 +71,7 @@ class CompiledModel:
         *,
         names: Sequence[str] | None = None,
         prepared: Callable[[InputState], QuantumCircuit | None] | None = None,
+        layouts: Sequence[Sequence[int]] = (),
     ) -> None:
         self.model, self.adapter, self.shots, self.base = model, adapter, shots, base
         self._late_passes, self._prepared = late_passes, prepared
@@ -87,6 +93,7 @@ class CompiledModel:
         self._measured = [self._with_measurement(measurement) for measurement in self.measurements]
         self._from_zero = self._assemble(None)
         self._by_state: WeakKeyDictionary[InputState, InputCircuits] = WeakKeyDictionary()
+        self._layouts = tuple(map(tuple, layouts))
 
     @classmethod
     def compile(
@@ -99,6 +106,44 @@ class CompiledModel:
             base = CompiledCircuit(with_plain_registers(model.template), qubits, qubits)
             return cls(model, adapter, shots, base, pass_manager)
         return cls(model, adapter, shots, compile_circuit(model, adapter, pass_manager))
+
+    @cached_property
+    def layout(self) -> Layout:
+        """The qubits in use: the circuit's own in their order, and then any that routing added."""
+        own = [self.base.starts[qubit] for qubit in self.model.input_qubits]
+        used = [q for bindable in self._from_zero.bindables for q in used_qubits(bindable.circuit)]
+        return tuple(qubit for qubit in dict.fromkeys([*own, *used]) if qubit in used)
+
+    @property
+    def layouts(self) -> tuple[Layout, ...]:
+        return self._layouts or (self.layout,)
+
+    def on(self, layouts: Sequence[Layout]) -> "CompiledModel":
+        """The same gates on other qubits, with one copy for each layout."""
+        qubits = range(self.base.circuit.num_qubits)
+        idle = (
+            [q for q in qubits if q not in self.layout],
+            [q for q in qubits if q not in layouts[0]],
+        )
+        place = dict(zip([*self.layout, *idle[0]], [*layouts[0], *idle[1]], strict=True))
+        base = self.base._replace(
+            circuit=moved(self.base.circuit, place, len(qubits)),
+            starts=tuple(place[qubit] for qubit in self.base.starts),
+            ends=tuple(place[qubit] for qubit in self.base.ends),
+        )
+        return CompiledModel(
+            self.model, self.adapter, self.shots, base, names=self.names, layouts=layouts
+        )
+
+    @cached_property
+    def side_by_side(self) -> tuple[SideBySide, ...]:
+        """For each measurement, the circuit with all the copies."""
+        width = self.base.circuit.num_qubits
+        places = [dict(zip(self.layout, layout, strict=True)) for layout in self.layouts]
+        return tuple(
+            SideBySide(bindable, [moved(bindable.circuit, each, width) for each in places])
+            for bindable in self._from_zero.bindables
+        )
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_by_state": None}
@@ -118,6 +163,8 @@ class CompiledModel:
 
     def estimate(self, state: InputState | None) -> InputCircuits:
         """The state's circuits or, where those take long to compile, ones of the same shape."""
+        if state is None and len(self.layouts) > 1:
+            return self._all_copies
         if state is None or self.adapter.device is None or isinstance(state.given, QuantumCircuit):
             return self.circuits(state)
         if state.given.num_qubits <= MAX_CHECKED_QUBITS:
@@ -125,6 +172,11 @@ class CompiledModel:
         return self.circuits(
             _typical_state(state.given.num_qubits, not state.amplitudes.imag.any())
         )
+
+    @cached_property
+    def _all_copies(self) -> InputCircuits:
+        device, wide = cast(Device, self.adapter.device), self.side_by_side
+        return InputCircuits(wide, sum(device.seconds_per_execution(b.circuit) for b in wide))
 
     def _prepare(self, circuit: QuantumCircuit) -> BindableCircuit:
         if self._late_passes is not None:

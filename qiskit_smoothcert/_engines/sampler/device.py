@@ -18,6 +18,8 @@ from .binding import BindableCircuit
 MAX_EXECUTIONS = 10_000_000
 MAX_SECONDS = 3 * 3600
 SECONDS_PER_JOB = 2.0
+USUAL_SECONDS = 180
+"""What a job may take unless one row needs more. A job that fails or is cut off is lost whole."""
 
 # A job's 300 MB, shared out.
 _BYTES_FOR_VALUES = 220_000_000

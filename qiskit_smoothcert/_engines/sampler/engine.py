@@ -19,10 +19,15 @@ from ..._model.inputs import InputState
 from ..._model.sites import SIGMAS_INSIDE_LIMITS, physical_gates
 from ..base import Batch, Cost, Engine, EngineInfo
 from .compiled_model import CompiledModel
+from .copies import most_draws
 from .device import most_circuits
 from .measure import BasisMeasurement
 from .packing import job_cost
 
+COPIES_NOTE = (
+    "Each draw runs on a copy of the circuit that is chosen at random, so predictions must use the "
+    "same layouts. It is assumed that no copy's outcome depends on what another one runs."
+)
 _MEANINGFUL_FIDELITY = 0.5
 
 _LOCAL_ROWS = 2048
@@ -45,6 +50,7 @@ class CompiledEngine(Engine):
             notes=self._notes(),
             compiled_gates=self._compiled_gates(),
             device_qubits=None if compiled.adapter.device is None else compiled.base.starts,
+            layouts=() if compiled.adapter.device is None else compiled.layouts,
         )
         self.capacity(None)
 
@@ -70,6 +76,8 @@ class CompiledEngine(Engine):
         bases = [r.letters for r in compiled.measurements if isinstance(r, BasisMeasurement)]
         if any(set(letters.values()) != {"Z"} for letters in bases):
             notes.append("The gates that change the measurement basis are not covered.")
+        if len(compiled.layouts) > 1:
+            notes.append(COPIES_NOTE)
         return (*notes, *compiled.adapter.notes)
 
     def _calibration_notes(self) -> Iterator[str]:
@@ -77,8 +85,8 @@ class CompiledEngine(Engine):
         if (adapter.device or adapter.noise) and "rzz" in base.circuit.count_ops():
             yield "Each cz runs as two rzz pulses, which doubles its decoherence."
         own = list(model.input_qubits)
-        if (placed := [base.starts[qubit] for qubit in own]) != own:
-            yield f"{adapter.name} cannot run the circuit on qubits {own}, so it ran on {placed}."
+        if [base.starts[qubit] for qubit in own] != own:
+            yield f"The circuit was moved from the qubits {own} to others of the same shape."
 
     def _compiled_gates(self) -> tuple[str, ...] | None:
         """No site of the circuit as written lies on a gate that compiling has made."""
@@ -97,6 +105,8 @@ class CompiledEngine(Engine):
     def _settings(self) -> dict[str, Any]:
         adapter = self.compiled.adapter
         settings = adapter.settings()
+        if self.info.copies > 1:  # A remote engine keeps the layouts in the journal.
+            settings["copies"] = "several"
         # A remote engine keeps the compiled circuit in the journal instead, and an ideal
         # simulator gives the same votes however the circuit was compiled.
         if not adapter.remote and (self.info.queued or settings.get("noise")):
@@ -108,6 +118,8 @@ class CompiledEngine(Engine):
 
     def capacity(self, states: tuple[InputState, ...] | None) -> tuple[int, int]:
         compiled, device = self.compiled, self.compiled.adapter.device
+        if (copies := len(compiled.layouts)) > 1:
+            refuse_states(states)
         inputs = [compiled.estimate(state) for state in states or [None]]
         if device is None:
             executions = compiled.shots * len(compiled.measurements)
@@ -126,7 +138,7 @@ class CompiledEngine(Engine):
         slowest = max(inputs, key=lambda circuits: circuits.seconds)
         if states is None:
             rows = device.most_rows(slowest.bindables, compiled.shots)
-            return rows, rows
+            return (rows, rows) if copies == 1 else (most_draws(rows, copies),) * 2
         gates = max(sum(len(r.circuit.data) for r in c.bindables) for c in inputs)
         return device.most_rows(slowest.bindables, compiled.shots), most_circuits(gates)
 
@@ -176,3 +188,11 @@ class CompiledEngine(Engine):
                     "backend with use_fractional_gates=True and leave pass_manager out, or smooth "
                     'the phase sites alone with sites=lambda name: name.startswith("phase")'
                 )
+
+
+def refuse_states(states: tuple[InputState, ...] | None) -> None:
+    if states is not None:
+        raise ValueError(
+            "copies share one circuit, but each input state needs a circuit of its own; pass "
+            "copies=1, or encode the inputs with parameters and pass rows of features"
+        )

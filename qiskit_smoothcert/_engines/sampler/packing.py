@@ -9,21 +9,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._arrays import Floats
+from ..._arrays import Floats, Ints
 from ..base import Batch, Cost
 from .adapters.base import Registers
-from .binding import BindableCircuit
+from .binding import BindableCircuit, SideBySide
 from .compiled_model import CompiledModel
+from .copies import count_rows, deal
 from .device import SECONDS_PER_JOB
 from .measure import Measurement
 
 
 class PubLayout(NamedTuple):
-    """One PUB without its values: a row for each of some draws, under one measurement."""
+    """One PUB without its values: some draws under one measurement."""
 
     bindable: BindableCircuit
     draws: range
     measurement: Measurement
+    places: tuple[Ints, Ints] | None = None
+    """With copies, each draw's row and copy. Otherwise the draws are the rows."""
 
 
 def pack(compiled: CompiledModel, batch: Batch) -> tuple[list[PubLayout], list[Floats]]:
@@ -31,6 +34,8 @@ def pack(compiled: CompiledModel, batch: Batch) -> tuple[list[PubLayout], list[F
     table, layouts, tables, first = batch.rows(), [], [], 0
     if not np.isfinite(table).all():
         raise ValueError("a draw has an angle that is not finite; check X, theta and sigma")
+    if len(compiled.layouts) > 1:
+        return _pack_copies(compiled, batch, table)
     repeats = [len(table)] if batch.states is None else batch.repeats.tolist()
     for state, count in zip(batch.states or [None], repeats, strict=True):
         bindables = compiled.circuits(state).bindables
@@ -43,19 +48,48 @@ def pack(compiled: CompiledModel, batch: Batch) -> tuple[list[PubLayout], list[F
     return layouts, tables
 
 
+def _pack_copies(
+    compiled: CompiledModel, batch: Batch, table: Floats
+) -> tuple[list[PubLayout], list[Floats]]:
+    places = deal(batch, copies := len(compiled.layouts))
+    # A spare place runs the angles of some draw again, and its bits are never read.
+    draw_at = np.resize(np.arange(len(table)), (places[0].max() + 1, copies))
+    draw_at[places] = np.arange(len(table))
+    layouts, tables = [], []
+    for wide, measurement in zip(compiled.side_by_side, compiled.measurements, strict=True):
+        columns = [compiled.column_of[parameter.name] for parameter in wide.parameters]
+        layouts.append(PubLayout(wide, range(len(table)), measurement, places))
+        tables.append(table[:, columns][draw_at])
+    return layouts, tables
+
+
 def unpack(
     compiled: CompiledModel, layouts: list[PubLayout], results: Iterable[Iterable[Registers]]
 ) -> Floats:
     """Each draw's class scores. The bits of a PUB may come in several slices of its rows."""
     scores = np.zeros((layouts[-1].draws.stop, compiled.model.readout.num_classes))
     for layout, slices in zip(layouts, results, strict=True):
-        parts = [layout.measurement.scores(registers) for registers in slices]
-        scores[layout.draws.start : layout.draws.stop] += np.concatenate(parts)
+        found = np.concatenate([_row_scores(layout, registers) for registers in slices])
+        own = found if layout.places is None else found[layout.places]
+        scores[layout.draws.start : layout.draws.stop] += own
     return scores
+
+
+def _row_scores(layout: PubLayout, registers: Registers) -> Floats:
+    """Shape (rows, classes), or with copies (rows, copies, classes)."""
+    if not isinstance(layout.bindable, SideBySide):
+        return layout.measurement.scores(registers)
+    by_copy = [
+        layout.measurement.scores({name: registers[here] for name, here in names.items()})
+        for names in layout.bindable.register_names
+    ]
+    return np.stack(by_copy, axis=1)
 
 
 def job_cost(compiled: CompiledModel, batch: Batch) -> Cost:
     """The executions of a batch as one job on a device, and IBM's estimate of its QPU time."""
     each = np.array([compiled.estimate(state).seconds for state in batch.states or [None]])
-    executions = compiled.shots * len(compiled.measurements) * int(batch.repeats.sum())
-    return Cost(executions, SECONDS_PER_JOB + compiled.shots * float(np.sum(batch.repeats * each)))
+    rows = count_rows(batch, len(compiled.layouts))
+    seconds = rows * each[0] if batch.states is None else np.sum(batch.repeats * each)
+    executions = compiled.shots * len(compiled.measurements) * rows
+    return Cost(executions, SECONDS_PER_JOB + compiled.shots * float(seconds))

@@ -4,6 +4,7 @@ The classifier asks `compiler_for` before sites are placed, and `compile` asks `
 Such sites are named by the circuit's own qubits, so any qubits of the same shape will do.
 """
 
+from itertools import chain
 from typing import Any
 
 from qiskit import QuantumCircuit
@@ -25,6 +26,7 @@ from .adapters.choose import adapt
 from .device import Device
 
 TRANSPILER_SEED = 0
+_WAITING = ("barrier", "delay")
 _MOST_SEARCH_STEPS = 1_000_000
 
 
@@ -35,7 +37,7 @@ def compiler_for(spec: ModelSpec, noise_on: Any, sampler: Any) -> Any:
         return None
     target, circuit = _plain_target(device.target), spec.circuit
     if {*circuit.count_ops()} <= {*target.operation_names, "barrier"} and (
-        _layout(circuit, set(), target) is not None
+        best_layout(circuit, set(), target) is not None
     ):
         return None
     return generate_preset_pass_manager(
@@ -71,22 +73,26 @@ def on_device(
     if device.violation(circuit) is None and device.fidelity(circuit) > 0:
         return circuit, tuple(places)
     needed = {*model.input_qubits, *SeenQubits(model.readout).read}
-    if (layout := _layout(circuit, needed, device.target)) is None:
+    if (layout := best_layout(circuit, needed, device.target)) is None:
         return circuit, tuple(places)
-    return _moved(circuit, layout, device.target.num_qubits), tuple(
-        layout.get(q, 0) for q in places
-    )
+    return moved(circuit, layout, device.target.num_qubits), tuple(layout.get(q, 0) for q in places)
 
 
-def _layout(circuit: QuantumCircuit, needed: set[int], target: Target) -> dict[int, int] | None:
+def used_qubits(circuit: QuantumCircuit) -> list[int]:
+    """Those that do more than wait, in the order of their first use."""
+    acting = (qubits for step, qubits, _ in walk(circuit) if step.name not in _WAITING)
+    return [*dict.fromkeys(chain.from_iterable(acting))]
+
+
+def best_layout(circuit: QuantumCircuit, needed: set[int], target: Target) -> dict[int, int] | None:
     """The best qubits of the target that are linked as the circuit's are, if there are any."""
-    used = needed.union(*(qubits for step, qubits, _ in walk(circuit) if step.name != "barrier"))
+    used = needed.union(used_qubits(circuit))
     if len(used) > target.num_qubits:
         return None
     number = {qubit: index for index, qubit in enumerate(sorted(used))}
     if target.build_coupling_map() is None:
         return number
-    compact = _moved(circuit, number, len(used))
+    compact = moved(circuit, number, len(used))
     search = VF2Layout(target=target, strict_direction=True, seed=-1, call_limit=_MOST_SEARCH_STEPS)
     search.run(circuit_to_dag(compact))
     if (found := search.property_set["layout"]) is None:
@@ -94,18 +100,19 @@ def _layout(circuit: QuantumCircuit, needed: set[int], target: Target) -> dict[i
     return {qubit: found[compact.qubits[index]] for qubit, index in number.items()}
 
 
-def _moved(circuit: QuantumCircuit, places: dict[int, int], width: int) -> QuantumCircuit:
-    moved = QuantumCircuit(width, name=circuit.name)
-    moved.add_bits(circuit.clbits)
+def moved(circuit: QuantumCircuit, places: dict[int, int], width: int) -> QuantumCircuit:
+    """The circuit with each qubit at its place. One that only waits needs none."""
+    result = QuantumCircuit(width, name=circuit.name)
+    result.add_bits(circuit.clbits)
     for register in circuit.cregs:
-        moved.add_register(register)
+        result.add_register(register)
     for step in circuit.data:
         qubits = [places[i] for q in step.qubits if (i := circuit.find_bit(q).index) in places]
-        if step.name != "barrier":
-            moved.append(step.operation, qubits, step.clbits)
-        elif qubits:
-            moved.barrier(qubits)
-    return moved
+        if step.name == "barrier" and qubits:
+            result.barrier(qubits)
+        elif qubits or step.name not in _WAITING:
+            result.append(step.operation, qubits, step.clbits)
+    return result
 
 
 def _plain_target(target: Target) -> Target:
