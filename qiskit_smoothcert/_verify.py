@@ -128,6 +128,7 @@ def _misdescribed(
         "noise_on": model.noise_on,
         "weights": [weight.name for weight in model.weights],
         "sites": list(names),
+        "site_kinds": list(model.site_kinds),
         "inert_sites": [name for name, idle in zip(names, inert, strict=True) if idle],
         "uncovered_gates": model.uncovered_gates(sigma > 0),
     }

@@ -130,6 +130,7 @@ def test_other_classes_and_another_number_of_weights(verify):
          lambda d: d["metadata"].update(uncovered_physical_gates=[])),
         ("angles", "sites", lambda d: d["metadata"]["sites"].reverse()),
         ("angles", "noise_on", lambda d: d["metadata"].update(noise_on="pulses")),
+        ("angles", "site_kinds", lambda d: d["metadata"].update(site_kinds=["amplitude"] * 2)),
         ("angles", "site_angles", lambda d: d["inputs"][0].update(site_angles=[0.3, 0.016])),
     ],
 )  # fmt: skip

@@ -137,6 +137,10 @@ class ModelSpec:
             raise ValueError(f"the circuit has no {noise_on} to put noise on; {remedy}")
         return spec
 
+    def with_notes(self, notes: Sequence[str]) -> "ModelSpec":
+        uncompiled = self.uncompiled and self.uncompiled.with_notes(notes)
+        return replace(self, notes=(*self.notes, *notes), uncompiled=uncompiled)
+
     def varied(self, options: Mapping[str, Any], pass_manager: Any) -> "ModelSpec":
         """The spec with any new ``noise_on``, ``sites`` or ``pass_manager`` among `options`."""
         if (noise_on := options.get("noise_on", self.noise_on)) != self.noise_on:

@@ -62,6 +62,10 @@ def from_machine_learning(model: Any, *, weights: Any = None, **options: Any) ->
         faults += _score_faults(classifier, network)
     if faults:
         warnings.warn(". Also, ".join(faults), stacklevel=2)
+        # Each fault is a finding and then its remedy, which a certificate has no use for.
+        notes = [f"On import: {fault.rpartition('; ')[0]}." for fault in faults]
+        spec = classifier._spec.with_notes(notes)
+        classifier._set_up(spec, classifier.theta, classifier.sigma, **classifier._where)
     return classifier
 
 

@@ -114,12 +114,22 @@ def test_it_warns_of_a_layout_that_is_applied_twice():
     np.testing.assert_allclose(ours, intended, atol=1e-6)
 
 
-def test_it_warns_of_counts_that_are_pooled():
+def test_it_warns_of_counts_that_are_pooled_and_every_certificate_repeats_that(tmp_path):
     circuit = CIRCUIT.copy()
     circuit.add_register(ClassicalRegister(2, "out"))
     circuit.measure([0, 1], [0, 1])
     with pytest.warns(UserWarning, match="pools"):
-        from_machine_learning(SamplerQNN(circuit=circuit, **ROLES))
+        classifier = from_machine_learning(
+            SamplerQNN(circuit=circuit, **ROLES),
+            weights=WEIGHTS, noise_on="pulses", pass_manager=PASS_MANAGER,
+        )  # fmt: skip
+    classifier.save(tmp_path / "model.json")
+    loaded = SmoothedClassifier.load(tmp_path / "model.json")
+    for later in (classifier, loaded, loaded.with_options(noise_on="angles")):
+        printed = repr(later.certify(X, num_samples=20))
+        assert "On import: SamplerQNN reads only" in printed
+        assert "scores differ from the model's" in printed
+        assert "train again" not in printed
 
 
 def test_what_cannot_be_imported_is_named():
