@@ -75,7 +75,8 @@ class CoverageLoss:
         # The radius that a certificate would show levels off, as its draws become unanimous.
         levelling = (1 + (np.maximum(radius, 0) / _LARGEST_RADIUS) ** 4) ** -0.25
         reach = radius * levelling / needed
-        width, convex = (np.interp(progress, _SHARPENING, v) for v in (_WIDTHS, _CONVEX_SHARES))
+        width = float(np.interp(progress, _SHARPENING, _WIDTHS))
+        convex = float(np.interp(progress, _SHARPENING, _CONVEX_SHARES))
         excess = (reach - 1) / width
         by_reach = ((1 - convex) / (1 + excess**2) + convex * expit(-excess)) / (np.pi * width)
         by_radius = by_reach * levelling**5 / needed
