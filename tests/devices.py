@@ -5,6 +5,27 @@ from qiskit import QuantumCircuit
 from qiskit.circuit import ParameterVector
 from qiskit.circuit.library import real_amplitudes
 from qiskit.providers.fake_provider import GenericBackendV2
+from qiskit_ibm_runtime.fake_provider import FakeFez
+
+
+class FractionalFez(FakeFez):
+    """A 156-qubit Heron with rx and rzz, which take the errors and times of its sx and cz."""
+
+    def __init__(self):
+        super().__init__()
+        self.properties()
+        described = {gate["name"]: gate for gate in self._conf_dict["gates"]}
+        calibrated = [g for g in self._props_dict["gates"] if g["gate"] not in ("rx", "rzz")]
+        for name, like in [("rx", "sx"), ("rzz", "cz")]:
+            self._conf_dict["gates"] += [described[like] | {"name": name, "parameters": ["theta"]}]
+            self._conf_dict["basis_gates"] += [name]
+            self._conf_dict["supported_instructions"] += [name]
+            calibrated += [
+                gate | {"gate": name, "name": gate["name"].replace(like, name)}
+                for gate in calibrated
+                if gate["gate"] == like
+            ]
+        self._props_dict["gates"] = calibrated
 
 
 def fractional(links, **options):

@@ -34,6 +34,7 @@ def backend_at(port, device=None):
     service = object.__new__(QiskitRuntimeService)
     configuration = (device or FakeManilaV2()).configuration()
     backend = IBMBackend(configuration, service, client, instance=account.instance)
+    backend.options.use_fractional_gates = "rx" in configuration.basis_gates
     vars(service).update(
         _active_api_client=client,
         _api_clients={account.instance: client},

@@ -1,4 +1,7 @@
-"""A stand-in for IBM's service on loopback: its limits, an ideal Aer device, and faults on demand.
+"""A stand-in for IBM's service on loopback: its limits, queue and bill, and faults on demand.
+
+Its clock, `Server.now`, moves only as jobs wait and run. Its device is an ideal Aer, unless it is
+given another `simulator`, such as `parts.SimulatorInParts` for a wide circuit or for noise.
 
 `Server.on(route, action)` runs `action(job)` at a request to a route of `_ROUTES`, before the
 route is served or, with ``after=True``, once it has taken effect. The action may return `DROP` to
@@ -11,7 +14,9 @@ import math
 import re
 import sys
 import threading
+from collections import Counter
 from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from urllib.parse import parse_qs, urlsplit
 
@@ -24,15 +29,24 @@ from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 from qiskit_ibm_runtime.fake_provider.executor.broadcast_sample import broadcast_sample
 from qiskit_ibm_runtime.quantum_program.params_converters import QUANTUM_PROGRAM_PARAMS_CONVERTERS
 
+from tests.engines.runtime.parts import angles, steps_of
+
 MAX_EXECUTIONS = 10_000_000
 MAX_BYTES = 300_000_000
+MAX_INSTRUCTIONS = 26_800_000
+MAX_TWO_QUBIT_GATES = 5_000_000
+MAX_TAGS = 8
+OPENED = datetime(2026, 3, 1, 12, tzinfo=UTC)
 DROP, STALL = "drop", "stall"
+
+_INSTRUCTIONS = {"rz": 1, "delay": 1, "sx": 2, "x": 2, "rx": 2, "measure": 10, "reset": 17}
 
 _ROUTES = {
     "submit": "POST /jobs",
     "list": "GET /jobs",
     "status": r"GET /jobs/([^/]+)",
     "results": r"GET /jobs/([^/]+)/results",
+    "metrics": r"GET /jobs/([^/]+)/metrics",
     "cancel": r"POST /jobs/([^/]+)/cancel",
     "open_session": "POST /sessions",
     "session": r"GET /sessions/([^/]+)",
@@ -47,17 +61,37 @@ _ROUTES = {
 class RemoteJob:
     id: str
     request: dict
-    circuits: list
-    rows: int
-    result: str
+    created: datetime
+    pubs: list = field(default_factory=list)
+    """The circuits and angles as they were received."""
+    bits: list = field(default_factory=list)
+    """The result of each PUB."""
+    result: str = ""
     state: dict = field(default_factory=lambda: {"status": "Queued"})
+    started: datetime | None = None
+    seconds: float = 0.0
+    """What it is billed."""
+    ran: bool = False
+    times_metered: int = 0
+
+    @property
+    def circuits(self):
+        return [pub.circuit for pub in self.pubs]
+
+    @property
+    def rows(self):
+        return sum(pub.size for pub in self.pubs)
+
+    @property
+    def batch(self):
+        return self.request.get("session_id")
 
     @property
     def status(self):
         return self.state["status"]
 
-    def end(self, status, **details):
-        self.state = {"status": status, **details}
+    def end(self, status, *, ran=True, **details):
+        self.state, self.ran = {"status": status, **details}, ran
 
     def describe(self):
         return {
@@ -66,16 +100,55 @@ class RemoteJob:
             "program": {"id": self.request["program_id"]},
             "state": self.state,
             "tags": self.request.get("tags", []),
-            "session_id": self.request.get("session_id"),
+            "session_id": self.batch,
+            "created": _stamp(self.created),
         }
+
+
+def _stamp(time):
+    return time and time.strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+def _ideal(pubs, seed):
+    return SamplerV2(seed=seed).run(pubs).result()
+
+
+def check_size(pubs):
+    """IBM counts each row's gates once, whatever its shots."""
+    instructions, two_qubit_gates = Counter(), 0
+    for pub in pubs:
+        own = Counter()
+        for step, qubits in steps_of(pub.circuit):
+            two_qubit_gates += pub.size * (len(qubits) == 2)
+            own.update(dict.fromkeys(qubits, _INSTRUCTIONS.get(step.name, 5)))
+        instructions.update({qubit: pub.size * (50 + count) for qubit, count in own.items()})
+    if sum(pub.size * pub.shots for pub in pubs) > MAX_EXECUTIONS:
+        raise ValueError("too many executions")
+    if max(instructions.values()) > MAX_INSTRUCTIONS:
+        raise ValueError("too many instructions on a qubit")
+    if two_qubit_gates > MAX_TWO_QUBIT_GATES:
+        raise ValueError("too many two-qubit gates")
 
 
 class Server(HTTPServer):
     """A job stays queued until it is first asked after, or for as long as `holding` is set."""
 
-    def __init__(self, device=None):
+    batch_seconds = 600
+    """How long a Batch lives from the start of its first job."""
+    expired_status = "Failed"
+    """IBM's pages say both that the jobs left in a Batch fail, and that they are cancelled."""
+    queue_seconds = 0
+    """The wait of a job, unless it was in its Batch before the previous one there ended."""
+    seconds_a_job, seconds_an_execution = 2.0, 262e-6
+    usage_lag = 0
+    """How many times a finished job's usage is said to be pending."""
+    limit, limit_kind = None, "usage_limit_seconds"
+    submissions_a_minute = math.inf
+
+    def __init__(self, device=None, simulator=_ideal):
         super().__init__(("127.0.0.1", 0), _Handler)
-        self.device = device or FakeManilaV2()
+        self.device, self.simulator = device or FakeManilaV2(), simulator
+        self.now, self.calibrations = OPENED, [OPENED - timedelta(hours=1)]
         self.jobs, self.sessions, self.requests = [], {}, []
         self.holding, self.most_pending = False, 0
         self._faults, self.stalled = [], []
@@ -100,6 +173,17 @@ class Server(HTTPServer):
     @property
     def paid(self):
         return [job for job in self.jobs if job.status == "Completed"]
+
+    @property
+    def billed(self):
+        return sum(job.seconds for job in self.jobs)
+
+    def wait(self, seconds):
+        self.now += timedelta(seconds=seconds)
+
+    def recalibrate(self):
+        self.calibrations.append(self.now)
+        self.wait(1)
 
     def answer(self, method, url, body):
         for route, pattern in _ROUTES.items():
@@ -130,13 +214,18 @@ class Server(HTTPServer):
             return 413, {}
         if self.sessions.get(request.get("session_id"), {}).get("state") == "closed":
             return 400, {"errors": [{"code": 1217, "message": "Session has been closed."}]}
+        if len(request.get("tags", [])) > MAX_TAGS:
+            return 400, {"errors": [{"message": "Too many tags."}]}
+        recent = sum(self.now - job.created < timedelta(minutes=1) for job in self.jobs)
+        if recent >= self.submissions_a_minute:
+            return 429, {}
         run = self._executor if request["program_id"] == "executor" else self._sampler
-        job = RemoteJob(f"job-{len(self.jobs)}", request, [], 0, "")
+        job = RemoteJob(f"job-{len(self.jobs)}", request, self.now)
         self.jobs.append(job)
         try:
             job.result = run(job, body)
         except ValueError as error:
-            job.end("Failed", reason=str(error))
+            job.end("Failed", ran=False, reason=str(error))
         self.most_pending = max(self.most_pending, sum(j.status == "Queued" for j in self.jobs))
         return 200, {"id": job.id, "backend": request["backend"]}
 
@@ -177,24 +266,27 @@ class Server(HTTPServer):
         ).model_dump_json()
 
     def _run(self, job, pubs):
-        job.circuits, job.rows = [pub.circuit for pub in pubs], sum(pub.size for pub in pubs)
-        if sum(pub.size * pub.shots for pub in pubs) > MAX_EXECUTIONS:
-            raise ValueError("too many executions")
+        job.pubs = pubs
+        check_size(pubs)
+        options = job.request["params"].get("options", {})
+        shortest, longest = self.device.configuration().rep_delay_range
+        if not shortest <= (options.get("rep_delay") or shortest) <= longest:
+            raise ValueError("rep_delay is out of range")
         for pub in pubs:
-            has_rzz = "rzz" in pub.circuit.count_ops()
-            bound = pub.parameter_values.bind_all(pub.circuit).flat if has_rzz else [pub.circuit]
-            for circuit in bound:
-                self._check(circuit)
-        return SamplerV2(seed=len(self.jobs) << 40).run(pubs).result()
+            self._check(pub)
+        job.bits = self.simulator(pubs, len(self.jobs) << 40)
+        return job.bits
 
-    def _check(self, circuit):
-        for step in circuit.data:
-            qubits = tuple(circuit.find_bit(qubit).index for qubit in step.qubits)
+    def _check(self, pub):
+        angles_of = angles(pub)
+        for step, qubits in steps_of(pub.circuit):
             native = self.device.target.instruction_supported(step.name, qubits)
-            if not (native or step.name == "barrier" or step.is_control_flow()):
+            if not (native or step.is_control_flow()):
                 raise ValueError(f"{step.name} on {qubits} is not native")
-            if step.name == "rzz" and not 0 <= float(step.params[0]) <= math.pi / 2:
-                raise ValueError(f"rzz({step.params[0]}) is out of range")
+            if step.name == "rzz":
+                found = angles_of(step.params[0])
+                if not 0 <= found.min() <= found.max() <= math.pi / 2:
+                    raise ValueError(f"rzz({step.params[0]}) is out of range")
 
     def _list(self, _, query, body):
         found = [job for job in self.jobs if {*query.get("tags", [])} <= {*job.describe()["tags"]}]
@@ -210,8 +302,52 @@ class Server(HTTPServer):
         original = next(j for j in self.jobs if j.request == job.request)
         # A duplicate waits behind the job that it repeats.
         if job.status == "Queued" and not self.holding and job is original:
-            job.end("Completed")
+            self._execute(job)
         return 200, job.describe()
+
+    def _execute(self, job):
+        batch = self.sessions.get(job.batch, {})
+        before = [other for other in self.jobs if other.batch == job.batch and other.started]
+        ends = [other.started + timedelta(seconds=other.seconds) for other in before]
+        if not (batch and ends and job.created < max(ends)):
+            self.wait(self.queue_seconds)
+        if self._expire(batch):
+            return
+        job.started = self.now
+        executions = sum(pub.size * pub.shots for pub in job.pubs)
+        needed = self.seconds_a_job + self.seconds_an_execution * executions
+        hard = self.limit is not None and self.limit_kind == "usage_limit_seconds"
+        left = self.limit - self.billed if hard else math.inf
+        job.seconds = min(needed, left, job.request.get("cost", 3 * 3600))
+        self.wait(job.seconds)
+        if job.seconds < needed:
+            job.end("Cancelled", reason="ran too long", reason_code=1305)
+        else:
+            job.end("Completed")
+        self._expire(batch)
+
+    def _expire(self, batch):
+        jobs = [job for job in self.jobs if batch and job.batch == batch["id"]]
+        first = min((job.started for job in jobs if job.started), default=self.now)
+        if self.now < (end := first + timedelta(seconds=self.batch_seconds)):
+            return False
+        batch.update(state="closed", started_at=_stamp(first), closed_at=_stamp(end))
+        for job in jobs:
+            if job.status == "Queued":
+                job.end(self.expired_status, ran=False)
+        return True
+
+    def _metrics(self, job, *_):
+        times = {"created": _stamp(job.created)}
+        if job.ran:
+            started = job.started or job.created
+            finished = started + timedelta(seconds=job.seconds)
+            times |= {"running": _stamp(started), "finished": _stamp(finished)}
+        job.times_metered += job.status != "Queued"
+        usage = {"status": "pending", "qpu_charge_time_seconds": 0}
+        if job.times_metered > self.usage_lag:
+            usage = {"status": "complete", "qpu_charge_time_seconds": job.seconds}
+        return 200, {"timestamps": times, "usage": usage}
 
     def _results(self, job, *_):
         return 200, job.result if job.status == "Completed" else ""
@@ -219,7 +355,7 @@ class Server(HTTPServer):
     def _cancel(self, job, *_):
         if job.status != "Queued":
             return 409, {}
-        job.end("Cancelled")
+        job.end("Cancelled", ran=False)
         return 200, {}
 
     def _open_session(self, _, query, body):
@@ -228,20 +364,24 @@ class Server(HTTPServer):
         return 200, self.sessions[name]
 
     def _session(self, name, *_):
-        return 200, self.sessions[name]
+        details = {"backend_name": self.device.name, "max_ttl": self.batch_seconds}
+        return 200, self.sessions[name] | details
 
     def _close_session(self, name, *_):
         self.sessions[name]["state"] = "closed"
         return 200, {}
 
-    def _properties(self, *_):
-        return 200, json.dumps(self.device.properties().to_dict(), default=str)
+    def _properties(self, _, query, body):
+        time = datetime.fromisoformat(query.get("updated_before", [_stamp(self.now)])[0])
+        latest = {"last_update_date": max(each for each in self.calibrations if each <= time)}
+        return 200, json.dumps(self.device.properties().to_dict() | latest, default=str)
 
     def _backend_status(self, *_):
         return 200, {"state": True, "status": "active", "message": "active", "length_queue": 0}
 
     def _usage(self, *_):
-        return 200, {}
+        limit = {} if self.limit is None else {self.limit_kind: self.limit}
+        return 200, {"usage_consumed_seconds": self.billed, **limit}
 
     def handle_error(self, request, address):
         """A client that was killed leaves a broken pipe; anything else is a fault of the test."""
