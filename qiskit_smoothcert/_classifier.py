@@ -398,7 +398,7 @@ class SmoothedClassifier:
             rule: ``"votes"``, or ``"mean"`` to certify the classifier that averages class
                 probabilities. That is another classifier, with smaller radii.
             simultaneous: Whether ``alpha`` is to hold for all inputs of the call together.
-            budget: The most estimated QPU seconds, checked before each job. When it is spent, the
+            budget: The most QPU seconds to use, checked before each job. When it is spent, the
                 inputs that were not decided abstain.
             progress: Whether to show a progress bar; by default, on long work that is watched.
             tolerance: Only decide, with just enough draws, whether errors up to this size on all

@@ -28,13 +28,14 @@ from .._model.pubs import InputTable, Pub
 from .._model.readout import ObservableReadout
 from .._model.tolerance import read_goal
 from .._results.certificates import Certificates
+from .._results.receipt import recalibration_note, receipt
 from .._results.record import Record, procedure_metadata
 from .._run.context import Run
 from .._streams import Purpose
 from .._version import __version__
 from ..stats._procedure import AnyProcedure, Decision, Procedure
 from ..stats._settings import FIXED_METHODS
-from .draws import Draws
+from .draws import Draws, estimated_seconds
 from .loop import Evidence, announce, gather, new_forecast
 
 
@@ -190,12 +191,16 @@ class Certification:
         evidence, draws = self._collector.collect(self._progress), self._collector.draws
         decision, made, first = evidence.decision, [], 0
         procedure = cast(Procedure, draws.procedure)
+        if recalibrated := recalibration_note(self._collector.receipt):
+            warnings.warn(recalibrated, stacklevel=3)
         for pub, description in zip(self._pubs, self._descriptions, strict=True):
             rows, first = slice(first, first + pub.size), first + pub.size
             metadata = {
                 **self._level,
                 **procedure_metadata(procedure),
                 **description,
+                **self._collector.receipt,
+                "notes": [*description["notes"], *filter(None, [recalibrated])],
                 "seed": draws.seed,
                 "job_ids": evidence.job_ids,
                 "complete": evidence.budget_spent is None,
@@ -319,6 +324,7 @@ class EvidenceCollector:
         self.draws = Draws.on(runner, table, procedure, run.seed.value, purpose)
         self._check_budget_suffices()
         self._forecast = new_forecast(runner, self.draws)
+        self.receipt: dict[str, Any] = {}
         if shared:
             return
         # Paid results are kept even when the user did not think of a journal.
@@ -328,6 +334,20 @@ class EvidenceCollector:
 
     def announce(self) -> None:
         announce(self._forecast, self.draws, self._capacity, self._run)
+
+    def _still_to_send(self) -> tuple[float, float]:
+        """Every input takes the first look, and any may take them all."""
+        draws, everyone = self.draws, np.arange(len(self.draws.table))
+        looks = [
+            estimated_seconds(
+                self._runner,
+                map(draws.outline, draws.chunks(look, everyone, self._capacity)),
+                len(everyone) * int(each),
+            )
+            for look, each in enumerate(np.diff([0, *draws.procedure.looks]))
+        ]
+        sent = self._run.usage.estimated
+        return looks[0] - sent, sum(looks) - sent
 
     def _check_budget_suffices(self) -> None:
         """Refuse a budget that would be spent before there is anything to return."""
@@ -382,13 +402,18 @@ class EvidenceCollector:
     def collect(self, progress: bool | None, *, last: bool = True) -> Evidence:
         """Gather the evidence; if the budget runs out, warn and give what is complete."""
         run = self._run
+        run.still_to_send = self._still_to_send
         resume = run.journal and f"repeat the call with journal={str(run.journal.path)!r}"
         try:
+            footprint = self._runner.engine.footprint(run)
             evidence = gather(
                 self._runner, self.draws, self._capacity, run, progress, self._forecast
             )
+            if not self._runner.remote:
+                run.usage.end_local_jobs(footprint.calibration if footprint else None)
+            self.receipt = receipt(run.usage, footprint)
             if (spent := evidence.budget_spent) is not None:
-                advice = f"{resume} and a larger budget" if resume else "raise the budget"
+                advice = f"{resume} and {spent.remedy}" if resume else "raise the budget"
                 drawn = evidence.decision.num_samples
                 if not (drawn.all() if self._needs_every_input else drawn.any()):
                     raise RuntimeError(f"{spent}; see clf.plan(), then ask for less or {advice}")

@@ -9,7 +9,7 @@ import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import count
+from itertools import count, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -211,11 +211,25 @@ class _Noiseless:
         return answer.values
 
 
+def estimated_seconds(runner: Runner, batches: Iterator[Batch], draws: int) -> float:
+    """The QPU seconds of batches with so many draws in all. The first 100 stand for the rest."""
+    seconds, priced = 0.0, 0
+    for batch in islice(batches, 100):
+        cost = runner.engine.cost(batch)
+        seconds, priced = seconds + (cost.seconds if cost else 0.0), priced + batch.repeats.sum()
+    return float(seconds * draws / priced)
+
+
 def bare_scores(runner: Runner, table: InputTable, seed: Seed) -> Floats:
     """One row of scores for each input, without noise on the angles."""
-    wanted = chunks(0, np.arange(len(table)), 0, 1, runner.capacity(table.states))
+    wanted = partial(chunks, 0, np.arange(len(table)), 0, 1, runner.capacity(table.states))
     work = _Noiseless(table, seed.value, table.stream_keys())
     forecast = Forecast(runner.pace(table.states, noisy=False), "pass fewer inputs")
     forecast.expect(len(table), len(table))
-    with runner.open(work, Run(seed)) as run_round:
-        return np.concatenate([done.result for done in run_round(wanted)])
+
+    def still_to_send() -> tuple[float, float]:
+        seconds = estimated_seconds(runner, map(work.batch, wanted()), len(table))
+        return seconds, seconds
+
+    with runner.open(work, Run(seed, still_to_send=still_to_send)) as run_round:
+        return np.concatenate([done.result for done in run_round(wanted())])

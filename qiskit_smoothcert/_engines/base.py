@@ -88,6 +88,17 @@ class Cost(NamedTuple):
     seconds: float
 
 
+class Footprint(NamedTuple):
+    """What a run takes up on a device, for its receipt."""
+
+    layouts: list[list[int]]
+    """The physical qubits of each copy of the circuit."""
+    depth: int
+    """That of the deepest circuit that is sent, without the preparation of an input state."""
+    calibration: str | None
+    """The time of the calibration that the backend had when it was given."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class EngineInfo:
     """The facts that an engine declares about itself. Each field has one consequence."""
@@ -145,6 +156,10 @@ class Engine(ABC):
         """The estimated QPU usage of a batch, or None if there is no device to estimate for."""
         return None
 
+    def footprint(self, run: Run) -> Footprint | None:
+        """Where the run's circuits lie on a device, or None if there is no device."""
+        return None
+
     def pace(self, states: tuple[InputState, ...] | None, cores: int) -> Pace | None:
         """How fast draws with noise are taken in this process; None if they run elsewhere.
 
@@ -182,6 +197,10 @@ class RemoteEngine(Engine):
         """Serve one call of the classifier, which calls the yielded function once for each round.
 
         That function gives each batch's scores in order. It reattaches to the jobs that
-        `run.journal` knows, and calls `run.spend` before each new submission; if the budget is
+        `run.journal` knows, and charges `run.usage` before each new submission; if the budget is
         spent, it still yields every batch already submitted before it raises.
         """
+
+    def capacity_in_version_1(self, states: tuple[InputState, ...] | None) -> tuple[int, int]:
+        """The capacity that cut the jobs of a fit whose journal has version 1, which lacks it."""
+        return self.capacity(states)

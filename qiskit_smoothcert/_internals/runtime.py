@@ -19,3 +19,8 @@ def with_own_options(sampler: Any) -> Any:
 def instance_of(backend: Any) -> Any:
     """The account's instance that the backend belongs to, under which its jobs are listed."""
     return backend._instance
+
+
+def usage_of_instance(backend: Any) -> dict[str, Any]:
+    """The usage and limits of the backend's instance. `service.usage()` reads the active one."""
+    return dict(backend.service._get_api_client(instance_of(backend)).cloud_usage())

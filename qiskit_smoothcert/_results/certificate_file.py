@@ -17,6 +17,7 @@ from .._model.labels import classes_from_json, classes_to_json
 from .._model.tolerance import read_tolerance
 from .._model.vectors import per_site
 from ..stats._procedure import Decision, Procedure
+from .receipt import check_receipt, no_receipt
 from .record import Record, procedure_metadata
 
 VERSION = 2
@@ -30,6 +31,7 @@ _DESCRIPTIONS = {
     "disproportionate_angle": str | None, "uncovered_physical_gates": list | None,
     "shared_gates": list, "scaled_gates": list, "prepares_states": bool,
     "site_kinds": list, "site_qubits": list, "tolerance": list | None,
+    "layouts": list, "calibrations": list,
 }  # fmt: skip
 
 
@@ -119,6 +121,7 @@ def _unrecorded_in_version_1(metadata: dict[str, Any]) -> dict[str, Any]:
         "site_kinds": [_KINDS_IN_VERSION_1.get(metadata["noise_on"])] * len(metadata["sites"]),
         "site_qubits": [[] for _ in metadata["sites"]],
         "tolerance": None,
+        **no_receipt(),
     }
 
 
@@ -126,6 +129,7 @@ def _check_metadata(metadata: dict[str, Any], procedure: Procedure, num_inputs: 
     for name, kind in _DESCRIPTIONS.items():
         if not isinstance(metadata[name], kind):
             raise ValueError(f"its metadata has {name}={metadata[name]!r:.60}")
+    check_receipt(metadata)
     for name, used in procedure_metadata(procedure).items():
         if metadata[name] != used:
             raise ValueError(f"it states {name}={metadata[name]!r} but was computed with {used!r}")

@@ -47,7 +47,9 @@ class Certificates(PubResult):  # type: ignore[misc]
     ================= =====================================================================
 
     ``metadata`` records all that defines the claim, such as ``shots``, ``theta``, ``sigma``,
-    ``sites`` and ``uncovered_gates``.
+    ``sites`` and ``uncovered_gates``. For a device it also has the whole call's receipt:
+    ``qpu_seconds``, ``reported_qpu_seconds``, ``started``, ``finished``, ``calibrations``,
+    ``layouts`` and ``depth``.
     """
 
     __slots__ = ("_record",)

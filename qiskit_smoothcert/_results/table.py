@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._model.sites import AMPLITUDE
+from .receipt import receipt_lines
 from .record import Record
 
 _SHOWN_AT_EACH_END = 30
@@ -64,6 +65,7 @@ def _caption(record: Record) -> list[str]:
     lines = [
         f"{count} of {certified.size} certified{goal}, alpha {metadata['alpha']:g} {scope}",
         f"{metadata['method']}, {draw}, noise on {metadata['noise_on']}, {metadata['engine']}",
+        *receipt_lines(metadata),
         *metadata["notes"],
     ]
     if metadata["rule"] == "mean":

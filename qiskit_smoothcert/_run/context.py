@@ -5,6 +5,7 @@ on from a journal or a checkpoint must have the identity that is recorded there,
 losses from two different experiments are never mixed.
 """
 
+import math
 import secrets
 import tempfile
 import threading
@@ -18,10 +19,19 @@ from typing import Any
 from .._documents import FilePath
 from .._streams import Seed, resolve_seed
 from .journal import Journal
+from .usage import Attempt, Usage
 
 
 class BudgetSpent(RuntimeError):
     """The next job would pass the budget. Nothing of that job was submitted."""
+
+    remedy = "a larger budget"
+
+
+class AllowanceSpent(BudgetSpent):
+    """The next job would pass the limit of the user's instance, where it would be cut off."""
+
+    remedy = "more time on the instance"
 
 
 @dataclass(eq=False)
@@ -30,13 +40,18 @@ class Run:
 
     seed: Seed
     budget: float | None = None
-    """The most estimated QPU seconds that the run may use."""
+    """The most QPU seconds that the run may use: as reported, or until then as estimated."""
     save_classifier: Callable[[Path], None] | None = None
     """Given for a classifier that building it again might not give back, as after compiling."""
     cancelled: threading.Event = field(default_factory=threading.Event)
     journal: Journal | None = None
-    spent: float = 0.0
-    """Estimated QPU seconds so far, those before a restart included."""
+    usage: Usage = field(default_factory=Usage)
+    spent_before: float = 0.0
+    """The QPU seconds that a checkpoint has recorded, as far as `usage` does not have them."""
+    still_to_send: Callable[[], tuple[float, float]] = lambda: (0.0, 0.0)
+    """The least and the most estimated QPU seconds of the jobs that the call has yet to send."""
+    shortfall: BudgetSpent | None = None
+    """What ended the run early, if it ran out of QPU time."""
     run_id: str = field(default_factory=lambda: secrets.token_hex(8))
     """Names this run in job tags; a resumed run keeps it."""
     temporary: bool = False
@@ -73,7 +88,8 @@ class Run:
             journal.close()
             raise
         self.run_id = journal.run_id
-        self.spent = max(self.spent, sum(record["seconds"] for record in journal.records("charge")))
+        self.usage = Usage(journal)
+        self.spent_before = max(0.0, self.spent_before - self.usage.most_ever_spent)
 
     def keep_classifier(self, beside: FilePath) -> None:
         """Save the classifier next to a new journal or checkpoint, if resuming may need it."""
@@ -94,19 +110,34 @@ class Run:
         if self.cancelled.is_set():
             raise CancelledError("the job was cancelled")
 
-    def check_budget(self, seconds: float) -> None:
-        if self.budget is not None and self.spent + seconds > self.budget:
+    @property
+    def spent(self) -> float:
+        """The QPU seconds so far, those before a restart included."""
+        return self.spent_before + self.usage.spent
+
+    def seconds_ahead(self) -> tuple[float, float]:
+        """The least and the most QPU seconds that the call would still use, within its budget."""
+        room = math.inf if self.budget is None else self.budget - self.spent
+        least, most = (min(self.usage.overrun * each, room) for each in self.still_to_send())
+        return least, most
+
+    def check_budget(self, estimate: float) -> None:
+        if self.budget is None:
+            return
+        if (spent := self.spent) + (needed := self.usage.overrun * estimate) > self.budget:
             raise BudgetSpent(
-                f"the budget of {self.budget:g} QPU seconds is spent: {self.spent:.1f} s are used "
-                f"and the next job needs {seconds:.1f} s"
+                f"the budget of {self.budget:g} QPU seconds is spent: {spent:.1f} s are used "
+                f"and the next job needs {needed:.1f} s"
             )
 
-    def spend(self, chunk: str, seconds: float) -> None:
-        """Charge a job that is about to be submitted, or raise `BudgetSpent`."""
-        self.check_budget(seconds)
-        self.spent += seconds
-        if self.journal is not None:
-            self.journal.append("charge", chunk, seconds=seconds)
+    def spend(self, chunk: str, estimate: float) -> None:
+        """Charge a chunk that is about to run in this process, or raise `BudgetSpent`."""
+        if self.journal is None:
+            self.check_budget(estimate)
+            self.usage.add(estimate)
+        elif (attempt := Attempt(chunk)) not in self.usage.estimates:
+            self.check_budget(estimate)
+            self.usage.charge(attempt, estimate)
 
 
 def _classifier_beside(path: FilePath) -> Path:

@@ -25,7 +25,7 @@ from . import _checkpoint
 from ._checkpoint import FitProgress
 from ._coverage import CoverageLoss
 from ._evaluation import NOISE, Losses, RunRound, TrainingChunk, assemble
-from ._forecast import forecast_fit
+from ._forecast import forecast_fit, seconds_to_go
 from ._gradient import Descent
 from ._history import History
 from ._options import FitOptions
@@ -66,7 +66,8 @@ class Fit:
             with resuming(path, saved["settings"], self._identity):
                 progress = _checkpoint.resume(path, saved, self._identity, start)
             problem = replace(problem, work=replace(problem.work, screens=progress.random_start))
-        self._problem, self._progress, run.spent = problem, progress, progress.spent
+        self._problem, self._progress, run.spent_before = problem, progress, progress.spent
+        run.still_to_send = lambda: seconds_to_go(self._problem, progress.state)
         self._counter = IterationCounter(forecast_fit(problem, progress.state))
 
     def perform(self) -> tuple[Floats, Floats, History]:
@@ -75,6 +76,8 @@ class Fit:
         if path is not None and problem.runner.remote:
             identity = {**self._identity, "start": progress.starts[0]}
             run.open_journal(f"{path}.journal", lambda _: identity, durable=True)
+            if run.journal is not None and run.journal.version == 1:
+                self._problem = problem = problem.cut_as_in_version_1()
         try:
             if path is not None:
                 if not Path(path).exists():
@@ -93,8 +96,8 @@ class Fit:
             self._save()
         finally:
             run.close(finished=True)
-        if stopped_by == "budget":
-            _warn_of_budget(problem, progress)
+        if run.shortfall is not None:
+            _warn_of_budget(problem, progress, run.shortfall)
         return theta, sigma, progress.history(problem, stopped_by)
 
     def _iterate_or_save(self) -> str:
@@ -171,7 +174,8 @@ def _iterate(
                     progress.spent, last_save = run.spent, time.monotonic()
                     save()
                 _check_if_due(problem, progress, run_round)
-            except BudgetSpent:
+            except BudgetSpent as spent:
+                run.shortfall = spent
                 return "budget"
             finally:
                 progress.spent = run.spent
@@ -219,14 +223,12 @@ def _callback_stops(problem: TrainingProblem, progress: FitProgress) -> bool:
         return True
 
 
-def _warn_of_budget(problem: TrainingProblem, progress: FitProgress) -> None:
-    again = (
-        "fit again" if problem.options.checkpoint is None else "repeat the call with a larger one"
-    )
+def _warn_of_budget(problem: TrainingProblem, progress: FitProgress, spent: BudgetSpent) -> None:
+    again = "fit again" if problem.options.checkpoint is None else "repeat the call"
     warnings.warn(
-        f"the budget of {problem.options.budget:g} QPU seconds ran out after "
-        f"{progress.state.iteration} of {problem.iterations} iterations, so theta and sigma are "
-        f"those reached by then; {again} to go on",
+        f"{spent}. The fit stopped after {progress.state.iteration} of {problem.iterations} "
+        f"iterations, so theta and sigma are those reached by then; {again} with {spent.remedy} "
+        "to go on",
         stacklevel=4,
     )
 

@@ -28,3 +28,14 @@ def forecast_fit(problem: TrainingProblem, state: OptimizerState) -> Forecast:
     # Few fits stop very early, so half of the draws count as certain.
     forecast.expect(most // 2 if may_stop else most, most)
     return forecast
+
+
+def seconds_to_go(problem: TrainingProblem, state: OptimizerState) -> tuple[float, float]:
+    """The least and the most estimated QPU seconds of the iterations after `state`."""
+    left, most = problem.iterations - state.iteration, 0.0
+    for purpose in problem.work.data:
+        times = left if purpose == Purpose.TRAINING else -(-left // problem.check_every)
+        batches = map(problem.work.batch, problem.round(purpose, state)[1])
+        costs = filter(None, map(problem.runner.engine.cost, batches))
+        most += times * sum(cost.seconds for cost in costs)
+    return 0.0 if problem.options.patience or problem.options.callback else most, most

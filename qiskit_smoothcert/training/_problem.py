@@ -5,14 +5,15 @@ chunks of each iteration. No sigma may pass what the engine can run.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
 
 from .._arrays import Bools, Floats, Ints
 from .._circuits.expressions import parameters_of
+from .._engines.base import RemoteEngine
 from .._engines.runner import Runner
 from .._model.inputs import Inputs
 from .._model.model import Model
@@ -170,6 +171,15 @@ class TrainingProblem:
         batch_size = min(options.batch_size or batch_size, len(inputs))
         iterations = options.iterations or iterations
         return cls(runner, options, space, work, iterations, batch_size, capacity)
+
+    def cut_as_in_version_1(self) -> "TrainingProblem":
+        """With the chunks under which a journal of that version has recorded its jobs."""
+        engine, most = cast(RemoteEngine, self.runner.engine), self.runner.draws_per_job
+        capacity = {}
+        for purpose, (given, _) in self.work.data.items():
+            rows, inputs = engine.capacity_in_version_1(given.states)
+            capacity[purpose] = min(rows, most or rows), inputs
+        return replace(self, capacity=capacity)
 
     @property
     def check_every(self) -> int:

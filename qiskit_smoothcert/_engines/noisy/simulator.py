@@ -6,6 +6,7 @@ it is. They hold a copy of the calibration and never the backend, which may have
 
 import copy
 import warnings
+from datetime import datetime
 from functools import cached_property
 from typing import Any
 
@@ -17,6 +18,7 @@ from qiskit.transpiler import InstructionProperties, Target
 from ..._documents import digest
 from ..._internals.aer import is_aer
 from ..._model.model import Model
+from ..._run.usage import timestamp
 from ..sampler.adapters.aer import AerAdapter, Calibration, FakeBackendAdapter
 from ..sampler.adapters.base import Adapter
 from ..sampler.device import Device, device_of
@@ -126,6 +128,7 @@ class CalibrationAdapter(FakeBackendAdapter, NoisyAdapter):
         super().__init__(calibration)
         self._on_aer = self._noisy = True
         self._date, self.device = date, Device(calibration, rep_delay)
+        self.device.calibration = date and timestamp(datetime.fromisoformat(date))
         self.name, self.channels = f"noisy simulator of {name}", Channels(target)
         which = f"of {date}" if date else f"with the hash {digest(self.device.describe())[:12]}"
         self.source = f"{name}'s calibration {which}"

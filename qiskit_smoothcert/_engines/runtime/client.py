@@ -13,12 +13,14 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
-from typing import Any, TypeVar
+from datetime import datetime
+from typing import Any, NamedTuple, TypeVar
 
 from qiskit.exceptions import QiskitError
 
-from ..._internals.runtime import instance_of
+from ..._internals.runtime import instance_of, usage_of_instance
 from ..._run.context import Run
+from ..._run.usage import timestamp
 from ..sampler.adapters.ibm import RuntimeAdapter
 
 Answer = TypeVar("Answer")
@@ -114,14 +116,70 @@ def polling_pauses() -> Iterator[float]:
         seconds = min(1.5 * seconds, _SLOWEST_POLL)
 
 
+class Allowance(NamedTuple):
+    """The QPU seconds that the user's instance has left."""
+
+    seconds: float
+    enforced: bool
+    """Whether jobs are cut off there. Past a mere allocation, they only wait longer."""
+
+
 class ServiceClient:
-    """Submits through the user's sampler as it is, or in a Batch that is opened on first use."""
+    """Submits through the user's sampler as it is. Given only a backend, it chooses the mode.
+
+    A Batch expires some minutes after its first job starts, and a round that follows another goes
+    to the back of the queue. So each round has a Batch of its own, unless it is a single job.
+    """
 
     def __init__(self, adapter: RuntimeAdapter, shots: int) -> None:
         self._adapter, self._shots = adapter, shots
         self._service = adapter.backend.service
         self._batch: Any = None
         self._enclosing: Any = None
+        self._several_jobs = False
+
+    def begin_round(self, *, several_jobs: bool) -> None:
+        self.close()
+        self._several_jobs = several_jobs
+
+    def allowance(self) -> Allowance | None:
+        """None if the instance has no limit, or states it in resource units only."""
+        usage = usage_of_instance(self._adapter.backend)
+        if usage.get("usage_limit_reached"):
+            return Allowance(0.0, enforced=True)
+        for name, enforced in [("usage_limit_seconds", True), ("usage_allocation_seconds", False)]:
+            if usage.get(name):
+                left = float(usage[name]) - float(usage.get("usage_consumed_seconds") or 0)
+                return Allowance(max(0.0, left), enforced)
+        return None
+
+    def calibration_at(self, time: str) -> str | None:
+        """When the device's calibration had last been updated by then."""
+        properties = self._adapter.backend.properties(datetime=datetime.fromisoformat(time))
+        return None if properties is None else timestamp(properties.last_update_date)
+
+    def left_behind(self, job: Any) -> bool:
+        """Whether a job that never started may have ended because its Batch expired.
+
+        Not if that is the user's own present Batch or Session, whose time may be meant as a limit.
+        """
+        from qiskit_ibm_runtime import Batch
+        from qiskit_ibm_runtime.exceptions import IBMInputValueError
+
+        if (batch_id := job.session_id) in (None, getattr(self._users_mode(), "session_id", None)):
+            return False
+        if job.errored():
+            return True
+        # IBM also describes expiry as a cancellation, which must be told from one by the user.
+        with suppress(IBMInputValueError, LookupError, TypeError, ValueError):
+            details = Batch.from_id(batch_id, self._service).details()
+            start, end = (datetime.fromisoformat(details[t]) for t in ("started_at", "closed_at"))
+            return bool((end - start).total_seconds() >= 0.99 * details["max_time"])
+        return False
+
+    def abandon_batch_of(self, job: Any) -> None:
+        if self._batch is not None and self._batch.session_id == job.session_id:
+            self.close()
 
     def tagged(self, tag: str, *, pending: bool | None = None) -> list[Any]:
         """The jobs that have the tag, oldest first."""
@@ -140,16 +198,17 @@ class ServiceClient:
         except RuntimeJobNotFound:
             return None
 
-    def submit(self, pubs: list[Any], tags: tuple[str, ...]) -> Any:
-        used_before = self._batch is not None
+    def submit(self, pubs: list[Any], tags: tuple[str, ...], *, alone: bool) -> Any:
+        """Send one job; `alone` keeps it out of our Batch."""
+        used_before = self._batch is not None and not alone
         try:
-            return self._run(pubs, tags)
+            return self._run(pubs, tags, alone)
         except QiskitError as error:
             if not used_before or is_transient(error):
                 raise
-        # The job was turned down, and a Batch expires while its rounds wait in the queue.
+        # The job was turned down, as it is by a Batch that has expired.
         self.close()
-        return self._run(pubs, tags)
+        return self._run(pubs, tags, alone)
 
     def close(self) -> None:
         """Jobs that are queued in a closed Batch still run, and an open one costs nothing."""
@@ -158,20 +217,30 @@ class ServiceClient:
             with suppress(QiskitError, OSError):
                 within(CANCEL_DEADLINE, batch.close)
 
-    def _run(self, pubs: list[Any], tags: tuple[str, ...]) -> Any:
-        sampler = self._adapter.configured(self._shots, tags, self._mode())
+    def _run(self, pubs: list[Any], tags: tuple[str, ...], alone: bool) -> Any:
+        sampler = self._adapter.configured(self._shots, tags, self._mode(alone))
         return sampler.run(pubs, shots=self._shots)
 
-    def _mode(self) -> Any:
-        from qiskit_ibm_runtime import Batch, Sampler
+    def _mode(self, alone: bool) -> Any:
+        from qiskit_ibm_runtime import Batch
 
         if not self._adapter.owned:
             return None
-        if self._enclosing is None and self._batch is None:
-            # A sampler joins the Session or Batch of an enclosing `with` block.
-            self._enclosing = Sampler(self._adapter.backend).mode
-            self._batch = None if self._enclosing else Batch(self._adapter.backend)
-        return self._enclosing or self._batch
+        if (enclosing := self._users_mode()) is not None:
+            return enclosing
+        if alone or not self._several_jobs:
+            return self._adapter.backend
+        self._batch = self._batch or Batch(self._adapter.backend)
+        return self._batch
+
+    def _users_mode(self) -> Any:
+        from qiskit_ibm_runtime import Sampler
+
+        if not self._adapter.owned:
+            return self._adapter.mode
+        # A sampler joins the Session or Batch of an enclosing `with` block.
+        self._enclosing = self._enclosing or Sampler(self._adapter.backend).mode
+        return self._enclosing
 
 
 def cancel(jobs: Sequence[Any]) -> list[str]:

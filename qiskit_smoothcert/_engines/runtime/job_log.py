@@ -1,4 +1,4 @@
-"""What a run's journal says about each chunk's jobs; without a journal, nothing is kept."""
+"""What a run's journal says about each chunk's jobs; without one, it is kept in memory."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ from qiskit import QuantumCircuit
 from ..._documents import circuit_from_qpy, circuit_to_qpy, compressed_text, decompressed, digest
 from ..._model.inputs import InputState
 from ..._run.context import Run
+from ..._run.usage import Attempt
 from ..base import Batch
 from ..sampler.compile import CompiledCircuit
 from ..sampler.compiled_model import CompiledModel
@@ -22,6 +23,7 @@ class JobLog:
 
     def __init__(self, run: Run) -> None:
         self._journal = run.journal
+        self._in_memory: dict[tuple[str, str], list[dict[str, Any]]] = {}
         self.run_tag = f"smoothcert-{run.run_id}"
 
     @property
@@ -31,14 +33,29 @@ class JobLog:
     def tag(self, batch: Batch) -> str:
         """Names the chunk's current attempt on the service, and no other draws."""
         draws = digest([batch.name, batch.seed, batch.repeats.tolist()])[:16]
-        return f"{self.run_tag}-{draws}-{len(self._records('lost', batch.name))}"
+        return f"{self.run_tag}-{draws}-{self.attempt(batch.name).number}"
+
+    def attempt(self, chunk: str) -> Attempt:
+        return Attempt(chunk, len(self._records("lost", chunk)))
+
+    def attempts(self) -> dict[str, Attempt]:
+        """The attempt of each job that was submitted, by the job's id."""
+        return {
+            record["job_id"]: Attempt(record["chunk"], int(record["tag"].rpartition("-")[2]))
+            for record in self._records("submitted", None)
+        }
 
     def find(self, kind: str, chunk: str, tag: str) -> dict[str, Any] | None:
         return next((r for r in self._records(kind, chunk) if r["tag"] == tag), None)
 
     def note(self, kind: str, chunk: str, tag: str, **fields: Any) -> None:
-        if self._journal is not None and self.find(kind, chunk, tag) is None:
+        if self.find(kind, chunk, tag) is not None:
+            return
+        if self._journal is not None:
             self._journal.append(kind, chunk, tag=tag, **fields)
+        else:
+            record = {"chunk": chunk, "tag": tag, **fields}
+            self._in_memory.setdefault((kind, chunk), []).append(record)
 
     def note_job(self, kind: str, job_id: str, reason: str) -> None:
         for record in self._records("submitted", None):
@@ -80,7 +97,12 @@ class JobLog:
         return _decoded(records[0]["qpy"]) if records else None
 
     def _records(self, kind: str, chunk: str | None) -> list[dict[str, Any]]:
-        return [] if self._journal is None else self._journal.records(kind, chunk)
+        if self._journal is not None:
+            return self._journal.records(kind, chunk)
+        keys = (
+            [key for key in self._in_memory if key[0] == kind] if chunk is None else [(kind, chunk)]
+        )
+        return [record for key in keys for record in self._in_memory.get(key, ())]
 
 
 def _encoded(circuit: QuantumCircuit) -> str:

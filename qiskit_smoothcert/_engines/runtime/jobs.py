@@ -4,6 +4,7 @@
 """
 
 import logging
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import CancelledError
 from contextlib import suppress
@@ -26,10 +27,15 @@ from .client import (
     within,
 )
 from .job_log import JobLog
+from .meter import Meter
 
 _log = logging.getLogger(__name__)
 _EMPTY_RESULT_PAUSES = (1, 4, 15, 40)
+_DEAD = ("ERROR", "CANCELLED")
+_ENDED = ("DONE", *_DEAD)
 _POLLS_BETWEEN_LISTINGS = 8
+_MOST_EXPIRIES = 2
+"""After so many, a chunk is sent in job mode, where nothing expires."""
 
 
 class Jobs:
@@ -40,6 +46,12 @@ class Jobs:
         self._in_flight: dict[str, Any] = {}
         self._counted: dict[str, str] = {}
         """For each tag, the id of the one job that counts."""
+        self._expiries = Counter[str]()
+        self.meter = Meter(service, job_log, run)
+
+    @property
+    def in_flight(self) -> bool:
+        return bool(self._in_flight)
 
     def obtain(self, batch: Batch, seconds: float, order: Callable[[], list[Any]]) -> Any:
         """The chunk's job; its PUBs are ordered and submitted only if the service has none."""
@@ -62,34 +74,57 @@ class Jobs:
             job_log.note("submitted", batch.name, tag, job_id=job.job_id())
         self._in_flight[job.job_id()] = job
         self._counted[tag] = job.job_id()
+        self.meter.watch(job.job_id(), attempt := job_log.attempt(batch.name))
+        self._run.usage.charge(attempt, seconds)  # In case its line was deleted from the journal.
         cancel([other for other in found if other.job_id() != job.job_id()])
         return job
 
+    def wait(self, job: Any) -> None:
+        _log.info("Waiting for the job %s", job.job_id())
+        for polls, seconds in enumerate(polling_pauses(), start=1):
+            if self._status(job) in _ENDED:
+                break
+            if polls % _POLLS_BETWEEN_LISTINGS == 0:
+                self._cancel_duplicates()
+            pause(seconds, self._run)
+        self._cancel_duplicates()
+
+    def write_off_if_expired(self, chunk: str, job: Any) -> bool:
+        """Whether the job's Batch ended before its turn. Its chunk may then be sent again."""
+        if self._status(job) not in _DEAD or self._expiries[chunk] >= _MOST_EXPIRIES:
+            return False
+        if (report := self.meter.read(job, insist=True)) is None or report.ran:
+            return False
+        if not asked(lambda: self._service.left_behind(job), "ask after a Batch", self._run):
+            return False
+        _log.warning("The job %s never started in its Batch, and is sent again", job.job_id())
+        self._service.abandon_batch_of(job)
+        self._job_log.note_job("lost", job.job_id(), "never started")
+        self._in_flight.pop(job.job_id(), None)
+        self._expiries[chunk] += 1
+        return True
+
     def result(self, job: Any) -> Any:
-        """Wait for the job's result; None if it has none."""
+        """The result of a job that has ended; None if it has none."""
         from qiskit_ibm_runtime.exceptions import (
             RuntimeInvalidStateError,
             RuntimeJobFailureError,
             RuntimeJobMaxTimeoutError,
         )
 
-        _log.info("Waiting for the job %s", job.job_id())
-        for polls, seconds in enumerate(polling_pauses(), start=1):
-            if asked(job.in_final_state, f"ask after the job {job.job_id()}", self._run):
-                break
-            if polls % _POLLS_BETWEEN_LISTINGS == 0:
-                self._cancel_duplicates()
-            pause(seconds, self._run)
-        self._cancel_duplicates()
+        report = self.meter.read(job)
+        unstarted = ""
+        if report is not None and not report.ran:
+            unstarted = " before it started, at no cost (as when a Batch or Session has expired)"
         try:
             return self._fetch(job)
         except RuntimeJobMaxTimeoutError as error:
             advice = "check max_execution_time and the instance's remaining time"
             raise self.lose(job, f"ran out of QPU time ({error}); {advice}") from error
         except RuntimeJobFailureError as error:
-            raise self.lose(job, f"failed ({error})") from error
+            raise self.lose(job, f"failed{unstarted} ({error})") from error
         except RuntimeInvalidStateError as error:
-            raise self.lose(job, "was cancelled") from error
+            raise self.lose(job, f"was cancelled{unstarted}") from error
 
     def lose(self, job: Any, fate: str, kind: str = "lost") -> RuntimeError:
         """Note the job's fate, write off any others that are dead, and give the error to raise."""
@@ -98,7 +133,7 @@ class Jobs:
         others = []
         for job_id, other in list(self._in_flight.items()):
             with suppress(QiskitError, OSError):
-                if (status := within(CANCEL_DEADLINE, other.status)) in ("ERROR", "CANCELLED"):
+                if (status := within(CANCEL_DEADLINE, other.status)) in _DEAD:
                     self._job_log.note_job("lost", job_id, status.lower())
                     others.append(self._in_flight.pop(job_id).job_id())
         also = f" These jobs did not finish either: {', '.join(others)}." if others else ""
@@ -149,6 +184,9 @@ class Jobs:
             raise UnusableResult(f"it cannot be decoded ({garbled!r:.120})") from garbled
         return None
 
+    def _status(self, job: Any) -> str:
+        return str(asked(job.status, f"ask after the job {job.job_id()}", self._run))
+
     def _pending(self) -> list[Any]:
         return self._service.tagged(self._job_log.run_tag, pending=True)
 
@@ -161,13 +199,13 @@ class Jobs:
     def _submit(
         self, chunk: str, tag: str, seconds: float, order: Callable[[], list[Any]]
     ) -> list[Any]:
-        unpaid = self._job_log.find("submitting", chunk, tag) is None
-        if unpaid:
-            self._run.check_budget(seconds)  # First, whatever might be wrong with the order.
+        attempt = self._job_log.attempt(chunk)
+        # First, whatever might be wrong with the order.
+        self.meter.admit(attempt, seconds, list(self._in_flight))
         pubs = order()
-        if unpaid:
-            self._run.spend(chunk, seconds)
-            self._job_log.note("submitting", chunk, tag)
+        self._run.usage.charge(attempt, seconds)
+        self._job_log.note("submitting", chunk, tag)
+        alone = self._expiries[chunk] >= _MOST_EXPIRIES
         tried = False
 
         def once() -> Any:
@@ -176,7 +214,7 @@ class Jobs:
             if tried and (arrived := self._tagged_once(tag)):
                 return arrived[0]
             tried = True
-            return self._service.submit(pubs, (self._job_log.run_tag, tag))
+            return self._service.submit(pubs, (self._job_log.run_tag, tag), alone=alone)
 
         job = retried(once, "submit a job", self._run)
         try:

@@ -4,7 +4,9 @@ An adapter has a `Device` if its backend has particular qubits and gates, be it 
 """
 
 import math
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 from qiskit import QuantumCircuit
@@ -13,6 +15,7 @@ from qiskit.transpiler import CouplingMap, Target
 
 from ..._circuits.wires import walk
 from ..._internals.aer import has_device_target, is_aer
+from ..._run.usage import timestamp
 from .binding import BindableCircuit
 
 MAX_EXECUTIONS = 10_000_000
@@ -20,6 +23,12 @@ MAX_SECONDS = 3 * 3600
 SECONDS_PER_JOB = 2.0
 USUAL_SECONDS = 180
 """What a job may take unless one row needs more. A job that fails or is cut off is lost whole."""
+
+# IBM counts these for each row, whatever its shots.
+_MAX_TWO_QUBIT_GATES = 5_000_000
+_MAX_INSTRUCTIONS_A_QUBIT = 26_800_000
+_INSTRUCTIONS = {"barrier": 0, "rz": 1, "delay": 1, "sx": 2, "x": 2, "measure": 10, "reset": 17}
+_INSTRUCTIONS_OTHERWISE, _INSTRUCTIONS_TO_START = 5, 50
 
 # A job's 300 MB, shared out.
 _BYTES_FOR_VALUES = 220_000_000
@@ -42,7 +51,12 @@ class Device:
         self.target: Target = backend.target
         configuration = backend.configuration() if hasattr(backend, "configuration") else None
         default = getattr(configuration, "default_rep_delay", None) or _REP_DELAY
+        self.default_rep_delay = float(default)
         self.rep_delay = float(default if rep_delay is None else rep_delay)
+        self.rep_delay_range = getattr(configuration, "rep_delay_range", None) or (0, math.inf)
+        self.calibration: str | None = None
+        with suppress(AttributeError, NotImplementedError, TypeError):  # Not every backend has one.
+            self.calibration = timestamp(backend.properties().last_update_date)
         self.limits_rzz = {"rzz", "rx", "rz"} <= set(self.target.operation_names)
         """Whether it has IBM's fractional gates, whose rzz takes angles in [0, pi/2] only."""
 
@@ -75,12 +89,33 @@ class Device:
         return max(clock) if known else None
 
     def seconds_per_execution(self, circuit: QuantumCircuit) -> float:
-        duration = self.duration(circuit)
-        return self.rep_delay + (_DURATION_IF_UNKNOWN if duration is None else duration)
+        """The delay between shots, the reset that begins each, and the circuit."""
+        if (duration := self.duration(circuit)) is None:
+            return self.rep_delay + _DURATION_IF_UNKNOWN
+        resets = self.target["reset"].values() if "reset" in self.target else ()
+        reset = max((getattr(each, "duration", None) or 0 for each in resets), default=0)
+        return self.rep_delay + reset + duration
 
     def most_rows(self, bindables: Sequence[BindableCircuit], shots: int) -> int:
-        """How many rows fit one job if each runs all these circuits."""
-        seconds = shots * sum(self.seconds_per_execution(r.circuit) for r in bindables)
+        """How many rows make a job of the usual length at most, if each runs all these circuits."""
+        two_qubit_gates, instructions = 0, Counter[int]()
+        for bindable in bindables:
+            own = Counter[int]()
+            for step, qubits, _ in walk(bindable.circuit):
+                count = _INSTRUCTIONS.get(step.name, _INSTRUCTIONS_OTHERWISE)
+                two_qubit_gates += len(qubits) == 2 and step.name != "barrier"
+                own.update(dict.fromkeys(qubits, count))
+            instructions.update({qubit: _INSTRUCTIONS_TO_START + n for qubit, n in own.items()})
+        limit = min(
+            (USUAL_SECONDS - SECONDS_PER_JOB) / self._seconds_per_row(bindables, shots),
+            _MAX_TWO_QUBIT_GATES / max(1, two_qubit_gates),
+            _MAX_INSTRUCTIONS_A_QUBIT / max(instructions.values(), default=1),
+        )
+        return min(self.most_rows_allowed(bindables, shots), max(1, _steady(limit)))
+
+    def most_rows_allowed(self, bindables: Sequence[BindableCircuit], shots: int) -> int:
+        """How many rows stay within a job's executions, its bytes and its three hours."""
+        seconds = self._seconds_per_row(bindables, shots)
         size = _BYTES_PER_VALUE * max(1, sum(r.circuit.num_parameters for r in bindables))
         rows = MAX_EXECUTIONS // (shots * len(bindables))
         if (
@@ -93,6 +128,9 @@ class Device:
                 f"a job holds {MAX_EXECUTIONS:,} and {MAX_SECONDS} s; lower shots"
             )
         return rows
+
+    def _seconds_per_row(self, bindables: Sequence[BindableCircuit], shots: int) -> float:
+        return shots * sum(self.seconds_per_execution(each.circuit) for each in bindables)
 
     def fidelity(self, circuit: QuantumCircuit) -> float:
         """The chance that no gate errs, by the calibration."""

@@ -17,7 +17,8 @@ from ..._circuits.fingerprint import describe_circuit
 from ..._documents import digest
 from ..._model.inputs import InputState
 from ..._model.sites import SIGMAS_INSIDE_LIMITS, physical_gates
-from ..base import Batch, Cost, Engine, EngineInfo
+from ..._run.context import Run
+from ..base import Batch, Cost, Engine, EngineInfo, Footprint
 from .compiled_model import CompiledModel
 from .copies import most_draws
 from .device import most_circuits
@@ -145,6 +146,9 @@ class CompiledEngine(Engine):
     def cost(self, batch: Batch) -> Cost | None:
         return job_cost(self.compiled, batch) if self.info.queued else None
 
+    def footprint(self, run: Run) -> Footprint | None:
+        return footprint_of(self.compiled)
+
     def sigma_limits(self, values: Floats) -> Floats | None:
         """The largest sigma of each site in each row, if the device limits its pulses."""
         model, device = self.compiled.model, self.compiled.adapter.device
@@ -196,3 +200,10 @@ def refuse_states(states: tuple[InputState, ...] | None) -> None:
             "copies share one circuit, but each input state needs a circuit of its own; pass "
             "copies=1, or encode the inputs with parameters and pass rows of features"
         )
+
+
+def footprint_of(compiled: CompiledModel) -> Footprint | None:
+    if (device := compiled.adapter.device) is None:
+        return None
+    depth = max(bindable.circuit.depth() for bindable in compiled.circuits(None).bindables)
+    return Footprint([*map(list, compiled.layouts)], depth, device.calibration)

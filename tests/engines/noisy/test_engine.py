@@ -184,7 +184,7 @@ def test_training_takes_as_many_iterations_as_on_the_built_in_simulator():
 
 def test_memory_is_flat_in_the_draws(monkeypatch):
     monkeypatch.setenv("NUMBA_NUM_THREADS", "1")
-    clf, peaks = classifier(device("cx")[1]), []
+    clf, peaks = classifier(device("cx")[1], shots=64), []
     for draws in (3000, 20_000, 200_000):
         tracemalloc.start()
         clf.certify(X[:1], num_samples=draws)

@@ -2,7 +2,7 @@ import tempfile
 
 import pytest
 
-from qiskit_smoothcert._engines.runtime import client, jobs
+from qiskit_smoothcert._engines.runtime import client, jobs, meter
 from tests.engines.runtime.client import backend_at
 from tests.engines.runtime.server import Server
 
@@ -11,6 +11,7 @@ from tests.engines.runtime.server import Server
 def _quick_and_tidy(monkeypatch, tmp_path):
     monkeypatch.setattr(client, "RETRY_PAUSES", (0, 0, 0))
     monkeypatch.setattr(jobs, "_EMPTY_RESULT_PAUSES", (0, 0))
+    monkeypatch.setattr(meter, "USAGE_PAUSES", (0, 0))
     monkeypatch.setattr(client, "CANCEL_PAUSES", (0, 0))
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     # Otherwise the client reads the source of the whole call stack at each request.

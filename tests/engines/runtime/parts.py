@@ -41,7 +41,9 @@ def angles(pub):
         if not isinstance(angle, ParameterExpression):
             return np.array([angle], dtype=float)
         rows = range(pub.size)
-        return np.array([angle.bind_all({p: columns[p][i] for p in angle.parameters}) for i in rows])
+        return np.array(
+            [angle.bind_all({p: columns[p][i] for p in angle.parameters}) for i in rows]
+        )
 
     return of
 

@@ -70,9 +70,10 @@ def test_a_backend_joins_an_enclosing_session_and_outlives_it(server, backend):
     with Session(backend):
         clf = classifier(backend)
         clf.certify([[0]], num_samples=10, alpha=0.01)
-    clf.certify([[0]], num_samples=10, alpha=0.01)
-    modes = [server.sessions[job.request["session_id"]]["mode"] for job in server.jobs]
-    assert modes == ["dedicated", "batch"]
+    for draws in (10, 20):
+        clf.certify([[0]], num_samples=draws, alpha=0.01)
+    modes = [job.batch and server.sessions[job.batch]["mode"] for job in server.jobs]
+    assert modes == ["dedicated", None, "batch", "batch"]
 
 
 def test_the_server_side_sampler(server, backend):
@@ -138,7 +139,7 @@ def test_a_wrapper_that_would_hide_paid_jobs_is_refused(backend, wrap):
 
 
 def test_a_plan_of_five_seconds_and_no_job_sent(server, backend):
-    sampler = Sampler(backend, {"execution": {"rep_delay": 295e-6}})
+    sampler = Sampler(backend, {"execution": {"rep_delay": 289e-6}})
     plan = classifier(sampler, shots=100, draws_per_job=None).plan([[0]], num_samples=100)
     assert (plan.jobs, plan.executions) == (1, 10_000)
     assert plan.seconds == pytest.approx(5, abs=0.02)
@@ -157,8 +158,8 @@ def test_a_plan_for_fifty_inputs_on_156_qubits():
         shots=256,
     )
     plan = clf.plan(np.zeros((50, 4)), num_samples=1000)
-    assert (plan.jobs, plan.executions) == (2, 12_800_000)
-    assert 250e-6 < (plan.seconds - 4) / plan.executions < 255e-6
+    assert (plan.jobs, plan.executions) == (25, 12_800_000)
+    assert 252e-6 < (plan.seconds - 50) / plan.executions < 255e-6
 
 
 def test_a_budget_stops_before_the_job_that_would_pass_it(server, backend, journal):

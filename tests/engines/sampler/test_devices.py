@@ -149,6 +149,7 @@ def test_cost_follows_the_published_formula():
     backend = FakeManilaV2()
     engine = engine_for(efficient_su2(3), backend, 100)
     duration = engine.compiled.base.circuit.estimate_duration(backend.target)
+    duration += backend.target["reset"][0,].duration
     cost = engine.cost(batch_of(np.zeros((2, 24)), repeats=[30, 70]))
     assert engine.info.queued
     assert cost == (10_000, pytest.approx(2 + 10_000 * (250e-6 + duration), rel=1e-9))
@@ -169,17 +170,25 @@ def test_a_simulator_has_no_queue_and_no_cost(sampler):
 
 
 def test_a_job_stays_within_executions_payload_and_time():
-    assert engine_for(coin(), line(), 1000).capacity(None)[0] == 10_000
+    def allowed(engine):
+        compiled = engine.compiled
+        sent = compiled.circuits(None).bindables
+        rows = compiled.adapter.device.most_rows_allowed(sent, compiled.shots)
+        assert engine.capacity(None)[0] <= rows
+        return rows
+
+    assert allowed(engine_for(coin(), line(), 1000)) == 10_000
     many = QuantumCircuit(1)
     for weight in ParameterVector("w", 200):
         many.ry(weight, 0)
-    rows, _ = engine_for(many, line(), 1).capacity(None)
-    assert 100e6 < rows * 200 * 10.25 <= 300e6
+    assert 100e6 < allowed(engine_for(many, line(), 1)) * 200 * 10.25 <= 300e6
     slow = coin()
     slow.delay(10, 0, unit="ms")
     engine = engine_for(slow, FakeManilaV2(), 1000)
-    seconds = engine.cost(batch_of([0], repeats=engine.capacity(None)[0])).seconds
+    seconds = engine.cost(batch_of([0], repeats=allowed(engine))).seconds
     assert 1.5 * 3600 < seconds <= 3 * 3600
+    assert 90 < engine.cost(batch_of([0], repeats=engine.capacity(None)[0])).seconds <= 180
+    assert engine_for(slow, FakeManilaV2(), 100_000).capacity(None)[0] == 1
     with pytest.raises(ValueError, match="lower shots"):
         engine_for(coin(), line(), 10**7, observables=["X", "Z"])
 

@@ -6,12 +6,15 @@ twirling take exactly the shots that are asked for.
 
 import math
 import threading
+import warnings
 from concurrent.futures import CancelledError
 from typing import Any
 
 from qiskit import QuantumCircuit
 from qiskit.primitives import BaseSamplerV2
 
+from ...._circuits.expressions import parameters_of
+from ...._circuits.wires import walk
 from ...._documents import digest
 from ...._internals.aer import backend_snapshot
 from ...._internals.qiskit import copy_with
@@ -23,6 +26,7 @@ from .base import AER_ROW_SEED_STEP, Adapter, UnusableResult
 from .workload import Effort
 
 _SECONDS_TO_START = 0.1
+_ROUNDING = 1e-9
 
 _RECORDED = {
     "twirling": (
@@ -46,7 +50,7 @@ class RuntimeAdapter(Adapter):
         self._sampler = with_own_options(sampler)
         self.owned = owned
         """Whether the user gave only a backend, which leaves the execution mode to us."""
-        self.backend = sampler.backend()
+        self.backend, self.mode = sampler.backend(), None if owned else sampler.mode
         self.name = self.backend.name
         self.remote = isinstance(self.backend, IBMBackend)
         self.twirls = any(self.option(f"twirling.enable_{part}") for part in ("gates", "measure"))
@@ -66,7 +70,7 @@ class RuntimeAdapter(Adapter):
             else:
                 # The server-side sampler's local mode is a BackendSamplerV2.
                 self.most_rows = self.backend.max_circuits
-        self.notes = self._notes()
+        self.notes = (*self._notes(), *self._check_rep_delay())
 
     def option(self, path: str) -> Any:
         """An option's value, or None if it is unset or this version of the sampler lacks it."""
@@ -80,6 +84,33 @@ class RuntimeAdapter(Adapter):
     def current_device(self) -> Device:
         """The backend as it is now, which differs if the user has refreshed it."""
         return Device(self.backend)
+
+    @property
+    def max_execution_time(self) -> float:
+        """The QPU seconds at which a job is cut off. The client still sends the deprecated one."""
+        given = self.option("max_execution_time") or self.option("environment.max_execution_time")
+        return given or math.inf
+
+    def _check_rep_delay(self) -> tuple[str, ...]:
+        """Shots of different draws follow each other, so a poor reset would couple their votes."""
+        if (device := self.device) is None or self.option("execution.rep_delay") is None:
+            return ()
+        delay, default = device.rep_delay, device.default_rep_delay
+        shortest, longest = device.rep_delay_range
+        if delay <= 0 or not shortest * (1 - _ROUNDING) <= delay <= longest * (1 + _ROUNDING):
+            raise ValueError(
+                f"execution.rep_delay={delay:g} must leave the qubits time to reset, and lie in "
+                f"{self.name}'s range of {shortest:g} to {longest:g} s; leave it out, for the "
+                f"default of {default:g} s"
+            )
+        if delay >= default * (1 - _ROUNDING):
+            return ()
+        note = (
+            f"A rep_delay of {delay:g} s is below the device's default of {default:g} s. The "
+            "certificate assumes that the qubits still reset, so that shots are independent."
+        )
+        warnings.warn(note, stacklevel=2)
+        return (note,)
 
     def _refuse_options(self) -> None:
         experimental = self.option("experimental") or {}
@@ -128,6 +159,14 @@ class RuntimeAdapter(Adapter):
                 "Runtime cannot add dynamical decoupling to a circuit with control flow; set "
                 "dynamical_decoupling.enable to False"
             )
+        if self.option("twirling.enable_gates") and self.option("twirling.group") != "local_pauli":
+            for step, _, _ in walk(bindable.circuit):
+                if step.name == "rzz" and not _is_quarter_turn(step.params[0]):
+                    raise ValueError(
+                        "gate twirling takes rzz only at an angle of pi/2, and the compiled "
+                        'circuit has others; set twirling.group to "local_pauli", set '
+                        "twirling.enable_gates to False, or use a backend without fractional gates"
+                    )
         each = self._shots_per_randomization(shots) if self.twirls else 0
         if self._simulator is not None:
             self._simulator.check(bindable, shots)
@@ -168,7 +207,7 @@ class RuntimeAdapter(Adapter):
             self._simulator.check_size(bindable)
 
     def configured(self, shots: int, tags: tuple[str, ...] = (), mode: Any = None) -> BaseSamplerV2:
-        """A copy of the sampler for one job, with more tags, in our own Batch if one is given."""
+        """A copy of the sampler for one job, with more tags, in another mode if one is given."""
         sampler = with_own_options(self._sampler)
         if self.twirls:
             each = self._shots_per_randomization(shots)
@@ -204,6 +243,10 @@ class RuntimeAdapter(Adapter):
                 f"the job went to {name} instead of {self.name}, as a dry run does, whose bits "
                 "are random; use a sampler that does not pass dry_run=True"
             )
+
+
+def _is_quarter_turn(angle: Any) -> bool:
+    return not parameters_of(angle) and math.isclose(abs(float(angle)), math.pi / 2, rel_tol=1e-5)
 
 
 def shots_per_randomization(shots: int, count: int | str | None, each: int | str | None) -> int:
