@@ -3,6 +3,7 @@
 from . import library, stats, training
 from ._classifier import SmoothedClassifier
 from ._engines.noisy import NoisySimulator
+from ._estimator import SmoothedEstimator
 from ._results.certificates import Certificates
 from ._sampler import SmoothedSampler
 from ._version import __version__
@@ -11,6 +12,7 @@ __all__ = [
     "Certificates",
     "NoisySimulator",
     "SmoothedClassifier",
+    "SmoothedEstimator",
     "SmoothedSampler",
     "__version__",
     "library",

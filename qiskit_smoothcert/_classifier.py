@@ -38,6 +38,7 @@ from ._engines.sampler.placement import compiler_for
 from ._engines.select import build_runner, model_of_device
 from ._job import Job
 from ._model import labels
+from ._model.head import HeadFunction
 from ._model.inputs import Inputs, fitted_columns, matched_to, read_inputs
 from ._model.pubs import InputTable, Pub, read_pubs
 from ._model.sites import SiteChoice
@@ -89,6 +90,8 @@ class SmoothedClassifier:
         draws_per_job: An upper limit on the draws in one job, below the sampler's own.
         copies: How many copies of the circuit a device runs side by side, each for another draw.
             ``"auto"`` takes all that fit on good qubits; see :attr:`layouts`.
+        head: A classical model after the circuit: a function from an array of scores, with a row
+            for each draw and a column for each observable or class, to an array of class scores.
 
     Example:
         >>> from qiskit.circuit import Parameter, QuantumCircuit
@@ -118,6 +121,7 @@ class SmoothedClassifier:
         sites: SiteChoice = None,
         draws_per_job: int | None = None,
         copies: int | str = 1,
+        head: HeadFunction | None = None,
     ) -> None:
         check_pass_manager(pass_manager)
         spec = ModelSpec.of(
@@ -126,6 +130,7 @@ class SmoothedClassifier:
             interpret=interpret,
             num_classes=num_classes,
             observables=observables,
+            head=head,
         )
         self._classes: labels.Labels | None = None
         self._history: History | None = None
@@ -183,11 +188,11 @@ class SmoothedClassifier:
     def classes(self) -> labels.Labels:
         """The label of each class; the class indices until they are set or fitted."""
         unset = self._classes is None
-        return np.arange(self._model.readout.num_classes) if unset else np.array(self._classes)
+        return np.arange(self._model.voter.num_classes) if unset else np.array(self._classes)
 
     @classes.setter
     def classes(self, classes: Any) -> None:
-        self._classes = labels.given_classes(classes, self._model.readout)
+        self._classes = labels.given_classes(classes, self._model.voter)
 
     @property
     def history(self) -> History | None:
@@ -355,6 +360,7 @@ class SmoothedClassifier:
 
         They are exact on the built-in simulator, and estimated from :attr:`shots` on a sampler.
         A single observable with expectation ``E`` gives the two columns ``-E`` and ``E``.
+        With a ``head``, they are the class scores that it makes of these.
         """
         pub = self._pub(X, theta)
         warn_of_misordered_weights(theta, self._model, self._theta)
@@ -539,7 +545,12 @@ class SmoothedClassifier:
 
     @classmethod
     def load(
-        cls, path: FilePath, *, sampler: Any = None, interpret: Callable[[int], Any] | None = None
+        cls,
+        path: FilePath,
+        *,
+        sampler: Any = None,
+        interpret: Callable[[int], Any] | None = None,
+        head: HeadFunction | None = None,
     ) -> Self:
         """Read a file that :meth:`save` wrote.
 
@@ -547,6 +558,8 @@ class SmoothedClassifier:
             path: The file.
             sampler: Where the classifier is to run.
             interpret: The original function, needed only if more than 20 bits are measured.
+            head: The original function, if the classifier has one. The file holds only its values
+                on some probes, against which it is checked.
         """
         saved, loaded = _classifier_file.read(path, interpret), cls.__new__(cls)
         loaded._classes, loaded._history, loaded._seed = saved.classes, saved.history, saved.seed
@@ -558,7 +571,8 @@ class SmoothedClassifier:
                 f"{path} holds a classifier with exact votes, which no sampler gives; use "
                 "SmoothedClassifier.load(path).with_options(sampler=sampler, shots=1024)"
             )
-        loaded._set_up(saved.spec, saved.theta, saved.sigma, **where)
+        spec = _classifier_file.with_head(saved.spec, head, path)
+        loaded._set_up(spec, saved.theta, saved.sigma, **where)
         return loaded
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
@@ -574,7 +588,7 @@ class SmoothedClassifier:
         sites = model.noise_on + (" sites" if model.error_model.calibrated else "")
         return (
             f"<SmoothedClassifier: {len(model.input_qubits)} qubits, {len(model.features)} "
-            f"features, {len(model.weights)} weights, {model.readout.num_classes} classes, "
+            f"features, {len(model.weights)} weights, {model.voter.num_classes} classes, "
             f"noise on {len(model.sites)} {sites}, {self._runner.engine.info.name}>"
         )
 
@@ -594,7 +608,7 @@ class SmoothedClassifier:
         """A fit that is ready to be performed, with the classes and columns that it would set."""
         run, readout, given = (
             self._new_run(options.budget),
-            self._model.readout,
+            self._model.voter,
             labels.read_labels(y),
         )
         if classes is None:

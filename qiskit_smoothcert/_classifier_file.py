@@ -1,7 +1,8 @@
 """The classifier file, which ``SmoothedClassifier.save`` writes and ``load`` reads.
 
-Circuits are stored as QPY, and a readout as a table or as Pauli terms, so the file holds no pickle.
-docs/formats.md lists the entries. Every released version of the format must stay readable.
+Circuits are stored as QPY, and a readout as a table or as Pauli terms, and a head as its values on
+probes, so the file holds no pickle. docs/formats.md lists the entries. Every released version of
+the format must stay readable.
 """
 
 import hashlib
@@ -15,7 +16,7 @@ from qiskit.exceptions import QiskitError
 from qiskit.quantum_info import SparsePauliOp
 
 from ._arrays import Floats
-from ._checks import whole_number
+from ._checks import real_number, whole_number
 from ._circuits.flatten import flattened
 from ._circuits.wires import written_clbits
 from ._documents import (
@@ -30,6 +31,7 @@ from ._documents import (
 )
 from ._engines.base import Copies
 from ._model import constant_readout
+from ._model.head import NUM_PROBES, Head, HeadFunction
 from ._model.labels import Labels, classes_from_json, classes_to_json, given_classes
 from ._model.notes import announce
 from ._model.readout import (
@@ -80,7 +82,7 @@ def write(path: FilePath, saved: SavedClassifier) -> None:
     }
     if saved.copies.asked != 1:
         content["copies"] = saved.copies._asdict()
-    write_document(path, "classifier", VERSION if "copies" in content else 1, content)
+    write_document(path, "classifier", VERSION if {"copies", "head"} & {*content} else 1, content)
 
 
 def read(path: FilePath, interpret: Interpret | None) -> SavedClassifier:
@@ -98,7 +100,7 @@ def read(path: FilePath, interpret: Interpret | None) -> SavedClassifier:
             spec,
             None if theta is None else read_theta(theta, model),
             per_site("sigma", document["sigma"], model.site_names),
-            None if classes is None else given_classes(classes_from_json(classes), model.readout),
+            None if classes is None else given_classes(classes_from_json(classes), model.voter),
             document["shots"],
             Seed(resolve_seed(document["seed"]), document["seed_given"]),
             None if document["history"] is None else History.from_dict(document["history"]),
@@ -112,12 +114,28 @@ def read(path: FilePath, interpret: Interpret | None) -> SavedClassifier:
         raise ValueError(f"{path} is damaged: {cause}. Restore it or save it again") from error
 
 
+def with_head(spec: ModelSpec, function: HeadFunction | None, path: FilePath) -> ModelSpec:
+    """Give a spec that was read its head's function back. Checking certificates needs none."""
+    if spec.head is None:
+        if function is not None:
+            raise ValueError(f"{path} holds a classifier without a head; leave head= out")
+        return spec
+    if function is None or (head := spec.head.given(function, spec.as_written.readout)) is None:
+        raise ValueError(
+            f"{path} holds a classifier with a head, which a file cannot keep, and "
+            f"{'none was given' if function is None else 'this one gives other values'}; pass "
+            "the original function, as in SmoothedClassifier.load(path, head=...)"
+        )
+    return spec.with_head(head)
+
+
 class ReadoutNeeded(ValueError):
     """The file is whole, but the `interpret` that it needs is missing or is another."""
 
 
 def _spec_to_json(spec: ModelSpec) -> dict[str, Any]:
     """Describe a spec, having checked that the description gives it back."""
+    head = {} if spec.head is None else {"head": _head_to_json(spec.head)}
     try:
         saved = {
             "input_params": [parameter.name for parameter in spec.features],
@@ -128,6 +146,7 @@ def _spec_to_json(spec: ModelSpec) -> dict[str, Any]:
             "chosen_sites": spec.chosen_sites,
             "sites": spec.model.site_names,
             **({"encodes_amplitudes": True} if spec.encodes_amplitudes else {}),
+            **head,
         }
         interpret = spec.readout.interpret if isinstance(spec.readout, OutcomeReadout) else None
         if _spec_from_json(saved, interpret).model.fingerprint != spec.model.fingerprint:
@@ -144,6 +163,8 @@ def _spec_from_json(saved: dict[str, Any], interpret: Interpret | None) -> Model
     spec = _circuit_from_json(saved, "source", interpret)
     if saved["compiled"]:
         spec = replace(_circuit_from_json(saved, "compiled", interpret), uncompiled=spec)
+    if "head" in saved:
+        spec = spec.with_head(_head_from_json(saved["head"], spec.as_written.readout))
     spec = spec.with_sites(saved["noise_on"], saved["chosen_sites"])
     if list(spec.model.site_names) != list(saved["sites"]):
         raise ValueError("its circuit does not have the noise sites that it lists")
@@ -216,6 +237,19 @@ def _copies_from_json(asked: Any, device: Any, layouts: Any) -> Copies:
     if (device is None) != (not qubits) or (qubits and asked not in ("auto", len(qubits))):
         raise ValueError("it does not have a layout for each of its copies")
     return Copies(asked, device, qubits)
+
+
+def _head_to_json(head: Head) -> dict[str, Any]:
+    head.check()
+    return {"values": _packed(head.values.astype("<f8").tobytes()), "rounding": head.rounding}
+
+
+def _head_from_json(saved: dict[str, Any], readout: Readout) -> Head:
+    values = np.frombuffer(_unpacked(saved["values"]), "<f8").reshape(NUM_PROBES, -1)
+    rounding = real_number("its head's rounding", saved["rounding"], below=1e-4)
+    if not (2 <= values.shape[1] <= MAX_CLASSES and np.isfinite(values).all()):
+        raise ValueError("its head has no class scores")
+    return Head.recorded(values, rounding, readout)
 
 
 def _packed(data: bytes) -> dict[str, str]:

@@ -5,13 +5,14 @@ a journal or a checkpoint resume with the same draws, so a released key must not
 """
 
 from dataclasses import dataclass
-from enum import IntEnum
+from enum import IntEnum, unique
 
 import numpy as np
 
 from ._checks import whole_number
 
 
+@unique
 class Purpose(IntEnum):
     """Streams of different purposes are independent. Journals rest on these numbers."""
 
@@ -24,6 +25,7 @@ class Purpose(IntEnum):
     PROBABILITIES = 6
     INJECTION = 7
     SAMPLER = 8
+    ESTIMATION = 24
 
 
 def resolve_seed(seed: object) -> int:

@@ -103,7 +103,7 @@ def _check_against(
     model, shots = saved.spec.model, saved.shots
     if shots == "auto":
         shots = None if _is_simulated(record) else DEFAULT_SHOTS
-    classes = np.arange(model.readout.num_classes) if saved.classes is None else saved.classes
+    classes = np.arange(model.voter.num_classes) if saved.classes is None else saved.classes
     found = dict(differences(record, model, saved.theta, saved.sigma, shots, classes))
     if not found and saved.theta is not None:
         found = dict(_misdescribed(record, model, saved.theta, saved.sigma))
@@ -142,8 +142,8 @@ def _misdescribed(
     # Only whether there is one: Qiskit may print an expression otherwise once it was saved.
     if bool(angle := claim["disproportionate_angle"]) != bool(model.disproportionate_angle):
         yield "disproportionate_angle", _both(angle, model.disproportionate_angle)
-    if record.procedure.exhaustive != model.readout.exhaustive:
-        yield "exhaustive", _both(record.procedure.exhaustive, model.readout.exhaustive)
+    if record.procedure.exhaustive != model.voter.exhaustive:
+        yield "exhaustive", _both(record.procedure.exhaustive, model.voter.exhaustive)
     fixed, point = _fixed_sites(model), dict(zip(model.weights, theta.tolist(), strict=True))
     angles = np.array([value_at(model.sites[site].nominal, point) for site in fixed])
     claimed = record.site_angles[:, fixed]

@@ -86,7 +86,7 @@ def test_version_1_files_open(name):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda d: d.update(version=2), "upgrade"),
+        (lambda d: d.update(version=3), "upgrade"),
         (lambda d: d.update(format="qiskit_smoothcert.certificates"), "not a classifier file"),
         (lambda d: d.update(sigma=[0.1, 0.1]), "damaged: sigma has 2 entries"),
         (lambda d: d.pop("theta"), "lacks the entry 'theta'"),

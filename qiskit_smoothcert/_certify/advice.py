@@ -80,7 +80,7 @@ def advise_for_executions(
     runner: Runner, table: InputTable, executions: int, alpha: float, seed: Seed
 ) -> Advice:
     """Measure vote shares at each number of shots in a pilot, and scale them to the budget."""
-    readout, for_each = runner.model.readout, executions // len(table)
+    readout, for_each = runner.model.voter, executions // len(table)
     pilot = _some_inputs(table, _PILOT_INPUTS)
 
     def fixed(draws: int, level: float) -> Procedure:

@@ -20,6 +20,7 @@ from .._documents import FilePath
 from .._engines.base import Batch
 from .._engines.runner import Runner
 from .._engines.sampler.device import SECONDS_PER_JOB
+from .._model.head import Head
 from .._model.inputs import real_array
 from .._model.labels import Labels
 from .._model.model import Model
@@ -127,7 +128,14 @@ def prediction_procedure(runner: Runner, num_samples: int, alpha: float, rule: s
 
 
 def procedure_setting(runner: Runner, rule: str) -> dict[str, Any]:
-    readout = runner.model.readout
+    readout = runner.model.voter
+    if isinstance(readout, Head):
+        if rule == "mean":
+            raise ValueError(
+                'rule="mean" averages class probabilities, which the scores of a head need not be; '
+                'use rule="votes"'
+            )
+        readout.check()
     if rule == "mean" and isinstance(readout, ObservableReadout):
         raise ValueError(
             'rule="mean" averages class probabilities, which observables do not give; use '
@@ -141,7 +149,7 @@ def procedure_setting(runner: Runner, rule: str) -> dict[str, Any]:
     }
 
 
-def _site_angles(table: InputTable) -> Floats:
+def site_angles(table: InputTable) -> Floats:
     """Each input's value at each site. Noise that is added to a far larger float is refused."""
     model = table.model
     if model.error_model.on_weights and not table.theta.strides[0]:
@@ -173,9 +181,9 @@ class Certification:
         table = InputTable.of(runner.model, pubs)
         procedure = options.procedure(runner, table)
         self._pubs, self._classes, self._progress = pubs, classes, options.progress
-        self._angles = _site_angles(table)
+        self._angles = site_angles(table)
         self._descriptions = [describe(runner, pub) for pub in pubs]
-        for note in dict.fromkeys(_unsmoothed_note(runner.model, pub) for pub in pubs):
+        for note in dict.fromkeys(unsmoothed_note(runner.model, pub) for pub in pubs):
             if note is not None:
                 warnings.warn(note, stacklevel=3)
         self._level = {
@@ -235,7 +243,7 @@ def describe(runner: Runner, pub: Pub) -> dict[str, Any]:
     """The metadata that is known before any draw, and so cannot fail after one is paid for."""
     model, compiled_gates = runner.model, runner.engine.info.compiled_gates
     placed = runner.engine.info.device_qubits
-    inert, unsmoothed = _inert_sites(model, pub), _unsmoothed_note(model, pub)
+    inert, unsmoothed = _inert_sites(model, pub), unsmoothed_note(model, pub)
     return {
         "shots": runner.shots,
         "theta": pub.theta,
@@ -271,7 +279,7 @@ def _inert_sites(model: Model, pub: Pub) -> Bools:
     return model.inert_columns(starts_in_zero=pub.inputs.states is None)[model.site_columns]
 
 
-def _unsmoothed_note(model: Model, pub: Pub) -> str | None:
+def unsmoothed_note(model: Model, pub: Pub) -> str | None:
     live = ~_inert_sites(model, pub)
     if (pub.sigma[..., live] if live.any() else pub.sigma).any(axis=-1).all():
         return None
@@ -301,8 +309,8 @@ def _versions() -> dict[str, str]:
 class EvidenceCollector:
     """Collects the evidence on a table of inputs, for a certificate, a prediction or a value.
 
-    The constructor refuses all that can be refused and opens the journal, before any work. If the
-    run is `shared` by several collectors, their owner opens it and has them `announce`.
+    The constructor refuses all that can be refused and opens the journal, before any work. If
+    the collector is one `part` of a run, the run's owner opens it and has each part `announce`.
     """
 
     def __init__(
@@ -314,7 +322,7 @@ class EvidenceCollector:
         run: Run,
         journal: FilePath | None = None,
         *,
-        shared: bool = False,
+        part: str = "",
     ) -> None:
         self._runner, self._run = runner, run
         # A certificate can abstain, but a prediction without a draw would be made up.
@@ -325,7 +333,8 @@ class EvidenceCollector:
         self._check_budget_suffices()
         self._forecast = new_forecast(runner, self.draws)
         self.receipt: dict[str, Any] = {}
-        if shared:
+        if part:
+            self.draws = replace(self.draws, part=part)
             return
         # Paid results are kept even when the user did not think of a journal.
         if journal is not None or runner.remote:
@@ -403,6 +412,7 @@ class EvidenceCollector:
         """Gather the evidence; if the budget runs out, warn and give what is complete."""
         run = self._run
         run.still_to_send = self._still_to_send
+        run.part = self.draws.part
         resume = run.journal and f"repeat the call with journal={str(run.journal.path)!r}"
         try:
             footprint = self._runner.engine.footprint(run)

@@ -39,11 +39,12 @@ class Chunk(NamedTuple):
     look: int
     number: int
     spans: list[tuple[int, int, int]]
+    part: str = ""
 
     @property
     def name(self) -> str:
         """It depends on the spans, so that recorded votes are never credited to other inputs."""
-        return f"{self.look}-{self.number}-{digest([self.spans])[:12]}"
+        return f"{self.part}{self.look}-{self.number}-{digest([self.spans])[:12]}"
 
     def key(self, input_keys: Ints) -> list[int]:
         """Names a stream by which draws of which inputs the chunk holds."""
@@ -113,6 +114,8 @@ class Draws:
     copies: int = 1
     by_position: bool = False
     """Whether streams are keyed by where inputs and chunks stand, as in journals of version 1."""
+    part: str = ""
+    """Keeps its chunks' names apart from those of other models in the same run."""
 
     @classmethod
     def on(
@@ -139,8 +142,11 @@ class Draws:
         """The draws that some inputs take between the previous look and this one."""
         start, stop = (0, *self.procedure.looks)[look : look + 2]
         if self.apart:
-            return interleaved_chunks(look, inputs, start, stop, capacity, self.copies)
-        return chunks(look, inputs, start, stop, capacity, full=self.by_position or not self.exact)
+            cut = interleaved_chunks(look, inputs, start, stop, capacity, self.copies)
+        else:
+            full = self.by_position or not self.exact
+            cut = chunks(look, inputs, start, stop, capacity, full=full)
+        return (chunk._replace(part=self.part) for chunk in cut)
 
     def batch(self, chunk: Chunk) -> Batch:
         """Draw the noise for a chunk."""
@@ -208,7 +214,7 @@ class _Noiseless:
         return replace(_noiseless_batch(self.table, chunk, seed), bare=True)
 
     def reduce(self, chunk: Chunk, answer: Scores) -> Floats:
-        return answer.values
+        return self.table.model.class_scores(answer.values)
 
 
 def estimated_seconds(runner: Runner, batches: Iterator[Batch], draws: int) -> float:

@@ -27,7 +27,7 @@ class Evidence:
     """What a call's draws showed."""
 
     decision: Any
-    """What the statistic made of them: a `Decision` for votes."""
+    """What the statistic made of them: a `Decision` for votes, and `Bands` for values."""
     uniforms: Floats
     job_ids: list[str]
     budget_spent: BudgetSpent | None

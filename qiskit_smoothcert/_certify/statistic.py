@@ -5,16 +5,20 @@ the summaries to its `Accumulator`. Every draw must count once, whatever its sco
 """
 
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from dataclasses import dataclass
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .._arrays import Floats, Ints
+from .._documents import digest
 from .._model.model import Model
 from .._model.pubs import InputTable
+from .._model.readout import ObservableReadout
 from .._model.votes import cast_votes
+from ..stats._median import MedianBand
 from ..stats._procedure import AnyProcedure, Decision, Procedure
 
 
@@ -83,7 +87,7 @@ class Votes(Statistic):
         self, scores: Floats, repeats: ArrayLike, rng: np.random.Generator, rounding: float
     ) -> Ints:
         """One tally for each input. The engine has already made sure that rounding settles none."""
-        votes = cast_votes(scores, self.model.readout, rng)
+        votes = cast_votes(self.model.class_scores(scores), self.model.voter, rng)
         return np.array([self.procedure.tally(votes[s], scores[s], rng) for s in slices(repeats)])
 
     def start(self, num_inputs: int, uniforms: Floats) -> Accumulator:
@@ -118,8 +122,79 @@ class _Tallies(Accumulator):
         return self._procedure.replay(evidence, self._uniforms)
 
 
+@dataclass(frozen=True, eq=False)
+class Values(Statistic):
+    """Each draw adds the expectations of the model's observables as they are."""
+
+    model: Model
+    procedure: MedianBand
+
+    entry = "values"
+    asked = ("num_samples", "alpha", "radius")
+
+    def summarize(
+        self, scores: Floats, repeats: ArrayLike, rng: np.random.Generator, rounding: float
+    ) -> Floats:
+        """For each input, the bound on its rounding and then its scores, row by row."""
+        if not np.isfinite(scores).all():
+            raise RuntimeError("the engine returned values that are not finite")
+        return np.concatenate([np.append(rounding, scores[rows]) for rows in slices(repeats)])
+
+    def start(self, num_inputs: int, uniforms: Floats) -> Accumulator:
+        scales = cast(ObservableReadout, self.model.readout).scales
+        return _Samples(self.procedure, num_inputs, scales)
+
+    def stream_keys(self, table: InputTable, shots: int | None) -> Ints:
+        """One seed serves many models here, and no two of them may share draws or job tags."""
+        own = np.frombuffer(bytes.fromhex(digest([self.model.fingerprint, shots])), "<u4", 4)
+        return np.column_stack([np.tile(own, (len(table), 1)), table.stream_keys()])
+
+
+class Bands(NamedTuple):
+    """What the draws of values show."""
+
+    fields: Floats
+    """Shape (4, inputs, observables), in the order of `MedianBand.measure`."""
+    num_samples: Ints
+    """0 for an input that lacks some of its draws, and so has no band."""
+
+
+class _Samples(Accumulator):
+    """Holds an input's draws only until they are complete, so memory does not grow with inputs."""
+
+    def __init__(self, band: MedianBand, num_inputs: int, scales: Floats) -> None:
+        self._band, self._scales = band, scales
+        self._waiting: dict[int, list[Floats]] = defaultdict(list)
+        self._drawn = np.zeros(num_inputs, dtype=np.int64)
+        self._fields = np.full((4, num_inputs, len(scales)), np.nan)
+
+    @property
+    def active(self) -> Ints:
+        return np.flatnonzero(self._drawn < self._band.num_samples)
+
+    def add(self, inputs: Ints, repeats: Ints, summary: Floats) -> None:
+        self._drawn[inputs] += repeats
+        for index, own in zip(inputs, slices(1 + repeats * len(self._scales)), strict=True):
+            self._waiting[index].append(summary[own])
+            if self._drawn[index] == self._band.num_samples:
+                parts = self._waiting.pop(index)
+                values = np.concatenate([part[1:] for part in parts]).reshape(-1, len(self._scales))
+                # Rounding moves an order statistic no further than it moves any one draw.
+                slack = max(part[0] for part in parts) * self._scales
+                fields = self._band.measure(values) + np.outer([0, 0, -1, 1], slack)
+                self._fields[:, index] = np.clip(fields, -self._scales, self._scales)
+
+    def end_look(self) -> None:
+        """There is only one look, and each band was made when its last draw came."""
+
+    def decision(self, complete: Ints | None = None) -> Bands:
+        return Bands(self._fields, self._drawn * (self._drawn == self._band.num_samples))
+
+
 def statistic_for(model: Model, procedure: AnyProcedure) -> Statistic:
     """The statistic whose evidence the procedure judges."""
+    if isinstance(procedure, MedianBand):
+        return Values(model, procedure)
     return Votes(model, cast(Procedure, procedure))
 
 

@@ -124,6 +124,11 @@ def model_of_device(runner: Runner, most_copies: int) -> Runner:
     )
 
 
+def runs_exactly(model: Model, sampler: Any) -> bool:
+    """Whether ``shots="auto"`` means no shots at all."""
+    return _why_a_sampler_is_needed(model, sampler, None) is None
+
+
 def _why_a_sampler_is_needed(model: Model, sampler: Any, shots: int | None) -> str | None:
     if sampler is not None:
         return "a sampler was given"

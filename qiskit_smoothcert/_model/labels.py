@@ -16,8 +16,9 @@ from numpy.strings import decode
 from numpy.typing import NDArray
 
 from .._arrays import Ints
+from .head import Head, Voter
 from .one_hot import columns_of, hot_columns, is_one_hot, with_columns
-from .readout import ObservableReadout, Readout
+from .readout import ObservableReadout
 
 Labels: TypeAlias = NDArray[Any]
 
@@ -51,7 +52,7 @@ def read_labels(y: Any, name: str = "y") -> Labels:
     return with_columns(labels, columns_of(y)) if labels.ndim == 2 else labels
 
 
-def given_classes(classes: Any, readout: Readout) -> Labels:
+def given_classes(classes: Any, readout: Voter) -> Labels:
     """Check classes whose order the user chose."""
     if isinstance(classes, set | frozenset):
         raise TypeError("classes must be in the order of the class indices, but a set has no order")
@@ -61,7 +62,7 @@ def given_classes(classes: Any, readout: Readout) -> Labels:
     return _one_for_each_class(listed, readout)
 
 
-def infer_classes(labels: Labels, readout: Readout, known: Labels | None = None) -> Labels:
+def infer_classes(labels: Labels, readout: Voter, known: Labels | None = None) -> Labels:
     """The classes that training labels imply; `known` ones stay if they hold every label."""
     count = readout.num_classes
     if labels.ndim == 2:
@@ -137,13 +138,15 @@ def _loosely(label: Any) -> Any:
     return float(f"{float(label):.6g}") if isinstance(label, Real) and label % 1 else label
 
 
-def _one_for_each_class(classes: Labels, readout: Readout) -> Labels:
+def _one_for_each_class(classes: Labels, readout: Voter) -> Labels:
     count, found = readout.num_classes, len(classes)
     if found == count:
         return classes
     shown = _names(classes)[:8]
     problem = f"there are {found} labels, {shown}, but the readout has {count} classes"
-    if isinstance(readout, ObservableReadout):
+    if isinstance(readout, Head):
+        remedy = "pass a head that returns one column for each label"
+    elif isinstance(readout, ObservableReadout):
         remedy = "pass one observable for each label"
     else:
         remedy = f"pass an interpret with one class for each label, such as lambda b: b % {found}"
@@ -237,8 +240,10 @@ def _class_of_each_column(labels: Labels, classes: Labels) -> Ints | None:
     return None
 
 
-def check_reachable(indices: Ints, classes: Labels, readout: Readout) -> None:
+def check_reachable(indices: Ints, classes: Labels, readout: Voter) -> None:
     """Refuse to train for a class that the circuit can never give."""
+    if isinstance(readout, Head):
+        return
     for index in readout.unreachable:
         if index in indices:
             raise ValueError(

@@ -24,9 +24,10 @@ from .._circuits.expressions import (
 )
 from .._circuits.fingerprint import describe_circuit
 from .._documents import digest
+from .head import Head, Voter
 from .inert import effective_parameters
 from .noise import Noise
-from .readout import Readout, describe_readout
+from .readout import ObservableReadout, Readout, describe_readout
 from .sites import AMPLITUDE, SIGMAS_INSIDE_LIMITS, ErrorModel, GateAngle, Site, place_sites
 
 
@@ -56,10 +57,27 @@ class Model:
     """How the template differs from the circuit as written, for certificates to repeat."""
     encodes_amplitudes: bool = False
     """Whether a row of X, divided by its norm, is the input state."""
+    head: Head | None = None
+    """The user's function of the scores. As it may magnify any rounding error, an exact engine
+    must give the scores of such a model in double precision."""
+
+    @property
+    def voter(self) -> Voter:
+        """What names the classes. The readout's own ``num_classes`` is the number of scores."""
+        return self.head or self.readout
+
+    def class_scores(self, scores: Floats) -> Floats:
+        """An engine's scores, after any simulated shots, as the scores that a vote is cast by."""
+        return scores if self.head is None else self.head(scores)
 
     @property
     def noise_on(self) -> str:
         return self.error_model.name
+
+    @property
+    def reads_values(self) -> bool:
+        """Whether the scores are the result. An engine then reports how far it has rounded them."""
+        return isinstance(self.readout, ObservableReadout) and self.readout.as_values
 
     @cached_property
     def columns(self) -> tuple[Parameter, ...]:
@@ -88,10 +106,11 @@ class Model:
 
     @cached_property
     def fingerprint(self) -> str:
-        """A hash of the gates, the roles of the parameters, the sites and the readout."""
+        """A hash of the gates, the roles of the parameters, the sites, the readout and the head."""
         roles = len(self.features), self.noise_on, self.site_columns.tolist(), self.input_qubits
         gates = describe_circuit(self.template, self.column_of)
-        return digest(chain([roles], gates, describe_readout(self.readout)))
+        head = () if self.head is None else self.head.describe()
+        return digest(chain([roles], gates, describe_readout(self.readout), head))
 
     def values(self, features: Floats, theta: Floats) -> Floats:
         """The noiseless table for rows of features, with one theta for all or one for each."""

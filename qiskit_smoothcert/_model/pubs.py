@@ -54,7 +54,7 @@ class Pub:
         # A theta or sigma that all inputs share is never copied, but each has its semi-axes.
         own = sum(3 * given.shape[-1] for given in (self.theta, self.sigma) if given.ndim > 1)
         own += len(model.sites) * (1 if model.error_model.on_weights else 2)
-        numbers = own + 4 * len(model.features) + 8 * model.readout.num_classes
+        numbers = own + 4 * len(model.features) + 8 * model.voter.num_classes
         if not 0 < self.size <= (most := MAX_BYTES // (8 * numbers + _BYTES_AN_INPUT)):
             raise ValueError(
                 f"a PUB of shape {self.shape} is empty or holds more than the limit of {most:,} "

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 from qiskit.quantum_info import Operator, Pauli, SparseObservable, SparsePauliOp
 
-from .._arrays import Bools, Ints
+from .._arrays import Bools, Floats, Ints
 from .._checks import whole_number
 from .dominance import dominated
 from .notes import Finding, warn
@@ -89,6 +89,8 @@ class ObservableReadout:
 
     operators: tuple[SparsePauliOp, ...]
     """One for each class, as wide as the circuit, simplified and with real coefficients."""
+    as_values: bool = False
+    """Whether the expectations themselves are wanted, and no class is chosen by them."""
 
     why_unreachable = "no state is classified as"
     remedy_for_unreachable = (
@@ -103,7 +105,12 @@ class ObservableReadout:
 
     @property
     def scale(self) -> float:
-        return max(float(np.abs(operator.coeffs).sum()) for operator in self.operators)
+        return float(self.scales.max())
+
+    @cached_property
+    def scales(self) -> Floats:
+        """An upper bound on the size of each expectation."""
+        return np.array([np.abs(operator.coeffs).sum() for operator in self.operators])
 
     @property
     def exhaustive(self) -> bool:
@@ -181,13 +188,21 @@ def _interpreted(interpret: Interpret | None, outcomes: Sequence[int], limit: in
 
 
 def observable_readout(
-    observables: Any, num_classes: int | None, num_qubits: int, final_qubits: Sequence[int]
+    observables: Any,
+    num_classes: int | None,
+    num_qubits: int,
+    final_qubits: Sequence[int],
+    *,
+    for_head: bool = False,
 ) -> tuple[ObservableReadout, list[Finding]]:
-    """Read observables on all the circuit's qubits or, if narrower, on its original ones."""
+    """Read observables on all the circuit's qubits or, if narrower, on its original ones.
+
+    Those `for_head` are not compared with each other, so a single one stays single.
+    """
     single = (str, dict, Pauli, SparsePauliOp, SparseObservable, Operator)
     if isinstance(observables, single) or not isinstance(observables, Iterable):
         observables = [observables]
-    operators = [_hermitian(given) for given in observables]
+    operators = [hermitian(given) for given in observables]
     findings = []
     if _may_lack_layout([o for o in operators if o.num_qubits == num_qubits], final_qubits):
         findings.append(
@@ -206,7 +221,7 @@ def observable_readout(
             )
         if operator.num_qubits != num_qubits:
             operators[index] = operator.apply_layout(list(final_qubits), num_qubits)
-    if len(operators) == 1:
+    if len(operators) == 1 and not for_head:
         operators.insert(0, -operators[0])
     whole_number("the number of observables", len(operators), most=MAX_CLASSES)
     if num_classes is not None and num_classes != len(operators):
@@ -215,7 +230,7 @@ def observable_readout(
             "leave num_classes out"
         )
     readout = ObservableReadout(tuple(operators))
-    if readout.unreachable:
+    if not for_head and readout.unreachable:
         classes = " or ".join(map(str, readout.unreachable))
         note = f"In no state does class {classes} have a larger expectation than all others."
         findings.append(Finding(note, readout.remedy_for_unreachable))
@@ -235,7 +250,7 @@ def _may_lack_layout(operators: list[SparsePauliOp], final_qubits: Sequence[int]
     return bool(np.delete(acted_on, final_qubits).any() and not acted_on[list(final_qubits)].all())
 
 
-def _hermitian(given: Any) -> SparsePauliOp:
+def hermitian(given: Any) -> SparsePauliOp:
     try:
         if isinstance(given, SparseObservable):
             given = SparsePauliOp.from_sparse_observable(given)

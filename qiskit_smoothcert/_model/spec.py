@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter, ParameterVector
+from qiskit.quantum_info import SparsePauliOp
 
 from .._arrays import Floats
 from .._checks import one_of
@@ -29,6 +30,8 @@ from .._circuits.wires import (
 from .._circuits.zero_state import ASSUMES_ZEROS, assumes_zeros
 from . import constant_readout
 from .error_models import ERROR_MODELS
+from .head import NOTE as HEAD_NOTE
+from .head import Head, HeadFunction
 from .model import Model
 from .notes import Finding, announce, approximations, misordered, warn
 from .readout import Interpret, ObservableReadout, Readout, observable_readout, outcome_readout
@@ -52,6 +55,7 @@ class ModelSpec:
     """Where this may not be the classifier that the user meant, for certificates to repeat."""
     encodes_amplitudes: bool = False
     """Whether a row of X, divided by its norm, is the input state."""
+    head: Head | None = None
 
     @classmethod
     def of(
@@ -62,6 +66,7 @@ class ModelSpec:
         interpret: Interpret | None = None,
         num_classes: int | None = None,
         observables: Any = None,
+        head: HeadFunction | None = None,
     ) -> "ModelSpec":
         if not isinstance(circuit, QuantumCircuit):
             raise TypeError(
@@ -86,13 +91,38 @@ class ModelSpec:
             flat = without_final_measurements(flattened(circuit))
             _, final_qubits = original_qubits(circuit)
             readout, findings = observable_readout(
-                observables, num_classes, flat.num_qubits, final_qubits
+                observables, num_classes, flat.num_qubits, final_qubits, for_head=head is not None
             )
         _check_angles(flat)
         findings += approximations(circuit, "the circuit")
         findings += constant_readout.for_any_input(flat, features, weights, readout)
+        checked = None if head is None else Head.of(head, readout)
+        findings += [] if checked is None else checked.findings
         notes, encodes = announce(findings), rest is not None
-        return cls(flat, features, weights, readout, notes=notes, encodes_amplitudes=encodes)
+        return cls(
+            flat, features, weights, readout, notes=notes, encodes_amplitudes=encodes, head=checked
+        )
+
+    def with_head(self, head: Head) -> "ModelSpec":
+        return replace(
+            self, head=head, uncompiled=self.uncompiled and self.uncompiled.with_head(head)
+        )
+
+    @classmethod
+    def for_values(cls, circuit: QuantumCircuit) -> "ModelSpec":
+        """The spec of an Estimator's circuit, which gets its observables from `reading`."""
+        flat = without_final_measurements(flattened(circuit))
+        _check_angles(flat)
+        readout, notes = ObservableReadout((), True), approximations(circuit, "the circuit")
+        return cls(flat, (), tuple(circuit.parameters), readout, notes=announce(notes))
+
+    def reading(self, operators: Sequence[SparsePauliOp]) -> "ModelSpec":
+        """The spec for the values of these operators, which act on the circuit as it was given."""
+        readout = ObservableReadout(tuple(operators), as_values=True)
+        if self.uncompiled is None:
+            return replace(self, readout=readout)
+        uncompiled = replace(self.uncompiled, readout=readout)
+        return replace(self, readout=_laid_out(readout, self.circuit), uncompiled=uncompiled)
 
     def _compiled(self, pass_manager: Any) -> "ModelSpec":
         """The same classifier in a device's gates; a circuit that has a layout is left alone."""
@@ -101,12 +131,7 @@ class ModelSpec:
         flat = flattened(compiled_for_any_state(pass_manager, self.circuit))
         readout = self.readout
         if isinstance(readout, ObservableReadout):
-            _, final_qubits = original_qubits(flat)
-            readout = ObservableReadout(
-                tuple(
-                    o.apply_layout(list(final_qubits), flat.num_qubits) for o in readout.operators
-                )
-            )
+            readout = _laid_out(readout, flat)
         notes, measured = self.notes, not isinstance(readout, ObservableReadout)
         if not self.features and assumes_zeros(pass_manager, self.circuit, flat, measured=measured):
             notes += (ASSUMES_ZEROS,)
@@ -180,9 +205,15 @@ class ModelSpec:
             readout=self.readout,
             error_model=error_model,
             input_qubits=original_qubits(self.circuit)[0],
-            notes=self.notes,
             encodes_amplitudes=self.encodes_amplitudes,
+            notes=self.notes if self.head is None else (*self.notes, HEAD_NOTE),
+            head=self.head,
         )
+
+
+def _laid_out(readout: ObservableReadout, compiled: QuantumCircuit) -> ObservableReadout:
+    ends, width = list(original_qubits(compiled)[1]), compiled.num_qubits
+    return replace(readout, operators=tuple(o.apply_layout(ends, width) for o in readout.operators))
 
 
 def _features(circuit: QuantumCircuit, input_params: Any) -> tuple[Parameter, ...]:

@@ -7,7 +7,7 @@ random class, and rounding must never settle a vote.
 import numpy as np
 
 from .._arrays import Floats, Ints
-from .readout import Readout
+from .head import Head, Voter
 
 TIE_TOLERANCE = 1e-10
 """Scores closer than this, times the readout's scale, are tied. An exact engine must resolve a
@@ -27,17 +27,23 @@ def sample_shots(probabilities: Floats, shots: int, rng: np.random.Generator) ->
     return rng.multinomial(shots, chances)[..., 1:] / shots
 
 
-def cast_votes(scores: Floats, readout: Readout, rng: np.random.Generator) -> Ints:
-    """The class with the top score in each row, ties going to a uniformly random one of them."""
+def cast_votes(scores: Floats, voter: Voter, rng: np.random.Generator) -> Ints:
+    """The class with the top score in each row, ties going to a uniformly random one of them.
+
+    For a model, the scores are its `class_scores` and the voter is its `voter`.
+    """
     by_class = np.ascontiguousarray(scores.T)
     best = by_class.max(axis=0)
     if not np.isfinite(best).all():
         raise RuntimeError("the engine returned scores that are not finite, so no vote was taken")
-    leads = by_class >= best - TIE_TOLERANCE * readout.scale
+    if isinstance(voter, Head):  # Nothing bounds its scores, and it may use single precision.
+        leads = by_class >= best - voter.rounding * np.maximum(np.abs(best), voter.scale)
+    else:
+        leads = by_class >= best - TIE_TOLERANCE * voter.scale
     votes: Ints = (leads * np.arange(len(leads))[:, None]).sum(axis=0)
     tied = np.flatnonzero(leads.sum(axis=0) > 1)
     if tied.size:
         votes[tied] = np.where(leads[:, tied], rng.random((len(leads), tied.size)), -1).argmax(0)
-    if not readout.exhaustive:
+    if not voter.exhaustive:
         votes[best <= TIE_TOLERANCE] = NOBODY
     return votes

@@ -56,6 +56,8 @@ class Run:
     """Names this run in job tags; a resumed run keeps it."""
     temporary: bool = False
     """Whether the journal is one that the user did not ask for, to be deleted after success."""
+    part: str = ""
+    """If the call runs several models in turn, the prefix of the current one's records."""
 
     def adopt_seed(self, recorded: dict[str, Any]) -> None:
         """Go on with the seed in a recorded identity, unless the user chose one."""
@@ -151,7 +153,10 @@ def resuming(path: FilePath, recorded: dict[str, Any], current: dict[str, Any]) 
         yield
     except ValueError as error:
         # Without a sampler, an earlier release may have chosen Aer where this one does not.
-        if (recorded.get("engine"), current["engine"]) == ("aer_simulator", "built-in simulator"):
+        if (recorded.get("engine"), current.get("engine")) == (
+            "aer_simulator",
+            "built-in simulator",
+        ):
             error.add_note("To go on where it began, use clf.with_options(sampler=AerSimulator())")
         if (kept := _classifier_beside(path)).exists():
             error.add_note(

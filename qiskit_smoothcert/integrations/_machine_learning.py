@@ -58,7 +58,7 @@ def from_machine_learning(model: Any, *, weights: Any = None, **options: Any) ->
         classifier.classes = classes
     faults += _readout_faults(classifier, network)
     # With a readout of the user's choice, the scores are meant to differ.
-    if not options.keys() & {"interpret", "num_classes", "observables"}:
+    if not options.keys() & {"interpret", "num_classes", "observables", "head"}:
         faults += _score_faults(classifier, network)
     if faults:
         warnings.warn(". Also, ".join(faults), stacklevel=2)
@@ -176,7 +176,9 @@ def _readout_faults(classifier: SmoothedClassifier, network: Any) -> Iterator[st
         return
     # Outputs that merely stand for the basis states of unmeasured qubits are nobody's classes.
     padded = 2 ** len(readout.clbits) < len(labels) == 2**network.num_virtual_qubits
-    if (missing := readout.unreachable) and not (padded and classifier._classes is None):
+    if (missing := classifier._model.voter.unreachable) and not (
+        padded and classifier._classes is None
+    ):
         others = f" or to {len(missing) - 1} more" if missing[1:] else ""
         yield (
             f"no outcome maps to class {missing[0]} ({labels[missing[0]]!r}){others}, so neither "

@@ -162,7 +162,7 @@ def _check_rows(X: Any, classifier: SmoothedClassifier) -> None:
 
 def _outcomes_are_classes(classifier: SmoothedClassifier) -> bool:
     """Whether the user neither grouped the outcomes into classes nor named them."""
-    readout = classifier._model.readout
+    readout = classifier._model.voter
     if classifier._classes is not None or not isinstance(readout, OutcomeReadout):
         return False
     table = readout.table

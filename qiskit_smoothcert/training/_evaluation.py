@@ -101,6 +101,16 @@ class Evaluation:
     """Whether the first iteration tries random weights, to start from the best of them."""
     simulated_shots: int | None
 
+    def __post_init__(self) -> None:
+        if self.model.head is None:
+            return
+        if self.differentiated:
+            raise ValueError(
+                "the gradient optimizer needs the slopes of the class scores, which a head does "
+                'not give; pass optimizer="snes"'
+            )
+        self.model.head.check()
+
     def _differentiates(self, chunk: TrainingChunk) -> bool:
         screening = self.screens and chunk.iteration == 0
         return self.differentiated and chunk.purpose == Purpose.TRAINING and not screening
@@ -140,13 +150,15 @@ class Evaluation:
         )
 
     def reduce(self, chunk: TrainingChunk, answer: Scores) -> Losses:
-        shape, readout = (len(chunk.inputs), chunk.stop - chunk.start), self.model.readout
+        shape, model = (len(chunk.inputs), chunk.stop - chunk.start), self.model
         scores, gradients = answer.values, answer.gradients
         rng = stream(self.seed, chunk.purpose, VOTES, chunk.iteration, chunk.part)
         seen = scores
         if self.simulated_shots is not None:
             seen = sample_shots(scores, self.simulated_shots, rng)
-        votes = cast_votes(seen, readout, rng)
+        if model.head is not None:  # No closed form says what it makes of shot noise.
+            scores = seen = model.head(seen)
+        votes = cast_votes(seen, model.voter, rng)
         # The other losses allow for shot noise in closed form, which is cheaper than sampling it.
         judged = seen if isinstance(self.loss, PaperLoss) and gradients is None else scores
         targets = self.data[chunk.purpose][1][chunk.inputs]

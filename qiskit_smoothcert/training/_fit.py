@@ -244,7 +244,7 @@ def advance(
     if problem.is_screening(state):
         state = _best_draw(problem, state, chunks[-1], losses)
     else:
-        skill = _skill(accuracy, losses.targets, problem.runner.model.readout.num_classes)
+        skill = _skill(accuracy, losses.targets, problem.runner.model.voter.num_classes)
         state = _updated(problem, state, losses, skill, pull)
     sigma = state.scale[problem.space.smoothed]
     return state, {
@@ -334,7 +334,7 @@ def validate(
 ) -> dict[str, float]:
     parts, chunks = problem.round(Purpose.VALIDATION, state)
     losses = assemble(parts, run_round(chunks))
-    classes = np.arange(problem.runner.model.readout.num_classes)
+    classes = np.arange(problem.runner.model.voter.num_classes)
     counts = (losses.votes[:, :, None] == classes).sum(axis=1)
     is_target = classes == losses.targets[:, None]
     wins = counts[is_target] > np.where(is_target, 0, counts).max(axis=1)
@@ -349,7 +349,7 @@ def penalized(problem: TrainingProblem, record: dict[str, float]) -> float:
     if problem.options.tolerance is not None:
         return record["validation_loss"]  # It has the worth of sigma in it already.
     targets = problem.work.data[Purpose.VALIDATION][1]
-    skill = _skill(record["validation_accuracy"], targets, problem.runner.model.readout.num_classes)
+    skill = _skill(record["validation_accuracy"], targets, problem.runner.model.voter.num_classes)
     # Counted from a sigma too small to be of use, so that more skill never lowers the reward.
     growth = np.log(max(1, record["sigma_mean"] / _USELESS_SIGMA))
     return float(record["validation_loss"] - problem.options.robustness * skill * REWARD * growth)

@@ -53,22 +53,27 @@ Loss: TypeAlias = LogLoss | PaperLoss | CoverageLoss
 
 def build_loss(objective: str, runner: Runner, error: Floats | None) -> Loss:
     """The loss for the runner's votes; `error` is the worst within a tolerance, if there is one."""
-    readout, shots = runner.model.readout, runner.shots
-    by_observables = isinstance(readout, ObservableReadout)
-    span = (2 * readout.scale or 1.0) if by_observables else 1.0
+    readout, head, shots = runner.model.readout, runner.model.head, runner.shots
+    span = None  # That of a difference of two class scores, unless they are probabilities.
+    if head is not None:
+        span = head.span or 1.0
+    elif isinstance(readout, ObservableReadout):
+        span = 2 * readout.scale or 1.0
     if error is not None:
         if objective == "paper":
             raise ValueError('tolerance brings its own objective; leave objective="paper" out')
-        variance = 1 / (runner.simulated_shots or np.inf)
-        return CoverageLoss(error, span if by_observables else None, variance)
+        # A head is given scores that have their shot noise already.
+        variance = 1 / (runner.simulated_shots or np.inf) if head is None else 0.0
+        return CoverageLoss(error, span, variance)
     if objective == "paper":
-        if by_observables:
+        if span is not None:
+            source = "observables" if head is None else "a head"
             raise ValueError(
-                'objective="paper" needs class probabilities, but the readout is by observables; '
+                f'objective="paper" needs class probabilities, but the readout is by {source}; '
                 'pass objective="log-loss"'
             )
         return PaperLoss()
     # A lead in shots has a deviation near sqrt(0.7 / shots), and a logistic curve of
     # temperature T is close to a normal one of deviation 1.7 T.
     shot_noise = 0.0 if shots is None else 0.5 / np.sqrt(shots)
-    return LogLoss(span * float(np.hypot(TEMPERATURE, shot_noise)))
+    return LogLoss((span or 1.0) * float(np.hypot(TEMPERATURE, shot_noise)))

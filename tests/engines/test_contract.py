@@ -11,7 +11,7 @@ from qiskit_aer.noise import NoiseModel
 from qiskit_aer.primitives import SamplerV2 as AerSampler
 from scipy import integrate, stats
 
-from qiskit_smoothcert import NoisySimulator, SmoothedClassifier
+from qiskit_smoothcert import NoisySimulator, SmoothedClassifier, SmoothedEstimator
 from qiskit_smoothcert.training import SNES
 from tests.classifiers import assert_same, at_radius, rotation, threshold
 
@@ -68,6 +68,24 @@ def test_an_exact_tie_abstains(sampler):
     data = classifier.certify(None, num_samples=100).data
     assert data.abstained[0]
     assert data.counts.min() > 30
+
+
+def test_an_exact_engine_resolves_heads_and_values_beyond_single_precision(sampler):
+    circuit, t = QuantumCircuit(1), np.pi / 3 + 1e-9
+    circuit.ry(Parameter("t"), 0)
+    where = {"sigma": 1e-9, "sampler": sampler, "shots": None, "seed": 0}
+    try:
+        clf = SmoothedClassifier(
+            circuit, observables="Z", theta=[t], head=lambda z: (z - 0.5) * [1e3, -1e3], **where
+        )
+    except ValueError as error:
+        assert "exact votes" in str(error)  # noqa: PT017
+        return
+    share = clf.certify(None, num_samples=2000).data.counts[0, 1] / 2000
+    assert share == pytest.approx(stats.norm.cdf(1), abs=0.03)
+    band = SmoothedEstimator(**where).run([(circuit, "Z", [t])]).result()[0].data
+    assert np.cos(t + 2e-9) < band.lower <= np.cos(t + 1e-9)
+    assert np.cos(t - 2e-9) > band.upper >= np.cos(t - 1e-9)
 
 
 def test_controlled_rotations_are_bound(sampler):

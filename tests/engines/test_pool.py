@@ -54,6 +54,10 @@ def test_a_worker_process_gets_the_model_once(alone):
     with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as processes:
         pool = Watched(processes)
         assert_same(three_classes(pool=pool, **OPTIONS).certify(ROWS, num_samples=1000), alone)
+        headed = three_classes(head=np.negative, **OPTIONS)
+        spread = headed.with_options(pool=processes).certify(ROWS, num_samples=200)
+    assert_same(spread, headed.certify(ROWS, num_samples=200))
+    assert (spread.data.label != alone.data.label).all()
     assert pool.tasks >= 60
     assert pool.deliveries <= 2
 

@@ -27,6 +27,7 @@ from ..statevector.angles import AngleTable
 from ..statevector.light_cone import UnsupportedError
 from ..statevector.normals import fill_normal
 from ..statevector.precision import scores_in_steps
+from ..statevector.values import double_rounding
 from .fusion import Chain
 from .lowering import Lowered, lower
 from .operations import operations_of, reaching
@@ -219,8 +220,14 @@ class NoisyEngine(CompiledEngine, LocalEngine):
             most_inputs = _BYTES_PER_BATCH // (8 << 2 * len(self._qubits))
             step = min(step, most_inputs * int(batch.repeats.min()))
         call = NoisyCall(lowered.program, self._table.draws(self._as_run(batch)), starts)
-        scores = scores_in_steps(call, step, lowered.error, advance)
-        if isinstance(self.compiled.model.readout, OutcomeReadout):
+        model = self.compiled.model
+        if model.reads_values and self.info.exact:
+            scores = scores_in_steps(call, step, np.inf, advance)
+            rounding = double_rounding(lowered.error / (model.readout.scale or 1))
+            return Scores(scores, rounding=np.full(len(scores), rounding))
+        error = np.inf if model.head is not None and self.info.exact else lowered.error
+        scores = scores_in_steps(call, step, error, advance)
+        if isinstance(model.readout, OutcomeReadout):
             np.clip(scores, 0, 1, out=scores)  # They are sums of signed terms.
         elif self._observables is not None and not batch.bare:
             rng = np.random.default_rng(batch.seed)

@@ -22,8 +22,8 @@ class JobLog:
     """
 
     def __init__(self, run: Run) -> None:
-        self._journal = run.journal
         self._in_memory: dict[tuple[str, str], list[dict[str, Any]]] = {}
+        self._journal, self._circuit = run.journal, f"{run.part}circuit"
         self.run_tag = f"smoothcert-{run.run_id}"
 
     @property
@@ -64,7 +64,7 @@ class JobLog:
 
     def resumed(self, compiled: CompiledModel) -> CompiledModel:
         """With the circuits that the run began with: a new calibration would compile others."""
-        if not (records := self._records("compiled", "circuit")):
+        if not (records := self._records("compiled", self._circuit)):
             return compiled
         record = records[0]
         base = CompiledCircuit(
@@ -83,11 +83,11 @@ class JobLog:
     def note_circuits(self, compiled: CompiledModel, states: tuple[InputState, ...] | None) -> None:
         if self._journal is None:
             return
-        if not self._records("compiled", "circuit"):
+        if not self._records("compiled", self._circuit):
             circuit, starts, ends, _ = compiled.base
             fields = {"starts": starts, "ends": ends, "columns": compiled.names}
             fields["layouts"] = compiled.layouts
-            self._journal.append("compiled", "circuit", qpy=_encoded(circuit), **fields)
+            self._journal.append("compiled", self._circuit, qpy=_encoded(circuit), **fields)
         for state in states or ():
             if not self._records("prepared", name := digest(state.describe())):
                 self._journal.append("prepared", name, qpy=_encoded(compiled.circuits(state).start))

@@ -18,7 +18,8 @@ from .angles import AngleTable
 from .light_cone import MAX_QUBITS, light_cone
 from .lowering import LoweredModel, lower, multiply_adds
 from .normals import fill_normal
-from .precision import scores_in_steps, settled
+from .precision import scores_in_steps, settled, steps
+from .values import values_of
 
 if TYPE_CHECKING:
     from .kernels.launch import KernelCall
@@ -114,6 +115,8 @@ class StatevectorEngine(LocalEngine):
             return Scores(scores, gradients=gradients)
         lowered, call = self._prepared(batch)
         step = _SECONDS_A_STEP / self._seconds(lowered)
+        if self._model.reads_values:
+            return values_of(self._model, lowered, steps(call, step), advance)
         return Scores(scores_in_steps(call, step, self._error(lowered), advance))
 
     def gradient(
@@ -158,7 +161,8 @@ class StatevectorEngine(LocalEngine):
         )
 
     def _error(self, lowered: LoweredModel) -> float:
-        return lowered.error * self._model.readout.scale
+        model = self._model
+        return lowered.error * model.readout.scale if model.head is None else np.inf
 
     def _check_room_for_states(self) -> None:
         if (width := len(self._cone.qubits.union(self._model.input_qubits))) > MAX_QUBITS:

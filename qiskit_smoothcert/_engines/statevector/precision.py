@@ -4,7 +4,8 @@ Both built-in simulators score through it. They work in single precision, and a 
 scores lie within their bound on the rounding error is computed again in double precision.
 """
 
-from typing import Any, Protocol, Self
+from collections.abc import Iterator
+from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -27,15 +28,24 @@ class Call(Protocol):
         """Each row's scores, and by how much its top score leads; NaN if an angle is not finite."""
 
 
-def scores_in_steps(call: Call, step: float, error: float, advance: Advance) -> Floats:
-    """Each row's scores, about `step` rows at a time, in whole vectors."""
+AnyCall = TypeVar("AnyCall", bound=Call)
+
+
+def steps(call: AnyCall, step: float) -> Iterator[AnyCall]:
+    """The call in pieces of about `step` rows, in whole vectors."""
     from .kernels.compiling import VECTOR_BYTES
 
     rows, lanes = len(call.draws.owners), VECTOR_BYTES // 4
-    size, parts = lanes * max(1, int(step) // lanes), []
+    size = lanes * max(1, int(step) // lanes)
     for first in range(0, rows, size):
-        piece = call if rows <= size else call.take(slice(first, first + size))
-        if len(call.draws.varying):
+        yield call if rows <= size else call.take(slice(first, first + size))
+
+
+def scores_in_steps(call: Call, step: float, error: float, advance: Advance) -> Floats:
+    """Each row's scores. An infinite `error` asks for double precision throughout."""
+    parts = []
+    for piece in steps(call, step):
+        if len(call.draws.varying) and error < np.inf:
             parts.append(settled(piece, *piece.scores(np.float32), error))
         else:
             # Without noise there is one row for each input, so double precision costs little.

@@ -1,0 +1,169 @@
+"""The way from checked Estimator PUBs to their medians and bands.
+
+The estimator builds an `Estimation`, whose constructor refuses all that can be refused. A call has
+one *part* for each model in its PUBs. The parts run in turn, and share one journal and budget.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from qiskit.primitives import DataBin
+
+from .._arrays import Floats
+from .._circuits.zero_state import ASSUMES_ZEROS
+from .._documents import FilePath
+from .._engines.runner import Runner
+from .._model.estimator_pubs import Request
+from .._model.notes import warn
+from .._model.pubs import InputTable, Pub
+from .._run.context import Run
+from .._streams import Purpose
+from ..stats._median import MedianBand
+from .certify import EvidenceCollector, describe, site_angles, unsmoothed_note
+from .cost import Plan, price
+from .draws import Draws
+
+MAX_VALUES = 20_000_000
+"""The most values that are held at once: those of one set of parameters, or all in a journal."""
+
+FIELDS = ("evs", "stds", "lower", "upper")
+"""In the order of `MedianBand.measure`."""
+
+_DESCRIBED = (
+    "shots", "sigma", "noise_on", "sites", "uncovered_gates", "uncovered_physical_gates", "engine",
+)  # fmt: skip
+_SHOT_NOISE = "Each draw's value is estimated from shots, and the band is about that noisy value."
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """A model with its noise, and all that a call asks of it."""
+
+    runner: Runner
+    sigma: Floats
+    band: MedianBand
+    requests: list[tuple[int, Request]]
+    """Each with the number of its PUB."""
+
+    def pub(self) -> Pub:
+        theta = np.concatenate([request.theta for _, request in self.requests])
+        return Pub.of(self.runner.model, None, theta, self.sigma)
+
+    def num_values(self, sets: int) -> int:
+        return sets * self.band.num_samples * self.runner.model.readout.num_classes
+
+
+def plan_estimation(parts: list[Part]) -> Plan:
+    """What the parts cost. Unlike a certification, an estimation takes all its draws."""
+    plans = []
+    for part in parts:
+        table = InputTable.of(part.runner.model, [part.pub()])
+        draws = Draws.on(part.runner, table, part.band, 0, Purpose.ESTIMATION)
+        wanted = draws.chunks(0, np.arange(len(table)), part.runner.capacity(None))
+        plans.append(price(part.runner, ((draws.outline(chunk), 1) for chunk in wanted), None))
+    totals: dict[str, Any] = {
+        n: sum(getattr(p, n) for p in plans) for n in ("jobs", "executions", "seconds")
+    }
+    return replace(plans[0] if plans else Plan(0, 0, 0.0, None), **totals)
+
+
+class Estimation:
+    """A checked snapshot of what is to be estimated, which `perform` carries out on any thread."""
+
+    def __init__(
+        self, parts: list[Part], shapes: list[tuple[int, ...]], run: Run, journal: FilePath | None
+    ) -> None:
+        self._parts, self._shapes, self._run = parts, shapes, run
+        pubs = [part.pub() for part in parts]
+        journalled = bool(parts) and (journal is not None or parts[0].runner.remote)
+        _check_memory(parts, [pub.size for pub in pubs], journalled=journalled)
+        if run.budget is not None and (needed := plan_estimation(parts).seconds) > run.budget:
+            raise RuntimeError(
+                f"the budget of {run.budget:g} QPU seconds cannot pay for all draws, which take "
+                f"{needed:.1f} s, so nothing was submitted; see estimator.plan(), then raise the "
+                "budget or ask for fewer draws or shots"
+            )
+        self._collectors, self._descriptions = [], []
+        for number, (part, pub) in enumerate(zip(parts, pubs, strict=True)):
+            site_angles(table := InputTable.of(part.runner.model, [pub]))
+            if (note := unsmoothed_note(part.runner.model, pub)) is not None:
+                warn(note)
+            self._descriptions.append(_describe(part, pub))
+            self._collectors.append(
+                EvidenceCollector(
+                    part.runner, table, part.band, Purpose.ESTIMATION, run, part=f"{number}:"
+                )
+            )
+        if journalled:
+            run.open_journal(journal, self._identity, durable=parts[0].runner.engine.info.queued)
+        for collector in self._collectors:
+            collector.announce()
+
+    def _identity(self, recorded: dict[str, Any]) -> dict[str, Any]:
+        known = recorded.get("part", {})
+        return {
+            "purpose": Purpose.ESTIMATION.name.lower(),
+            "seed": self._run.seed.value,
+            "part": {
+                str(number): collector.identity(known.get(str(number), {}))
+                for number, collector in enumerate(self._collectors)
+            },
+        }
+
+    def perform(self) -> list[tuple[DataBin, dict[str, Any]]]:
+        """The data and the metadata of each PUB."""
+        data = [np.empty((len(FIELDS), int(np.prod(shape)))) for shape in self._shapes]
+        metadata: list[dict[str, Any]] = [{"notes": [], "job_ids": []} for _ in self._shapes]
+        for number, (part, collector) in enumerate(zip(self._parts, self._collectors, strict=True)):
+            evidence, first = collector.collect(None, last=part is self._parts[-1]), 0
+            found = {
+                **self._descriptions[number],
+                "seed": self._run.seed.value,
+                "job_ids": evidence.job_ids,
+            }
+            for index, request in part.requests:
+                rows, first = slice(first, first + len(request.theta)), first + len(request.theta)
+                shift = np.outer([name != "stds" for name in FIELDS], request.constants)
+                data[index][:, request.cells] = evidence.decision.fields[:, rows] + shift[:, None]
+                metadata[index] = _merged(metadata[index], found)
+        bins = (
+            DataBin(**dict(zip(FIELDS, _shaped(fields, shape), strict=True)), shape=shape)
+            for fields, shape in zip(data, self._shapes, strict=True)
+        )
+        return list(zip(bins, metadata, strict=True))
+
+
+def _shaped(fields: Floats, shape: tuple[int, ...]) -> list[Floats]:
+    return [field.reshape(shape) for field in fields]
+
+
+def _check_memory(parts: list[Part], sets: list[int], *, journalled: bool) -> None:
+    if (most := max((part.num_values(1) for part in parts), default=0)) > MAX_VALUES:
+        raise ValueError(
+            f"the draws times the observables at one set of parameter values may be at most "
+            f"{MAX_VALUES:,}, got {most:,}; put the observables in several PUBs"
+        )
+    if journalled and (total := sum(map(Part.num_values, parts, sets))) > MAX_VALUES:
+        raise ValueError(
+            f"a journal holds each draw's values, and at most {MAX_VALUES:,} of them, but this "
+            f"call has {total:,}; split it into several calls, each with its own journal"
+        )
+
+
+def _describe(part: Part, pub: Pub) -> dict[str, Any]:
+    known, error_model = describe(part.runner, pub), part.runner.model.error_model
+    notes = [note for note in known["notes"] if note != ASSUMES_ZEROS]  # All PUBs start in zeros.
+    shot_noise = [] if part.runner.shots is None else [_SHOT_NOISE]
+    return {
+        **part.band.to_dict(),
+        **{name: known[name] for name in _DESCRIBED},
+        "notes": [*error_model.caveats, *notes, *shot_noise],
+    }
+
+
+def _merged(metadata: dict[str, Any], more: dict[str, Any]) -> dict[str, Any]:
+    """A PUB's parts have the same circuit and noise, and differ only in what they read."""
+    joined = {name: [*dict.fromkeys(metadata[name] + more[name])] for name in ("notes", "job_ids")}
+    # Of its observables, only some may need too many qubits for the built-in simulator.
+    return (more if metadata.get("shots") is None else metadata) | joined

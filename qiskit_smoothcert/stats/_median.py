@@ -1,0 +1,93 @@
+"""The procedure for a value: the median of its draws, and a band that the median stays in.
+
+If the angles move by at most r sigmas, the median of a value under Gaussian noise stays between
+that value's Phi(-r) and Phi(r) quantiles at the old angles (Chiang et al., NeurIPS 2020). Order
+statistics bound those quantiles whatever the distribution is, also if it has atoms.
+"""
+
+import math
+from bisect import bisect_right
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import betainc, ndtr
+
+from .._arrays import Floats
+from .._checks import real_number, whole_number
+
+MAX_DRAWS = 10_000_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class MedianBand:
+    """Takes a fixed number of draws, and bounds two quantiles of each value.
+
+    If the draws are independent and identically distributed, the lower end is above the
+    Phi(-radius) quantile with probability at most ``alpha / 2``, and likewise for the upper end.
+    """
+
+    num_samples: int
+    alpha: float
+    radius: float
+
+    num_uniforms = 0
+
+    @classmethod
+    def of(cls, num_samples: Any, alpha: Any, radius: Any, goal: str | None = None) -> Self:
+        """Check a request. `goal` is what the user asked for, if that was not the radius."""
+        band = cls(
+            num_samples=whole_number("num_samples", num_samples, most=MAX_DRAWS),
+            alpha=real_number("alpha", alpha, below=1),
+            radius=real_number("radius", radius, zero=True),
+        )
+        if band.rank:
+            return band
+        least = band._least_num_samples()
+        remedy = "" if least > MAX_DRAWS else f"pass num_samples={least} or more, or "
+        needed = f"at least {least:,}" if least <= MAX_DRAWS else f"over {MAX_DRAWS:,}"
+        raise ValueError(
+            f"a band for {goal or f'radius={band.radius:g}'} at alpha={band.alpha:g} needs "
+            f"{needed} draws, got num_samples={band.num_samples}; {remedy}cover the same error "
+            "with a larger sigma and so a smaller radius"
+        )
+
+    def _miss(self, rank: int, draws: int) -> float:
+        """The chance that fewer than `rank` of `draws` fall below the lower quantile."""
+        return float(betainc(draws - rank + 1, rank, ndtr(self.radius)))
+
+    def _least_num_samples(self) -> int:
+        counts = range(1, MAX_DRAWS + 1)
+        return 1 + bisect_right(counts, False, key=lambda n: self._miss(1, n) <= self.alpha / 2)
+
+    @cached_property
+    def rank(self) -> int:
+        """The band runs from the `rank`-th smallest draw to the `rank`-th largest; 0 if none do."""
+        ranks = range(1, self.num_samples + 1)
+        return bisect_right(ranks, self.alpha / 2, key=lambda j: self._miss(j, self.num_samples))
+
+    @property
+    def looks(self) -> tuple[int, ...]:
+        return (self.num_samples,)
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_dict(cls, saved: Mapping[str, Any]) -> Self:
+        return cls.of(saved["num_samples"], saved["alpha"], saved["radius"])
+
+    def measure(self, values: Floats) -> Floats:
+        """The median, its standard error, and the band's ends, for draws along the first axis."""
+        count, ordered = self.num_samples, np.sort(values.T).T
+        if len(ordered) != count:
+            raise ValueError(f"the band needs all {count} draws, got {len(ordered)}")
+        median = (ordered[(count - 1) // 2] + ordered[count // 2]) / 2
+        # The number of draws below the median has a deviation of sqrt(n) / 2. So the draws about
+        # two such deviations to either side of the middle are four standard errors apart.
+        below = max(0, round((count - 1) / 2 - math.sqrt(count)))
+        deviations = (count - 1 - 2 * below) / (math.sqrt(count) / 2)
+        error = (ordered[-1 - below] - ordered[below]) / deviations
+        return np.array([median, error, ordered[self.rank - 1], ordered[-self.rank]])
