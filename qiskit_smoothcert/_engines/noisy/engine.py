@@ -11,12 +11,14 @@ from functools import cached_property, partial
 from typing import Any, cast
 
 import numpy as np
+from qiskit import QuantumCircuit
 
 from ..._arrays import Floats
 from ..._forecast import Pace
 from ..._model.inputs import InputState
 from ..._model.readout import OutcomeReadout
 from ..base import Advance, Batch, LocalEngine, Scores, unwatched
+from ..runner import thread_count
 from ..sampler.binding import BindableCircuit
 from ..sampler.compile import basis_change
 from ..sampler.compiled_model import CompiledModel
@@ -40,11 +42,11 @@ _MULTIPLY_ADDS_PER_BATCH = 2_500_000_000
 _BYTES_PER_BATCH = 16 << 20
 _FEWEST_ROWS = 64
 
-# On one core; past some 4**7 numbers a state leaves the cache.
+# On one core; past some 4**6 numbers a state leaves the cache.
 _MULTIPLY_ADDS_A_SECOND, _MULTIPLY_ADDS_A_SECOND_FROM_MEMORY = 4e10, 1.5e10
-_CACHED_NUMBERS = 4**7
+_CACHED_NUMBERS = 4**6
 _SECONDS_A_STEP = 0.5
-_SECONDS_A_FAST_DRAW = 3e-4
+_SECONDS_WORTH_THREADS, _SECONDS_A_FAST_DRAW = 5e-6, 3e-4
 
 _STAND_INS = {"rx": "rx has the errors of sx", "rzz": "rzz has the errors of cz"}
 
@@ -93,14 +95,11 @@ class NoisyEngine(CompiledEngine, LocalEngine):
     def __init__(self, compiled: CompiledModel, exact_votes: bool) -> None:
         self.compiled, self._exact_votes = compiled, exact_votes
         self._channels = cast(NoisyAdapter, compiled.adapter).channels
-        self._folded = self._folded_circuit()
-        if self._folded is None:
-            circuit, width = compiled.base.circuit, len(compiled.names)
-            columns = {p: compiled.column_of[p.name] for p in circuit.parameters}
-        else:
-            circuit, width = self._folded.circuit, self._folded.circuit.num_parameters
-            columns = {p: column for column, p in enumerate(circuit.parameters)}
-        self._table = AngleTable(circuit, columns, width)
+        circuit, self._folded = self._circuit_as_run()
+        names = compiled.names if self._folded is None else [p.name for p in circuit.parameters]
+        column_of = {name: column for column, name in enumerate(names)}
+        columns = {parameter: column_of[parameter.name] for parameter in circuit.parameters}
+        self._table = AngleTable(circuit, columns, len(names))
         operations, qubit_of = operations_of(circuit, self._table, self._channels)
         self._observables: MeasuredObservables | None = None
         if isinstance(readout := compiled.model.readout, OutcomeReadout):
@@ -118,18 +117,21 @@ class NoisyEngine(CompiledEngine, LocalEngine):
         self._operations, qubits = reaching(operations, read)
         self._qubits = sorted(qubits)
         self._programs: dict[tuple[bool, bool], Lowered] = {}
-        if not compiled.model.features:
-            try:
-                self._lowered(has_states=True)
-            except UnsupportedError as reason:
-                raise UnsupportedError(f"{reason} if the input is a state") from None
+        try:
+            seconds = self._seconds(self._lowered(has_states=not compiled.model.features))
+        except UnsupportedError as reason:
+            if compiled.model.features:
+                raise
+            raise UnsupportedError(f"{reason} if the input is a state") from None
         super().__init__(compiled)
+        queued = self.info.queued and not exact_votes
         self.info = replace(
             self.info,
             exact=self._observables is None,
-            queued=self.info.queued and not exact_votes,
-            fast=self._seconds(self._lowered(has_states=False)) < _SECONDS_A_FAST_DRAW,
-            threaded=True,
+            queued=queued,
+            fast=seconds < _SECONDS_A_FAST_DRAW,
+            # A device's jobs are few and large, so where they are slow each uses the cores itself.
+            threaded=not (queued and seconds > _SECONDS_WORTH_THREADS),
             notes=(*self.info.notes, *_stand_in_notes(compiled)),
             fill_normal=fill_normal,
         )
@@ -137,12 +139,18 @@ class NoisyEngine(CompiledEngine, LocalEngine):
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.compiled, self._exact_votes)
 
-    def _folded_circuit(self) -> BindableCircuit | None:
-        """Gates that fold an rzz into the device's range have errors too, so they are simulated."""
+    def _circuit_as_run(self) -> tuple[QuantumCircuit, BindableCircuit | None]:
+        """The circuit with the gates that fold an rzz into the device's range, which err too.
+
+        If folding has given it new parameters, it comes with the way to their values.
+        """
         compiled = self.compiled
         if not compiled.circuits(None).bindables[0].folds:
-            return None
-        return BindableCircuit(compiled.base.circuit, fold=True, unfolded=compiled.pulses)
+            return compiled.base.circuit, None
+        folded = BindableCircuit(compiled.base.circuit, fold=True, unfolded=compiled.pulses)
+        return folded.circuit, None if {*folded.circuit.parameters} <= {
+            *folded.parameters
+        } else folded
 
     def _signs(self, bases: list[BasisMeasurement]) -> dict[int, Floats]:
         """Each measured qubit's weights when it is read in the X, the Y and the Z basis."""
@@ -220,13 +228,13 @@ class NoisyEngine(CompiledEngine, LocalEngine):
             most_inputs = _BYTES_PER_BATCH // (8 << 2 * len(self._qubits))
             step = min(step, most_inputs * int(batch.repeats.min()))
         call = NoisyCall(lowered.program, self._table.draws(self._as_run(batch)), starts)
-        model = self.compiled.model
+        model, threads = self.compiled.model, 1 if self.info.threaded else thread_count()
         if model.reads_values and self.info.exact:
-            scores = scores_in_steps(call, step, np.inf, advance)
+            scores = scores_in_steps(call, step, np.inf, advance, threads)
             rounding = double_rounding(lowered.error / (model.readout.scale or 1))
             return Scores(scores, rounding=np.full(len(scores), rounding))
         error = np.inf if model.head is not None and self.info.exact else lowered.error
-        scores = scores_in_steps(call, step, error, advance)
+        scores = scores_in_steps(call, step, error, advance, threads)
         if isinstance(model.readout, OutcomeReadout):
             np.clip(scores, 0, 1, out=scores)  # They are sums of signed terms.
         elif self._observables is not None and not batch.bare:
@@ -239,6 +247,8 @@ class NoisyEngine(CompiledEngine, LocalEngine):
         if self._folded is None:
             return batch
         columns = [self.compiled.column_of[p.name] for p in self._folded.parameters]
+        if not len(batch.varying):
+            return replace(batch, values=self._folded.values(batch.values[:, columns]))
         angles = self._folded.values(batch.rows()[:, columns])
         values, varying = np.zeros((len(batch.values), angles.shape[1])), np.arange(angles.shape[1])
         return replace(batch, values=values, varying=varying, offsets=angles)

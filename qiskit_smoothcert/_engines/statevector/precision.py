@@ -4,7 +4,9 @@ Both built-in simulators score through it. They work in single precision, and a 
 scores lie within their bound on the rounding error is computed again in double precision.
 """
 
+import math
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
@@ -31,26 +33,35 @@ class Call(Protocol):
 AnyCall = TypeVar("AnyCall", bound=Call)
 
 
-def steps(call: AnyCall, step: float) -> Iterator[AnyCall]:
-    """The call in pieces of about `step` rows, in whole vectors."""
+def steps(call: AnyCall, step: float, threads: int = 1) -> Iterator[AnyCall]:
+    """The call in whole vectors, at most about `step` rows a piece and a piece for each thread."""
     from .kernels.compiling import VECTOR_BYTES
 
     rows, lanes = len(call.draws.owners), VECTOR_BYTES // 4
-    size = lanes * max(1, int(step) // lanes)
+    size = lanes * max(1, min(int(step) // lanes, math.ceil(rows / (threads * lanes))))
     for first in range(0, rows, size):
         yield call if rows <= size else call.take(slice(first, first + size))
 
 
-def scores_in_steps(call: Call, step: float, error: float, advance: Advance) -> Floats:
+def scores_in_steps(
+    call: Call, step: float, error: float, advance: Advance, threads: int = 1
+) -> Floats:
     """Each row's scores. An infinite `error` asks for double precision throughout."""
-    parts = []
-    for piece in steps(call, step):
-        if len(call.draws.varying) and error < np.inf:
-            parts.append(settled(piece, *piece.scores(np.float32), error))
-        else:
+
+    def scored(piece: Call) -> Floats:
+        if not len(call.draws.varying) or error == np.inf:
             # Without noise there is one row for each input, so double precision costs little.
-            parts.append(_exact_scores(piece))
-        advance(len(parts[-1]))
+            return _exact_scores(piece)
+        return settled(piece, *piece.scores(np.float32), error)
+
+    parts, pool = [], ThreadPoolExecutor(threads, "smoothcert") if threads > 1 else None
+    try:
+        for part in (pool.map if pool else map)(scored, steps(call, step, threads)):
+            parts.append(part)
+            advance(len(part))
+    finally:
+        if pool:
+            pool.shutdown(wait=False, cancel_futures=True)
     return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 

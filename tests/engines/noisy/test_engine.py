@@ -16,10 +16,13 @@ from qiskit_aer.noise import NoiseModel, depolarizing_error
 from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 
 from qiskit_smoothcert import NoisySimulator, SmoothedClassifier
+from qiskit_smoothcert._engines.noisy import engine
 from qiskit_smoothcert.training import SNES
 from tests.classifiers import assert_same
 from tests.devices import encoded_ansatz, fractional
 from tests.engines.noisy.test_scores import device
+from tests.engines.runtime.client import TOKEN, backend_at
+from tests.engines.runtime.server import Server
 
 X = np.random.default_rng(0).normal(size=(3, 2))
 
@@ -36,7 +39,7 @@ def bit_flips(chance=0.1):
     return noise
 
 
-@pytest.mark.parametrize("options", [{}, {"target_radius": 1.0}, {"num_samples": 25_000}])
+@pytest.mark.parametrize("options", [{"target_radius": 1.0}, {"num_samples": 25_000}])
 def test_it_compiles_and_plans_as_its_backend_does(options):
     backend, simulator = device("cz")
     ours, theirs = classifier(simulator), classifier(backend)
@@ -166,6 +169,27 @@ def test_a_pool_gives_the_same_votes():
     with PicklingPool(2) as pool:
         pooled = clf.with_options(pool=pool).certify(states, num_samples=100)
     assert_same(pooled, clf.certify(states, num_samples=100))
+
+
+def test_a_slow_job_gives_the_same_votes_on_one_thread_and_on_three(monkeypatch):
+    monkeypatch.setattr(engine, "_SECONDS_WORTH_THREADS", 0)
+    clf, results = classifier(device("cx")[1], sigma=1.0), []
+    assert not clf._runner.engine.info.threaded
+    for threads in "13":
+        monkeypatch.setenv("NUMBA_NUM_THREADS", threads)
+        results.append(clf.certify(X, num_samples=100))
+    assert_same(*results)
+
+
+def test_a_real_backend_gives_its_calibration_and_nothing_else(monkeypatch):
+    monkeypatch.setenv("USAGE_DATA_OPT_OUT", "True")
+    with Server() as server:
+        backend = backend_at(server.server_port)
+        clf = classifier(NoisySimulator(backend))
+        assert clf.plan(X) == classifier(backend).plan(X)
+        assert not server.jobs
+    assert TOKEN.encode() not in pickle.dumps(clf._runner.engine)
+    np.testing.assert_allclose(clf.probabilities(X), classifier(device("cx")[1]).probabilities(X))
 
 
 def test_exact_votes_are_saved_and_loaded(tmp_path):

@@ -153,6 +153,38 @@ def test_random_circuits_on_devices(seed, kind, noise_on, with_states):
     assert_matches_aer(clf, random_batch(clf, rng, states))
 
 
+def test_gates_that_aers_density_matrix_lacks_match_the_ideal_simulator():
+    names, angles = ["crx", "crz", "cu", "csx", "cswap", "ryy"], ParameterVector("w", 4)
+    circuit = QuantumCircuit(3)
+    for turn, gate in enumerate(map(get_standard_gate_name_mapping().get, names)):
+        qubits = np.roll(range(3), turn)[: gate.num_qubits].tolist()
+        circuit.append(gate.base_class(*angles[: len(gate.params)]), qubits)
+    ideal, X = SmoothedClassifier(circuit, theta=[1, 2, 3, 4]), [random_statevector(8, 0)]
+    noisy = ideal.with_options(sampler=NoisySimulator(errors.NoiseModel(names)))
+    assert set(noisy._runner.engine.compiled.base.circuit.count_ops()) == {*names, "measure"}
+    np.testing.assert_allclose(noisy.probabilities(X), ideal.probabilities(X), atol=1e-12)
+
+
+def test_labels_channels_and_preparations_are_as_on_aer():
+    noise, damping = errors.NoiseModel(["ry", "cx", "x"]), errors.amplitude_damping_error(0.3)
+    noise.add_all_qubit_quantum_error(damping, ["delay", "ry", "mine", "reset"])
+    noise.add_all_qubit_quantum_error(errors.PauliLindbladError(["XY"], [0.1]), "cx")
+    circuit, start = QuantumCircuit(3, 4), QuantumCircuit(3)
+    circuit.ry(ParameterVector("w", 1)[0], 0, label="spared")
+    circuit.delay(10, 0)
+    circuit.x(2, label="mine")
+    circuit.cx(0, 2)
+    circuit.append(damping, [2])
+    circuit.ry(0.4, 1)
+    circuit.measure([2, 0], [0, 3])
+    start.initialize(random_statevector(4, 1), [2, 0])
+    start.ry(1, 1)
+    start.cx(1, 2)
+    clf = SmoothedClassifier(circuit, interpret=lambda b: b % 3, sampler=NoisySimulator(noise))
+    states = [start, random_statevector(8, 2), QuantumCircuit(3)]
+    assert_matches_aer(clf, random_batch(clf, np.random.default_rng(0), states), noise)
+
+
 def test_a_scheduled_circuit_relaxes_as_in_the_model_of_the_whole_device():
     backend, simulator = device("cx")
     circuit = real_amplitudes(3, reps=1)
