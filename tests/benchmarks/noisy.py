@@ -93,14 +93,16 @@ def speed(simulator, qubits, reps, aer_draws, draws):
     certify()
     ways = list(aer_ways(clf))
 
-    def per_draw(way, few, many, rounds):
-        """Without what a job takes to start, which a longer job would spread out."""
-        short, long = least_times(partial(way, few), partial(way, many), rounds=rounds)
-        return (long - short) / (many - few)
+    def timings(ways, many, rounds):
+        """Aer's times leave out what a job takes to start, which a longer job would spread out."""
+        jobs = [partial(way, rows) for way in ways for rows in (1, 1 + many)]
+        *aer, ours = least_times(*jobs, certify, rounds=rounds)
+        return (np.array(aer[1::2]) - aer[::2]) / many, ours / draws
 
-    best = min(ways, key=lambda way: per_draw(way, 2, 2 + aer_draws // 4, 1))
-    short, long, ours = least_times(partial(best, 2), partial(best, 2 + aer_draws), certify)
-    theirs, ours = (long - short) / aer_draws, ours / draws
+    # One short timing cannot tell close settings apart, so the four fastest all go on.
+    finalists = np.argsort(timings(ways, aer_draws // 4, 1)[0])[:4]
+    each, ours = timings([ways[index] for index in finalists], aer_draws, 3)
+    theirs = each.min()
     live = clf._runner.engine._lowered(has_states=False).width
     name = f"`real_amplitudes({qubits}, reps={reps})`"
     return name, str(live), figure(1e6 * theirs), figure(1e6 * ours), f"{figure(theirs / ours)}x"
