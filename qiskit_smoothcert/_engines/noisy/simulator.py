@@ -42,9 +42,9 @@ class NoisySimulator:
         >>> from qiskit_aer.noise import NoiseModel
         >>> from qiskit_smoothcert import SmoothedClassifier
         >>> circuit, noise = QuantumCircuit(1), NoiseModel()
-        >>> _ = circuit.rz(Parameter("t"), 0)
+        >>> _ = circuit.ry(Parameter("t"), 0)
         >>> noise.add_all_qubit_readout_error([[0.98, 0.02], [0.05, 0.95]])
-        >>> clf = SmoothedClassifier(circuit, theta=[0.3], sampler=NoisySimulator(noise))
+        >>> clf = SmoothedClassifier(circuit, theta=[0.0], sampler=NoisySimulator(noise))
         >>> print(clf.probabilities(None))
         [[0.98 0.02]]
     """
