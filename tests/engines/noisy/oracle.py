@@ -51,7 +51,7 @@ def on_aer(clf, batch, noise=None):
     """Each row's exact scores; without `noise`, under Aer's model of the classifier's device."""
     compiled, readout = clf._runner.engine.compiled, clf._model.readout
     scores = np.zeros((batch.repeats.sum(), readout.num_classes))
-    for (bindable, rows, measurement), table in zip(*pack(compiled, batch), strict=True):
+    for (bindable, rows, measurement, *_), table in zip(*pack(compiled, batch), strict=True):
         circuit, model = bindable.circuit, noise
         if model is None:
             gates = (step for step in circuit.data if step.name != "barrier")
