@@ -181,7 +181,7 @@ class Certification:
         table = InputTable.of(runner.model, pubs)
         procedure = options.procedure(runner, table)
         self._pubs, self._classes, self._progress = pubs, classes, options.progress
-        self._angles = site_angles(table)
+        self._angles, self._layouts = site_angles(table), [*map(list, runner.engine.info.layouts)]
         self._descriptions = [describe(runner, pub) for pub in pubs]
         for note in dict.fromkeys(unsmoothed_note(runner.model, pub) for pub in pubs):
             if note is not None:
@@ -199,8 +199,12 @@ class Certification:
         evidence, draws = self._collector.collect(self._progress), self._collector.draws
         decision, made, first = evidence.decision, [], 0
         procedure = cast(Procedure, draws.procedure)
-        if recalibrated := recalibration_note(self._collector.receipt):
-            warnings.warn(recalibrated, stacklevel=3)
+        ran_on = self._collector.receipt["layouts"]
+        late = [recalibration_note(self._collector.receipt), _layouts_note(self._layouts, ran_on)]
+        for note in filter(None, late):
+            warnings.warn(note, stacklevel=3)
+        # A resumed run keeps the qubits that it began on.
+        moved = dict(zip(self._layouts[0], ran_on[0], strict=False)) if ran_on else {}
         for pub, description in zip(self._pubs, self._descriptions, strict=True):
             rows, first = slice(first, first + pub.size), first + pub.size
             metadata = {
@@ -208,7 +212,8 @@ class Certification:
                 **procedure_metadata(procedure),
                 **description,
                 **self._collector.receipt,
-                "notes": [*description["notes"], *filter(None, [recalibrated])],
+                "notes": [*description["notes"], *filter(None, late)],
+                "site_qubits": [[moved.get(q, q) for q in s] for s in description["site_qubits"]],
                 "seed": draws.seed,
                 "job_ids": evidence.job_ids,
                 "complete": evidence.budget_spent is None,
@@ -237,6 +242,15 @@ class Certification:
             )
             made.append(Certificates(record.settled()))
         return made
+
+
+def _layouts_note(own: list[list[int]], ran_on: list[list[int]]) -> str | None:
+    if own == ran_on or len(ran_on) < 2:
+        return None
+    return (
+        "The run kept the layouts that it began with, which are not this classifier's. To rely on "
+        "its certificates, predict with the classifier that is saved beside the journal."
+    )
 
 
 def describe(runner: Runner, pub: Pub) -> dict[str, Any]:
