@@ -152,7 +152,7 @@ def first_difference(recorded: dict[str, Any], current: dict[str, Any]) -> str |
         if (old := recorded.get(name)) != value:
             inner = None
             if isinstance(old, dict) and isinstance(value, dict):
-                inner = first_difference(old, value)
+                inner = first_difference(old, dict.fromkeys(old) | value)
             return (
                 f"{name} > {inner}" if inner else f"{name} ({old!r:.70} there, {value!r:.70} here)"
             )

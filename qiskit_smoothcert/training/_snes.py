@@ -202,8 +202,10 @@ class SNESSearch:
         step = rate * settings.eta_theta * self.sigma * (utility @ draws)
         sigma = self.sigma * np.exp(rate * settings.eta_sigma / 2 * (utility @ (draws**2 - 1)))
         if self._pull is not None:
-            worth = self._robustness * self._pull * _worth(values, utility) / REWARD
-            sigma *= np.exp(np.minimum(rate * settings.eta_sigma / 2 * worth, 1))
+            # Ranks hide how bad the worst draws are, and would let sigma grow past its best.
+            slope = (values - values.mean()) @ (draws**2 - 1) / len(values)
+            worth = (slope + self._robustness * self._pull) * _worth(values, utility) / REWARD
+            sigma = self.sigma * np.exp(np.clip(rate * settings.eta_sigma / 2 * worth, -1, 1))
         elif self._regularized.any():
             grown = sigma[self._regularized]
             growth = grown if settings.regularizer == "l2" else 1 / grown
