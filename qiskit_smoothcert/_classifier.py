@@ -6,9 +6,11 @@ released, and must not change.
 """
 
 import copy
+import math
 import warnings
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Self
 
@@ -19,8 +21,9 @@ from qiskit.primitives import BasePrimitiveJob, PrimitiveResult
 
 from . import _classifier_file
 from ._arrays import Floats
-from ._certify import stress_test
+from ._certify import search, stress_test
 from ._certify.advice import Advice, advise_for_executions, advise_for_tolerance
+from ._certify.bare import certify_bare, plan_bare
 from ._certify.certify import (
     Certification,
     CertifyOptions,
@@ -34,6 +37,7 @@ from ._circuits.flatten import check_pass_manager
 from ._documents import FilePath
 from ._engines.base import Copies
 from ._engines.noisy import NoisySimulator
+from ._engines.runner import Runner
 from ._engines.sampler.placement import compiler_for
 from ._engines.select import build_runner, model_of_device
 from ._job import Job
@@ -41,10 +45,13 @@ from ._model import labels
 from ._model.head import HeadFunction
 from ._model.inputs import Inputs, fitted_columns, matched_to, read_inputs
 from ._model.pubs import InputTable, Pub, read_pubs
+from ._model.readout import ObservableReadout
 from ._model.sites import SiteChoice
 from ._model.spec import ModelSpec
 from ._model.vectors import per_site, read_theta, warn_of_misordered_weights
+from ._results.bare import BareCertificates
 from ._results.certificates import Certificates
+from ._results.found import FoundErrors
 from ._run.context import Run
 from ._streams import Purpose, Seed, resolve_seed
 from .training import History
@@ -335,10 +342,7 @@ class SmoothedClassifier:
             budget: As for :meth:`certify`.
             progress: As for :meth:`certify`.
         """
-        given = 0.0 if error is None else error
-        errors = per_site("error", given, self.sites, leading_axes=True, signed=True)
-        pub = self._pub(X).against(errors)
-        table = replace(InputTable.of(self._model, [pub]), error=pub.flat(errors))
+        pub, table = self._under_error(self._pub(X), error)
         procedure = prediction_procedure(self._runner, num_samples, alpha, rule)
         run = self._new_run(budget)
         collector = EvidenceCollector(
@@ -355,17 +359,17 @@ class SmoothedClassifier:
         predicted = self.classes[decision.label.reshape(pub.shape)]
         return (predicted, decision.abstained.reshape(pub.shape)) if return_abstained else predicted
 
-    def probabilities(self, X: Any, theta: Any = None) -> Floats:
+    def probabilities(self, X: Any, theta: Any = None, *, error: Any = None) -> Floats:
         """The bare circuit's class probabilities, or expectations, with shape (inputs, classes).
 
         They are exact on the built-in simulator, and estimated from :attr:`shots` on a sampler.
         A single observable with expectation ``E`` gives the two columns ``-E`` and ``E``.
         With a ``head``, they are the class scores that it makes of these.
+        ``error`` is added at the sites, as in :meth:`predict`.
         """
-        pub = self._pub(X, theta)
+        pub, table = self._under_error(self._pub(X, theta), error)
         warn_of_misordered_weights(theta, self._model, self._theta)
-        scores = bare_scores(self._runner.single, InputTable.of(self._model, [pub]), self._seed)
-        return scores.reshape(*pub.shape, -1)
+        return bare_scores(self._runner.single, table, self._seed).reshape(*pub.shape, -1)
 
     def certify(
         self,
@@ -418,6 +422,64 @@ class SmoothedClassifier:
         pubs, run = [self._pub(X)], self._new_run(budget)
         return Certification(self._runner, pubs, options, self.classes, run).perform()[0]
 
+    def certify_bare(
+        self,
+        X: Any,
+        *,
+        alpha: float = 0.001,
+        journal: FilePath | None = None,
+        budget: float | None = None,
+        progress: bool | None = None,
+    ) -> BareCertificates:
+        """Bound the errors at the sites that the circuit survives without smoothing.
+
+        On a built-in simulator the bound is certain, and needs no ``alpha``, journal or budget. On
+        a sampler it comes from one row of :attr:`shots` an input. Sigma plays no part, and the
+        gate angles must be linear in the sites; see :doc:`/bare`.
+
+        Args:
+            X: The inputs.
+            alpha: For each input, the most probability of a false certificate from a sampler.
+            journal: As for :meth:`certify`.
+            budget: As for :meth:`certify`; ``plan(X, bare=True)`` gives the cost.
+            progress: As for :meth:`certify`.
+        """
+        pub, run = self._pub(X), self._new_run(budget)
+        return certify_bare(self._bare_runner(), pub, self.classes, run, alpha, journal, progress)
+
+    def find_error(
+        self,
+        X: Any,
+        smoothed: bool = False,
+        *,
+        max_size: float = math.pi,
+        num_samples: int = 1000,
+        alpha: float = 0.001,
+        rule: str = "votes",
+        progress: bool | None = None,
+    ) -> FoundErrors:
+        """Search a built-in simulator for the smallest error at the sites that changes an answer.
+
+        What it finds is confirmed by running it. What it does not find may still exist.
+
+        Args:
+            X: The inputs.
+            smoothed: Whether to change the answer of :meth:`predict`, and not the top class of
+                :meth:`probabilities`.
+            max_size: The largest error to try on any site, in the units of a tolerance.
+            num_samples: If ``smoothed``, the most draws for each prediction. More of them can
+                confirm an error that is nearer to the boundary.
+            alpha: If ``smoothed``, the most probability that an input's error is reported and
+                does not change its answer.
+            rule: If ``smoothed``, as for :meth:`predict`.
+            progress: As for :meth:`certify`.
+        """
+        runner = self._runner if smoothed else self._bare_runner()
+        return search.find_error(
+            runner, self._pub(X), self.classes, self._seed, smoothed=bool(smoothed),
+            max_size=max_size, num_samples=num_samples, alpha=alpha, rule=rule, progress=progress,
+        )  # fmt: skip
+
     def run(self, pubs: Iterable[tuple[Any, ...]], **options: Any) -> BasePrimitiveJob:
         """Certify in the background, as a Qiskit primitive.
 
@@ -437,9 +499,14 @@ class SmoothedClassifier:
         certification = Certification(self._runner, checked, settings, self.classes, run)
         return Job(lambda: PrimitiveResult(certification.perform(), {"version": 2}), run.cancelled)
 
-    def plan(self, X: Any, **options: Any) -> Plan:
-        """What :meth:`certify` would cost at most with these options. Nothing is submitted."""
+    def plan(self, X: Any, *, bare: bool = False, **options: Any) -> Plan:
+        """What :meth:`certify` would cost at most with these options. Nothing is submitted.
+
+        With ``bare=True`` it is the cost of :meth:`certify_bare`.
+        """
         table = InputTable.of(self._model, [self._pub(X)])
+        if bare:
+            return plan_bare(self._runner.single, table, options)
         settings = CertifyOptions.of(options, _CERTIFY_DEFAULTS)
         procedure = settings.procedure(self._runner, table)
         return plan_certification(self._runner, table, procedure, self.seed)
@@ -596,6 +663,23 @@ class SmoothedClassifier:
         X = matched_to(self._columns, X, self._model)
         pub = Pub.of(self._model, X, self._theta if theta is None else theta, self._sigma)
         return pub if pub.shape else Pub(pub.inputs, pub.theta, pub.sigma, (1,))
+
+    def _bare_runner(self) -> Runner:
+        """It has one copy, and a built-in simulator need not estimate observables from shots."""
+        if (
+            isinstance(self._model.readout, ObservableReadout)
+            and not self._runner.engine.info.exact
+        ):
+            where: dict[str, Any] = self._where | {"shots": None}
+            with suppress(ValueError):
+                return build_runner(self._model, **where).single
+        return self._runner.single
+
+    def _under_error(self, pub: Pub, error: Any) -> tuple[Pub, InputTable]:
+        given = 0.0 if error is None else error
+        errors = per_site("error", given, self.sites, leading_axes=True, signed=True)
+        pub = pub.against(errors)
+        return pub, replace(InputTable.of(self._model, [pub]), error=pub.flat(errors))
 
     def _flat_inputs(self, X: Any, columns: list[str] | None = None) -> Inputs:
         ordered = matched_to(self._columns if columns is None else columns, X, self._model)

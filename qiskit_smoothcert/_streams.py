@@ -25,6 +25,8 @@ class Purpose(IntEnum):
     PROBABILITIES = 6
     INJECTION = 7
     SAMPLER = 8
+    BARE = 16
+    SEARCH = 17
     ESTIMATION = 24
 
 

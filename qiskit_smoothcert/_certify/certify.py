@@ -337,13 +337,14 @@ class EvidenceCollector:
         journal: FilePath | None = None,
         *,
         part: str = "",
+        draws: type[Draws] = Draws,
     ) -> None:
         self._runner, self._run = runner, run
         # A certificate can abstain, but a prediction without a draw would be made up.
-        self._needs_every_input = purpose != Purpose.CERTIFICATION
+        self._needs_every_input = purpose not in (Purpose.CERTIFICATION, Purpose.BARE)
         self._capacity = runner.capacity(table.states)
         check_noise(runner, table)
-        self.draws = Draws.on(runner, table, procedure, run.seed.value, purpose)
+        self.draws = draws.on(runner, table, procedure, run.seed.value, purpose)
         self._check_budget_suffices()
         self._forecast = new_forecast(runner, self.draws)
         self.receipt: dict[str, Any] = {}

@@ -19,7 +19,7 @@ from .._arrays import Floats, Ints
 from .._documents import digest
 from .._engines.base import Batch, Scores
 from .._engines.runner import Runner
-from .._forecast import Forecast
+from .._forecast import Forecast, Pace
 from .._model.model import Model
 from .._model.noise import FillNormal, Noise
 from .._model.pubs import InputTable
@@ -135,6 +135,9 @@ class Draws:
         """Whether there are enough inputs to fill the copies with draws of different ones."""
         return 1 < self.copies <= len(self.table)
 
+    def pace(self, runner: Runner) -> Pace | None:
+        return runner.pace(self.table.states, noisy=bool(self.table.sigma.any()))
+
     def with_positional_streams(self) -> "Draws":
         return replace(self, keys=self.table.positions, by_position=True)
 
@@ -226,8 +229,16 @@ def estimated_seconds(runner: Runner, batches: Iterator[Batch], draws: int) -> f
     return float(seconds * draws / priced)
 
 
+def check_errors(runner: Runner, table: InputTable) -> None:
+    """Refuse errors at sites that the engine cannot move, which it would otherwise ignore."""
+    for rows in table.slices():
+        if (error := table.error[rows]).any():
+            runner.engine.check_noise(table.values_of(rows), np.zeros(error.shape))
+
+
 def bare_scores(runner: Runner, table: InputTable, seed: Seed) -> Floats:
-    """One row of scores for each input, without noise on the angles."""
+    """One row of scores for each input under the table's errors, without noise on the angles."""
+    check_errors(runner, table)
     wanted = partial(chunks, 0, np.arange(len(table)), 0, 1, runner.capacity(table.states))
     work = _Noiseless(table, seed.value, table.stream_keys())
     forecast = Forecast(runner.pace(table.states, noisy=False), "pass fewer inputs")

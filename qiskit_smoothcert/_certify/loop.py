@@ -35,7 +35,7 @@ class Evidence:
 
 def new_forecast(runner: Runner, draws: Draws) -> Forecast:
     """The forecast for `gather`. It refuses a circuit that the engine cannot simulate."""
-    return Forecast(runner.pace(draws.table.states, noisy=bool(draws.table.sigma.any())), _ADVICE)
+    return Forecast(draws.pace(runner), _ADVICE)
 
 
 def announce(forecast: Forecast, draws: Draws, capacity: tuple[int, int], run: Run) -> None:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from qiskit import QuantumCircuit
 
 from .._arrays import Floats, Ints
 from .._forecast import Pace
@@ -37,7 +38,8 @@ class Batch:
     repeats: Ints
     """How many rows each input has, at least one."""
     varying: Ints
-    """The distinct columns that differ between an input's rows; there may be none."""
+    """The distinct columns that differ between an input's rows; there may be none. Without any,
+    an exact engine gives all scores to within `TIE_TOLERANCE`, as bare bounds need."""
     offsets: Floats
     """What each row adds to those columns, shape (rows, len(varying))."""
     seed: int
@@ -173,6 +175,14 @@ class Engine(ABC):
 
     def check_noise(self, values: Floats, sigma: Floats) -> None:
         """Refuse noise that could push an angle out of the range that the engine can run."""
+        return None
+
+    def bare_circuit(self) -> QuantumCircuit | None:
+        """The gates between which any noise acts, if compiling put them in the model's place.
+
+        Only bounds on the bare circuit ask. So it also refuses unless each shot is an independent
+        sample of that circuit, with noise that does not depend on the angles.
+        """
         return None
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from .._arrays import Floats
 from .._model.sites import AMPLITUDE
 from .receipt import receipt_lines
 from .record import Record
@@ -117,6 +118,13 @@ def _rows(record: Record) -> list[list[str]]:
 def _rounded(bound: float, digits: int, direction: np.ufunc) -> str:
     """Round to the safe side, so that a printed bound is still a bound."""
     return f"{direction(round(bound * 10**digits, 6)) / 10**digits:.{digits}f}"
+
+
+def spread_in_words(sizes: Floats, direction: np.ufunc) -> str:
+    """The least, median and largest of some bounds, each rounded to its safe side."""
+    ranked = np.sort(sizes)
+    figures = ranked[0], ranked[(len(ranked) - (direction is np.floor)) // 2], ranked[-1]
+    return "least {}, median {}, most {}".format(*(_rounded(f, 4, direction) for f in figures))
 
 
 def sizes_in_words(sizes: ArrayLike, kinds: Sequence[str]) -> str:

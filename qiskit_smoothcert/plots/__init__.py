@@ -7,6 +7,7 @@ from ._certificates import certified_accuracy, semi_axes
 from ._device import device_map
 from ._history import training_history
 from ._phases import phase_diagram
+from ._proven import proven_and_found
 from ._slice import certified_slice
 from ._stress_test import injected_noise
 from ._sweep import frontier, robustness_variance
@@ -18,6 +19,7 @@ __all__ = [
     "frontier",
     "injected_noise",
     "phase_diagram",
+    "proven_and_found",
     "robustness_variance",
     "semi_axes",
     "training_history",

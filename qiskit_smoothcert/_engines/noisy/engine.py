@@ -250,5 +250,7 @@ class NoisyEngine(CompiledEngine, LocalEngine):
         if not len(batch.varying):
             return replace(batch, values=self._folded.values(batch.values[:, columns]))
         angles = self._folded.values(batch.rows()[:, columns])
+        if not len(batch.varying):
+            return replace(batch, values=angles[np.cumsum(batch.repeats) - 1])
         values, varying = np.zeros((len(batch.values), angles.shape[1])), np.arange(angles.shape[1])
         return replace(batch, values=values, varying=varying, offsets=angles)

@@ -11,9 +11,12 @@ from itertools import compress
 from typing import Any
 
 import numpy as np
+from qiskit import QuantumCircuit
 
 from ..._arrays import Bools, Floats
+from ..._circuits.expressions import parameters_of
 from ..._circuits.fingerprint import describe_circuit
+from ..._circuits.wires import walk
 from ..._documents import digest
 from ..._model.inputs import InputState
 from ..._model.sites import SIGMAS_INSIDE_LIMITS, physical_gates
@@ -180,6 +183,24 @@ class CompiledEngine(Engine):
                 f"{row}; compile the circuit to cz, lower that sigma, or leave the gate out with "
                 "sites="
             )
+
+    def bare_circuit(self) -> QuantumCircuit | None:
+        compiled, adapter, model = self.compiled, self.compiled.adapter, self.compiled.model
+        adapter.check_bare(model)
+        if model.error_model.physical:
+            return None
+        circuit = compiled.base.circuit
+        if adapter.opaque:
+            circuit = compiled.circuits(None).bindables[0].circuit
+        sites = {site.parameter.name for site in model.sites}
+        for step, _, _ in walk(circuit) if adapter.device and adapter.device.limits_rzz else ():
+            if step.name == "rzz" and sites & {p.name for p in parameters_of(step.params[0])}:
+                raise ValueError(
+                    f"{self.info.name} folds rzz({step.params[0]}) into its range, so a small "
+                    "error can change which gates run, and the bare circuit has no bound; use "
+                    'noise_on="calibration", or a backend without fractional gates'
+                )
+        return circuit
 
     def _check_injectable(self, moved: Bools) -> None:
         compiled = self.compiled

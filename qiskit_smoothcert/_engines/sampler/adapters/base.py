@@ -25,6 +25,7 @@ from ...._circuits.rewrite import (
     rewritten,
 )
 from ...._forecast import Pace
+from ...._model.model import Model
 from ...base import unwatched
 from ..binding import BindableCircuit
 from ..device import Device
@@ -85,6 +86,9 @@ class Adapter:
 
     def check(self, bindable: BindableCircuit, shots: int) -> None:
         """Refuse what the sampler cannot run, or would run wrongly."""
+
+    def check_bare(self, model: Model) -> None:
+        """Refuse if the shots of one row are not independent samples of one noisy circuit."""
 
     def for_pulses(self, circuit: QuantumCircuit, pulse_of: dict[str, str]) -> QuantumCircuit:
         """Admit a circuit that must run as it is; `pulse_of` has each site's original gate."""

@@ -19,6 +19,7 @@ from ...._documents import digest
 from ...._internals.aer import backend_snapshot
 from ...._internals.qiskit import copy_with
 from ...._internals.runtime import with_own_options
+from ...._model.model import Model
 from ..binding import BindableCircuit
 from ..device import Device, device_of
 from .aer import BackendAdapter
@@ -175,6 +176,13 @@ class RuntimeAdapter(Adapter):
                     f"in local mode, more than {AER_ROW_SEED_STEP} shots a randomization repeat "
                     f"random numbers, and there are {each}; lower twirling.shots_per_randomization"
                 )
+
+    def check_bare(self, model: Model) -> None:
+        if self.twirls:
+            raise ValueError(
+                "the bare bound needs independent shots, but twirling gives groups of them the "
+                "same random gates; set twirling.enable_gates and twirling.enable_measure to False"
+            )
 
     def for_pulses(self, circuit: QuantumCircuit, pulse_of: dict[str, str]) -> QuantumCircuit:
         if self.twirls:

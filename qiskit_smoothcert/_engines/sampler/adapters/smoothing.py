@@ -9,7 +9,10 @@ import numpy as np
 from qiskit import QuantumCircuit
 
 from ...._arrays import Floats
+from ...._circuits.expressions import parameters_of
+from ...._circuits.wires import walk
 from ...._forecast import Pace
+from ...._model.model import Model, constant_slope
 from ...._model.noise import Noise
 from ...base import unwatched
 from ..binding import BindableCircuit
@@ -41,6 +44,23 @@ class SmoothingAdapter(Adapter):
 
     def check(self, bindable: BindableCircuit, shots: int) -> None:
         self._inner.check(bindable, min(shots, self._shots_per_draw))
+
+    def check_bare(self, model: Model) -> None:
+        self._inner.check_bare(model)
+        if self._shots_per_draw > 1:
+            raise ValueError(
+                "the bare bound needs independent shots, but SmoothedSampler gives "
+                f"{self._shots_per_draw} of them the same noise; pass shots_per_draw=1"
+            )
+        # Noise on one factor of a product would scale the error of the other without limit.
+        for step, _, _ in walk(model.template):
+            for angle in step.params:
+                sites = parameters_of(angle) & {site.parameter for site in model.sites}
+                if any(constant_slope(angle, site) is None for site in sites):
+                    raise ValueError(
+                        f"the noise of SmoothedSampler can scale an error in {step.name}({angle}), "
+                        "so the bare circuit has no bound; pass the sampler that it wraps"
+                    )
 
     def pace(self, bindable: BindableCircuit, shots: int, cores: int) -> Pace:
         size = min(shots, self._shots_per_draw)

@@ -7,6 +7,7 @@ from qiskit import QuantumCircuit
 from qiskit.primitives import BaseSamplerV2
 from qiskit.providers import BackendV2
 
+from ...._model.model import Model
 from ..binding import BindableCircuit
 from ..device import device_of
 from .base import AER_ROW_SEED_STEP, Adapter
@@ -33,6 +34,9 @@ class WrapperAdapter(Adapter):
 
     def check(self, bindable: BindableCircuit, shots: int) -> None:
         self._inner.check(bindable, shots)
+
+    def check_bare(self, model: Model) -> None:
+        self._inner.check_bare(model)
 
     def for_pulses(self, circuit: QuantumCircuit, pulse_of: dict[str, str]) -> QuantumCircuit:
         return self._inner.for_pulses(circuit, pulse_of)
