@@ -44,10 +44,9 @@ def fastest(ways, expected):
 
 def multiply_adds(workload):
     """Those that one draw spends on its state; work that was avoided does not count."""
-    model = ModelSpec.of(workload.circuit, interpret=None if workload.state else workloads.parity)
-    model = model.model
+    model = ModelSpec.of(workload.circuit, interpret=workload.interpret).model
     plan = StatevectorEngine(model).lowered(model.site_columns, has_states=bool(workload.X))
-    return plan.multiply_adds
+    return plan.fastest.multiply_adds
 
 
 def row(workload, peak):
@@ -78,6 +77,7 @@ def main():
         workloads.su2(16, 2, 4096),
         workloads.su2(20, 2, 256),
         workloads.su2(16, 2, 1024, entanglement="circular"),
+        workloads.su2_on_a_state(16, 2, 2048),
     ]
     header = ["Circuit", *PEERS, "`certify`", "Lead over the fastest", "Share of peak"]
     print_table(header, (row(workload, peak) for workload in cases))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from qiskit import QuantumCircuit
 from qiskit.circuit.library import efficient_su2, real_amplitudes
-from qiskit.quantum_info import Statevector
+from qiskit.quantum_info import Statevector, random_statevector
 
 from qiskit_smoothcert import SmoothedClassifier, library
 
@@ -32,10 +32,13 @@ class Workload(NamedTuple):
     def X(self):
         return None if self.state is None else [self.state]
 
+    @property
+    def interpret(self):
+        return None if self.circuit.num_clbits else parity
+
     def classifier(self):
-        interpret = None if self.circuit.num_clbits else parity
         return SmoothedClassifier(
-            self.circuit, interpret=interpret, theta=self.theta, sigma=SIGMA, seed=0
+            self.circuit, interpret=self.interpret, theta=self.theta, sigma=SIGMA, seed=0
         )
 
 
@@ -47,6 +50,11 @@ def su2(qubits, reps, draws, **options):
     arguments = "".join(f', {key}="{value}"' for key, value in options.items())
     name = f"`efficient_su2({qubits}, reps={reps}{arguments})`"
     return Workload(name, efficient_su2(qubits, reps=reps, **options), draws)
+
+
+def su2_on_a_state(qubits, reps, draws):
+    name, circuit, *_ = su2(qubits, reps, draws)
+    return Workload(f"{name}, random input state", circuit, draws, random_statevector(2**qubits, 0))
 
 
 def qcnn():

@@ -30,6 +30,12 @@ PAULI = _record(label=int, x=int, z=int, phase=complex, coefficient=float)
 # those of a dense gate, or those that are new and must be filled with zeros.
 COMPLEX_BLOCK, REAL_BLOCK, DENSE_GATE, GROW = range(4)
 
+LAYER_QUBITS = 3
+SWEEP = _record(begin=int, end=int)  # layers
+LAYER = np.dtype(
+    [("flips", int, LAYER_QUBITS), ("signs", int, LAYER_QUBITS), ("begin", int), ("end", int)]
+)  # angles: one about Y for each qubit, then any number about Z
+
 LONGEST_SUM = 32
 """The most terms that are added up in single precision."""
 
@@ -53,6 +59,24 @@ class Program(NamedTuple):
     """The dense gates' matrices, row by row."""
     size: int
     """The number of amplitudes at the end."""
+
+
+class Sweeps(NamedTuple):
+    """A circuit as layers of one-qubit rotations, in the frame that its ``cx`` gates make."""
+
+    sweeps: Array
+    """Runs of layers that can go through the state in tiles."""
+    tiles: Ints
+    """For each sweep, one place in each of its tiles."""
+    layers: Array
+    groups: Array
+    """For each layer, the places in the first tile at which all its qubits are 0."""
+    turned: Ints
+    """For each angle, which of its layer's qubits it turns."""
+    sources: Array
+    """For each place in memory, the index of the amplitude that starts there."""
+    sums_before: Ints
+    """For each tile of the last sweep, where its part of the readout's sums begins."""
 
 
 class LoweredReadout(NamedTuple):

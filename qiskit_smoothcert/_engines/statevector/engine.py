@@ -81,7 +81,8 @@ class StatevectorEngine(LocalEngine):
     def pace(self, states: tuple[InputState, ...] | None, cores: int) -> Pace:
         lowered = self.lowered(self._model.site_columns, has_states=states is not None)
         size = f"{len(self._cone.gates):,} gates on {len(self._cone.qubits)} qubits"
-        return Pace(self._seconds(lowered) / cores, f"on the built-in simulator, with {size}")
+        seconds = self._seconds(lowered.fastest)
+        return Pace(seconds / cores, f"on the built-in simulator, with {size}")
 
     def _multiply_adds(self, lowered: LoweredModel) -> int:
         numbers = self._table.num_columns + self._model.readout.num_classes
@@ -133,7 +134,7 @@ class StatevectorEngine(LocalEngine):
                 by each of those scores.
             advance: As for `score`.
         """
-        lowered, call = self._prepared(batch)
+        lowered, call = self._prepared(batch, slopes=True)
         scores = np.empty((len(call.draws.owners), call.classes))
         slopes = np.empty(call.draws.offsets.shape)
         for rows in call.pieces():
@@ -144,10 +145,11 @@ class StatevectorEngine(LocalEngine):
             advance(rows.stop - rows.start)
         return scores, self._table.pull_back(batch, slopes)
 
-    def _prepared(self, batch: Batch) -> tuple[LoweredModel, "KernelCall"]:
+    def _prepared(self, batch: Batch, *, slopes: bool = False) -> tuple[LoweredModel, "KernelCall"]:
         from .kernels.launch import KernelCall, Starts, final_states
 
         lowered = self.lowered(batch.varying, has_states=batch.states is not None)
+        lowered = lowered if slopes else lowered.fastest
         draws = self._table.draws(batch)
         starts: Starts
         if batch.states is None:
@@ -156,8 +158,9 @@ class StatevectorEngine(LocalEngine):
             starts = [state.amplitudes for state in batch.states]
         if lowered.prefix is not None:
             starts = final_states(lowered.prefix, draws.values, starts)
+        classes = self._model.readout.num_classes
         return lowered, KernelCall(
-            lowered.program, lowered.readout, self._model.readout.num_classes, draws, starts
+            lowered.program, lowered.readout, classes, draws, starts, lowered.sweeps
         )
 
     def _error(self, lowered: LoweredModel) -> float:

@@ -28,7 +28,7 @@ _Z = np.array([[1, 0], [0, -1]], dtype=complex)
 _ONE = np.array([[0, 0], [0, 1]], dtype=complex)
 
 # A gate is exp(-i t H / 2) for its H here, up to a global phase; its first qubit is the low bit.
-_GENERATORS = {
+GENERATORS = {
     "rx": _X, "ry": _Y, "rz": _Z, "p": _Z, "u1": _Z,
     "rxx": np.kron(_X, _X), "ryy": np.kron(_Y, _Y), "rzz": np.kron(_Z, _Z), "rzx": np.kron(_X, _Z),
     "crx": np.kron(_X, _ONE), "cry": np.kron(_Y, _ONE), "crz": np.kron(_Z, _ONE),
@@ -102,9 +102,9 @@ def _rotations(name: str, qubits: Sequence[int], forms: list[Affine]) -> Iterato
 @cache
 def _pattern(name: str) -> list[Factor]:
     """A standard gate's factors, with its arguments standing as columns 0, 1 and so on."""
-    if name in _GENERATORS:
-        on = (0,) if len(_GENERATORS[name]) == 2 else (0, 1)
-        return [Factor(on, _GENERATORS[name], Affine(0.0, ((0, 0.5),)))]
+    if name in GENERATORS:
+        on = (0,) if len(GENERATORS[name]) == 2 else (0, 1)
+        return [Factor(on, GENERATORS[name], Affine(0.0, ((0, 0.5),)))]
     if name in ("cp", "cu1"):
         return [Factor((0, 1), np.kron(_ONE, _ONE), Affine(0.0, ((0, -1.0),)))]
     gate = get_standard_gate_name_mapping()[name]

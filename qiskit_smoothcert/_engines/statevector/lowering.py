@@ -5,8 +5,8 @@ what is written here, since votes rest on it.
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -17,10 +17,12 @@ from ..._model.model import Model
 from ..._model.readout import NO_CLASS, ObservableReadout, Readout
 from . import arrays
 from .angles import Affine, AngleTable
-from .arrays import LoweredReadout, Program
+from .arrays import Array, LoweredReadout, Program, Sweeps
+from .frame import Axes, in_frame
 from .fusion import Block, fused, scheduled, split_before_noise
 from .gates import Factor, factors_of
 from .givens import BlockMatrix, block_matrix
+from .layers import combinations, laid_out
 from .light_cone import LightCone, subset_sums
 
 _ROUNDOFF = 2.0**-24
@@ -37,6 +39,13 @@ NO_READOUT = LoweredReadout(
 _STRETCH = 256
 """So many adjacent amplitudes are read for all classes before the next, to read memory once."""
 
+_FEWEST_QUBITS_IN_LAYERS = 10
+"""Narrower states save too little time by layers to pay for compiling a second set of kernels."""
+_LARGEST_SHARE = 0.75
+"""Layers are used if they need less than this share of the blocks' multiply-adds."""
+_REAL_LAYER, _COMPLEX_LAYER = 8, 10
+"""A layer's multiply-adds for each amplitude."""
+
 
 @dataclass(frozen=True, eq=False)
 class LoweredModel:
@@ -47,12 +56,26 @@ class LoweredModel:
     program: Program
     """What runs for each draw."""
     readout: LoweredReadout
+    sweeps: Sweeps | None = None
+    """If given, these take the place of the program's steps."""
+    in_layers: "LoweredModel | None" = None
+    """The same model with `sweeps`, where that is faster. It gives no slopes."""
+
+    @property
+    def fastest(self) -> "LoweredModel":
+        return self.in_layers or self
 
     @cached_property
     def multiply_adds(self) -> int:
         """The real multiply-adds that one draw spends on its state, readout included."""
-        readout = 2 * len(self.readout.outcomes) + 6 * len(self.readout.paulis) * self.program.size
-        return multiply_adds(self.program) + readout
+        total = 2 * len(self.readout.outcomes) + 6 * len(self.readout.paulis) * self.program.size
+        if self.sweeps is None:
+            return total + multiply_adds(self.program)
+        layers = self.sweeps.layers
+        has_phases = layers["end"] - layers["begin"] > arrays.LAYER_QUBITS
+        return (
+            total + int(np.where(has_phases, _COMPLEX_LAYER, _REAL_LAYER).sum()) * self.program.size
+        )
 
     @cached_property
     def error(self) -> float:
@@ -63,7 +86,8 @@ class LoweredModel:
 
         * 3.3 on a matrix's column for each rotation, and for the matrix twice its worst column's;
         * 30 for applying a block;
-        * 5 for each column of a dense gate.
+        * 5 for each column of a dense gate;
+        * 5 for each angle of a layer, and 5 for applying its diagonal.
 
         An expectation has twice the error of the state, and that of its own sum.
         """
@@ -71,7 +95,8 @@ class LoweredModel:
         used = program.steps["matrix"][program.steps["kind"] < arrays.DENSE_GATE]
         blocks = (2 * (1 + 3.3 * program.matrices["depth"][used]) + 30).sum()
         dense = 5 * program.dense["columns"].sum()
-        state = math.expm1(_ROUNDOFF * float(1 + blocks + dense))
+        layers = 5 * (len(program.angles) + len(self.sweeps.layers)) if self.sweeps else 0
+        state = math.expm1(_ROUNDOFF * float(1 + blocks + dense + layers))
         expectation = 2 * state + state**2 + 4 * arrays.LONGEST_SUM * _ROUNDOFF
         # A difference of two probabilities is itself an expectation of scale 1.
         return expectation * (2 if len(self.readout.paulis) else 1)
@@ -125,8 +150,6 @@ class ProgramWriter:
                 (i, j, numbers.setdefault(angle, len(numbers))) for i, j, angle in recipe.rotations
             ]
             matrices.append((recipe.real, recipe.depth, *_extend(rotations, own)))
-        terms: list[Any] = []
-        angles = [(angle.constant, *_extend(terms, angle.terms)) for angle in numbers]
         dense, places, values = [], [np.empty(0, np.int64)], [np.empty(0, complex)]
         placed = filled = 0
         for bits, matrix in self._dense:
@@ -135,8 +158,7 @@ class ProgramWriter:
             values.append(matrix.ravel())
             placed, filled = placed + len(matrix), filled + matrix.size
         return Program(
-            angles=np.array(angles, arrays.ANGLE),
-            terms=np.array(terms, arrays.TERM),
+            *_angle_arrays(numbers),
             matrices=np.array(matrices, arrays.MATRIX),
             origins=np.array([recipe.start for recipe in self._recipes]).reshape(-1, 32),
             rotations=np.array(rotations, arrays.ROTATION),
@@ -179,9 +201,61 @@ def lower(
     writer = _written(rest, bit_of, prefix.size if prefix else 1 << len(given))
     writer.admit(cone.read)
     program = writer.program()
-    return LoweredModel(
-        prefix, program, lower_readout(model.readout, cone, writer.bit_of, program.size)
+    readout = lower_readout(model.readout, cone, writer.bit_of, program.size)
+    in_blocks = LoweredModel(prefix, program, readout)
+    return replace(in_blocks, in_layers=_in_layers(model, cone, rest, writer.bit_of, in_blocks))
+
+
+def _in_layers(
+    model: Model,
+    cone: LightCone,
+    factors: list[Factor],
+    bit_of: dict[int, int],
+    in_blocks: LoweredModel,
+) -> LoweredModel | None:
+    """The factors as layers of rotations, if they have that form and it beats their blocks."""
+    if len(bit_of) < _FEWEST_QUBITS_IN_LAYERS or not (framed := in_frame(factors, bit_of)):
+        return None
+    rotations, size = framed[0], in_blocks.program.size
+    most = _LARGEST_SHARE * in_blocks.multiply_adds
+    if not 0 < _REAL_LAYER * size * len(rotations) / arrays.LAYER_QUBITS < most:
+        return None
+    sweeps, angles, frame, visits = laid_out(*framed)
+    readout = _read_in_frame(model.readout, cone, [frame[qubit] for qubit in cone.read], visits)
+    edges = np.arange(len(visits) + 1) * visits.shape[1]
+    sums_before = np.searchsorted(readout.outcomes[readout.sums["begin"]], edges)
+    angle_records, terms = _angle_arrays(angles)
+    no_steps = ProgramWriter({}, size).program()
+    # Each layer keeps its coefficients in the memory of one matrix.
+    room = np.zeros(len(sweeps.layers), arrays.MATRIX)
+    in_layers = LoweredModel(
+        in_blocks.prefix,
+        no_steps._replace(angles=angle_records, terms=terms, matrices=room),
+        readout._replace(outcomes=visits.ravel()[readout.outcomes].astype(np.int32)),
+        sweeps._replace(sums_before=sums_before),
     )
+    return in_layers if in_layers.multiply_adds < most else None
+
+
+def _read_in_frame(
+    readout: Readout, cone: LightCone, read: list[Axes], visits: Ints
+) -> LoweredReadout:
+    """The readout of the `read` qubits, with outcomes counted in the order of the `visits`."""
+    flips, signs = np.array(read, dtype=np.int64).reshape(-1, 2).T
+    if isinstance(readout, ObservableReadout):
+        return _by_paulis(readout, cone.read, flips, signs)
+    patterns = combinations(
+        sum((axes.sign >> shift & 1) << index for index, axes in enumerate(read))
+        for shift in range(visits.size.bit_length() - 1)
+    )
+    labels = cone.classes[patterns[visits.ravel()]]
+    return _by_outcomes(labels, readout.num_classes, min(_STRETCH, visits.shape[1]))
+
+
+def _angle_arrays(angles: Iterable[Affine]) -> tuple[Array, Array]:
+    terms: list[Any] = []
+    records = [(angle.constant, *_extend(terms, angle.terms)) for angle in angles]
+    return np.array(records, arrays.ANGLE), np.array(terms, arrays.TERM)
 
 
 def _written(factors: list[Factor], bit_of: dict[int, int], size: int) -> ProgramWriter:
@@ -202,26 +276,30 @@ def lower_readout(
     """The readout of a state whose qubits lie on the given bits."""
     bits = [bit_of[qubit] for qubit in cone.read]
     if isinstance(readout, ObservableReadout):
-        return _by_paulis(readout, cone.read, np.array(bits, dtype=np.int64))
+        masks = np.array(bits, dtype=np.int64)
+        return _by_paulis(readout, cone.read, masks, masks)
     place = {bit: 1 << index for index, bit in enumerate(bits)}
     patterns = subset_sums([place.get(1 << shift, 0) for shift in range(size.bit_length() - 1)])
     return _by_outcomes(cone.classes[patterns], readout.num_classes)
 
 
-def _by_paulis(readout: ObservableReadout, qubits: tuple[int, ...], bits: Ints) -> LoweredReadout:
+def _by_paulis(
+    readout: ObservableReadout, qubits: tuple[int, ...], flips: Ints, signs: Ints
+) -> LoweredReadout:
     paulis = []
     for label, operator in enumerate(readout.operators):
         x, z = operator.paulis.x[:, qubits], operator.paulis.z[:, qubits]
         phases = np.array([1, 1j, -1, -1j])[(x & z).sum(axis=1) % 4]
-        terms = zip(x @ bits, z @ bits, phases, operator.coeffs.real, strict=True)
+        x, z = np.bitwise_xor.reduce(x * flips, axis=1), np.bitwise_xor.reduce(z * signs, axis=1)
+        terms = zip(x, z, phases, operator.coeffs.real, strict=True)
         paulis += [(label, *term) for term in terms]
     paulis.sort(key=lambda term: term[1:3])  # A string that classes share is computed once.
     return NO_READOUT._replace(paulis=np.array(paulis, arrays.PAULI))
 
 
-def _by_outcomes(labels: Ints, num_classes: int) -> LoweredReadout:
+def _by_outcomes(labels: Ints, num_classes: int, stretch: int = _STRETCH) -> LoweredReadout:
     outcomes = np.flatnonzero(labels != NO_CLASS)
-    keys = outcomes // _STRETCH * num_classes + labels[outcomes]
+    keys = outcomes // stretch * num_classes + labels[outcomes]
     order = np.argsort(keys, kind="stable")
     outcomes, keys = outcomes[order], keys[order]
     is_cut = np.diff(keys, prepend=-1) != 0

@@ -37,17 +37,17 @@ def around(gate):
 
 
 @st.composite
-def cases(draw, widths=(1, 2, 3, 4, 5, 7, 8)):
+def cases(draw, widths=(1, 2, 3, 4, 5, 7, 8), gates=GATES, widest_matrix=3):
     """A model and a batch for it."""
     width = draw(st.sampled_from(widths))
     circuit = QuantumCircuit(width, 3)
     with_states = draw(st.booleans())
     angles = [a for a in _ANGLES if not (with_states and X in getattr(a, "parameters", ()))]
-    names = [name for name, gate in GATES.items() if gate.num_qubits <= width]
+    names = [name for name in gates if GATES[name].num_qubits <= width]
     for seed in range(draw(st.sampled_from([0, 3, 10, 25, 40]))):
         qubits = draw(st.permutations(range(width)))
         name = draw(st.sampled_from(["ry", "cx", "unitary", "prepare"]) | st.sampled_from(names))
-        some = qubits[: draw(st.integers(1, 3))]
+        some = qubits[: draw(st.integers(1, widest_matrix))]
         if name == "unitary":
             circuit.unitary(random_unitary(2 ** len(some), seed=seed), some)
         elif name == "prepare":

@@ -7,6 +7,7 @@ from qiskit import QuantumCircuit
 from qiskit.quantum_info import Statevector
 
 from qiskit_smoothcert._engines.base import Batch
+from qiskit_smoothcert._engines.statevector import StatevectorEngine
 from qiskit_smoothcert._model.inputs import InputState
 from qiskit_smoothcert._model.readout import ObservableReadout
 from qiskit_smoothcert._model.spec import ModelSpec
@@ -60,6 +61,16 @@ def true_scores(model, batch):
         bound = gates.assign_parameters({p: row[model.column_of[p]] for p in gates.parameters})
         scores.append(_read(Statevector(start).evolve(bound), model.readout, qubit_of))
     return np.array(scores)
+
+
+def assert_matches_statevector(model, batch):
+    """In single precision, within its own error bound; and in double, to rounding."""
+    engine, expected = StatevectorEngine(model), true_scores(model, batch)
+    bound = engine.lowered(batch.varying, has_states=batch.states is not None).fastest.error
+    scale = model.readout.scale
+    single, double = engine.score(batch).values, engine.score(without_noise(batch)).values
+    np.testing.assert_allclose(single, expected, rtol=0, atol=min(bound, 1e-5) * scale)
+    np.testing.assert_allclose(double, expected, rtol=0, atol=1e-12 * scale)
 
 
 def _read(state, readout, qubit_of):

@@ -12,17 +12,12 @@ from qiskit.transpiler import CouplingMap
 from qiskit_smoothcert._engines.statevector import StatevectorEngine, lowering
 from qiskit_smoothcert.library import qcnn
 from tests.engines.statevector.circuits import GATES, SEEDED, around, cases
-from tests.engines.statevector.oracle import batch_of, model_of, true_scores, without_noise
-
-
-def assert_matches_statevector(model, batch):
-    """In single precision, within its own error bound; and in double, to rounding."""
-    engine, expected = StatevectorEngine(model), true_scores(model, batch)
-    bound = engine.lowered(batch.varying, has_states=batch.states is not None).error
-    scale = model.readout.scale
-    single, double = engine.score(batch).values, engine.score(without_noise(batch)).values
-    np.testing.assert_allclose(single, expected, rtol=0, atol=min(bound, 1e-5) * scale)
-    np.testing.assert_allclose(double, expected, rtol=0, atol=1e-12 * scale)
+from tests.engines.statevector.oracle import (
+    assert_matches_statevector,
+    batch_of,
+    model_of,
+    true_scores,
+)
 
 
 @pytest.mark.parametrize("name", GATES)
@@ -56,7 +51,10 @@ def test_the_qcnn_on_input_states(noise_on):
 def test_states_larger_than_the_cache(ansatz, entanglement):
     circuit = ansatz(14, reps=2, entanglement=entanglement)
     model = model_of(circuit, interpret=lambda outcome: outcome % 3)
-    assert_matches_statevector(model, batch_of(model, (2,)))
+    with mock.patch.object(
+        lowering, "_LARGEST_SHARE", 0
+    ):  # By blocks, even where layers are faster.
+        assert_matches_statevector(model, batch_of(model, (2,)))
 
 
 @pytest.mark.parametrize(

@@ -46,22 +46,35 @@ def forward(
         build_matrices(program, work.sines, work.matrices)
         load_starts(starts, draws.owners, first, state)
         evolve(program, work.matrices, state, work.spare)
-        _read(readout, state, work.totals)
+        clear_totals(work.totals)
+        add_outcomes(readout, 0, len(readout.sums), state, work.totals)
+        add_paulis(readout, state, work.totals)
         for lane in range(min(lanes, len(scores) - first)):
             leads[first + lane] = _hand_over(work.totals, lane, scores[first + lane])
 
 
-@kernel
-def _read(readout: LoweredReadout, state: Array, totals: Floats) -> None:
+@inlined
+def clear_totals(totals: Floats) -> None:
     for label in range(len(totals)):
         for lane in range(totals.shape[1]):
             totals[label, lane] = 0
-    for part in readout.sums:
+
+
+@kernel
+def add_outcomes(
+    readout: LoweredReadout, begin: int, end: int, state: Array, totals: Floats
+) -> None:
+    """Add some of the readout's sums of probabilities to their classes' totals."""
+    for part in readout.sums[begin:end]:
         real = imag = splat(state, 0.0)
         for position in range(part.begin, part.end):
             value = get(state, int(readout.outcomes[position]))
             real, imag = real + value[0] * value[0], imag + value[1] * value[1]
         add_to(totals, part.label, real + imag)
+
+
+@kernel
+def add_paulis(readout: LoweredReadout, state: Array, totals: Floats) -> None:
     x = z = -1
     for term in readout.paulis:
         if term.x != x or term.z != z:

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from ...._arrays import Amplitudes, Floats, Ints
-from ..arrays import AngleRows, Array, LoweredReadout, Program
+from ..arrays import AngleRows, Array, LoweredReadout, Program, Sweeps
 from ..lowering import NO_READOUT
 from .adjoint import AdjointSpace, backward
 from .compiling import VECTOR_BYTES, entry_point
 from .forward import Workspace, forward
+from .layers import forward_by_layers
 from .matrices import MATRIX_VECTORS, SUM
 
 Starts: TypeAlias = Amplitudes | list[Amplitudes]
@@ -27,6 +28,7 @@ class KernelCall(NamedTuple):
     draws: AngleRows
     starts: Starts
     """Each input's state where the program begins."""
+    sweeps: Sweeps | None = None
 
     def take(self, rows: Ints | slice) -> "KernelCall":
         """Some of the rows, in rising order, with only the inputs that they belong to."""
@@ -43,7 +45,7 @@ class KernelCall(NamedTuple):
         return self.run(precision).results
 
     def run(self, precision: Any, *, keep_states: bool = False) -> "KernelResult":
-        program, readout, classes, draws, starts = self
+        program, readout, classes, draws, starts, sweeps = self
         rows, lanes = len(draws.owners), VECTOR_BYTES // np.dtype(precision).itemsize
         columns, angles = draws.values.shape[1], len(program.angles)
         groups = math.ceil(rows / lanes) if keep_states else 1
@@ -59,7 +61,11 @@ class KernelCall(NamedTuple):
         )
         parts = np.asarray(starts, np.promote_types(precision, np.complex64)).view(precision)
         results = np.empty((rows, classes)), np.empty(rows)
-        entry_point(forward, precision.__name__)(program, readout, draws, parts, work, *results)
+        arguments = program, readout, draws, parts, work, *results
+        if sweeps is None:
+            entry_point(forward, precision.__name__)(*arguments)
+        else:
+            entry_point(forward_by_layers, precision.__name__)(sweeps, *arguments)
         return KernelResult(self, work, results)
 
 
