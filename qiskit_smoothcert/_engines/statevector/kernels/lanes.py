@@ -166,3 +166,17 @@ def switch_at(_: Any, lane: Any, before: Any, after: Any) -> Any:
         return builder.select(earlier, args[1], args[2])
 
     return before(types.int32, before, after), emit
+
+
+@intrinsic
+def align_stack(_: Any) -> Any:
+    """``align_stack()``: for a kernel with more vectors than registers.
+
+    Without it, one on the stack may straddle two pages, which can halve the speed of a process.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.function.attributes.alignstack = VECTOR_BYTES
+        builder.function.attributes.add("noinline")
+
+    return types.void(), emit

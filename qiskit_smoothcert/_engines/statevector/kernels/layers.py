@@ -11,7 +11,7 @@ from ..arrays import LAYER_QUBITS, AngleRows, Array, LoweredReadout, Program, Sw
 from .arithmetic import get, put
 from .compiling import inlined, kernel
 from .forward import Workspace, _hand_over, add_outcomes, add_paulis, clear_totals
-from .lanes import Complex, Real, bit_count, load, splat, switch_at
+from .lanes import Complex, Real, align_stack, bit_count, load, splat, switch_at
 from .sines import fill_table, take_sines
 
 Places: TypeAlias = tuple[int, ...]
@@ -106,6 +106,7 @@ def _load(
 @kernel
 def _apply(sweeps: Sweeps, which: int, coefficients: Array, base: int, state: Array) -> None:
     """Take the tile that holds the place `base` through one layer."""
+    align_stack()
     layer, groups = sweeps.layers[which], sweeps.groups[which]
     for qubit in range(LAYER_QUBITS):
         base ^= layer.flips[qubit] * (bit_count(base & layer.signs[qubit]) & 1)
