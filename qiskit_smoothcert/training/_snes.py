@@ -203,9 +203,11 @@ class SNESSearch:
         sigma = self.sigma * np.exp(rate * settings.eta_sigma / 2 * (utility @ (draws**2 - 1)))
         if self._pull is not None:
             # Ranks hide how bad the worst draws are, and would let sigma grow past its best.
+            # A scale that only searches keeps the ranks, which save it from collapsing.
             slope = (values - values.mean()) @ (draws**2 - 1) / len(values)
             worth = (slope + self._robustness * self._pull) * _worth(values, utility) / REWARD
-            sigma = self.sigma * np.exp(np.clip(rate * settings.eta_sigma / 2 * worth, -1, 1))
+            growth = np.exp(np.clip(rate * settings.eta_sigma / 2 * worth, -1, 1))
+            sigma = np.where(self._regularized, self.sigma * growth, sigma)
         elif self._regularized.any():
             grown = sigma[self._regularized]
             growth = grown if settings.regularizer == "l2" else 1 / grown
