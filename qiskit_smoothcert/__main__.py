@@ -1,12 +1,14 @@
-"""The command line: ``python -m qiskit_smoothcert demo`` and ``... verify FILE``."""
+"""The command line: ``python -m qiskit_smoothcert demo``, ``verify FILE`` and ``report FILE``."""
 
 import argparse
+import json
 import pkgutil
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
-from . import __version__
+from . import Certificates, __version__
 from ._demo import run_demo
 from ._verify import verify
 
@@ -17,6 +19,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         if options.command == "verify":
             print(verify(options.file, options.model, options.interpret))
+        elif options.command == "report":
+            print(f"Wrote {_report(options.file, options.labels, options.output)}")
         else:
             run_demo(
                 num_qubits=options.qubits,
@@ -29,6 +33,29 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(f"error: {error}", file=sys.stderr)
         return 1
     return 0
+
+
+def _report(file: str, labels: str | None, output: str | None) -> Path:
+    certificates = Certificates.load(file)
+    page = Path(output or Path(file).with_suffix(".html")).expanduser()
+    for source in filter(None, [file, labels]):
+        if page.exists() and page.samefile(Path(source).expanduser()):
+            raise ValueError(f"the report would replace {source}; choose another --output")
+    certificates.save_report(page, None if labels is None else _labels(labels))
+    return page
+
+
+def _labels(path: str) -> list[Any]:
+    try:
+        labels = json.loads(Path(path).expanduser().read_bytes())
+    except (ValueError, RecursionError):
+        labels = None
+    if not isinstance(labels, list):
+        raise ValueError(
+            f'{path} is not a JSON list of labels, such as [0, 1] or ["low", "high"]; write it '
+            "with json.dump(y.tolist(), file)"
+        )
+    return labels
 
 
 def _function(name: str) -> Any:
@@ -67,6 +94,14 @@ def _parser() -> argparse.ArgumentParser:
         metavar="MODULE:FUNCTION",
         help="the model's interpret, needed only if it measures more than 20 bits",
     )
+    report = commands.add_parser(
+        "report",
+        help="explain a certificate file in one HTML page",
+        description="Checks the file as verify does, and writes a self-contained page about it.",
+    )
+    report.add_argument("file", help="a file written by Certificates.save")
+    report.add_argument("--labels", help="a JSON file with the list of true labels, for accuracy")
+    report.add_argument("--output", help="the page to write (default: the file's name with .html)")
     return parser
 
 

@@ -59,10 +59,13 @@ def writing(name: object, remedy: str) -> Iterator[None]:
 
 
 def write_document(path: FilePath, kind: str, version: int, content: dict[str, Any]) -> None:
-    """Write `content` so that a crash leaves the old file or the new one, never a part."""
-    target = check_writable(path).resolve()
     document = {"format": f"qiskit_smoothcert.{kind}", "version": version, **content}
-    text = json.dumps(document, allow_nan=False)
+    write_text(path, json.dumps(document, allow_nan=False))
+
+
+def write_text(path: FilePath, text: str) -> None:
+    """Write `text` so that a crash leaves the old file or the new one, never a part."""
+    target = check_writable(path).resolve()
     draft, replacing = target.with_name(f".{secrets.token_hex(8)}.tmp"), target.exists()
     create = partial(os.open, mode=target.stat().st_mode & 0o600 if replacing else 0o666)
     remedy = "it is as it was, so free some space there or choose another path, and try again"

@@ -22,7 +22,7 @@ BLOCK = re.compile(
     r"(?:<!-- (needs|warns): ([^\n]*?) ?-->\s*)?^```(python|bash)\n(.*?)^```$", re.S | re.M
 )
 PAGES = [page for page in sorted(ROOT.glob("docs/*.md")) if "```python" in page.read_text("utf-8")]
-VERIFY = "python -m qiskit_smoothcert verify"
+COMMAND = "python -m qiskit_smoothcert "
 
 
 @pytest.fixture(autouse=True)
@@ -56,8 +56,8 @@ def run_page(page):
             said = [str(warning.message) for warning in shown]
             assert bool(said) == (mark == "warns"), f"{code}\n{said}"
             assert all(words in message for message in said), said
-        elif code.startswith(VERIFY):
-            assert main(["verify", *shlex.split(code.removeprefix(VERIFY))]) == 0
+        elif code.startswith((COMMAND + "verify", COMMAND + "report")):
+            assert main(shlex.split(code.removeprefix(COMMAND))) == 0
     return namespace
 
 

@@ -102,7 +102,8 @@ def _recomputed(document: dict[str, Any]) -> Record:
     uniforms = real_array("uniforms", [saved["uniforms"] for saved in inputs])
     angles = real_array("site_angles", [saved["site_angles"] for saved in inputs])
     decision: Decision = procedure.replay([saved["tallies"] for saved in inputs], uniforms)
-    record = Record(shape, classes, procedure, decision, uniforms, angles, metadata)
+    old = document["version"] == 1
+    record = Record(shape, classes, procedure, decision, uniforms, angles, metadata, old)
     if angles.shape != record.sigma.shape:
         raise ValueError("its site_angles are not one for each site")
     if ERROR_MODELS[one_of("noise_on", metadata["noise_on"], ERROR_MODELS)].on_weights:

@@ -19,7 +19,7 @@ from .._model.sites import AMPLITUDE
 from .._model.tolerance import per_site_or_kind, read_tolerance
 from .._model.vectors import broadcast_shape, per_site
 from ..stats import _ellipsoid, _over_rotation
-from . import certificate_file, table
+from . import certificate_file, report, table
 from .metrics import Metrics, measure
 from .record import Record
 from .verdict import Verdict, verdict_on
@@ -183,7 +183,7 @@ class Certificates(PubResult):  # type: ignore[misc]
         """
         gamma = 1 - real_number("confidence", confidence, below=1)
         record, passed = self._record, self._certified_correct(y, radius, tolerance)
-        if record.metadata["theta"].ndim > 1 or record.metadata["sigma"].ndim > 1:
+        if not record.has_one_classifier:
             raise ValueError(
                 "these certificates are for several theta or sigma, so they are not one sample of "
                 "one classifier; certify each in its own PUB"
@@ -210,6 +210,18 @@ class Certificates(PubResult):  # type: ignore[misc]
     def save(self, path: FilePath) -> None:
         """Write a JSON file with the raw counts, from which anyone can recompute each radius."""
         certificate_file.write_record(self._record, path)
+
+    def save_report(self, path: FilePath, y: Any = None) -> None:
+        """Write one self-contained HTML page that explains these certificates to a reader.
+
+        It has the verdict, what is not covered, the figures, the inputs and the receipt. The
+        figures need the ``plot`` extra. It cannot be loaded again, so also call :meth:`save`.
+
+        Args:
+            path: The page to write.
+            y: The true labels, without which the page says nothing about accuracy.
+        """
+        report.write_report(self._record, None if y is None else self._correct(y), path)
 
     @classmethod
     def load(cls, path: FilePath) -> Self:

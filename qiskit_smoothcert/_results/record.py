@@ -24,6 +24,13 @@ class Record:
     uniforms: Floats
     site_angles: Floats
     metadata: dict[str, Any]
+    from_version_1: bool = False
+    """Whether it was read from a file that records less of what is not covered."""
+
+    @property
+    def has_one_classifier(self) -> bool:
+        """Whether all inputs were certified with the same theta and sigma."""
+        return bool(self.metadata["theta"].ndim <= 1 and self.metadata["sigma"].ndim <= 1)
 
     @property
     def sigma(self) -> Floats:

@@ -4,7 +4,7 @@ A printed bound is rounded to its safe side, and a user's text is escaped.
 """
 
 import html
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -34,23 +34,31 @@ def columns(record: Record) -> dict[str, Any]:
 
 
 def as_text(record: Record) -> str:
-    rows = _rows(record)
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ("  ".join(map(str.rjust, row, widths)).rstrip() for row in rows)
+    cells = _both_ends(record)
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    lines = ("  ".join(map(str.rjust, row, widths)).rstrip() for row in cells)
     return "\n".join([*_caption(record), *lines])
 
 
 def as_html(record: Record) -> str:
-    def line(cells: list[str], tag: str) -> str:
-        return "<tr>" + "".join(f"<{tag}>{html.escape(c)}</{tag}>" for c in cells) + "</tr>"
-
-    header, *body = _rows(record)
     caption = "<br>".join(map(html.escape, _caption(record)))
     # The classes keep MathJax from reading a label such as "$5 to $9" as a formula.
     return (
-        f'<div class="tex2jax_ignore mathjax_ignore"><p>{caption}</p><table class="dataframe">'
-        f"<thead>{line(header, 'th')}</thead>"
-        f"<tbody>{''.join(line(row, 'td') for row in body)}</tbody></table></div>"
+        f'<div class="tex2jax_ignore mathjax_ignore"><p>{caption}</p>'
+        f"{html_table(_both_ends(record))}</div>"
+    )
+
+
+def html_table(cells: list[list[str]]) -> str:
+    """A table of plain texts, whose first row is its header."""
+
+    def line(row: list[str], tag: str) -> str:
+        return "<tr>" + "".join(f"<{tag}>{html.escape(c)}</{tag}>" for c in row) + "</tr>"
+
+    header, *body = cells
+    return (
+        f'<table class="dataframe"><thead>{line(header, "th")}</thead>'
+        f"<tbody>{''.join(line(row, 'td') for row in body)}</tbody></table>"
     )
 
 
@@ -76,8 +84,18 @@ def _caption(record: Record) -> list[str]:
     return [printable(line) for line in lines]
 
 
-def _rows(record: Record) -> list[list[str]]:
-    table, size = columns(record), len(record.decision.radius)
+def _both_ends(record: Record) -> list[list[str]]:
+    size, end = len(record.decision.radius), _SHOWN_AT_EACH_END
+    if size <= 2 * end:
+        return text_rows(record, range(size))
+    cells = text_rows(record, [*range(end), *range(size - end, size)])
+    cells.insert(1 + end, ["..."] * len(cells[0]))
+    return cells
+
+
+def text_rows(record: Record, inputs: Iterable[int]) -> list[list[str]]:
+    """The header, and a row for each of these inputs."""
+    table = columns(record)
     rows = [
         [
             "input",
@@ -91,11 +109,7 @@ def _rows(record: Record) -> list[list[str]]:
             "draws",
         ]
     ]
-    for index in range(size):
-        if _SHOWN_AT_EACH_END <= index < size - _SHOWN_AT_EACH_END:
-            if index == _SHOWN_AT_EACH_END:
-                rows.append(["..."] * len(rows[0]))
-            continue
+    for index in inputs:
         position = np.unravel_index(index, record.shape or (1,))
         label = printable(str(table["label"][index])) if table["num_samples"][index] else ""
         bounded = table["p_top_lower"][index] > 0

@@ -52,9 +52,9 @@ class Verdict:
 def verdict_on(metadata: dict[str, Any], error: str, covered: Bools) -> Verdict:
     notes = list(ERROR_MODELS[metadata["noise_on"]].caveats)
     if gates := metadata["shared_gates"]:
-        notes.append(f"These gates share a weight, and may only err together: {_named(gates)}.")
+        notes.append(f"These gates share a weight, and may only err together: {named(gates)}.")
     if gates := metadata["scaled_gates"]:
-        notes.append(f"These gates scale a weight, and its error with it: {_named(gates)}.")
+        notes.append(f"These gates scale a weight, and its error with it: {named(gates)}.")
     if metadata["prepares_states"]:
         notes.append("The preparation of the input states is assumed exact.")
     if (uncovered := metadata["uncovered_physical_gates"]) is None:
@@ -62,6 +62,7 @@ def verdict_on(metadata: dict[str, Any], error: str, covered: Bools) -> Verdict:
     return Verdict(error, covered, tuple(uncovered), (*notes, *metadata["notes"]))
 
 
-def _named(gates: list[str]) -> str:
-    more = len(gates) - _MOST_NAMED
-    return "; ".join(gates[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
+def named(names: list[str], most: int = _MOST_NAMED) -> str:
+    """The first few of some names, and the number of the rest."""
+    more = len(names) - most
+    return "; ".join(names[:most]) + (f" and {more} more" if more > 0 else "")

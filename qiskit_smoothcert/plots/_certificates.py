@@ -7,23 +7,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .. import _canvas
 from .._arrays import Bools
 from .._checks import whole_number
 from .._model.sites import AMPLITUDE
+from .._results import figures
 from .._results.certificates import Certificates
-from ..stats import _clopper_pearson
-from ..stats._ellipsoid import population_accuracy
-from . import _canvas
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_AXIS_NAMES = {
-    "radius": "Radius R (units of sigma)",
-    "smallest_semi_axis": "Smallest semi-axis (rad)",
-    "largest_tolerance": "Tolerance on all sites at once",
-}
-_EACH_TAIL = 0.025
 _POINTS_A_NAME = 9.0
 _LONGEST_NAME = 24
 _MOST_BARS = 100  # Among more, the short bars that matter vanish between the tall ones.
@@ -61,38 +54,8 @@ def certified_accuracy(
         )
     column = "largest_tolerance" if tolerance else "smallest_semi_axis" if radians else "radius"
     passed = correct(certificates, y) & ~per_input(certificates, "abstained")
-    radii = np.sort(certificates.to_table()[column][passed])
-    edges, counts = np.append(0.0, radii), np.arange(len(radii), -1, -1)
-    ax = _canvas.axes(ax)
-    unit, other = _AXIS_NAMES[column], ax.get_xlabel()
-    if other != unit and other in _AXIS_NAMES.values():
-        raise ValueError(
-            f"ax already shows {other!r}, and its curves would be misread as {unit!r}; pass "
-            "radians=True or tolerance=True in every call, or in none"
-        )
-    turn = len(ax.lines)
-    (line,) = ax.step(
-        edges,
-        counts / len(passed),
-        where="post",
-        color=_canvas.PALETTE[turn % len(_canvas.PALETTE)],
-        linestyle=("-", "--", "-.", ":")[turn % 4],
-        label=None if label is None else _canvas.verbatim(label),
-    )
-    if tolerance if band is None else band:
-        alpha = certificates.metadata["alpha"]
-        low = population_accuracy(counts, len(passed), alpha, _EACH_TAIL)
-        high = 1 - _clopper_pearson.lower(len(passed) - counts, len(passed), _EACH_TAIL)
-        ax.fill_between(edges, low, high, step="post", color=line.get_color(), alpha=0.15, lw=0)
-    # Unlike set_xlim, this lets a later and longer curve widen the axis.
-    line.sticky_edges.x.append(0.0)
-    if not passed.any():  # The curve is one point, which a line does not show.
-        line.set(marker="o", clip_on=False)
-        ax.set_xlim(left=0, auto=None)
-    ax.set_xlabel(unit)
-    _canvas.accuracy_axis(ax, "Certified accuracy")
-    _canvas.legend(ax)
-    return ax
+    shaded = tolerance if band is None else band
+    return figures.accuracy_curve(certificates._record, passed, column, shaded, label, ax)
 
 
 def semi_axes(

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from .. import _canvas
 from .._checks import one_of
 from ..training import History
-from . import _canvas
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

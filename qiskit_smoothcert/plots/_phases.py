@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .. import _canvas
 from .._model.inputs import real_array
 from .._results.certificates import Certificates
-from . import _canvas
 from ._certificates import correct, per_input
 
 if TYPE_CHECKING:

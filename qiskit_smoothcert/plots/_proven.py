@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
+from .. import _canvas
 from .._arrays import Bools, Floats
 from .._model.sites import AMPLITUDE
 from .._results.bare import BareCertificates
 from .._results.certificates import Certificates
 from .._results.found import FoundErrors
-from . import _canvas
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .. import _canvas
 from .._arrays import Floats, Ints
 from .._checks import whole_number
 from .._classifier import SmoothedClassifier
@@ -20,7 +21,6 @@ from .._model.inputs import real_array
 from .._model.labels import class_indices
 from .._results.certificates import Certificates
 from .._verify import differences
-from . import _canvas
 from ._certificates import count_inputs, per_input
 
 if TYPE_CHECKING:

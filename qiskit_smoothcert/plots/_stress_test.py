@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from .. import _canvas
 from .._certify.stress_test import StressTest
-from . import _canvas
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .. import _canvas
 from .._arrays import Bools, Floats
 from .._checks import one_of, real_number, whole_number
 from ..training import Sweep
-from . import _canvas
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

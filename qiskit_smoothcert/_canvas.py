@@ -1,4 +1,7 @@
-"""Axes, colours and text that all figures share. Matplotlib is imported on first use."""
+"""Axes, colours and text that the figures of `plots` and of the report share.
+
+Matplotlib is optional, and is imported on first use.
+"""
 
 from __future__ import annotations
 

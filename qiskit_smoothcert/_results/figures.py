@@ -1,0 +1,143 @@
+"""Draws a record's accuracy curve and device map, for the report and for `plots`.
+
+The callers check the user's arguments. Matplotlib is imported only once something is drawn.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import rustworkx
+
+from .. import _canvas
+from .._arrays import Bools, Floats
+from .._model.sites import AMPLITUDE
+from ..stats import _clopper_pearson
+from ..stats._ellipsoid import population_accuracy
+from .record import Record
+from .table import columns
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_AXIS_NAMES = {
+    "radius": "Radius R (units of sigma)",
+    "smallest_semi_axis": "Smallest semi-axis (rad)",
+    "largest_tolerance": "Tolerance on all sites at once",
+}
+_EACH_TAIL = 0.025
+_NO_SITE = (0.8, 0.8, 0.8, 1.0)
+_PHASE_POSITION = 0.3
+"""How far along its coupler, from its own qubit, a phase is marked."""
+
+
+def accuracy_curve(
+    record: Record, passed: Bools, column: str, band: bool, label: str | None, ax: Axes | None
+) -> Axes:
+    """The share of all inputs that have `passed` and reach each size in a column of the table."""
+    radii = np.sort(columns(record)[column][passed])
+    edges, counts = np.append(0.0, radii), np.arange(len(radii), -1, -1)
+    ax = _canvas.axes(ax)
+    unit, other = _AXIS_NAMES[column], ax.get_xlabel()
+    if other != unit and other in _AXIS_NAMES.values():
+        raise ValueError(
+            f"ax already shows {other!r}, and its curves would be misread as {unit!r}; pass "
+            "radians=True or tolerance=True in every call, or in none"
+        )
+    turn = len(ax.lines)
+    (line,) = ax.step(
+        edges,
+        counts / len(passed),
+        where="post",
+        color=_canvas.PALETTE[turn % len(_canvas.PALETTE)],
+        linestyle=("-", "--", "-.", ":")[turn % 4],
+        label=None if label is None else _canvas.verbatim(label),
+    )
+    if band:
+        alpha = record.metadata["alpha"]
+        low = population_accuracy(counts, len(passed), alpha, _EACH_TAIL)
+        high = 1 - _clopper_pearson.lower(len(passed) - counts, len(passed), _EACH_TAIL)
+        ax.fill_between(edges, low, high, step="post", color=line.get_color(), alpha=0.15, lw=0)
+    # Unlike set_xlim, this lets a later and longer curve widen the axis.
+    line.sticky_edges.x.append(0.0)
+    if not passed.any():  # The curve is one point, which a line does not show.
+        line.set(marker="o", clip_on=False)
+        ax.set_xlim(left=0, auto=None)
+    ax.set_xlabel(unit)
+    _canvas.accuracy_axis(ax, "Certified accuracy")
+    _canvas.legend(ax)
+    return ax
+
+
+def has_map(record: Record) -> bool:
+    """Whether any site lies on a qubit or a coupler."""
+    return any(len(qubits) in (1, 2) for qubits in record.metadata["site_qubits"])
+
+
+def device_map(record: Record, rows: slice | list[int], ax: Axes | None) -> Axes:
+    """The qubits and couplers, coloured by what each alone tolerates at the median of `rows`."""
+    parts = _tolerated(record, rows)
+    ax = _canvas.axes(ax, (6.4, 3.8))
+    from matplotlib import cm, colors
+
+    qubits = sorted({qubit for _, own in parts for qubit in own})
+    pairs = sorted({tuple(sorted(own)) for _, own in parts if len(own) == 2})
+    place = dict(zip(qubits, _positions(qubits, pairs), strict=True))
+    scale = cm.ScalarMappable(colors.Normalize(0, max(parts.values()) or 1), "viridis")
+
+    def colour(part: tuple[bool, tuple[int, ...]]) -> tuple[float, ...]:
+        return tuple(scale.to_rgba(np.array([parts[part]]))[0]) if part in parts else _NO_SITE
+
+    size = min(1.0, 3 / len(qubits) ** 0.5)
+    for pair in pairs:
+        ends = np.transpose([place[qubit] for qubit in pair])
+        ax.plot(*ends, color=colour((False, pair)), linewidth=7 * size, gid=f"coupler {pair}")
+    for is_phase, own in parts:
+        if is_phase:
+            spot = place[own[0]] + _PHASE_POSITION * (place[own[1]] - place[own[0]])
+            ax.plot(*spot, "D", color=colour((True, own)), mec="white", ms=11 * size)
+    for qubit in qubits:
+        fill = colour((False, (qubit,)))
+        ax.plot(*place[qubit], "o", color=fill, mec="black", ms=26 * size, gid=f"qubit {qubit}")
+        ink = "black" if sum(fill[:3]) > 1.4 else "white"
+        ax.annotate(str(qubit), place[qubit], color=ink, ha="center", va="center", size=10 * size)
+    ax.set_aspect("equal", adjustable="datalim")
+    ax.margins(0.12)
+    ax.set_axis_off()
+    drives = AMPLITUDE in record.metadata["site_kinds"]
+    unit = "a fraction for qubits, else rad" if drives else "rad"
+    ax.figure.colorbar(scale, ax=ax, label=f"Error tolerated alone\n({unit})")
+    return ax
+
+
+def _tolerated(
+    record: Record, rows: slice | list[int]
+) -> dict[tuple[bool, tuple[int, ...]], float]:
+    """The least tolerance of each part, by whether it is a phase and by its qubits."""
+    metadata = record.metadata
+    lengths = np.median(record.noise.semi_axes(record.decision.radius)[rows], axis=0)
+    parts: dict[tuple[bool, tuple[int, ...]], float] = {}
+    sites = zip(metadata["site_kinds"], metadata["site_qubits"], lengths, strict=True)
+    for kind, qubits, length in sites:
+        if len(qubits) in (1, 2):
+            part = (True, tuple(qubits)) if kind == "phase" else (False, tuple(sorted(qubits)))
+            tolerance = -np.expm1(-length) if kind == AMPLITUDE else length
+            parts[part] = min(parts.get(part, np.inf), tolerance)
+    return parts
+
+
+def _positions(qubits: list[int], pairs: list[tuple[int, ...]]) -> Floats:
+    """Points whose distances are near those in couplers, so that a chain is a straight line."""
+    graph = rustworkx.PyGraph()
+    node = dict(zip(qubits, graph.add_nodes_from(qubits), strict=True))
+    graph.add_edges_from_no_data([(node[a], node[b]) for a, b in pairs])
+    steps = rustworkx.distance_matrix(graph, null_value=np.inf)
+    steps = np.minimum(steps, 1 + steps[np.isfinite(steps)].max()) * (1 - np.eye(len(qubits)))
+    angles = np.pi * np.arange(len(qubits)) / len(qubits)
+    points = np.column_stack([-np.cos(angles), np.sin(angles)])
+    for _ in range(300):  # Stress majorization; each pass lowers the squared misfit.
+        apart = points[:, None] - points
+        ratio = steps / np.maximum(np.linalg.norm(apart, axis=-1), 1e-9)
+        points = (ratio[..., None] * apart).mean(axis=1)
+    return np.asarray(points @ np.linalg.eigh(points.T @ points)[1][:, ::-1])

@@ -1,0 +1,398 @@
+"""The report: one HTML page that explains certificates to a reader who did not make them.
+
+`Certificates.save_report` and the ``report`` command come here. The page has no script and loads
+nothing. It claims no more than the record proves, and any text in the record may be a stranger's,
+so the sections are written as plain text and only the functions at the end make markup.
+"""
+
+import base64
+import html
+import io
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from qiskit.utils.optionals import HAS_MATPLOTLIB
+
+from .._arrays import Bools
+from .._documents import FilePath, check_writable, write_text
+from .._model.error_models import ERROR_MODELS
+from .._model.sites import AMPLITUDE, gate_of
+from ..stats._ellipsoid import population_accuracy
+from ..stats._settings import FIXED_METHODS
+from . import figures, table
+from .receipt import receipt_lines
+from .record import Record
+from .verdict import named, verdict_on
+
+_MOST_ROWS = 60
+"""A longer table is folded away, and its weakest rows are shown in its place."""
+_WEAKEST_ROWS = 25
+_CONFIDENCE = 0.95
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+_STYLE = """
+body { font: 16px/1.5 system-ui, sans-serif; color: #1b1b1b; background: white;
+  max-width: 52rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
+h1 { font-size: 1.7em; line-height: 1.2 }
+h2 { font-size: 1.25em; margin-top: 1.8em; border-bottom: 1px solid #ccc; break-after: avoid }
+li { margin: 0.3em 0 }
+.verdict { font-size: 1.15em; font-weight: 600; padding: 0.7em 1em; background: #f1f4f7;
+  border-left: 4px solid #555 }
+figure { margin: 1.5em 0; break-inside: avoid }
+img { display: block; width: 100%; max-width: 40em; margin: 0 auto 0.5em }
+figcaption, dl, table, pre { font-size: 0.875em }
+dl { display: grid; grid-template-columns: 11em 1fr; gap: 0.25em 1em }
+dt { font-weight: 600 }
+dd { margin: 0 }
+pre { white-space: pre-wrap; background: #f1f4f7; padding: 0.7em 1em }
+summary { cursor: pointer; margin: 1em 0 }
+.scroll { overflow-x: auto }
+table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums }
+th, td { padding: 0.15em 0.5em; text-align: right; white-space: nowrap;
+  border-bottom: 1px solid #e3e3e3 }
+th { white-space: normal; overflow-wrap: normal; vertical-align: bottom }
+td:nth-child(2) { white-space: normal; min-width: 4em }
+tr, section:last-child { break-inside: avoid }
+@page { margin: 18mm }
+@media print {
+  body { font-size: 10pt; max-width: none; margin: 0; padding: 0 }
+  img { max-width: 34em }
+  .scroll { overflow: visible }
+  details:not([open]) { display: none }
+}
+"""
+
+
+def write_report(record: Record, correct: Bools | None, path: FilePath) -> None:
+    """Write the page; `correct` tells for each input whether its label is the true one."""
+    check_writable(path)
+    sections = {
+        "Verdict": _verdict(record, correct),
+        "What is claimed": _claim(record),
+        "What is not covered": [_list(_limits(record))],
+        "How much error is covered": _sizes(record, correct),
+        "Inputs": _inputs(record, correct),
+        "Receipt": [_terms(_receipt(record))],
+        "How to verify this": _how_to_verify(),
+    }
+    body = "\n".join(
+        "\n".join([f"<section>{_tag('h2', title)}", *parts, "</section>"])
+        for title, parts in sections.items()
+    )
+    title = "Certified robustness of a quantum classifier"
+    write_text(
+        path,
+        f'<!DOCTYPE html>\n<html lang="en"><head><meta charset="utf-8">'
+        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">'
+        f"{_tag('title', title)}<style>{_STYLE}</style></head>\n"
+        f"<body>{_tag('h1', title)}\n{body}\n</body></html>",
+    )
+
+
+def _verdict(record: Record, correct: Bools | None) -> Iterator[str]:
+    metadata, certified = record.metadata, _certified(record)
+    size, noun = certified.size, "input" if record.has_one_classifier else "result"
+    yield _tag(
+        "p",
+        f"For {certified.sum():,} of {_count(size, noun)}, the smoothed classifier's answer is "
+        f"certified to survive {_goal(record)}.",
+        "verdict",
+    )
+    facts = []
+    if not metadata["complete"]:
+        facts.append("The budget ran out before all inputs were decided, so this run is partial.")
+    if not record.has_one_classifier:
+        facts.append(
+            f"The {_count(size, noun)} have the shape {record.shape} and are for several theta or "
+            "sigma. Every count and figure here pools those classifiers, so none is a bound for a "
+            "population. For a report on one of them, certify it in its own PUB."
+        )
+    if missed := size - certified.sum():
+        facts.append(
+            f"For the other {missed:,}, that is not proven, which does not mean that such an error "
+            "changes the answer."
+        )
+    if correct is None:
+        facts.append(
+            "No true labels were given, so this page does not say which answers are right."
+        )
+    else:
+        passed = np.count_nonzero(certified & correct)
+        facts.append(
+            f"Right and certified: {passed:,} of {size:,} ({_percent(passed / size)}). Certified "
+            f"but wrong: {certified.sum() - passed:,}."
+        )
+        if record.has_one_classifier:
+            bound = population_accuracy(passed, size, record.procedure.alpha, 1 - _CONFIDENCE)
+            facts.append(
+                f"With {_CONFIDENCE:.0%} confidence, at least {_percent(float(bound))} of the "
+                "population is right and robust in this sense. That bound holds only if these "
+                "inputs are an independent random sample of it that neither training nor the "
+                "pilot of advise() saw, which this page cannot check."
+            )
+    yield _list([*facts, f"The circuits ran on this simulator or device: {metadata['engine']}."])
+
+
+def _goal(record: Record) -> str:
+    """The errors that the status "certified" is about."""
+    metadata, target = record.metadata, record.procedure.target_radius
+    sites = _count(len(metadata["sites"]), ERROR_MODELS[metadata["noise_on"]].site_noun)
+    if metadata["tolerance"] is not None:
+        size = table.sizes_in_words(metadata["tolerance"], metadata["site_kinds"])
+        if len(metadata["sites"]) > 1:
+            sites += " at once"
+        own = " Each site has its own tolerance" if _varies_within_a_kind(metadata) else ""
+        return f"errors of up to {size}, of either sign, on {sites}" + (own and f".{own}")
+    if target is not None:
+        return f"errors on {sites} up to a radius of R = {target:g}, in units of sigma"
+    sizes = record.noise.largest_tolerance(record.decision.radius)[_certified(record)]
+    if not sizes.any():
+        return f"errors on {sites}, within a radius of its own"
+    return (
+        f"errors on {sites}, up to a size of its own. Among those, the tolerance on all sites at "
+        f"once, {_unit(record)}, is: {table.spread_in_words(sizes, np.floor)}"
+    )
+
+
+def _claim(record: Record) -> Iterator[str]:
+    metadata = record.metadata
+    scores = (
+        "exact class scores" if metadata["shots"] is None else _count(metadata["shots"], "shot")
+    )
+    error_model = ERROR_MODELS[metadata["noise_on"]]
+    site = f"a {error_model.site_noun}"
+    if error_model.calibrated:
+        site = "a qubit's drive amplitude, or a coupler's strength or one of its phases"
+    answer = (
+        "answers with the class whose probability is the largest on average"
+        if metadata["rule"] == "mean"
+        else "gives each draw one vote, and answers with the class that is most likely to get it"
+    )
+    yield _tag(
+        "p",
+        f"A site is a quantity whose error moves the circuit's angles; here each is {site}. A draw "
+        f"runs the circuit with Gaussian noise of size sigma on the sites, and takes {scores}. The "
+        f"smoothed classifier {answer}. "
+        "A certificate says that this answer stays the same under every fixed error at the sites "
+        "whose length, in units of sigma, is at most the input's radius R.",
+    )
+    risk = f"For each input, the chance of a false certificate is at most {metadata['alpha']:g}."
+    if (together := metadata["simultaneous_inputs"]) is not None:
+        risk = (
+            f"The chance of any false certificate among the call's {_count(together, 'input')} is "
+            f"at most {metadata['alpha']:g}."
+        )
+    elif (size := len(record.uniforms)) > 1:
+        risk += f" Among {size:,}, up to {size * metadata['alpha']:g} false ones are expected."
+    yield _tag("p", f"The draws are random, so a certificate can be false. {risk}")
+
+
+def _limits(record: Record) -> Iterator[str]:
+    metadata = record.metadata
+    verdict = verdict_on(metadata, "", _certified(record))
+    predict = 'predict(rule="mean")' if metadata["rule"] == "mean" else "predict()"
+    yield (
+        "The bare circuit, without the added noise, is not certified. To rely on a certificate, "
+        f"answer with the classifier's {predict}, with the same shots."
+    )
+    yield "A certificate says that an answer is stable, not that it is right."
+    yield (
+        f"The claim is about the engine that took the votes ({metadata['engine']}), with the noise "
+        "that it had then. It does not cover another simulator or device, or drift during the run."
+    )
+    if gates := Counter(map(gate_of, map(str, verdict.uncovered_gates))):
+        yield f"These gates are assumed exact: {', '.join(f'{n} {k}' for k, n in gates.items())}."
+    if bare := np.flatnonzero(~record.sigma.all(axis=0)).tolist():
+        names = named([str(metadata["sites"][site]) for site in bare])
+        yield f"No error is covered where sigma is 0, as it is on: {names}."
+    yield from verdict.notes
+    if record.from_version_1:
+        yield (
+            "The file has format version 1, which does not record gates that share or scale a "
+            "weight, the preparation of input states, or the gates that a compiler added. None of "
+            "those is covered by itself; verify --model names the first two."
+        )
+
+
+def _sizes(record: Record, correct: Bools | None) -> Iterator[str]:
+    procedure, metadata = record.procedure, record.metadata
+    if procedure.target_radius is not None and procedure.method not in FIXED_METHODS:
+        goal = "target radius" if metadata["tolerance"] is None else "tolerance"
+        yield _tag(
+            "p",
+            f"A call with a {goal} stops early: each input draws only until that is decided. So "
+            f"the curve ends near that {goal}, and the sizes in the figures and the table are not "
+            f"the most that could be proven. To find that, certify without a {goal}.",
+        )
+    if not HAS_MATPLOTLIB:
+        yield _tag(
+            "p",
+            "The figures are missing, since Matplotlib was not installed. To get them, run pip "
+            "install matplotlib and write this report again.",
+        )
+        return
+    yield _curve(record, correct)
+    if figures.has_map(record):
+        yield _figure(
+            lambda ax: figures.device_map(record, slice(None), ax),
+            "A map of the qubits and couplers, coloured by the error that each tolerates",
+            "How far each part may be off while all the others are exact, at the median over the "
+            "inputs. A disc is a qubit, a line is a coupler, and a diamond is the phase that a "
+            "coupler puts on the nearer qubit. Grey parts have no site."
+            + (" The map shows the first copy." if len(metadata["layouts"]) > 1 else ""),
+            height=2.8,
+        )
+
+
+def _curve(record: Record, correct: Bools | None) -> str:
+    passed = ~record.decision.abstained & (True if correct is None else correct)
+    # A site without noise tolerates nothing, so that every tolerance on all sites would be 0.
+    by_tolerance, band = bool(record.sigma.all()), correct is not None and record.has_one_classifier
+    what = "certified" if correct is None else "right and certified"
+
+    def draw(ax: Any) -> None:
+        column = "largest_tolerance" if by_tolerance else "radius"
+        figures.accuracy_curve(record, passed, column, band, None, ax)
+        ax.set_ylabel(what.capitalize())
+
+    size = f"an error of each size on all sites at once, {_unit(record)}"
+    caption = f"The share of inputs that are {what} for {size if by_tolerance else 'each radius'}."
+    if band:
+        caption += (
+            " The band is a 95% interval for the population at each point, if neither training "
+            "nor the pilot of advise() saw these inputs."
+        )
+    return _figure(draw, f"A curve of the share of inputs that are {what}", caption, height=3.2)
+
+
+def _inputs(record: Record, correct: Bools | None) -> Iterator[str]:
+    size = len(record.uniforms)
+    header, *rows = table.text_rows(record, range(size))
+    if correct is not None:
+        header.insert(2, "right")
+        for row, right, votes in zip(rows, correct, record.decision.num_samples, strict=True):
+            row.insert(2, "yes" if right else "no" if votes else "")
+    has_drives = AMPLITUDE in record.metadata["site_kinds"]
+    as_log = " (for an amplitude, as the logarithm of its factor)" if has_drives else ""
+    yield _tag(
+        "p",
+        "A label in parentheses abstains: nothing is certified for it. The status refuted means "
+        "that the vote is not clear enough for the target, and undecided that the draws did not "
+        f"settle it. The smallest semi-axis is how far any one site may be off alone{as_log}. The "
+        f"tolerance is how far all may be off at once, {_unit(record)}. R follows from the bounds "
+        "on the top class and its rivals. Every bound is rounded to its safe side.",
+    )
+    if size <= _MOST_ROWS:
+        yield _table([header, *rows])
+        return
+    weakest = np.lexsort((record.decision.radius, _certified(record)))[:_WEAKEST_ROWS]
+    statuses = Counter(record.decision.status.tolist()).most_common()
+    yield _tag(
+        "p",
+        f"Of {size:,} in all, {', '.join(f'{n:,} are {status}' for status, n in statuses)}. These "
+        f"are the {_WEAKEST_ROWS} with the least proven. The whole table is printed only if it is "
+        "unfolded on the screen.",
+    )
+    yield _table([header, *(rows[index] for index in weakest)])
+    yield f"<details>{_tag('summary', f'All {size:,} rows')}{_table([header, *rows])}</details>"
+
+
+def _receipt(record: Record) -> Iterator[tuple[str, Any]]:
+    metadata, draws = record.metadata, record.decision.num_samples
+    yield "Engine", metadata["engine"]
+    for index, line in enumerate(receipt_lines(metadata)):
+        yield "" if index else "Run", line
+    yield "Method", f"{metadata['method']}, {metadata['bound']} bound, rule {metadata['rule']}"
+    yield "Draws", f"{draws.sum():,} in all, of at most {metadata['num_samples']:,} an input"
+    yield "Noise on", metadata["noise_on"]
+    yield "Shots a draw", metadata["shots"] or "none, since the scores are exact"
+    low, high = record.sigma.min(axis=0), record.sigma.max(axis=0)
+    sigmas = [
+        f"{site} = {' to '.join(dict.fromkeys([f'{least:.3g}', f'{most:.3g}']))}"
+        for site, least, most in zip(metadata["sites"], low, high, strict=True)
+    ]
+    yield "Sigma", named(sigmas, _MOST_ROWS)
+    # Reading a file does not check the remaining entries, so they may be absent or of any type.
+    if isinstance(jobs := metadata.get("job_ids"), list) and jobs:
+        yield "Jobs", named([*map(str, jobs)], _MOST_ROWS)
+    yield "Seed", metadata.get("seed")
+    yield "Circuit's hash", metadata["fingerprint"]
+    yield "Inputs' hash", metadata.get("input_fingerprint")
+    if isinstance(versions := metadata.get("versions"), dict):
+        yield "Software", ", ".join(f"{name} {version}" for name, version in versions.items())
+
+
+def _how_to_verify() -> Iterator[str]:
+    yield _tag(
+        "p",
+        "This page is a summary, and anyone could have edited it. Ask its author for the files "
+        "that Certificates.save and SmoothedClassifier.save write, and run:",
+    )
+    yield _tag("pre", "python -m qiskit_smoothcert verify certificates.json --model model.json")
+    yield _tag(
+        "p",
+        "That recomputes every radius from the raw votes, and checks that they are about that "
+        "classifier. It cannot check that the votes were honestly taken. To make this page again "
+        "from the file, run:",
+    )
+    yield _tag("pre", "python -m qiskit_smoothcert report certificates.json")
+
+
+def _certified(record: Record) -> Bools:
+    return np.asarray(record.decision.status == "certified")
+
+
+def _varies_within_a_kind(metadata: dict[str, Any]) -> bool:
+    kinds = metadata["site_kinds"]
+    return len(set(zip(kinds, metadata["tolerance"], strict=True))) > len(set(kinds))
+
+
+def _unit(record: Record) -> str:
+    has_drives = AMPLITUDE in record.metadata["site_kinds"]
+    return "as a fraction on amplitudes and in radians elsewhere" if has_drives else "in radians"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _percent(share: float) -> str:
+    """Rounded down, so that a bound stays one and only all is 100%."""
+    return f"{math.floor(round(1000 * share, 6)) / 10:g}%"
+
+
+def _tag(name: str, text: Any, style: str = "") -> str:
+    opening = f'{name} class="{style}"' if style else name
+    return f"<{opening}>{html.escape(table.printable(text))}</{name}>"
+
+
+def _list(items: Iterable[str]) -> str:
+    return f"<ul>{''.join(_tag('li', item) for item in items)}</ul>"
+
+
+def _terms(entries: Iterable[tuple[str, Any]]) -> str:
+    known = (_tag("dt", term) + _tag("dd", text) for term, text in entries if text is not None)
+    return f"<dl>{''.join(known)}</dl>"
+
+
+def _table(cells: list[list[str]]) -> str:
+    return f'<div class="scroll">{table.html_table(cells)}</div>'
+
+
+def _figure(draw: Callable[[Any], Any], description: str, caption: str, height: float) -> str:
+    """A bitmap, whose size does not grow with the inputs, drawn without the user's own style."""
+    from matplotlib import style
+    from matplotlib.figure import Figure
+
+    with style.context("default"):
+        figure = Figure((6.4, height), layout="constrained")
+        draw(figure.add_subplot())
+        figure.savefig(image := io.BytesIO(), format="png", dpi=200, metadata={"Software": None})
+    source = f"data:image/png;base64,{base64.b64encode(image.getvalue()).decode()}"
+    return (
+        f'<figure><img alt="{html.escape(description)}" src="{source}">'
+        f"{_tag('figcaption', caption)}</figure>"
+    )
