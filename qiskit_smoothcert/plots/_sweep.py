@@ -22,6 +22,8 @@ _TITLES = {
     "smallest_semi_axis": "Smallest semi-axis (rad)",
     "mean_radius": "Mean radius R (units of sigma)",
 }
+_POINTS_FOR_A_LINE = 3
+"""Any two points lie on a line, so a fit to them would show a trend that nothing supports."""
 
 
 def frontier(
@@ -35,7 +37,7 @@ def frontier(
     """Draw robustness against accuracy, with a least-squares line through the frontier.
 
     The frontier is always chosen on the sweep's validation data. On test data, other trials may
-    therefore lie beyond it. If one trial is best in both respects, there is no line.
+    therefore lie beyond it. A frontier of fewer than three distinct points gets no line.
 
     Args:
         sweep: What :func:`.training.sweep` gave.
@@ -74,6 +76,7 @@ def robustness_variance(
 
     The line is the least-squares fit to the trials, and r is their Pearson correlation. Both axes
     grow with the size of the ellipsoid, so some correlation is to be expected from that alone.
+    Fewer than three distinct points get no line.
 
     Args:
         sweep: What :func:`.training.sweep` gave.
@@ -147,8 +150,8 @@ def _accurate(sweep: Sweep, min_accuracy: float) -> Bools:
 
 
 def _fit_line(ax: Axes, x: Floats, y: Floats) -> float | None:
-    """Draw the least-squares line and give its slope, if the points define one."""
-    if np.ptp(x) < 1e-12:
+    """Draw the least-squares line and give its slope, if enough points support one."""
+    if len({*zip(x, y, strict=True)}) < _POINTS_FOR_A_LINE or np.ptp(x) < 1e-12:
         return None
     slope, intercept = np.polyfit(x, y, 1)
     ends = np.array([x.min(), x.max()])

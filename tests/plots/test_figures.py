@@ -214,6 +214,16 @@ def test_frontier_and_its_line(ax):
     assert "validation" in ax.get_xlabel()
 
 
+@pytest.mark.parametrize("draw", [plots.frontier, plots.robustness_variance])
+@pytest.mark.parametrize(
+    ("third", "fitted"), [((), False), ([(0.8, 3, 7)], False), ([(0.7, 4, 8)], True)]
+)
+def test_a_line_needs_three_distinct_points(draw, third, fitted, ax):
+    draw(sweep_of((0.9, 1, 3), (0.8, 3, 7), *third), ax=ax)
+    assert any(line.get_linestyle() == "--" for line in ax.lines) == fitted
+    assert any(label.startswith("Fit") for label in ax.get_legend_handles_labels()[1]) == fitted
+
+
 def test_test_data_moves_the_points_and_does_not_choose_them(ax):
     test = [SimpleNamespace(accuracy=0.5, volume_root=value) for value in (1, 2, 9, 3, 4)]
     plots.frontier(SWEEP, test=test, min_accuracy=0.7, ax=ax)
