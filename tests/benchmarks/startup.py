@@ -18,23 +18,23 @@ import qiskit_smoothcert
 # The circuit is a fair coin, so that the kernels of both precisions are needed.
 SCRIPT = """
 import time
-marks = [time.perf_counter()]
+marks = [time.process_time()]
 import qiskit
-marks.append(time.perf_counter())
+marks.append(time.process_time())
 import qiskit_smoothcert
-marks.append(time.perf_counter())
+marks.append(time.process_time())
 circuit = qiskit.QuantumCircuit(1)
 circuit.h(0)
 circuit.rx(qiskit.circuit.Parameter("t"), 0)
 classifier = qiskit_smoothcert.SmoothedClassifier(circuit, theta=[0.3], seed=0)
 assert classifier.certify(None, progress=False).data.abstained[0]
-marks.append(time.perf_counter())
+marks.append(time.process_time())
 print(*(later - earlier for earlier, later in zip(marks, marks[1:])))
 """
 
 
 def timed(folder):
-    """Seconds to import Qiskit, then this package, and then to certify."""
+    """CPU seconds to import Qiskit, then this package, and then to certify."""
     home = str(folder / "home")
     variables = os.environ | {"HOME": home, "XDG_CACHE_HOME": home}
     variables.pop("NUMBA_CACHE_DIR", None)
@@ -64,7 +64,7 @@ def rows(folder):
 def main():
     with tempfile.TemporaryDirectory() as folder:
         measured = ([name, f"{seconds:.2f}"] for name, seconds in rows(Path(folder)))
-        print_table(["In a new process", "Seconds"], measured)
+        print_table(["In a new process", "CPU seconds"], measured)
 
 
 if __name__ == "__main__":
