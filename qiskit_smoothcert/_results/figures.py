@@ -5,7 +5,7 @@ The callers check the user's arguments. Matplotlib is imported only once somethi
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import rustworkx
@@ -99,7 +99,8 @@ def device_map(record: Record, rows: slice | list[int], ax: Axes | None) -> Axes
             ax.plot(*spot, "D", color=colour((True, own)), mec="white", ms=11 * size)
     for qubit in qubits:
         fill = colour((False, (qubit,)))
-        ax.plot(*place[qubit], "o", color=fill, mec="black", ms=26 * size, gid=f"qubit {qubit}")
+        disc: dict[str, Any] = {"color": fill, "mec": "black", "ms": 26 * size}
+        ax.plot(*place[qubit], "o", **disc, gid=f"qubit {qubit}", clip_on=False)
         ink = "black" if sum(fill[:3]) > 1.4 else "white"
         ax.annotate(str(qubit), place[qubit], color=ink, ha="center", va="center", size=10 * size)
     ax.set_aspect("equal", adjustable="datalim")

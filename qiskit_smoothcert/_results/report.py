@@ -112,7 +112,7 @@ def _verdict(record: Record, correct: Bools | None) -> Iterator[str]:
         )
     if missed := size - certified.sum():
         facts.append(
-            f"For the other {missed:,}, that is not proven, which does not mean that such an error "
+            f"For the other {missed:,}, that is not proven. This does not mean that such an error "
             "changes the answer."
         )
     if correct is None:
@@ -150,10 +150,10 @@ def _goal(record: Record) -> str:
         return f"errors on {sites} up to a radius of R = {target:g}, in units of sigma"
     sizes = record.noise.largest_tolerance(record.decision.radius)[_certified(record)]
     if not sizes.any():
-        return f"errors on {sites}, within a radius of its own"
+        return f"some error on {sites}, within the radius that the table gives"
     return (
-        f"errors on {sites}, up to a size of its own. Among those, the tolerance on all sites at "
-        f"once, {_unit(record)}, is: {table.spread_in_words(sizes, np.floor)}"
+        f"some error on {sites}. No tolerance was asked for, so each has its own, on all sites at "
+        f"once and {_unit(record)}: {table.spread_in_words(sizes, np.floor)}"
     )
 
 

@@ -106,7 +106,7 @@ def test_without_labels_nothing_is_called_right(decided, report, curves):
 @pytest.mark.parametrize(
     ("options", "said", "early"),
     [
-        ({}, "up to a size of its own", False),
+        ({}, "No tolerance was asked for", False),
         ({"target_radius": 1}, "up to a radius of R = 1,", True),
         ({"tolerance": 0.1, "method": "clopper-pearson"}, "For 3 of 5 inputs", False),
         ({"simultaneous": True}, "any false certificate among the call's 5 inputs", False),
