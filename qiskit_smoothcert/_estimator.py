@@ -6,12 +6,12 @@ on the classifier's engines, and `Estimation` does the work.
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any, TypeVar
 
 from qiskit import QuantumCircuit
-from qiskit.circuit import Parameter, ParameterVector
+from qiskit.circuit import Parameter, ParameterExpression, ParameterVector
 from qiskit.primitives import (
     BaseEstimatorV2,
     BasePrimitiveJob,
@@ -23,11 +23,11 @@ from qiskit.primitives.containers.estimator_pub import EstimatorPub
 
 from ._arrays import Floats
 from ._certify.cost import Plan
-from ._certify.estimation import Estimation, Part, plan_estimation
+from ._certify.estimation import Estimation, Part, plan_estimation, recorded_circuits
 from ._checks import one_of, real_number, whole_number
 from ._circuits.fingerprint import describe_circuit
-from ._circuits.flatten import check_pass_manager
-from ._circuits.wires import original_qubits
+from ._circuits.flatten import check_pass_manager, flattened
+from ._circuits.wires import original_qubits, walk
 from ._documents import FilePath, digest
 from ._engines.runner import Runner
 from ._engines.sampler.placement import compiler_for
@@ -53,6 +53,7 @@ Kept = TypeVar("Kept")
 class _Circuit:
     """A circuit with its sites and noise, and the runners that have been built for it."""
 
+    key: str
     spec: ModelSpec
     sigma: Floats
     tolerance: Floats | None
@@ -164,7 +165,8 @@ class SmoothedEstimator(BaseEstimatorV2):  # type: ignore[misc]
             A job that can be cancelled, whose result has one ``PubResult`` for each PUB.
         """
         coerced = [EstimatorPub.coerce(pub, precision) for pub in pubs]
-        parts, circuits = self._parts(coerced)
+        physical = ERROR_MODELS[self._noise_on].physical
+        parts, circuits = self._parts(coerced, recorded_circuits(journal) if physical else {})
         if budget is not None:
             budget = real_number("budget", budget)
             _require(parts, lambda runner: runner.engine.info.queued, "budget counts QPU seconds")
@@ -177,7 +179,8 @@ class SmoothedEstimator(BaseEstimatorV2):  # type: ignore[misc]
             }
             for pub, circuit in zip(coerced, circuits, strict=True)
         ]
-        estimation = Estimation(parts, [pub.shape for pub in coerced], run, journal)
+        compiled = {c.key: c.spec.circuit for c in circuits if c.spec.uncompiled is not None}
+        estimation = Estimation(parts, [pub.shape for pub in coerced], compiled, run, journal)
 
         def work() -> PrimitiveResult:
             found = zip(estimation.perform(), given, strict=True)
@@ -188,16 +191,18 @@ class SmoothedEstimator(BaseEstimatorV2):  # type: ignore[misc]
 
     def plan(self, pubs: Iterable[EstimatorPubLike], *, precision: float | None = None) -> Plan:
         """What :meth:`run` would cost. Nothing is submitted."""
-        parts, _ = self._parts([EstimatorPub.coerce(pub, precision) for pub in pubs])
+        parts, _ = self._parts([EstimatorPub.coerce(pub, precision) for pub in pubs], {})
         _require(parts, lambda runner: runner.shots is not None, "a plan counts QPU seconds")
         return plan_estimation(parts)
 
-    def _parts(self, pubs: list[EstimatorPub]) -> tuple[list[Part], list[_Circuit]]:
+    def _parts(
+        self, pubs: list[EstimatorPub], recorded: dict[str, QuantumCircuit]
+    ) -> tuple[list[Part], list[_Circuit]]:
         """The work by model, and each PUB's circuit. A gradient sends many PUBs of one model."""
         by_id = {id(pub.circuit): pub.circuit for pub in pubs}
         # What is kept between calls may be dropped, but a call's parts must not depend on that.
         by_content: dict[Hashable, _Circuit] = {}
-        prepared = {key: self._prepared(circuit, by_content) for key, circuit in by_id.items()}
+        prepared = {key: self._prepared(each, by_content, recorded) for key, each in by_id.items()}
         circuits, parts = [prepared[id(pub.circuit)] for pub in pubs], dict[Hashable, Part]()
         for index, (pub, circuit) in enumerate(zip(pubs, circuits, strict=True)):
             for request in requests_of(pub):
@@ -208,24 +213,32 @@ class SmoothedEstimator(BaseEstimatorV2):  # type: ignore[misc]
                 parts[circuit, asked].requests.append((index, request))
         return list(parts.values()), circuits
 
-    def _prepared(self, circuit: QuantumCircuit, known: dict[Hashable, _Circuit]) -> _Circuit:
+    def _prepared(
+        self,
+        circuit: QuantumCircuit,
+        known: dict[Hashable, _Circuit],
+        recorded: dict[str, QuantumCircuit],
+    ) -> _Circuit:
         """A circuit is recognized by its content, since the user may change it between calls."""
         spec = ModelSpec.for_values(circuit)
-        flat, names = spec.circuit, [weight.name for weight in spec.weights]
-        gates = describe_circuit(flat, {weight: i for i, weight in enumerate(spec.weights)})
-        key = digest(chain([names, spec.notes, flat.layout is None, original_qubits(flat)], gates))
-        if key not in known:
-            known[key] = _kept(self._circuits, key, self._with_noise, spec)
+        if (key := _key(spec)) in known:
+            return known[key]
+        if key in recorded:
+            known[key] = self._with_noise(key, _compiled_as(recorded[key], spec))
+        else:
+            known[key] = _kept(self._circuits, key, self._with_noise, key, spec)
         return known[key]
 
-    def _with_noise(self, spec: ModelSpec) -> _Circuit:
+    def _with_noise(self, key: str, spec: ModelSpec) -> _Circuit:
         if ERROR_MODELS[self._noise_on].on_weights and not spec.weights:
             raise ValueError(
                 "the circuit has no parameters to put noise on; pass their values in the PUB "
                 'instead of binding them, or pass noise_on="angles"'
             )
         chosen = None if self._parameters is None else _chosen(self._parameters, spec)
-        compiler = self._pass_manager or compiler_for(spec, self._noise_on, self._sampler)
+        compiler = None
+        if spec.uncompiled is None:
+            compiler = self._pass_manager or compiler_for(spec, self._noise_on, self._sampler)
         spec = spec.with_sites(self._noise_on, chosen, compiler)
         model, band, tolerance = spec.model, self._band, None
         sigma = _for_sites("sigma", self._sigma, model)
@@ -235,7 +248,7 @@ class SmoothedEstimator(BaseEstimatorV2):  # type: ignore[misc]
             radius = float(noise.length(noise.worst_error(tolerance)))
             goal = f"the tolerance, which is a radius of {radius:.3g} at this sigma,"
             band = MedianBand.of(band.num_samples, band.alpha, radius, goal)
-        return _Circuit(spec, sigma, tolerance, band)
+        return _Circuit(key, spec, sigma, tolerance, band)
 
     def _runner(
         self, spec: ModelSpec, observables: tuple[Terms, ...], precision: float | None
@@ -258,6 +271,23 @@ class SmoothedEstimator(BaseEstimatorV2):  # type: ignore[misc]
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "SmoothedEstimator":
         return self  # It never changes, and its sampler may hold locks.
+
+
+def _key(spec: ModelSpec) -> str:
+    flat, names = spec.circuit, [weight.name for weight in spec.weights]
+    gates = describe_circuit(flat, {weight: i for i, weight in enumerate(spec.weights)})
+    # Those have an angle's values at a few points, where a * b and abs(a * b) agree.
+    angles = (a for step, _, _ in walk(flat) for a in step.params)
+    texts = [str(a) for a in angles if isinstance(a, ParameterExpression | float)]
+    layout = None if flat.layout is None else original_qubits(flat)
+    return digest(chain([names, texts, spec.notes, layout], gates))
+
+
+def _compiled_as(circuit: QuantumCircuit, spec: ModelSpec) -> ModelSpec:
+    """The spec with a circuit from a journal, which has parameters of its own by the same names."""
+    present = {parameter.name: parameter for parameter in circuit.parameters}
+    weights = tuple(present.get(weight.name, weight) for weight in spec.weights)
+    return replace(spec, circuit=flattened(circuit), weights=weights, uncompiled=spec)
 
 
 def _kept(

@@ -146,6 +146,16 @@ def test_a_circuit_that_is_changed_between_calls_is_read_again():
     assert before.result()[0].data.evs == pytest.approx(np.cos(1), abs=1e-4)
 
 
+def test_circuits_whose_angles_agree_only_at_some_points_are_told_apart():
+    product, pubs = Parameter("a") * Parameter("b"), []
+    for angle in (product, abs(product)):
+        circuit = QuantumCircuit(1)
+        circuit.ry(angle, 0)
+        pubs.append((circuit, "X", [1.0, -1.0]))
+    found = [pub.data.evs for pub in SmoothedEstimator(1e-4, seed=0).run(pubs).result()]
+    assert found == pytest.approx([-np.sin(1), np.sin(1)], abs=1e-4)
+
+
 def sum_of_angles():
     x, w = Parameter("x"), ParameterVector("w", 2)
     circuit = QuantumCircuit(1)
@@ -235,6 +245,23 @@ def test_the_noisy_simulator_gives_the_band_of_the_damped_value(shots, slack):
     found = data(SmoothedEstimator(0.05, num_samples=20_000, seed=0, **where), cosine(), "Z", [1.0])
     assert 0 <= 0.8 * np.cos(1.05) - found.lower <= slack
     assert 0 <= found.upper - 0.8 * np.cos(0.95) <= slack
+
+
+def test_the_noisy_simulator_counts_only_live_qubits_since_no_pub_has_an_input_state():
+    circuit, theta = real_amplitudes(12, reps=1), np.linspace(0, 0.5, 24)
+    where = {"sampler": NoisySimulator(NoiseModel(["ry", "cx"])), "shots": None}
+    found = data(SmoothedEstimator(1e-6, num_samples=50, **where), circuit, "Z" * 12, theta)
+    assert found.evs == pytest.approx(exact(circuit, "Z" * 12, theta), abs=1e-5)
+
+
+def test_the_seconds_of_a_plan_are_enough_as_a_budget():
+    sampler = NoisySimulator(fractional([(0, 1)], noise_info=True))
+    pubs = [(cosine(), observable, [1.0]) for observable in "XYZ"]
+    for shots in range(500_000, 500_004):
+        estimator = SmoothedEstimator(0.01, sampler=sampler, shots=shots, num_samples=44)
+        seconds = estimator.plan(pubs).seconds
+        result = estimator.run(pubs, budget=seconds).result()
+        assert result[0].metadata["qpu_seconds"] == pytest.approx(seconds)
 
 
 def test_a_journal_cut_anywhere_resumes_to_the_same_values(tmp_path, monkeypatch):

@@ -24,7 +24,7 @@ from .._model.readout import ObservableReadout, Readout
 from .._model.sites import AMPLITUDE
 from .._model.votes import TIE_TOLERANCE
 from .._results.bare import BareCertificates, Limits, turn_to_tie
-from .._results.receipt import recalibration_note
+from .._results.receipt import no_receipt, recalibration_note
 from .._run.context import Run
 from .._streams import Purpose, Seed
 from ..stats._procedure import Procedure
@@ -55,26 +55,41 @@ def certify_bare(
     procedure = None if runner.engine.info.exact else _counting_shots(runner, alpha)
     rates = site_rates(runner, table)
     metadata = describe_bare(runner, pub)
-    metadata.update(job_ids=[], complete=True)
+    metadata.update(no_receipt(), job_ids=[], complete=True)
     if procedure is None:
         label, limits = _exact_limits(runner, table, rates, run.seed, progress)
     else:
         forecast = Forecast(runner.pace(table.states, noisy=False), "pass fewer inputs or shots")
         forecast.expect(len(table), len(table))
+        seconds = _price(runner, table, procedure).seconds if runner.remote else 0.0
         collector = EvidenceCollector(
             runner, table, procedure, Purpose.BARE, run, journal, draws=_Shots
         )
+        run.expect(seconds)  # The collector would price each shot as a row of its own.
         evidence = collector.collect(progress)
         decision, complete = evidence.decision, evidence.budget_spent is None
         turns = turn_to_tie(decision.p_top_lower, decision.p_rival_upper)
         label, limits = decision.label, Limits(rates, turns[:, None])
         metadata.update(alpha=alpha, counts=decision.counts.reshape(*pub.shape, -1))
         metadata.update(collector.receipt, job_ids=evidence.job_ids, complete=complete)
-        if recalibrated := recalibration_note(collector.receipt):
-            metadata["notes"].append(recalibrated)
-            warnings.warn(recalibrated, stacklevel=3)
+        for note in filter(None, [recalibration_note(metadata), _moved(runner, metadata)]):
+            metadata["notes"].append(note)
+            warnings.warn(note, stacklevel=3)
     metadata["seed"] = run.seed.value
     return BareCertificates(classes[label], limits, pub.shape, metadata)
+
+
+def _moved(runner: Runner, metadata: dict[str, Any]) -> str | None:
+    """A resumed run keeps the qubits that it began on, so its sites are put there, with a note."""
+    own, ran_on = [*map(list, runner.engine.info.layouts)], metadata["layouts"]
+    if own == ran_on:
+        return None
+    place = dict(zip(own[0], ran_on[0], strict=False))
+    metadata["site_qubits"] = [[place.get(q, q) for q in s] for s in metadata["site_qubits"]]
+    return (
+        f"The run kept the qubits {ran_on[0]} that it began on, so the bound is about those, and "
+        f"not about this classifier's {own[0]}."
+    )
 
 
 def describe_bare(runner: Runner, pub: Pub) -> dict[str, Any]:
@@ -103,7 +118,11 @@ def plan_bare(runner: Runner, table: InputTable, options: dict[str, Any]) -> Pla
         return price(runner, [], None)
     procedure = _counting_shots(runner, checked_alpha(options.get("alpha", 0.001)))
     site_rates(runner, table)
-    shots = _Shots.on(runner, _without_noise(table), procedure, 0, Purpose.BARE)
+    return _price(runner, _without_noise(table), procedure)
+
+
+def _price(runner: Runner, table: InputTable, procedure: Procedure) -> Plan:
+    shots = _Shots.on(runner, table, procedure, 0, Purpose.BARE)
     wanted = shots.chunks(0, np.arange(len(table)), runner.capacity(table.states))
     return price(runner, ((shots.outline(chunk), 1) for chunk in wanted), None)
 

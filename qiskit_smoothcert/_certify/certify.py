@@ -351,6 +351,7 @@ class EvidenceCollector:
         if part:
             self.draws = replace(self.draws, part=part)
             return
+        run.still_to_send = self._still_to_send
         # Paid results are kept even when the user did not think of a journal.
         if journal is not None or runner.remote:
             run.open_journal(journal, self.identity, durable=runner.engine.info.queued)
@@ -426,7 +427,6 @@ class EvidenceCollector:
     def collect(self, progress: bool | None, *, last: bool = True) -> Evidence:
         """Gather the evidence; if the budget runs out, warn and give what is complete."""
         run = self._run
-        run.still_to_send = self._still_to_send
         run.part = self.draws.part
         resume = run.journal and f"repeat the call with journal={str(run.journal.path)!r}"
         try:
@@ -434,14 +434,14 @@ class EvidenceCollector:
             evidence = gather(
                 self._runner, self.draws, self._capacity, run, progress, self._forecast
             )
-            if not self._runner.remote:
+            if last and not self._runner.remote:
                 run.usage.end_local_jobs(footprint.calibration if footprint else None)
             self.receipt = receipt(run.usage, footprint)
             if (spent := evidence.budget_spent) is not None:
                 advice = f"{resume} and {spent.remedy}" if resume else "raise the budget"
                 drawn = evidence.decision.num_samples
                 if not (drawn.all() if self._needs_every_input else drawn.any()):
-                    raise RuntimeError(f"{spent}; see clf.plan(), then ask for less or {advice}")
+                    raise RuntimeError(f"{spent}; see plan(), then ask for less or {advice}")
                 warnings.warn(f"{spent}; to decide the other inputs, {advice}", stacklevel=4)
         except BaseException as error:
             if run.close(finished=False):

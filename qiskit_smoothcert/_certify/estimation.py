@@ -4,20 +4,26 @@ The estimator builds an `Estimation`, whose constructor refuses all that can be 
 one *part* for each model in its PUBs. The parts run in turn, and share one journal and budget.
 """
 
+import copy
+from contextlib import closing
 from dataclasses import dataclass, replace
-from typing import Any
+from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
+from qiskit import QuantumCircuit
 from qiskit.primitives import DataBin
 
 from .._arrays import Floats
 from .._circuits.zero_state import ASSUMES_ZEROS
-from .._documents import FilePath
+from .._documents import FilePath, circuit_from_qpy, circuit_to_qpy, compressed_text, decompressed
 from .._engines.runner import Runner
 from .._model.estimator_pubs import Request
 from .._model.notes import warn
 from .._model.pubs import InputTable, Pub
+from .._results.receipt import no_receipt, recalibration_note
 from .._run.context import Run
+from .._run.journal import Journal
 from .._streams import Purpose
 from ..stats._median import MedianBand
 from .certify import EvidenceCollector, describe, site_angles, unsmoothed_note
@@ -33,6 +39,7 @@ FIELDS = ("evs", "stds", "lower", "upper")
 _DESCRIBED = (
     "shots", "sigma", "noise_on", "sites", "uncovered_gates", "uncovered_physical_gates", "engine",
 )  # fmt: skip
+_PLACE = ("layouts", "depth")
 _SHOT_NOISE = "Each draw's value is estimated from shots, and the band is about that noisy value."
 
 
@@ -68,17 +75,37 @@ def plan_estimation(parts: list[Part]) -> Plan:
     return replace(plans[0] if plans else Plan(0, 0, 0.0, None), **totals)
 
 
+def recorded_circuits(journal: FilePath | None) -> dict[str, QuantumCircuit]:
+    """The `compiled` circuits of the `Estimation` that began a journal, if one has."""
+    if journal is None or not Path(journal).expanduser().is_file():
+        return {}
+    with closing(Journal(journal)) as opened:
+        records = opened.records("transpiled")
+    return {record["chunk"]: circuit_from_qpy(decompressed(record["qpy"])) for record in records}
+
+
 class Estimation:
-    """A checked snapshot of what is to be estimated, which `perform` carries out on any thread."""
+    """A checked snapshot of what is to be estimated, which `perform` carries out on any thread.
+
+    `compiled` has, by a key, the circuits that were compiled before their sites were placed. A paid
+    run records them, since after a new calibration other circuits would not fit its journal.
+    """
 
     def __init__(
-        self, parts: list[Part], shapes: list[tuple[int, ...]], run: Run, journal: FilePath | None
+        self,
+        parts: list[Part],
+        shapes: list[tuple[int, ...]],
+        compiled: dict[str, QuantumCircuit],
+        run: Run,
+        journal: FilePath | None,
     ) -> None:
         self._parts, self._shapes, self._run = parts, shapes, run
         pubs = [part.pub() for part in parts]
-        journalled = bool(parts) and (journal is not None or parts[0].runner.remote)
+        remote = any(part.runner.remote for part in parts)
+        journalled = remote or (bool(parts) and journal is not None)
         _check_memory(parts, [pub.size for pub in pubs], journalled=journalled)
-        if run.budget is not None and (needed := plan_estimation(parts).seconds) > run.budget:
+        run.expect(needed := plan_estimation(parts).seconds if remote or run.budget else 0.0)
+        if run.budget is not None and needed > run.budget:
             raise RuntimeError(
                 f"the budget of {run.budget:g} QPU seconds cannot pay for all draws, which take "
                 f"{needed:.1f} s, so nothing was submitted; see estimator.plan(), then raise the "
@@ -97,8 +124,19 @@ class Estimation:
             )
         if journalled:
             run.open_journal(journal, self._identity, durable=parts[0].runner.engine.info.queued)
+        self._compiled = compiled if remote else {}
         for collector in self._collectors:
             collector.announce()
+
+    def _record_circuits(self) -> None:
+        journal = cast(Journal, self._run.journal)
+        try:
+            for key, circuit in self._compiled.items():
+                if not journal.records("transpiled", key):
+                    journal.append("transpiled", key, qpy=compressed_text(circuit_to_qpy(circuit)))
+        except BaseException:
+            self._run.close(finished=False)
+            raise
 
     def _identity(self, recorded: dict[str, Any]) -> dict[str, Any]:
         known = recorded.get("part", {})
@@ -113,6 +151,7 @@ class Estimation:
 
     def perform(self) -> list[tuple[DataBin, dict[str, Any]]]:
         """The data and the metadata of each PUB."""
+        self._record_circuits()
         data = [np.empty((len(FIELDS), int(np.prod(shape)))) for shape in self._shapes]
         metadata: list[dict[str, Any]] = [{"notes": [], "job_ids": []} for _ in self._shapes]
         for number, (part, collector) in enumerate(zip(self._parts, self._collectors, strict=True)):
@@ -121,12 +160,20 @@ class Estimation:
                 **self._descriptions[number],
                 "seed": self._run.seed.value,
                 "job_ids": evidence.job_ids,
+                **{name: collector.receipt[name] for name in _PLACE},
             }
             for index, request in part.requests:
                 rows, first = slice(first, first + len(request.theta)), first + len(request.theta)
                 shift = np.outer([name != "stds" for name in FIELDS], request.constants)
                 data[index][:, request.cells] = evidence.decision.fields[:, rows] + shift[:, None]
                 metadata[index] = _merged(metadata[index], found)
+        # The last part's receipt has the cost and the times of the whole call.
+        whole = self._collectors[-1].receipt if self._collectors else no_receipt()
+        if note := recalibration_note(whole):
+            warn(note)
+        for index, own in enumerate(metadata):
+            metadata[index] = copy.deepcopy(whole | own)
+            metadata[index]["notes"] += filter(None, [note])
         bins = (
             DataBin(**dict(zip(FIELDS, _shaped(fields, shape), strict=True)), shape=shape)
             for fields, shape in zip(data, self._shapes, strict=True)
@@ -165,5 +212,8 @@ def _describe(part: Part, pub: Pub) -> dict[str, Any]:
 def _merged(metadata: dict[str, Any], more: dict[str, Any]) -> dict[str, Any]:
     """A PUB's parts have the same circuit and noise, and differ only in what they read."""
     joined = {name: [*dict.fromkeys(metadata[name] + more[name])] for name in ("notes", "job_ids")}
+    if metadata.get("layouts"):  # A qubit without gates is in use only where it is measured.
+        joined["layouts"] = [[*dict.fromkeys(metadata["layouts"][0] + more["layouts"][0])]]
+        joined["depth"] = max(metadata["depth"], more["depth"])
     # Of its observables, only some may need too many qubits for the built-in simulator.
     return (more if metadata.get("shots") is None else metadata) | joined

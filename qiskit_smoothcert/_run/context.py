@@ -117,6 +117,10 @@ class Run:
         """The QPU seconds so far, those before a restart included."""
         return self.spent_before + self.usage.spent
 
+    def expect(self, seconds: float) -> None:
+        """Note the estimate of a call that sends all its jobs, whatever they show."""
+        self.still_to_send = lambda: (left := seconds - self.usage.estimated, left)
+
     def seconds_ahead(self) -> tuple[float, float]:
         """The least and the most QPU seconds that the call would still use, within its budget."""
         room = math.inf if self.budget is None else self.budget - self.spent
@@ -126,7 +130,9 @@ class Run:
     def check_budget(self, estimate: float) -> None:
         if self.budget is None:
             return
-        if (spent := self.spent) + (needed := self.usage.overrun * estimate) > self.budget:
+        spent, needed = self.spent, self.usage.overrun * estimate
+        # A plan adds up the same estimates in another order, and its total must be enough.
+        if spent + needed > self.budget * (1 + 1e-9):
             raise BudgetSpent(
                 f"the budget of {self.budget:g} QPU seconds is spent: {spent:.1f} s are used "
                 f"and the next job needs {needed:.1f} s"

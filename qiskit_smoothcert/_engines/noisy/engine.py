@@ -117,10 +117,11 @@ class NoisyEngine(CompiledEngine, LocalEngine):
         self._operations, qubits = reaching(operations, read)
         self._qubits = sorted(qubits)
         self._programs: dict[tuple[bool, bool], Lowered] = {}
+        takes_states = not (compiled.model.features or compiled.model.reads_values)
         try:
-            seconds = self._seconds(self._lowered(has_states=not compiled.model.features))
+            seconds = self._seconds(self._lowered(has_states=takes_states))
         except UnsupportedError as reason:
-            if compiled.model.features:
+            if not takes_states:
                 raise
             raise UnsupportedError(f"{reason} if the input is a state") from None
         super().__init__(compiled)
@@ -250,7 +251,5 @@ class NoisyEngine(CompiledEngine, LocalEngine):
         if not len(batch.varying):
             return replace(batch, values=self._folded.values(batch.values[:, columns]))
         angles = self._folded.values(batch.rows()[:, columns])
-        if not len(batch.varying):
-            return replace(batch, values=angles[np.cumsum(batch.repeats) - 1])
         values, varying = np.zeros((len(batch.values), angles.shape[1])), np.arange(angles.shape[1])
         return replace(batch, values=values, varying=varying, offsets=angles)

@@ -1,6 +1,8 @@
 """Bounds on the bare circuit through IBM's client."""
 
 import numpy as np
+import pytest
+from qiskit.transpiler import generate_preset_pass_manager
 from qiskit_ibm_runtime import Sampler
 
 from tests.engines.runtime.client import classifier
@@ -16,3 +18,23 @@ def test_each_input_is_one_row_that_is_paid_for_once(server, backend, journal):
         assert bare.metadata["counts"].tolist() == [[40, 0], [0, 40], [40, 0]]
     assert bare.metadata["qpu_seconds"] > 4
     assert "decoupling adds pulses" in repr(bare.covers_error(0.1))
+
+
+def test_the_allowance_is_compared_with_what_the_rows_cost(server, backend):
+    clf, X, server.limit = classifier(backend, shots=1000), [[0], [np.pi]], 2
+    with pytest.raises(RuntimeError, match=r"needs about 2\.5 QPU seconds"):
+        clf.certify_bare(X)
+    server.limit = 3
+    assert not clf.certify_bare(X).abstained.any()
+
+
+def test_a_resumed_bound_says_that_it_is_about_the_qubits_that_it_began_on(backend, journal):
+    def bound(qubit):
+        compiler = generate_preset_pass_manager(1, backend, initial_layout=[qubit])
+        clf = classifier(backend, shots=40, noise_on="angles", pass_manager=compiler)
+        return clf.certify_bare([[0]], journal=journal)
+
+    bound(3)
+    with pytest.warns(UserWarning, match=r"kept the qubits \[3\].*this classifier's \[1\]"):
+        resumed = bound(1)
+    assert resumed.metadata["site_qubits"] == resumed.metadata["layouts"] == [[3]]
