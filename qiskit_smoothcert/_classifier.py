@@ -714,8 +714,8 @@ class SmoothedClassifier:
                 f"budget counts QPU seconds, but {engine.name} is not a device; leave it out, "
                 "or rehearse with a fake backend as the sampler"
             )
-        # Physical sites and layouts depend on the calibration, which may change.
-        varies = self._spec.uncompiled is not None or self._runner.copies.layouts
+        # Physical sites and layouts depend on the calibration, and a head's digits on the machine.
+        varies = self._spec.uncompiled or self._runner.copies.layouts or self._model.head
         save = self.save if varies else None
         return Run(self._seed, None if budget is None else real_number("budget", budget), save)
 

@@ -105,7 +105,7 @@ class Head:
         return [Finding(note, "check that it has been trained, and on scores of this circuit")]
 
     def describe(self) -> Iterator[object]:
-        """What defines it. The last digits are left out, since they differ between machines."""
+        """What defines it, to 24 bits. In single precision, those can differ between machines."""
         _, exponent = np.frexp(np.abs(self.values).max())
         yield "head", self.values.shape, int(exponent), self.rounding
         yield np.rint(np.ldexp(self.values, 24 - exponent)).astype("<i8")

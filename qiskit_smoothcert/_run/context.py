@@ -166,7 +166,7 @@ def resuming(path: FilePath, recorded: dict[str, Any], current: dict[str, Any]) 
             error.add_note("To go on where it began, use clf.with_options(sampler=AerSimulator())")
         if (kept := _classifier_beside(path)).exists():
             error.add_note(
-                "If the circuit was compiled differently this time, repeat the call on "
-                f"SmoothedClassifier.load({str(kept)!r}, sampler=...)"
+                "If the circuit was compiled differently this time, or a head rounds differently, "
+                f"repeat the call on SmoothedClassifier.load({str(kept)!r}, sampler=...)"
             )
         raise

@@ -154,6 +154,21 @@ def test_a_journal_does_not_mix_heads(tmp_path):
         classifier(other).certify(X, num_samples=100, journal=tmp_path / "j")
 
 
+def test_a_journal_resumes_on_a_machine_where_the_head_rounds_differently(tmp_path):
+    def here(scores):
+        return thirds(scores).astype(np.float32)
+
+    def elsewhere(scores):
+        return np.nextafter(here(scores), np.float32(2))
+
+    call = {"num_samples": 100, "journal": tmp_path / "j"}
+    first = classifier(here).certify(X, **call)
+    with pytest.raises(ValueError, match=r"(?s)differs in circuit.*load\(.*j\.classifier\.json"):
+        classifier(elsewhere).certify(X, **call)
+    kept = SmoothedClassifier.load(tmp_path / "j.classifier.json", head=elsewhere)
+    assert_same(kept.certify(X, **call), first)
+
+
 @pytest.mark.parametrize("noise_on", ["parameters", "calibration"])
 def test_a_file_takes_its_head_again(tmp_path, noise_on):
     path, where = tmp_path / "clf.json", {"sampler": fractional([(0, 1)]), "sigma": 0.05}
