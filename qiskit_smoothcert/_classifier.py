@@ -32,18 +32,20 @@ from ._certify.certify import (
 )
 from ._certify.cost import Plan, plan_certification, price
 from ._certify.draws import bare_scores
-from ._checks import real_number, whole_number
+from ._checks import one_of, real_number, whole_number
 from ._circuits.flatten import check_pass_manager
 from ._documents import FilePath
 from ._engines.base import Copies
 from ._engines.noisy import NoisySimulator
 from ._engines.runner import Runner
 from ._engines.sampler.placement import compiler_for
-from ._engines.select import build_runner, model_of_device
+from ._engines.select import build_runner
 from ._job import Job
 from ._model import labels
+from ._model.error_models import ERROR_MODELS
 from ._model.head import HeadFunction
 from ._model.inputs import Inputs, fitted_columns, matched_to, read_inputs
+from ._model.notes import warn
 from ._model.pubs import InputTable, Pub, read_pubs
 from ._model.readout import ObservableReadout
 from ._model.sites import SiteChoice
@@ -131,6 +133,7 @@ class SmoothedClassifier:
         head: HeadFunction | None = None,
     ) -> None:
         check_pass_manager(pass_manager)
+        one_of("noise_on", noise_on, ERROR_MODELS)
         spec = ModelSpec.of(
             circuit,
             input_params=input_params,
@@ -231,7 +234,8 @@ class SmoothedClassifier:
     def layouts(self) -> list[list[int]]:
         """The physical qubits of each copy of the circuit, or nothing without a device.
 
-        They are saved, and kept on any sampler for the same device until ``copies`` is given anew.
+        Unless ``copies`` is 1, they are saved, and kept on any sampler for the same device until
+        ``copies``, ``noise_on`` or ``pass_manager`` is given anew.
         """
         return [list(layout) for layout in self._runner.engine.info.layouts]
 
@@ -261,12 +265,14 @@ class SmoothedClassifier:
         where = {name: options.get(name, self._where[name]) for name in _RUNNER_OPTIONS}
         check_pass_manager(where["pass_manager"])
         compiler = where["pass_manager"]
-        noise_on = options.get("noise_on", self._spec.noise_on)
+        noise_on = one_of("noise_on", options.get("noise_on", self._spec.noise_on), ERROR_MODELS)
         stays = noise_on == self._spec.noise_on
-        if options.get("pass_manager") is None and (stays or compiler is None):
+        may_not_fit = where["sampler"] is not self._where["sampler"] if stays else compiler is None
+        recompiles = False
+        if may_not_fit and options.get("pass_manager") is None:
             start = self._spec if stays else self._spec.as_written
             if (own := compiler_for(start, noise_on, where["sampler"])) is not None:
-                options["pass_manager"] = compiler = own
+                options["pass_manager"], compiler, recompiles = own, own, stays
         spec = self._spec.varied(options, compiler)
         if "copies" in options or not stays or "pass_manager" in options:
             where["copies"] = _asked_copies(options.get("copies", self._runner.copies.asked))
@@ -279,6 +285,12 @@ class SmoothedClassifier:
         other._set_up(spec, options.get("theta", self._theta), sigma, **where)
         if "copies" in options:
             other._require_a_device_for_copies()
+        if recompiles:
+            warn(
+                f"the circuit's gates do not fit {other._runner.engine.info.name}, so it was "
+                "compiled again, and its sites lie on other gates than sigma was set for; check "
+                "sites, and learn sigma again with fit(X, y, frozen=True)"
+            )
         return other
 
     def fit(
@@ -549,19 +561,14 @@ class SmoothedClassifier:
                 "advise takes either tolerance and budget, as in advise(X, tolerance=0.02, "
                 "budget=30), or executions alone"
             )
-        table, level = (
-            InputTable.of(self._model, [self._pub(X)]),
-            real_number("alpha", alpha, below=1),
-        )
+        table = InputTable.of(self._model, [self._pub(X)])
+        level = real_number("alpha", alpha, below=1)
         if executions is not None:
             total = whole_number("executions", executions)
             return advise_for_executions(self._runner, table, total, level, self._seed)
-        # More copies than inputs would make certificates assume that copies never err together.
-        model = model_of_device(self._runner, len(table) if table.states is None else 1)
-        seconds = real_number("budget", budget)
-        return advise_for_tolerance(
-            self._runner, model, table, tolerance, seconds, level, self._seed
-        )
+        asked = {"alpha": level, "tolerance": tolerance, "budget": real_number("budget", budget)}
+        options = CertifyOptions.of(asked, _CERTIFY_DEFAULTS)
+        return advise_for_tolerance(self._runner, table, options, self._seed)
 
     def stress_test(
         self,

@@ -82,7 +82,8 @@ def write(path: FilePath, saved: SavedClassifier) -> None:
     }
     if saved.copies.asked != 1:
         content["copies"] = saved.copies._asdict()
-    write_document(path, "classifier", VERSION if {"copies", "head"} & {*content} else 1, content)
+    is_new = {"copies", "head"} & {*content} or saved.spec.model.error_model.calibrated
+    write_document(path, "classifier", VERSION if is_new else 1, content)
 
 
 def read(path: FilePath, interpret: Interpret | None) -> SavedClassifier:

@@ -105,6 +105,10 @@ def _check_against(
         shots = None if _is_simulated(record) else DEFAULT_SHOTS
     classes = np.arange(model.voter.num_classes) if saved.classes is None else saved.classes
     found = dict(differences(record, model, saved.theta, saved.sigma, shots, classes))
+    ran_on, own = record.metadata["layouts"], [*map(list, saved.copies.layouts)]
+    # A single layout is not saved, but chosen anew for each calibration.
+    if ran_on and ran_on != own and (len(ran_on) > 1 or saved.copies.asked != 1):
+        found["layouts"] = _both(ran_on, own)
     if not found and saved.theta is not None:
         found = dict(_misdescribed(record, model, saved.theta, saved.sigma))
     if found:

@@ -5,32 +5,34 @@ is submitted, and no certificate rests on what it finds.
 """
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import cache, lru_cache, partial
+from itertools import product
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 from scipy.special import ndtr
 
 from .._arrays import Floats, Ints
-from .._engines.base import Batch, Scores
+from .._engines.base import Scores
 from .._engines.runner import Runner
 from .._engines.sampler.copies import copy_of_each_draw
-from .._engines.sampler.device import SECONDS_PER_JOB, USUAL_SECONDS
-from .._engines.select import build_runner
+from .._engines.sampler.device import SECONDS_PER_JOB
+from .._engines.select import build_runner, for_pricing, model_of_device
 from .._model.pubs import InputTable
-from .._model.tolerance import read_goal
 from .._model.votes import sample_shots
 from .._run.context import Run
 from .._streams import Purpose, Seed, stream
 from ..stats._procedure import Procedure
-from .certify import check_noise, least_round, procedure_setting, seconds_a_draw
+from .certify import CertifyOptions, check_noise, procedure_setting, seconds_a_draw
 from .draws import Chunk, Draws
 from .loop import gather
 
 _PILOT_INPUTS, _PILOT_DRAWS, _MOST_SHOTS = 20, 1000, 4096
 
 _NOISY_PILOT_INPUTS, _FEWEST_PILOT_DRAWS, _PILOT_SECONDS = 64, 100, 10.0
+_CLOSER_LOOK, _MOST_PILOT_SCORES = 8, 2**22
+"""The best choices get up to so many times the pilot's draws: luck has helped them to be best."""
 _SHOTS = (1, 3, 7, 15, 31, 63, 127, 255, 511, 1023)
 """Odd, so that two classes never tie."""
 _RADII = (0.15, 0.25, 0.4, 0.6, 0.85, 1.2, 1.7, 2.3)
@@ -38,6 +40,8 @@ _RADII = (0.15, 0.25, 0.4, 0.6, 0.85, 1.2, 1.7, 2.3)
 _SHARES_OF_THE_BUDGET = (1, 0.7, 0.5, 0.35, 0.25, 0.12, 0.06, 0.03, 0.01)
 _MOST_DRAWS = 100_000
 _REHEARSALS = 50
+_MARGIN = 1.02
+"""For the call's own deal to the copies, and for gate times that a new calibration changes."""
 _NEGLIGIBLE_SHARE = 0.01
 """A cheaper choice wins if it certifies no more than this share of the inputs less."""
 
@@ -122,56 +126,53 @@ def advise_for_executions(
 class _Choice(NamedTuple):
     """One way to run, with the chance of each input's vote for each class under it."""
 
-    sigma: Floats
     radius: float
-    """What the tolerance needs at this sigma."""
+    """What the tolerance needs at its sigma."""
     shots: int
     copies: int
     chances: Floats
 
-
-class _Tariff(NamedTuple):
-    """What draws cost, as `packing.job_cost` has it but without making any batch."""
-
-    seconds_a_shot: float
-    num_inputs: int
-
-    def round(self, choice: _Choice, inputs: Any, draws: int, deviations: float) -> Any:
-        """The seconds if the fullest copy has so many standard `deviations` above its share."""
-        share = inputs * draws / choice.copies
-        rows = np.maximum(share + deviations * np.sqrt(share * (choice.copies > 1)), draws)
-        seconds = rows * choice.shots * self.seconds_a_shot
-        # A job's rows are rounded down to a power of two, so it may be only half as long as usual.
-        return (inputs > 0) * (seconds + SECONDS_PER_JOB * np.ceil(2 * seconds / USUAL_SECONDS))
-
-    def draws_for(self, choice: _Choice, seconds: float) -> int:
-        a_draw = choice.shots * self.seconds_a_shot * self.num_inputs / choice.copies
+    def draws_in(self, seconds: float, seconds_a_shot: float) -> int:
+        """The most draws that the time could hold, if a shot for every input takes so long."""
+        a_draw = self.shots * seconds_a_shot / self.copies
         return int(min((seconds - SECONDS_PER_JOB) / a_draw, _MOST_DRAWS))
 
 
 def advise_for_tolerance(
-    runner: Runner,
-    model_of_device: Runner,
-    table: InputTable,
-    tolerance: Any,
-    budget: float,
-    alpha: float,
-    seed: Seed,
+    runner: Runner, table: InputTable, options: CertifyOptions, seed: Seed
 ) -> Advice:
     """The cheapest choice that certifies about as many inputs as any that fits the budget."""
-    goal = read_goal(tolerance, table.model, table.sigma[0])
-    tariff = _Tariff(seconds_a_draw(runner, table) / cast(int, runner.shots), len(table))
-    sigmas = list(_scaled_sigmas(runner, table, goal))
-    rng = stream(seed.value, Purpose.PILOT)
-    labels, choices = _pilot(model_of_device, table, goal, sigmas, seed, rng)
-    found = []
+    # More copies than inputs would make certificates assume that copies never err together.
+    simulator = model_of_device(runner, len(table) if table.states is None else 1)
+    goal, budget = options.goal(table), cast(float, options.budget)
+    sigmas, rng = _scaled_sigmas(runner, table, goal), stream(seed.value, Purpose.PILOT)
+    some, count, more = _pilot_size(simulator, table, len(sigmas))
+
+    @lru_cache(1)
+    def pilot(radius: float, draws: int) -> _Pilot:
+        return _Pilot(simulator, _with_sigma(some, sigmas[radius]), draws, seed)
+
+    every = simulator.engine.info.copies
+    labels = pilot(next(iter(sigmas)), count).chances(None, every, rng).argmax(axis=1)
+    # Layouts come best first, so fewer are less noisy; but one alone would not be moved.
+    fewer = min(every, max(2, math.ceil(every / 2)))
+    choices = [
+        _Choice(radius, shots, copies, pilot(radius, count).chances(shots, copies, rng))
+        for radius, shots, copies in product(sigmas, _SHOTS, {every, fewer})
+    ]
+    a_shot = seconds_a_draw(runner, table) * len(table) / cast(int, runner.shots)
+    pricing, found = cache(partial(for_pricing, runner, simulator)), []
     for share in _SHARES_OF_THE_BUDGET:
         seconds = SECONDS_PER_JOB + share * (budget - SECONDS_PER_JOB)
         best = max(
-            choices, key=lambda c: _rough_share(c, labels, tariff.draws_for(c, seconds), alpha)
+            choices,
+            key=lambda c: _rough_share(c, labels, c.draws_in(seconds, a_shot), options.alpha),
         )
-        if procedure := _longest_procedure(runner, best, tariff, seconds, alpha):
-            found.append(_rehearsed(best, procedure, labels, tariff, rng))
+        device, scaled = pricing(best.shots, best.copies), _with_sigma(table, sigmas[best.radius])
+        longest = replace(options, num_samples=best.draws_in(seconds, a_shot))
+        if draws := _draws_within(seconds, device, scaled, longest, seed):
+            chances = pilot(best.radius, more).chances(best.shots, best.copies, rng)
+            found.append(_rehearsed(best._replace(chances=chances), device, draws, labels, rng))
     most = max((advice.certified_share or 0 for advice in found), default=0)
     if most < _NEGLIGIBLE_SHARE:
         raise ValueError(
@@ -183,19 +184,19 @@ def advise_for_tolerance(
     return min(good, key=lambda advice: advice.seconds or 0)
 
 
-def _scaled_sigmas(runner: Runner, table: InputTable, goal: Floats) -> Iterator[Floats]:
-    """The present sigma, and multiples of it as far as the device takes them."""
+def _scaled_sigmas(runner: Runner, table: InputTable, goal: Floats) -> dict[float, Floats]:
+    """The present sigma, and multiples as far as the device takes them, by the radius they need."""
     sigma, ceilings = table.sigma[0], np.full(len(goal), np.pi)
     for rows in table.slices():
         if (limits := runner.engine.sigma_limits(table.values_of(rows))) is not None:
             ceilings = np.clip(limits.min(axis=0), 0, ceilings)
-    tried: list[float] = []
+    found: dict[float, Floats] = {}
     for scale in (1, *(_needed(table, goal, sigma) / np.array(_RADII))):
         scaled = np.where(ceilings > 0, np.minimum(scale * sigma, ceilings), sigma)
-        if not np.isclose(radius := _needed(table, goal, scaled), tried, rtol=0.1).any():
+        if not np.isclose(radius := _needed(table, goal, scaled), [*found], rtol=0.1).any():
             check_noise(runner, _with_sigma(table, scaled))
-            tried.append(radius)
-            yield scaled
+            found[radius] = scaled
+    return found
 
 
 def _needed(table: InputTable, goal: Floats, sigma: Floats) -> float:
@@ -207,57 +208,42 @@ def _with_sigma(table: InputTable, sigma: Floats) -> InputTable:
     return replace(table, sigma=np.broadcast_to(sigma, table.sigma.shape))
 
 
-@dataclass(frozen=True, eq=False)
-class _ExactScores:
-    """The work of a pilot: each draw's probabilities, and the copy that it ran on."""
+def _pilot_size(simulator: Runner, table: InputTable, sigmas: int) -> tuple[InputTable, int, int]:
+    """The pilot's inputs, the draws of each at every sigma, and those for a closer look."""
+    pace = simulator.engine.pace(table.states, 1)
+    affordable = int(_PILOT_SECONDS / ((pace and pace.seconds) or 1e-9) / sigmas)
+    some = _some_inputs(table, np.clip(affordable // _FEWEST_PILOT_DRAWS, 10, _NOISY_PILOT_INPUTS))
+    most = min(affordable, _MOST_PILOT_SCORES // table.model.readout.num_classes) // len(some)
+    count = int(np.clip(most, _FEWEST_PILOT_DRAWS, _PILOT_DRAWS))
+    return some, count, int(np.clip(most, count, _CLOSER_LOOK * count))
 
-    draws: Draws
-    copies: int
 
-    def batch(self, chunk: Chunk) -> Batch:
-        return self.draws.batch(chunk)
+class _Pilot:
+    """The exact probabilities of some draws for each input, and the copy that each draw ran on."""
+
+    def __init__(self, simulator: Runner, table: InputTable, count: int, seed: Seed) -> None:
+        setting = procedure_setting(simulator, "votes")
+        procedure = Procedure.choose(num_samples=count, alpha=0.5, **setting)
+        draws = Draws.on(simulator, table, procedure, seed.value, Purpose.PILOT)
+        self._copies, self._draws = draws.copies, replace(draws, copies=1)  # Input by input.
+        self.batch, self.outline = self._draws.batch, self._draws.outline
+        wanted = self._draws.chunks(0, np.arange(len(table)), simulator.capacity(table.states))
+        with simulator.open(self, Run(seed)) as run_round:
+            results = zip(*(done.result for done in run_round(wanted)), strict=True)
+            self._scores, self._copy = map(np.concatenate, results)
 
     def reduce(self, chunk: Chunk, answer: Scores) -> tuple[Floats, Ints]:
-        return answer.values, copy_of_each_draw(self.draws.outline(chunk), self.copies)
+        return answer.values, copy_of_each_draw(self.outline(chunk), self._copies)
 
-
-def _pilot(
-    runner: Runner,
-    table: InputTable,
-    goal: Floats,
-    sigmas: list[Floats],
-    seed: Seed,
-    rng: np.random.Generator,
-) -> tuple[Ints, list[_Choice]]:
-    """Each input's label under the first sigma, and all the choices with their votes."""
-    copies, pace = runner.engine.info.copies, runner.engine.pace(table.states, 1)
-    affordable = int(_PILOT_SECONDS / ((pace and pace.seconds) or 1e-9) / len(sigmas))
-    pilot = _some_inputs(table, np.clip(affordable // _FEWEST_PILOT_DRAWS, 10, _NOISY_PILOT_INPUTS))
-    count = int(np.clip(affordable // len(pilot), _FEWEST_PILOT_DRAWS, _PILOT_DRAWS))
-    procedure = Procedure.choose(num_samples=count, alpha=0.5, **procedure_setting(runner, "votes"))
-    labels, choices = np.empty(0, dtype=np.int64), []
-    for sigma in sigmas:
-        draws = Draws.on(runner, _with_sigma(pilot, sigma), procedure, seed.value, Purpose.PILOT)
-        draws = replace(draws, copies=1)  # So that the draws come input by input.
-        wanted = draws.chunks(0, np.arange(len(pilot)), runner.capacity(pilot.states))
-        with runner.open(_ExactScores(draws, copies), Run(seed)) as run_round:
-            scores, copy = map(
-                np.concatenate, zip(*(d.result for d in run_round(wanted)), strict=True)
-            )
-        if not labels.size:
-            exact = draws.statistic.summarize(scores, [count] * len(pilot), rng, 0.0)
-            labels = exact[:, : procedure.num_classes].argmax(axis=1)
-        for shots in _SHOTS:
-            seen = sample_shots(scores, shots, rng)
-            # Layouts come best first, so fewer copies are less noisy.
-            for fewer in {copies, math.ceil(copies / 2)}:
-                repeats = (kept := copy < fewer).reshape(len(pilot), count).sum(axis=1)
-                # A unanimous pilot does not promise a unanimous run: expect half a dissent.
-                votes = draws.statistic.summarize(seen[kept], repeats, rng, 0.0)
-                votes = votes + 0.5 / (procedure.num_classes - 1) * (votes < repeats[:, None])
-                chances = votes / np.maximum(votes.sum(axis=1), repeats)[:, None]
-                choices.append(_Choice(sigma, _needed(table, goal, sigma), shots, fewer, chances))
-    return labels, choices
+    def chances(self, shots: int | None, copies: int, rng: np.random.Generator) -> Floats:
+        """Those of each input's vote for each class, on the first so many copies."""
+        seen = self._scores[kept := self._copy < copies]
+        seen = seen if shots is None else sample_shots(seen, shots, rng)
+        repeats = kept.reshape(len(self._draws.table), -1).sum(axis=1)
+        votes = self._draws.statistic.summarize(seen, repeats, rng, 0.0)
+        # A unanimous pilot does not promise a unanimous run: expect half a dissent.
+        votes = votes + 0.5 / (votes.shape[1] - 1) * (votes < repeats[:, None])
+        return np.asarray(votes / np.maximum(votes.sum(axis=1), repeats)[:, None])
 
 
 def _rough_share(choice: _Choice, labels: Ints, draws: int, alpha: float) -> float:
@@ -270,57 +256,47 @@ def _rough_share(choice: _Choice, labels: Ints, draws: int, alpha: float) -> flo
     return float(binom.sf(enough, draws, choice.chances[np.arange(len(labels)), labels]).mean())
 
 
-def _longest_procedure(
-    runner: Runner, choice: _Choice, tariff: _Tariff, seconds: float, alpha: float
-) -> Procedure | None:
-    """That of ``certify`` with the most draws that fit in the seconds even if no input stops."""
-    a_draw = choice.shots * tariff.seconds_a_shot / choice.copies
-    draws = tariff.draws_for(choice, seconds)
-    while draws > 0:
+def _draws_within(
+    seconds: float, device: Runner, table: InputTable, options: CertifyOptions, seed: Seed
+) -> Draws | None:
+    """Those of ``certify``, made so few that they fit in the seconds even if no input stops."""
+    capacity = device.capacity(table.states)
+    while True:
         try:
-            procedure = Procedure.choose(
-                num_samples=draws,
-                alpha=alpha,
-                target_radius=choice.radius,
-                least_round=least_round(a_draw * tariff.num_inputs),
-                **procedure_setting(runner, "votes"),
-            )
+            procedure = options.procedure(device, table)
         except ValueError:  # So few draws cannot reach the radius.
             return None
-        rounds = np.diff([0, *procedure.looks])
-        most = 1.01 * sum(tariff.round(choice, tariff.num_inputs, each, 4.0) for each in rounds)
+        draws = Draws.on(device, table, procedure, seed.value, Purpose.CERTIFICATION)
+        looks = range(len(procedure.looks))
+        most = _MARGIN * sum(draws.seconds(device, look, len(table), capacity) for look in looks)
         if most <= seconds:
-            return procedure
-        draws = int(draws * min(0.98, seconds / most))
-    return None
+            return draws
+        options = replace(options, num_samples=int(options.num_samples * min(0.98, seconds / most)))
 
 
 def _rehearsed(
-    choice: _Choice, procedure: Procedure, labels: Ints, tariff: _Tariff, rng: np.random.Generator
+    choice: _Choice, device: Runner, draws: Draws, labels: Ints, rng: np.random.Generator
 ) -> Advice:
     """Run the procedure many times on votes with the pilot's chances."""
+    procedure, capacity = cast(Procedure, draws.procedure), device.capacity(draws.table.states)
     chances = np.tile(choice.chances, (_REHEARSALS, 1))
     with_none = np.column_stack([chances, np.zeros(len(chances))])
-    tracker, seconds = (
-        procedure.start(len(chances), np.empty((len(chances), 0))),
-        np.zeros(_REHEARSALS),
-    )
-    # Near the mean of the largest of so many standard normal numbers.
-    fullest = math.sqrt(2 * math.log(choice.copies)) * 0.76
-    for draws in np.diff([0, *procedure.looks]):
+    tracker, seconds = procedure.start(len(chances), np.empty((len(chances), 0))), 0.0
+    for look, count in enumerate(np.diff([0, *procedure.looks])):
         if not (active := np.asarray(tracker.active)).size:
             break
-        going = np.bincount(active // len(labels), minlength=_REHEARSALS)
-        seconds += tariff.round(choice, going * tariff.num_inputs / len(labels), draws, fullest)
-        tracker.observe(rng.multinomial(draws, with_none[active])[:, :-1])
+        runs = len(np.unique(active // len(labels)))
+        inputs = round(len(draws.table) * len(active) / (runs * len(labels)))
+        seconds += runs / _REHEARSALS * draws.seconds(device, look, inputs, capacity)
+        tracker.observe(rng.multinomial(count, with_none[active])[:, :-1])
     decision = tracker.decision()
     kept = (decision.status == "certified") & (decision.label == np.tile(labels, _REHEARSALS))
     return Advice(
         choice.shots,
         procedure.num_samples,
         {choice.shots: float(decision.radius.mean())},
-        {"sigma": choice.sigma.copy(), "shots": choice.shots, "copies": choice.copies},
-        float(seconds.mean()),
+        {"sigma": draws.table.sigma[0].copy(), "shots": choice.shots, "copies": choice.copies},
+        seconds,
         float(kept.mean()),
     )
 

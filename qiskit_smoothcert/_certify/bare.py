@@ -98,7 +98,7 @@ def describe_bare(runner: Runner, pub: Pub) -> dict[str, Any]:
     metadata = describe(runner, replace(pub, sigma=np.ones_like(pub.sigma)))
     del metadata["sigma"]
     metadata["alpha"] = 0.0
-    if len(runner.copies.layouts) > 1:
+    if runner.engine.info.layouts and len(runner.copies.layouts) > 1:
         metadata["notes"].append(
             f"This is about the first copy alone, on the qubits {list(runner.copies.layouts[0])}."
         )

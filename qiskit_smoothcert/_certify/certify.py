@@ -32,11 +32,12 @@ from .._results.certificates import Certificates
 from .._results.receipt import recalibration_note, receipt
 from .._results.record import Record, procedure_metadata
 from .._run.context import Run
+from .._run.journal import Journal
 from .._streams import Purpose
 from .._version import __version__
 from ..stats._procedure import AnyProcedure, Decision, Procedure
 from ..stats._settings import FIXED_METHODS
-from .draws import Draws, estimated_seconds
+from .draws import Draws
 from .loop import Evidence, announce, gather, new_forecast
 
 
@@ -97,6 +98,11 @@ class CertifyOptions:
         needed = np.concatenate([Noise(table.sigma[s]).length(error) for s in table.slices()])
         # A procedure has one target. For several, all draws are taken, and each radius is compared.
         one_target = needed.min() == needed.max() and self.method not in FIXED_METHODS
+        if self.method == "spending" and not one_target:
+            raise ValueError(
+                "method='spending' decides one radius, but the tolerance needs another for each "
+                "sigma; leave method out, or certify each sigma in a call of its own"
+            )
         best = choose(method=None, bound=None) if one_target else choose()
         if needed.min() > best.largest_radius:
             raise ValueError(
@@ -212,18 +218,13 @@ class Certification:
                 **procedure_metadata(procedure),
                 **description,
                 **self._collector.receipt,
-                "notes": [*description["notes"], *filter(None, late)],
+                "notes": [*description["notes"], *filter(None, late), *draws.notes],
                 "site_qubits": [[moved.get(q, q) for q in s] for s in description["site_qubits"]],
                 "seed": draws.seed,
                 "job_ids": evidence.job_ids,
                 "complete": evidence.budget_spent is None,
             }
             own = Decision(**{f.name: getattr(decision, f.name)[rows] for f in fields(decision)})
-            if draws.copies > 1 and not draws.apart:
-                metadata["notes"].append(
-                    f"With {draws.copies} copies and fewer inputs, draws of one input ran at the "
-                    "same time, so it is also assumed that copies never err together."
-                )
             if rough := np.count_nonzero(procedure.misses_precision(own)):
                 metadata["notes"].append(
                     f"The precision of {procedure.precision:g} was not reached for {rough} "
@@ -355,21 +356,28 @@ class EvidenceCollector:
         # Paid results are kept even when the user did not think of a journal.
         if journal is not None or runner.remote:
             run.open_journal(journal, self.identity, durable=runner.engine.info.queued)
+            self._keep_classifier()
         self.announce()
+
+    def _keep_classifier(self) -> None:
+        """Until a journal has circuits or votes, the run takes those of the present classifier."""
+        journal = cast(Journal, self._run.journal)
+        try:
+            if not (journal.records("compiled") or journal.records("done")):
+                self._run.keep_classifier(journal.path)
+        except BaseException:
+            self._run.close(finished=False)
+            raise
 
     def announce(self) -> None:
         announce(self._forecast, self.draws, self._capacity, self._run)
 
     def _still_to_send(self) -> tuple[float, float]:
         """Every input takes the first look, and any may take them all."""
-        draws, everyone = self.draws, np.arange(len(self.draws.table))
+        seconds = partial(self.draws.seconds, self._runner)
         looks = [
-            estimated_seconds(
-                self._runner,
-                map(draws.outline, draws.chunks(look, everyone, self._capacity)),
-                len(everyone) * int(each),
-            )
-            for look, each in enumerate(np.diff([0, *draws.procedure.looks]))
+            seconds(look, len(self.draws.table), self._capacity)
+            for look in range(len(self.draws.procedure.looks))
         ]
         sent = self._run.usage.estimated
         return looks[0] - sent, sum(looks) - sent
@@ -396,9 +404,7 @@ class EvidenceCollector:
     def identity(self, recorded: dict[str, Any]) -> dict[str, Any]:
         """All that defines the call, having taken over what a journal has `recorded` of it."""
         runner, run, draws = self._runner, self._run, self.draws
-        if run.journal is not None and not recorded:
-            run.keep_classifier(run.journal.path)
-        elif run.journal is not None and run.journal.version == 1:
+        if run.journal is not None and run.journal.version == 1:
             draws = draws.with_positional_streams()
         # The looks and the chunks' size are read back, not compared: a release may retune them.
         layout = recorded.get("layout") or {

@@ -5,7 +5,7 @@ the call would run.
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -85,4 +85,5 @@ def plan_certification(runner: Runner, table: InputTable, procedure: Procedure, 
             for chunk in draws.chunks(look, everyone, capacity):
                 yield draws.outline(chunk), 1
 
-    return price(runner, batches(), procedure.largest_radius)
+    plan = price(runner, batches(), procedure.largest_radius)
+    return replace(plan, _notes=(*plan._notes, *draws.notes))

@@ -132,8 +132,22 @@ class Draws:
 
     @property
     def apart(self) -> bool:
-        """Whether there are enough inputs to fill the copies with draws of different ones."""
-        return 1 < self.copies <= len(self.table)
+        """Whether an input's draws never share a row of copies, even if places stay empty.
+
+        Only a certificate for too few inputs to fill a row gives that up, as it has a note for it.
+        """
+        shares_rows = self.purpose == Purpose.CERTIFICATION and len(self.table) < self.copies
+        return self.copies > 1 and not shares_rows
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What these draws assume, besides all that the engine does."""
+        if self.copies == 1 or self.apart:
+            return ()
+        return (
+            f"With {self.copies} copies and fewer inputs, draws of one input run at the same time, "
+            "so it is also assumed that copies never err together.",
+        )
 
     def pace(self, runner: Runner) -> Pace | None:
         return runner.pace(self.table.states, noisy=bool(self.table.sigma.any()))
@@ -150,6 +164,12 @@ class Draws:
             full = self.by_position or not self.exact
             cut = chunks(look, inputs, start, stop, capacity, full=full)
         return (chunk._replace(part=self.part) for chunk in cut)
+
+    def seconds(self, runner: Runner, look: int, inputs: int, capacity: tuple[int, int]) -> float:
+        """The estimated QPU seconds of a look, if so many inputs take it."""
+        start, stop = (0, *self.procedure.looks)[look : look + 2]
+        batches = map(self.outline, self.chunks(look, np.arange(inputs), capacity))
+        return estimated_seconds(runner, batches, inputs * (stop - start))
 
     def batch(self, chunk: Chunk) -> Batch:
         """Draw the noise for a chunk."""
@@ -215,6 +235,8 @@ class _Noiseless:
     def batch(self, chunk: Chunk) -> Batch:
         seed = sampler_seed(self.seed, Purpose.PROBABILITIES, *chunk.key(self.keys))
         return replace(_noiseless_batch(self.table, chunk, seed), bare=True)
+
+    outline = batch
 
     def reduce(self, chunk: Chunk, answer: Scores) -> Floats:
         return self.table.model.class_scores(answer.values)

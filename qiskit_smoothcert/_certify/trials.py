@@ -58,6 +58,8 @@ class _Work:
             return batch
         return replace(batch, cotangent=partial(_contrasts_of, rows.contrasts))
 
+    outline = batch
+
     def reduce(self, rows: _Rows, scores: Scores) -> Scores:
         return scores._replace(values=self.table.model.class_scores(scores.values))
 

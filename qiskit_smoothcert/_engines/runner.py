@@ -29,11 +29,14 @@ Result = TypeVar("Result", covariant=True)
 class Work(Protocol[AnyChunk, Result]):
     """The part of a call that stays fixed. A pool's workers receive it once, and then chunks.
 
-    Both methods are pure functions of their arguments, so it does not matter who runs them.
+    Its methods are pure functions of their arguments, so it does not matter who runs them.
     """
 
     def batch(self, chunk: AnyChunk) -> Batch:
         """Draw the chunk's angles."""
+
+    def outline(self, chunk: AnyChunk) -> Batch:
+        """Enough of the chunk's batch to price it, which need not have the angles."""
 
     def reduce(self, chunk: AnyChunk, scores: Scores) -> Result:
         """Condense the scores; those of an exact engine have no shot noise yet."""
@@ -139,7 +142,7 @@ class Runner:
             for chunk in chunks:
                 run.check_cancelled()
                 if self.engine.info.queued and (
-                    cost := self.engine.cost(batch := work.batch(chunk))
+                    cost := self.engine.cost(batch := work.outline(chunk))
                 ):
                     run.spend(batch.name, cost.seconds)
                 yield chunk

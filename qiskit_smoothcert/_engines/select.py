@@ -6,6 +6,7 @@ The classifier calls `build_runner` when it is built or copied. Nothing is submi
 import logging
 from collections.abc import Callable
 from concurrent.futures import Executor
+from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
@@ -116,12 +117,21 @@ def model_of_device(runner: Runner, most_copies: int) -> Runner:
             f"the pilot needs exact probabilities from NoisySimulator, but {reason}; ask "
             "advise(X, executions=...) and plan(X) instead"
         ) from None
-    if most_copies == 1:
+    layouts = placed(Copies("auto"), compiled, device).layouts if most_copies > 1 else ()
+    if len(layouts) < 2:  # A single copy stays where it was compiled.
         return Runner(own.model, first, first, Copies(), own.shots)
-    layouts = placed(Copies("auto"), compiled, device).layouts[:most_copies]
-    return Runner(
-        own.model, *_copies_engine(compiled.on(layouts), noisy_engine), Copies(), own.shots
+    engines = _copies_engine(compiled.on(layouts[:most_copies]), noisy_engine)
+    return Runner(own.model, *engines, Copies(), own.shots)
+
+
+def for_pricing(runner: Runner, simulator: Runner, shots: int, copies: int) -> Runner:
+    """The runner with other shots, on the first layouts of its `model_of_device`. It cannot run."""
+    own, laid_out = (cast(CompiledEngine, each.engine).compiled for each in (runner, simulator))
+    engine, first_copy = (
+        CompiledEngine(CompiledModel(own.model, own.adapter, shots, laid_out.base, layouts=layouts))
+        for layouts in (laid_out.layouts[:copies], ())
     )
+    return replace(runner, engine=engine, first_copy=first_copy, shots=shots)
 
 
 def runs_exactly(model: Model, sampler: Any) -> bool:
@@ -138,12 +148,8 @@ def _why_a_sampler_is_needed(model: Model, sampler: Any, shots: int | None) -> s
     return unsupported_reason(model)
 
 
-def sampler_engine(model: Model, sampler: Any, shots: int, pass_manager: Any) -> Engine:
-    """Check and compile a model for a sampler, a backend or (None) Aer; nothing is submitted."""
-    return _sampler_engine(_compiled_for(model, sampler, shots, pass_manager))
-
-
 def _compiled_for(model: Model, sampler: Any, shots: int, pass_manager: Any) -> CompiledModel:
+    """Check and compile a model for a sampler, a backend or (None) Aer."""
     adapter = None if sampler is None else adapt(sampler)
     if adapter is None or (isinstance(adapter, AerAdapter) and adapter.untuned):
         adapter = IdealAerAdapter(model.template)

@@ -141,7 +141,8 @@ ERROR_MODELS = {
             perturb=_perturb_calibration,
             caveats=(
                 "An error is the same in every use of its qubit or coupler. Coupling and phase "
-                "errors are totals for one cz, so each of its two pulses may err by half.",
+                "errors are totals for one cz, so each of its two pulses may err by half; after "
+                "a cx or ecr, the coupling error is an rzx.",
                 "Not covered: detuning and ZZ while idle, crosstalk, axis tilt, leakage, and any "
                 "change in decoherence or readout error.",
             ),

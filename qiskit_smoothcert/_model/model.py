@@ -28,7 +28,15 @@ from .head import Head, Voter
 from .inert import effective_parameters
 from .noise import Noise
 from .readout import ObservableReadout, Readout, describe_readout
-from .sites import AMPLITUDE, SIGMAS_INSIDE_LIMITS, ErrorModel, GateAngle, Site, place_sites
+from .sites import (
+    AMPLITUDE,
+    SIGMAS_INSIDE_LIMITS,
+    VIRTUAL_GATE,
+    ErrorModel,
+    GateAngle,
+    Site,
+    place_sites,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,9 +156,7 @@ class Model:
         moved = {angle for site in compress(self.sites, smoothed) for angle in site.moves}
         if self.error_model.calibrated:
             moved -= self.partly_moved.union(*(s.moves for s in compress(self.sites, ~smoothed)))
-            moved.update(
-                angle for angle in self.gate_angles if angle.gate == "rz"
-            )  # It is virtual.
+            moved.update(angle for angle in self.gate_angles if angle.gate == VIRTUAL_GATE)
         return [angle.label for angle in self.gate_angles if angle not in moved]
 
     def template_with(self, sites: Iterable[Site]) -> QuantumCircuit:

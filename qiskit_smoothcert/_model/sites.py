@@ -19,6 +19,8 @@ from .._circuits.rewrite import Steps, rewritten
 from .._circuits.wires import original_qubits, walk
 
 NOT_GATES = {"barrier", "delay", "measure", "reset", "store", "break_loop", "continue_loop"}
+VIRTUAL_GATE = "rz"
+"""A device does it in software, without error."""
 
 AMPLITUDE = "amplitude"
 """The one kind of site whose value is the logarithm of a factor, and not an angle."""
@@ -53,10 +55,10 @@ def gate_of(label: str) -> str:
 
 
 def physical_gates(circuit: QuantumCircuit) -> Iterator[GateAngle]:
-    """The gates that take a pulse. A device does an ``rz`` in software, without error."""
+    """The gates that take a pulse."""
     seen: Counter[str] = Counter()
     for step, qubits, _ in walk(circuit):
-        if step.name not in NOT_GATES and step.name != "rz" and not step.is_control_flow():
+        if step.name not in NOT_GATES and step.name != VIRTUAL_GATE and not step.is_control_flow():
             yield GateAngle(step.name, seen[step.name], tuple(qubits), None)
             seen[step.name] += 1
 
@@ -123,6 +125,8 @@ class Placement(NamedTuple):
     """Those that have a site which the user left out."""
     circuit: QuantumCircuit
     """The circuit without its sites."""
+    notes: tuple[str, ...]
+    """How that differs from the circuit that was given."""
 
 
 def place_sites(
@@ -139,8 +143,23 @@ def place_sites(
     placer = _Placer(flat, weights, error_model, None if chosen is None else set(chosen), offsets)
     placed = (placer.sites[name] for name in (placer.names if chosen is None else chosen))
     sites = tuple(replace(site, moves=tuple(placer.moved_by[site.parameter])) for site in placed)
+    notes = _rewriting_notes(flat, placer.circuit) if error_model.to_native else ()
     return Placement(
-        placer.template, sites, placer.gate_angles, placer.partly_moved, placer.circuit
+        placer.template, sites, placer.gate_angles, placer.partly_moved, placer.circuit, notes
+    )
+
+
+def _rewriting_notes(given: QuantumCircuit, native: QuantumCircuit) -> tuple[str, ...]:
+    before, after = (Counter(gate.gate for gate in physical_gates(c)) for c in (given, native))
+    if before == after:
+        return ()
+    old, new = (
+        " and ".join(f"{count} {gate}" for gate, count in gates.items())
+        for gates in (before - after, after - before)
+    )
+    return (
+        f"The circuit's {old} were rewritten as {new}, since the sites lie on those gates. The "
+        "result is about that longer circuit.",
     )
 
 

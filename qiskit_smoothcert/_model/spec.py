@@ -198,15 +198,15 @@ class ModelSpec:
         """The model, with the chosen noise sites in place."""
         error_model = ERROR_MODELS[self.noise_on]
         placed = place_sites(self.circuit, self.weights, error_model, self.chosen_sites)
+        notes = (*self.notes, *placed.notes, *(() if self.head is None else [HEAD_NOTE]))
         return Model(
-            **placed._asdict(),
+            **placed._replace(notes=notes)._asdict(),
             features=self.features,
             weights=self.weights,
             readout=self.readout,
             error_model=error_model,
             input_qubits=original_qubits(self.circuit)[0],
             encodes_amplitudes=self.encodes_amplitudes,
-            notes=self.notes if self.head is None else (*self.notes, HEAD_NOTE),
             head=self.head,
         )
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from .._arrays import Bools
 from .._model.error_models import ERROR_MODELS
-from .._model.sites import gate_of
+from .._model.sites import VIRTUAL_GATE, gate_of
 from .table import printable
 
 _MOST_NAMED = 6
@@ -50,7 +50,8 @@ class Verdict:
 
 
 def verdict_on(metadata: dict[str, Any], error: str, covered: Bools) -> Verdict:
-    notes = list(ERROR_MODELS[metadata["noise_on"]].caveats)
+    error_model = ERROR_MODELS[metadata["noise_on"]]
+    notes = list(error_model.caveats)
     if gates := metadata["shared_gates"]:
         notes.append(f"These gates share a weight, and may only err together: {named(gates)}.")
     if gates := metadata["scaled_gates"]:
@@ -59,6 +60,8 @@ def verdict_on(metadata: dict[str, Any], error: str, covered: Bools) -> Verdict:
         notes.append("The preparation of the input states is assumed exact.")
     if (uncovered := metadata["uncovered_physical_gates"]) is None:
         uncovered = metadata["uncovered_gates"]
+    if error_model.physical:  # Released files of pulses list these too.
+        uncovered = [gate for gate in uncovered if gate_of(gate) != VIRTUAL_GATE]
     return Verdict(error, covered, tuple(uncovered), (*notes, *metadata["notes"]))
 
 

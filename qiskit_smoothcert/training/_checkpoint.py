@@ -17,7 +17,8 @@ from ._coverage import CoverageLoss
 from ._history import QUANTITIES, History
 from ._problem import OptimizerState, TrainingProblem
 
-VERSION = 1
+VERSION = 2
+"""Only a fit for a tolerance has it, which a release that knows version 1 would resume without."""
 _KIND = "checkpoint"
 
 
@@ -97,7 +98,8 @@ def save(path: FilePath, settings: dict[str, Any], progress: FitProgress) -> Non
         "records": progress.records[: progress.state.iteration],
         "spent": progress.spent,
     }
-    write_document(path, _KIND, VERSION, {**content, "checksum": _checksum(content)})
+    version = 1 if settings["tolerance"] is None else VERSION
+    write_document(path, _KIND, version, {**content, "checksum": _checksum(content)})
 
 
 def read(path: FilePath) -> dict[str, Any]:

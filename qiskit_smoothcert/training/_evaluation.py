@@ -149,6 +149,8 @@ class Evaluation:
             cotangent=cotangent if self._differentiates(chunk) else None,
         )
 
+    outline = batch
+
     def reduce(self, chunk: TrainingChunk, answer: Scores) -> Losses:
         shape, model = (len(chunk.inputs), chunk.stop - chunk.start), self.model
         scores, gradients = answer.values, answer.gradients

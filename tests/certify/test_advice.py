@@ -77,3 +77,13 @@ def test_rounds_are_worth_their_overhead(simulator):
 def test_advice_that_cannot_be_given_is_refused(simulator, on_device, options, kind, named):
     with pytest.raises(kind, match=named):
         threshold(sampler=simulator if on_device else None).advise(X, **options)
+
+
+def test_advice_allows_for_the_overhead_of_short_jobs(simulator):
+    classifier = threshold(sampler=simulator, draws_per_job=100)
+    advice = classifier.advise(X, tolerance=0.1, budget=20)
+    advised, options = classifier.with_options(**advice.options), {"tolerance": 0.1}
+    options["num_samples"] = advice.num_samples
+    assert advised.plan(X, **options).seconds <= 20
+    spent = advised.certify(X, **options).metadata["qpu_seconds"]
+    assert spent == pytest.approx(advice.seconds, rel=0.2)

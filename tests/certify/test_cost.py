@@ -4,6 +4,7 @@ from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 from scipy import stats
 
 from qiskit_smoothcert import Certificates
+from qiskit_smoothcert._certify.draws import Draws
 from tests.classifiers import assert_same, at_radius, rotation, threshold
 
 
@@ -77,3 +78,10 @@ def test_a_budget_too_small_for_any_result_is_not_spent(on_device, tmp_path):
     with pytest.raises(RuntimeError, match="nothing was submitted"):
         on_device.certify(at_radius(15), num_samples=90, budget=5, journal=tmp_path / "j")
     assert not (tmp_path / "j").exists()
+
+
+def test_a_rehearsal_draws_its_noise_once(on_device, monkeypatch):
+    drawn, batch = [], Draws.batch
+    monkeypatch.setattr(Draws, "batch", lambda *given: drawn.append(given) or batch(*given))
+    on_device.certify(at_radius(15), num_samples=20)
+    assert len(drawn) == 1

@@ -52,6 +52,8 @@ def test_each_sigma_of_a_pub_has_its_own_target(clf):
     certified = result.data.status == "certified"
     assert certified.tolist() == [[False] * 4, [True, True, False, False]]
     np.testing.assert_array_equal(certified, result.covers_error(0.1).covered)
+    with pytest.raises(ValueError, match="another for each sigma"):
+        clf.run([(X, None, sigma)], tolerance=0.1, method="spending")
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """Calibration sites, against closed forms and a faulty device that is written here."""
 
+import json
+
 import numpy as np
 import pytest
 from qiskit import QuantumCircuit, generate_preset_pass_manager, transpile
@@ -161,6 +163,7 @@ def test_a_model_moves_to_other_qubits_with_its_sigma(tmp_path):
     classifier = three_qubits(pass_manager=compiler())
     classifier.sigma = np.linspace(0.03, 0.08, len(classifier.sites))
     classifier.save(tmp_path / "model.json")
+    assert json.loads((tmp_path / "model.json").read_text())["version"] == 2
     device = fractional([(0, 3), (3, 4), (1, 2)])
     moved = SmoothedClassifier.load(tmp_path / "model.json").with_options(sampler=device)
     assert moved.sites == classifier.sites
@@ -228,3 +231,64 @@ def test_pulses_take_the_native_gates_of_trapped_ions():
     assert classifier.sites == ["r#0:q0:0", "rxx#0:q0,q1"]
     expected = stats.norm.cdf((np.pi / 2 - 1.3) / 0.2)
     assert share_of_class_0(classifier) == pytest.approx(expected, abs=0.005)
+
+
+@pytest.mark.filterwarnings("ignore:.*no QubitProperties")
+def test_other_options_keep_the_circuit_that_the_user_compiled():
+    """A compiler for a device with fractional gates chooses rx, which the sites rewrite."""
+    device, other = (fractional([*LINE, (2, 3), (3, 4)]) for _ in range(2))
+    own = generate_preset_pass_manager(backend=device, initial_layout=[4, 3, 2], seed_transpiler=0)
+    classifier = three_qubits(sampler=device, pass_manager=own)
+    for options in ({"shots": 8}, {"sampler": other}):
+        varied = classifier.with_options(**options)
+        assert (varied.layouts, varied.fingerprint) == ([[4, 3, 2]], classifier.fingerprint)
+
+
+def test_a_verdict_says_which_gates_were_rewritten():
+    circuit = QuantumCircuit(2)
+    circuit.rx(0.3, 0)
+    circuit.rzz(0.2, 0, 1)
+    classifier = calibrated(circuit)
+    verdict = classifier.certify(None, num_samples=20).covers_error(0.01)
+    assert "1 rx and 1 rzz were rewritten as 6 sx and 2 cz" in repr(verdict)
+    plain = three_qubits(pass_manager=compiler()).certify([[0, 0, 0]], num_samples=20)
+    assert plain.metadata["notes"] == []
+
+
+def test_gates_inside_control_flow_are_compiled_too():
+    circuit = QuantumCircuit(2, 2)
+    circuit.sx(0)
+    circuit.measure(0, 0)
+    with circuit.if_test((0, 1)):
+        circuit.h(1)
+    circuit.measure(1, 1)
+    classifier = calibrated(circuit, sampler=fractional(LINE, control_flow=True))
+    assert classifier.sites == ["amplitude:q0", "amplitude:q1"]
+
+
+@pytest.mark.parametrize("noise_on", ["calibrated", ["calibration"], np.array(["a", "b"]), None])
+def test_an_unknown_kind_of_site_is_named(noise_on):
+    (circuit := QuantumCircuit(1)).sx(0)
+    with pytest.raises(ValueError, match="noise_on must be one of"):
+        SmoothedClassifier(circuit, noise_on=noise_on)
+    with pytest.raises(ValueError, match="noise_on must be one of"):
+        calibrated(circuit).with_options(noise_on=noise_on)
+
+
+def test_a_virtual_gate_is_not_among_those_assumed_exact():
+    classifier = three_qubits(pass_manager=compiler()).with_options(noise_on="pulses")
+    verdict = classifier.certify([[0, 0, 0]], num_samples=20).covers_error(0.01)
+    assert "(gates assumed exact: 2 cz)" in repr(verdict)
+
+
+def test_a_device_of_another_shape_is_not_taken_in_silence(tmp_path):
+    circuit, device = QuantumCircuit(3), fractional(LINE)
+    for pair in [*LINE, (0, 2)]:
+        circuit.sx(pair)
+        circuit.cz(*pair)
+    (classifier := calibrated(circuit)).save(path := tmp_path / "model.json")
+    with pytest.raises(ValueError, match=r"load\(path\)\.with_options"):
+        SmoothedClassifier.load(path, sampler=device)
+    with pytest.warns(UserWarning, match="compiled again"):
+        routed = SmoothedClassifier.load(path).with_options(sampler=device)
+    assert len(routed.sites) < len(classifier.sites)

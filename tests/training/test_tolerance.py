@@ -1,5 +1,7 @@
 """Training for a tolerance, and the weights that it returns."""
 
+import json
+
 import numpy as np
 import pytest
 from qiskit import QuantumCircuit, transpile
@@ -97,3 +99,10 @@ def test_calibration_sites_train_within_a_devices_limits_and_resume(optimizer, t
     resumed = fitted(checkpoint=checkpoint)
     np.testing.assert_array_equal(resumed.theta, whole.theta)
     np.testing.assert_array_equal(resumed.sigma, whole.sigma)
+
+
+def test_only_a_checkpoint_with_a_tolerance_is_too_new_for_the_first_release(tmp_path):
+    for version, tolerance in [(1, None), (2, 0.05)]:
+        path = tmp_path / f"{version}.json"
+        lopsided().fit(X, Y, tolerance=tolerance, iterations=1, checkpoint=path)
+        assert json.loads(path.read_text())["version"] == version

@@ -99,7 +99,7 @@ def modelled(adapter: Adapter, device: Device) -> NoisyAdapter:
     """The adapter that simulates another one's device."""
     if isinstance(adapter, NoisyAdapter):
         return adapter
-    return CalibrationAdapter(device.name, device.target, device.rep_delay, None)
+    return CalibrationAdapter(device, device.target, None)
 
 
 class NoiseModelAdapter(AerAdapter, NoisyAdapter):
@@ -123,11 +123,12 @@ class NoiseModelAdapter(AerAdapter, NoisyAdapter):
 class CalibrationAdapter(FakeBackendAdapter, NoisyAdapter):
     """A device's calibration, as Aer models it."""
 
-    def __init__(self, name: str, target: Target, rep_delay: float, date: str | None) -> None:
-        calibration = Calibration(name, target)
+    def __init__(self, real: Device, target: Target, date: str | None) -> None:
+        calibration = Calibration(name := real.name, target)
         super().__init__(calibration)
         self._on_aer = self._noisy = True
-        self._date, self.device = date, Device(calibration, rep_delay)
+        self._date, self.device = date, Device(calibration, real.rep_delay)
+        self.device.couplers = real.couplers
         self.device.calibration = date and timestamp(datetime.fromisoformat(date))
         self.name, self.channels = f"noisy simulator of {name}", Channels(target)
         which = f"of {date}" if date else f"with the hash {digest(self.device.describe())[:12]}"
@@ -149,7 +150,7 @@ class CalibrationAdapter(FakeBackendAdapter, NoisyAdapter):
             )
         properties = backend.properties() if hasattr(backend, "properties") else None
         date = getattr(properties, "last_update_date", None)
-        return cls(backend.name, target, device.rep_delay, date and date.isoformat(" ", "seconds"))
+        return cls(device, target, date and date.isoformat(" ", "seconds"))
 
     @cached_property
     def with_pulses(self) -> NoisyAdapter:
@@ -168,7 +169,7 @@ class CalibrationAdapter(FakeBackendAdapter, NoisyAdapter):
             return self
         for gate, properties in added.items():
             target.add_instruction(gate(angle), properties)
-        other = CalibrationAdapter(self.device.name, target, self.device.rep_delay, self._date)
+        other = CalibrationAdapter(self.device, target, self._date)
         other.source, other.notes = self.source, self.notes
         other.stand_ins = tuple(gate(angle).name for gate in added)
         return other

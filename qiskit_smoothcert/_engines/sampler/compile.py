@@ -121,9 +121,12 @@ def _as_pulses(circuit: QuantumCircuit, model: Model, adapter: Adapter) -> Quant
                 'noise_on="angles"'
             )
         if violation := device.violation(circuit):
+            remedy = "pass pass_manager=generate_preset_pass_manager(backend=backend)"
+            if model.error_model.calibrated:
+                remedy += " with the untranspiled circuit, or use load(path).with_options(sampler=)"
             raise ValueError(
                 f'noise_on="{model.noise_on}" runs the circuit exactly as it is, but {violation}; '
-                "pass pass_manager=generate_preset_pass_manager(backend=backend)"
+                + remedy
             )
     # A calibrated drive runs only pulses of a quarter turn, whichever gate came first.
     pulse_of = {

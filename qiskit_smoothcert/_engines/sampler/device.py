@@ -54,6 +54,9 @@ class Device:
         self.default_rep_delay = float(default)
         self.rep_delay = float(default if rep_delay is None else rep_delay)
         self.rep_delay_range = getattr(configuration, "rep_delay_range", None) or (0, math.inf)
+        pairs = getattr(configuration, "coupling_map", None) or ()
+        self.couplers = {*map(tuple, pairs), *filter(None, self.target.qargs or ())}
+        """The qubits that meet. IBM leaves a coupler that is out of order out of the target."""
         self.calibration: str | None = None
         with suppress(AttributeError, NotImplementedError, TypeError):  # Not every backend has one.
             self.calibration = timestamp(backend.properties().last_update_date)

@@ -84,7 +84,7 @@ def _problem(layouts: Sequence[Layout], compiled: CompiledModel, device: Device)
 
 def _with_neighbours(layout: Layout, device: Device) -> set[int]:
     """A coupler counts even if it is broken, and where all qubits meet, all are neighbours."""
-    if (qargs := device.target.qargs) is None or device.target.build_coupling_map() is None:
+    if device.target.qargs is None or device.target.build_coupling_map() is None:
         return set(range(device.target.num_qubits))
     own = set(layout)
-    return own.union(*(qubits for qubits in qargs if qubits and not own.isdisjoint(qubits)))
+    return own.union(*(qubits for qubits in device.couplers if not own.isdisjoint(qubits)))

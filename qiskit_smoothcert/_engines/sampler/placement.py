@@ -30,13 +30,18 @@ _WAITING = ("barrier", "delay")
 _MOST_SEARCH_STEPS = 1_000_000
 
 
-def compiler_for(spec: ModelSpec, noise_on: Any, sampler: Any) -> Any:
-    """A pass manager for the sampler's device, if calibration sites need one that is not given."""
-    calibrated = [name for name, model in ERROR_MODELS.items() if model.calibrated]
-    if noise_on not in calibrated or sampler is None or (device := adapt(sampler).device) is None:
+def compiler_for(spec: ModelSpec, noise_on: str, sampler: Any) -> Any:
+    """A pass manager for the sampler's device, if calibration sites need one that is not given.
+
+    A circuit that has such sites already is kept wherever its gates fit, as sigma was set for them.
+    """
+    if not ERROR_MODELS[noise_on].calibrated or sampler is None:
         return None
-    target, circuit = _plain_target(device.target), spec.circuit
-    if {*circuit.count_ops()} <= {*target.operation_names, "barrier"} and (
+    if (device := adapt(sampler).device) is None:
+        return None
+    circuit = spec.model.circuit if spec.noise_on == noise_on else spec.circuit
+    target, gates = _plain_target(device.target), {step.name for step, _, _ in walk(circuit)}
+    if gates <= {*target.operation_names, "barrier"} and (
         best_layout(circuit, set(), target) is not None
     ):
         return None

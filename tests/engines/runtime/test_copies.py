@@ -106,6 +106,16 @@ def test_a_resumed_run_keeps_its_layouts_after_a_new_calibration(server, backend
         second.with_options(copies=1).certify(X, num_samples=15, journal=journal)
 
 
+def test_the_classifier_beside_a_journal_is_the_one_that_sent_its_jobs(server, backend, journal):
+    first, server.limit = classifier(backend, **COPIES), 1
+    with pytest.raises(RuntimeError, match="nothing more was submitted"):
+        first.certify(X, num_samples=15, journal=journal)
+    second, server.limit = first.with_options(copies=2), 100
+    result = second.certify(X, num_samples=15, journal=journal)
+    kept = SmoothedClassifier.load(f"{journal}.classifier.json", sampler=backend)
+    assert kept.layouts == result.metadata["layouts"] != first.layouts
+
+
 VICTIM = """
 import os, signal, sys
 from qiskit_smoothcert._run.journal import Journal

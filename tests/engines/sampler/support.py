@@ -11,7 +11,7 @@ from qiskit.quantum_info import Statevector
 from qiskit_aer.primitives import SamplerV2 as AerSampler
 
 from qiskit_smoothcert._engines.base import Batch
-from qiskit_smoothcert._engines.select import sampler_engine
+from qiskit_smoothcert._engines.select import _compiled_for, _sampler_engine
 from qiskit_smoothcert._model.inputs import InputState
 from qiskit_smoothcert._model.spec import ModelSpec
 
@@ -22,7 +22,7 @@ def engine_for(
     circuit, sampler, shots=1000, *, pass_manager=None, noise_on="parameters", **readout
 ):
     model = replace(ModelSpec.of(circuit, **readout), noise_on=noise_on).model
-    return sampler_engine(model, sampler, shots, pass_manager)
+    return _sampler_engine(_compiled_for(model, sampler, shots, pass_manager))
 
 
 def batch_of(rows, *, repeats=1, states=None, seed=1, name="chunk"):

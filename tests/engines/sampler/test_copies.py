@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 from itertools import pairwise
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -20,6 +21,7 @@ from qiskit_smoothcert import Certificates, NoisySimulator, SmoothedClassifier
 from qiskit_smoothcert._certify.draws import Draws
 from qiskit_smoothcert._engines.base import Batch, LocalEngine, Scores
 from qiskit_smoothcert._engines.sampler.copies import count_rows, deal, most_draws
+from qiskit_smoothcert._verify import verify
 from tests.devices import encoded_ansatz
 
 FLIPS = {0: 0.0, 2: 0.1, 4: 0.2, 6: 0.45}
@@ -148,6 +150,7 @@ def test_votes_follow_the_mean_of_the_copies_noise(simulator):
 def test_too_few_inputs_share_rows_and_the_certificate_says_so():
     classifier = threshold(sampler=NoisySimulator(unequal_line()), copies=4, shots=8)
     assert "never err together" in repr(classifier.certify([0.0], num_samples=100))
+    assert "never err together" in repr(classifier.plan([0.0]))
     alone = classifier.with_options(copies=1)
     for X in [0.0], np.arange(12):
         gain = alone.plan(X).executions / classifier.plan(X).executions
@@ -235,3 +238,43 @@ def test_states_and_control_flow_are_refused():
     backend = GenericBackendV2(4, coupling_map=CouplingMap.from_line(4), control_flow=True)
     with pytest.raises(ValueError, match="control flow"):
         SmoothedClassifier(circuit, sampler=backend, copies=2)
+
+
+def test_a_coupler_that_is_out_of_order_still_keeps_copies_apart():
+    """IBM's client leaves its gates out of the target, and the configuration still lists it."""
+    backend = GenericBackendV2(4, coupling_map=[[0, 1], [2, 3]], seed=0)
+    backend.configuration = lambda: SimpleNamespace(coupling_map=[[0, 1], [1, 2], [2, 3]])
+    (circuit := QuantumCircuit(2)).ry(Parameter("w"), 0)
+    circuit.cx(0, 1)
+    for sampler in (backend, NoisySimulator(backend)):
+        with pytest.raises(ValueError, match="has room for 1"):
+            SmoothedClassifier(circuit, sampler=sampler, copies=2)
+
+
+def test_a_prediction_never_has_two_draws_of_an_input_in_one_row(monkeypatch):
+    classifier, rows = threshold(sampler=NoisySimulator(unequal_line()), copies=4, shots=8), []
+    score = classifier._runner.engine.score
+
+    def watched(batch, advance):
+        rows.append(deal(batch, 4)[0].tolist())
+        return score(batch, advance)
+
+    monkeypatch.setattr(classifier._runner.engine, "score", watched)
+    assert classifier.predict([0.0]).tolist() == [0]
+    assert {len(own) - len(set(own)) for own in rows} == {0}
+
+
+def test_certificates_verify_only_against_their_own_layouts(tmp_path):
+    classifier = threshold(sampler=NoisySimulator(unequal_line()), copies=2, shots=4)
+    classifier.certify([0, 1], num_samples=20).save(result := tmp_path / "result.json")
+    classifier.save(model := tmp_path / "model.json")
+    assert "They have the circuit" in verify(result, model, None)
+    for copies in (1, 3):
+        classifier.with_options(copies=copies).save(model)
+        with pytest.raises(ValueError, match="layouts: "):
+            verify(result, model, None)
+
+
+def test_layouts_that_wait_for_a_device_are_not_claimed():
+    classifier = threshold(sampler=unequal_line(), copies=2).with_options(sampler=None)
+    assert classifier.certify_bare([0.0]).metadata["notes"] == []
