@@ -1,6 +1,6 @@
 """What is proven with and without smoothing, beside the errors that a search finds.
 
-Run ``python tests/benchmarks/bare.py`` for every column of the table in docs/bare.md, or name
+Run ``python tests/benchmarks/bare.py`` for every column of the table in docs/results.md, or name
 some. Each model is trained once, with seed 0, and asked about 50 test inputs. It exits with 1 if
 an error that was found lies inside anything that was proven.
 """
