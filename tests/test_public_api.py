@@ -3,7 +3,6 @@
 After adding to them, record the result with: python -m tests.test_public_api
 """
 
-import dataclasses
 import importlib
 import inspect
 import subprocess
@@ -27,7 +26,7 @@ def members(name, kind):
         "training.Sweep", "training.Trial",
     )  # fmt: skip
     yield name if made_for_the_user else name + signature(kind.__init__)
-    fields = [f.name for f in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
+    fields = inspect.get_annotations(kind)
     for member in sorted({*vars(kind), *fields}):
         value = None if member in fields else getattr(kind, member)
         if not member.startswith(("_", "set_")):

@@ -79,13 +79,17 @@ class BareCertificates:
             has the ``counts`` of shots for each class.
     """
 
+    label: Labels
+    abstained: Bools
+    metadata: dict[str, Any]
+
     def __init__(
         self, label: Labels, limits: Limits, shape: tuple[int, ...], metadata: dict[str, Any]
     ) -> None:
         self._limits, self._shape, self._metadata = limits, shape, metadata
-        self.label: Labels = label.reshape(*shape, *label.shape[1:])
-        self.abstained: Bools = self.largest_error() == 0
-        self.metadata: dict[str, Any] = copy.deepcopy(metadata)
+        self.label = label.reshape(*shape, *label.shape[1:])
+        self.abstained = self.largest_error() == 0
+        self.metadata = copy.deepcopy(metadata)
 
     def largest_error(self, *, order: int | None = None) -> Floats:
         """For each input, the largest tolerance that is covered on every site at once.
