@@ -66,7 +66,7 @@ def divide(runner: Runner, capacity: tuple[int, int], num_inputs: int, draws: in
     if runner.remote or runner.engine.info.queued:
         wanted = 1
     elif runner.engine.info.fast:
-        updates = rows * len(circuit) * 2 ** min(circuit.num_qubits, 30)
+        updates = rows * len(circuit) * 2 ** min(_width(runner.model), 30)
         pairs = min(1 + updates // (2 * _UPDATES_IN_A_PART), rows // (2 * _LANES))
         wanted = min(_MOST_PARTS, 2 * max(1, pairs))
     else:
@@ -80,6 +80,17 @@ def divide(runner: Runner, capacity: tuple[int, int], num_inputs: int, draws: in
         for group in _even_spans(num_inputs, groups)
         for span in _even_spans(draws, cuts)
     ]
+
+
+def _width(model: Model) -> int:
+    """A circuit that was compiled for a device leaves most of its qubits idle.
+
+    The parts name the random streams, so the kinds of site that checkpoints of version 1 know
+    must go on counting those qubits.
+    """
+    if model.error_model.calibrated:
+        return len({qubit for angle in model.gate_angles for qubit in angle.qubits})
+    return int(model.template.num_qubits)
 
 
 def _even_spans(total: int, count: int) -> list[tuple[int, int]]:

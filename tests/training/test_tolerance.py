@@ -101,6 +101,18 @@ def test_calibration_sites_train_within_a_devices_limits_and_resume(optimizer, t
     np.testing.assert_array_equal(resumed.sigma, whole.sigma)
 
 
+def test_a_devices_idle_qubits_do_not_change_a_fit_of_calibration_sites():
+    def fitted(width):
+        x, circuit = Parameter("x"), QuantumCircuit(width, 1)
+        circuit.ry(x + Parameter("w"), 0)
+        circuit.measure(0, 0)
+        native = transpile(circuit, basis_gates=["rz", "sx"])
+        classifier = SmoothedClassifier(native, input_params=[x], noise_on="calibration", seed=0)
+        return classifier.fit(np.tile(X, 6), Y * 6, optimizer="gradient", iterations=5)
+
+    np.testing.assert_array_equal(fitted(40).theta, fitted(1).theta)
+
+
 def test_only_a_checkpoint_with_a_tolerance_is_too_new_for_the_first_release(tmp_path):
     for version, tolerance in [(1, None), (2, 0.05)]:
         path = tmp_path / f"{version}.json"
