@@ -19,6 +19,7 @@ from .._checks import whole_number
 from .._classifier import SmoothedClassifier
 from .._model.inputs import real_array
 from .._model.labels import class_indices
+from .._model.sites import AMPLITUDE
 from .._results.certificates import Certificates
 from .._verify import differences
 from ._certificates import count_inputs, per_input
@@ -101,8 +102,9 @@ def certified_slice(
     width, height = plane.extent
     ax.set(xlim=(-width, width), ylim=(-height, height))
     ax.set_aspect("equal" if width == height else "auto")
-    names = [_canvas.verbatim(simulated.sites[site]) for site in pair]
-    ax.set(xlabel=f"Error in {names[0]} (rad)", ylabel=f"Error in {names[1]} (rad)")
+    for site, set_label in zip(pair, (ax.set_xlabel, ax.set_ylabel), strict=True):
+        unit = "log factor" if certificates.metadata["site_kinds"][site] == AMPLITUDE else "rad"
+        set_label(f"Error in {_canvas.verbatim(simulated.sites[site])} ({unit})")
     longest = max(map(len, ax.get_legend_handles_labels()[1]))
     _canvas.legend_above(ax, 2 if longest <= _LONGEST_IN_TWO_COLUMNS else 1)
     return ax

@@ -34,6 +34,16 @@ def test_the_map_colours_each_part_by_what_it_tolerates(certificates, ax):
     assert np.linalg.norm(ends[0] - ends[1]) == pytest.approx(2, abs=0.02)
 
 
+def test_a_slice_gives_each_axis_the_unit_of_its_site(ax):
+    (circuit := QuantumCircuit(2)).x(0)
+    circuit.cz(0, 1)
+    classifier = SmoothedClassifier(circuit, noise_on="calibration", sigma=0.05, seed=0)
+    sites, result = ["amplitude:q0", "coupling:q0-q1"], classifier.certify(None, num_samples=100)
+    plots.certified_slice(classifier, None, result, sites=sites, resolution=3, ax=ax)
+    assert ax.get_xlabel() == "Error in amplitude:q0 (log factor)"
+    assert ax.get_ylabel() == "Error in coupling:q0-q1 (rad)"
+
+
 def test_weights_have_no_place_on_a_map(ax):
     circuit = QuantumCircuit(1)
     circuit.ry(Parameter("t"), 0)

@@ -93,8 +93,8 @@ class Meter:
         if allowance.enforced and least > allowance.seconds:
             raise RuntimeError(
                 f"the call needs about {least:,.1f} QPU seconds, but the instance has {left}, so "
-                "nothing more was submitted; ask for fewer draws or shots, or pass a budget= "
-                "within that to run a part now"
+                "nothing more was submitted; ask for fewer draws or shots, or give certify or "
+                "fit a budget= within that to run a part now"
             )
         if most > allowance.seconds:
             then = ", and it stops there" if allowance.enforced else " of its allocation"
