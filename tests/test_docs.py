@@ -67,11 +67,15 @@ def test_page(page):
     assert len(run_page(page)) > 2
 
 
+@pytest.mark.docs
 def test_the_readme_example_certifies_most_of_its_test_set():
     example = run_page(ROOT / "README.md")
-    assert example["result"].certified_accuracy(example["y"][1::2]) > 0.8
+    assert example["result"].certified_accuracy(example["y_test"], tolerance=0.02) > 0.8
+    assert example["result"].metadata["qpu_seconds"] <= 30
+    assert Path("report.html").exists()
 
 
+@pytest.mark.docs
 def test_an_imported_vqc_gives_the_same_certificates_in_a_new_process():
     example = run_page(ROOT / "docs" / "device.md")
     script = """

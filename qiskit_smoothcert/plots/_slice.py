@@ -102,9 +102,9 @@ def certified_slice(
     width, height = plane.extent
     ax.set(xlim=(-width, width), ylim=(-height, height))
     ax.set_aspect("equal" if width == height else "auto")
-    for site, set_label in zip(pair, (ax.set_xlabel, ax.set_ylabel), strict=True):
+    for site, axis in zip(pair, (ax.xaxis, ax.yaxis), strict=True):
         unit = "log factor" if certificates.metadata["site_kinds"][site] == AMPLITUDE else "rad"
-        set_label(f"Error in {_canvas.verbatim(simulated.sites[site])} ({unit})")
+        axis.set_label_text(f"Error in {_canvas.verbatim(simulated.sites[site])} ({unit})")
     longest = max(map(len, ax.get_legend_handles_labels()[1]))
     _canvas.legend_above(ax, 2 if longest <= _LONGEST_IN_TWO_COLUMNS else 1)
     return ax
