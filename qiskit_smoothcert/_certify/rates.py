@@ -170,7 +170,9 @@ def _linear_slope(angle: Any, site: Parameter, sites: set[Parameter]) -> Any:
     except RuntimeError:  # Qiskit differentiates no sign, even that of another parameter.
         zeros = dict.fromkeys(sites, 0.0)
         slope = angle.bind(zeros | {site: 1.0}) - angle.bind(zeros)
-    return None if parameters_of(slope) & sites else slope
+    # Qiskit 2.3 lists all the angle's parameters for its slope, even those that have dropped out.
+    absent = parameters_of(slope) & sites
+    return slope.bind(dict.fromkeys(absent, 1.0)) if absent else slope
 
 
 def _degree(node: ast.AST) -> float:

@@ -7,6 +7,7 @@ import pytest
 from qiskit import QuantumCircuit, transpile
 from qiskit.circuit import Parameter
 from qiskit.circuit import library as lib
+from qiskit.circuit.library.data_preparation import UniformSuperpositionGate
 from qiskit.circuit.random import random_circuit
 from qiskit.quantum_info import (
     Pauli,
@@ -51,7 +52,7 @@ EXACT = {
     "multiplexer": lambda: lib.UCGate([random_unitary(2, seed=s).data for s in range(2)]),
     "ucry": lambda: lib.UCRYGate([0.3, 1.1, 2.0, -0.4]),
     "preparation": lambda: lib.StatePreparation(random_statevector(4, seed=0)),
-    "uniform": lambda: lib.UniformSuperpositionGate(5, 3),
+    "uniform": lambda: UniformSuperpositionGate(5, 3),
     "hamiltonian": lambda: lib.HamiltonianGate(SparsePauliOp(["XZ", "ZZ"]), 1.7),
     "pauli": lambda: lib.PauliGate("XYZ"),
     "pauli operator": lambda: Pauli("-iXY"),

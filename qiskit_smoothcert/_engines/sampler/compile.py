@@ -144,11 +144,12 @@ def translated(circuit: QuantumCircuit, adapter: Adapter) -> QuantumCircuit:
     def expand(step: CircuitInstruction) -> Steps | None:
         # Inside a block, Aer fails on a state that is given by its label.
         by_label = step.name == "initialize" and isinstance(step.params[0], str)
-        if step.name in basis and not by_label:
+        native = step.name in basis and not by_label
+        if native and step.name != "unitary":  # Qiskit 2.3's translator panics at a unitary.
             return None
-        if adapter.noise is not None and adapter.noise.must_keep(step):
+        if native or (adapter.noise is not None and adapter.noise.must_keep(step)):
             # The translator goes by name, so it must not see this gate's.
-            hidden[name := f"noisy gate {len(hidden)}"] = step.operation
+            hidden[name := f"kept gate {len(hidden)}"] = step.operation
             return [(Gate(name, len(step.qubits), []), range(len(step.qubits)))]
         return _in_elementary_gates(step) if step.name in _UNKNOWN_TO_TRANSLATOR else None
 

@@ -1,6 +1,7 @@
 """Certificates say what the run cost, and when and where it ran."""
 
 import json
+import warnings
 from datetime import UTC, datetime
 
 import pytest
@@ -70,6 +71,7 @@ def test_a_resumed_run_has_one_receipt_and_warns_of_a_recalibration(server, back
 
 
 def test_a_version_1_journal_gets_the_receipt_of_its_old_jobs(server, backend, journal):
+    warnings.filterwarnings("ignore", "The qiskit version used to generate")  # On an older Qiskit.
     stored = (STORED / "journal-v1-runtime.jsonl").read_text()
     journal.write_text(stored.splitlines(keepends=True)[0])
     expected = receipt(certify(backend, journal))
