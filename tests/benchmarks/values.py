@@ -12,7 +12,8 @@ from qiskit.quantum_info import SparsePauliOp
 from qiskit_smoothcert import SmoothedClassifier, SmoothedEstimator
 
 DRAWS, REPEATS = 2000, 3
-CASES = [(2, 200, 0.1), (4, 100, 0.1), (8, 20, 0.1), (12, 2, 0.1), (4, 100, 1e-3), (12, 2, 1e-3)]
+SETS_BY_WIDTH = {4: 100, 8: 20, 12: 2}
+CASES = [(*size, sigma) for sigma in (0.1, 0.05, 0.02, 1e-3) for size in SETS_BY_WIDTH.items()]
 
 
 def ising(width):
