@@ -170,9 +170,12 @@ def _linear_slope(angle: Any, site: Parameter, sites: set[Parameter]) -> Any:
     except RuntimeError:  # Qiskit differentiates no sign, even that of another parameter.
         zeros = dict.fromkeys(sites, 0.0)
         slope = angle.bind(zeros | {site: 1.0}) - angle.bind(zeros)
+    if not (listed := parameters_of(slope) & sites):
+        return slope
     # Qiskit 2.3 lists all the angle's parameters for its slope, even those that have dropped out.
-    absent = parameters_of(slope) & sites
-    return slope.bind(dict.fromkeys(absent, 1.0)) if absent else slope
+    if "site_column_" in str(slope.subs({p: names[p] for p in slope.parameters})):
+        return None
+    return slope.bind(dict.fromkeys(listed, 1.0))
 
 
 def _degree(node: ast.AST) -> float:

@@ -159,6 +159,15 @@ def test_a_nonlinear_angle_is_refused_with_a_way_out(angle):
     assert clf.with_options(noise_on="angles").certify_bare([[0.5]]).largest_error() > 0
 
 
+@pytest.mark.parametrize("angle", [W * V, W**2, W.sin() + V])
+def test_a_slope_that_follows_a_site_is_refused_even_if_the_angle_reads_as_linear(
+    angle, monkeypatch
+):
+    monkeypatch.setattr("qiskit_smoothcert._certify.rates._degree", lambda _: 1)
+    with pytest.raises(ValueError, match="linear in the noise sites"):
+        turned_by(angle, X).certify_bare([[0.5]])
+
+
 def test_a_product_is_linear_if_only_one_factor_is_a_site():
     bare = turned_by(W * V, theta=[3, 0.1], sites=["w"]).certify_bare(None)
     assert bare.largest_error() == pytest.approx((np.pi / 2 - 0.3) / 3)
