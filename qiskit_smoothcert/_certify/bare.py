@@ -24,7 +24,7 @@ from .._model.readout import ObservableReadout, Readout
 from .._model.sites import AMPLITUDE
 from .._model.votes import TIE_TOLERANCE
 from .._results.bare import BareCertificates, Limits, turn_to_tie
-from .._results.receipt import no_receipt, recalibration_note
+from .._results.receipt import as_run, no_receipt, recalibration_note
 from .._run.context import Run
 from .._streams import Purpose, Seed
 from ..stats._procedure import Procedure
@@ -72,20 +72,18 @@ def certify_bare(
         label, limits = decision.label, Limits(rates, turns[:, None])
         metadata.update(alpha=alpha, counts=decision.counts.reshape(*pub.shape, -1))
         metadata.update(collector.receipt, job_ids=evidence.job_ids, complete=complete)
-        for note in filter(None, [recalibration_note(metadata), _moved(runner, metadata)]):
+        own, ran_on = [*map(list, runner.engine.info.layouts)], metadata["layouts"]
+        metadata["site_qubits"] = as_run(metadata["site_qubits"], own, ran_on)
+        for note in filter(None, [recalibration_note(metadata), _moved_note(own, ran_on)]):
             metadata["notes"].append(note)
             warnings.warn(note, stacklevel=3)
     metadata["seed"] = run.seed.value
     return BareCertificates(classes[label], limits, pub.shape, metadata)
 
 
-def _moved(runner: Runner, metadata: dict[str, Any]) -> str | None:
-    """A resumed run keeps the qubits that it began on, so its sites are put there, with a note."""
-    own, ran_on = [*map(list, runner.engine.info.layouts)], metadata["layouts"]
+def _moved_note(own: list[list[int]], ran_on: list[list[int]]) -> str | None:
     if own == ran_on:
         return None
-    place = dict(zip(own[0], ran_on[0], strict=False))
-    metadata["site_qubits"] = [[place.get(q, q) for q in s] for s in metadata["site_qubits"]]
     return (
         f"The run kept the qubits {ran_on[0]} that it began on, so the bound is about those, and "
         f"not about this classifier's {own[0]}."

@@ -29,7 +29,7 @@ from .._model.pubs import InputTable, Pub
 from .._model.readout import ObservableReadout
 from .._model.tolerance import read_goal
 from .._results.certificates import Certificates
-from .._results.receipt import recalibration_note, receipt
+from .._results.receipt import as_run, recalibration_note, receipt
 from .._results.record import Record, procedure_metadata
 from .._run.context import Run
 from .._run.journal import Journal
@@ -209,8 +209,6 @@ class Certification:
         late = [recalibration_note(self._collector.receipt), _layouts_note(self._layouts, ran_on)]
         for note in filter(None, late):
             warnings.warn(note, stacklevel=3)
-        # A resumed run keeps the qubits that it began on.
-        moved = dict(zip(self._layouts[0], ran_on[0], strict=False)) if ran_on else {}
         for pub, description in zip(self._pubs, self._descriptions, strict=True):
             rows, first = slice(first, first + pub.size), first + pub.size
             metadata = {
@@ -219,7 +217,7 @@ class Certification:
                 **description,
                 **self._collector.receipt,
                 "notes": [*description["notes"], *filter(None, late), *draws.notes],
-                "site_qubits": [[moved.get(q, q) for q in s] for s in description["site_qubits"]],
+                "site_qubits": as_run(description["site_qubits"], self._layouts, ran_on),
                 "seed": draws.seed,
                 "job_ids": evidence.job_ids,
                 "complete": evidence.budget_spent is None,
@@ -362,12 +360,9 @@ class EvidenceCollector:
     def _keep_classifier(self) -> None:
         """Until a journal has circuits or votes, the run takes those of the present classifier."""
         journal = cast(Journal, self._run.journal)
-        try:
+        with self._run.closed_on_error():
             if not (journal.records("compiled") or journal.records("done")):
                 self._run.keep_classifier(journal.path)
-        except BaseException:
-            self._run.close(finished=False)
-            raise
 
     def announce(self) -> None:
         announce(self._forecast, self.draws, self._capacity, self._run)

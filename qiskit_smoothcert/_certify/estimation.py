@@ -130,13 +130,10 @@ class Estimation:
 
     def _record_circuits(self) -> None:
         journal = cast(Journal, self._run.journal)
-        try:
+        with self._run.closed_on_error():
             for key, circuit in self._compiled.items():
                 if not journal.records("transpiled", key):
                     journal.append("transpiled", key, qpy=compressed_text(circuit_to_qpy(circuit)))
-        except BaseException:
-            self._run.close(finished=False)
-            raise
 
     def _identity(self, recorded: dict[str, Any]) -> dict[str, Any]:
         known = recorded.get("part", {})

@@ -49,6 +49,14 @@ def recalibration_note(metadata: dict[str, Any]) -> str | None:
     )
 
 
+def as_run(
+    site_qubits: list[list[int]], own: list[list[int]], ran_on: list[list[int]]
+) -> list[list[int]]:
+    """Each site's qubits on the layouts that ran: a resumed run keeps those that it began on."""
+    moved = dict(zip(own[0], ran_on[0], strict=False)) if ran_on else {}
+    return [[moved.get(qubit, qubit) for qubit in site] for site in site_qubits]
+
+
 def check_receipt(metadata: dict[str, Any]) -> None:
     """Refuse entries of a file that are not what their names say."""
     for name in ("qpu_seconds", "reported_qpu_seconds"):

@@ -108,6 +108,15 @@ class Run:
             _classifier_beside(self.journal.path).unlink(missing_ok=True)
         return not needless
 
+    @contextmanager
+    def closed_on_error(self) -> Iterator[None]:
+        """For a step between opening the journal and drawing, which must not leave it locked."""
+        try:
+            yield
+        except BaseException:
+            self.close(finished=False)
+            raise
+
     def check_cancelled(self) -> None:
         if self.cancelled.is_set():
             raise CancelledError("the job was cancelled")
