@@ -24,12 +24,8 @@ from ._arrays import Floats
 from ._certify import search, stress_test
 from ._certify.advice import Advice, advise_for_executions, advise_for_tolerance
 from ._certify.bare import certify_bare, plan_bare
-from ._certify.certify import (
-    Certification,
-    CertifyOptions,
-    EvidenceCollector,
-    prediction_procedure,
-)
+from ._certify.certify import Certification, CertifyOptions, prediction_procedure
+from ._certify.collector import EvidenceCollector
 from ._certify.cost import Plan, plan_certification, price
 from ._certify.draws import bare_scores
 from ._checks import one_of, real_number, whole_number

@@ -24,8 +24,8 @@ from .._model.votes import sample_shots
 from .._run.context import Run
 from .._streams import Purpose, Seed, stream
 from ..stats._procedure import Procedure
-from .certify import CertifyOptions, check_noise, procedure_setting, seconds_a_draw
-from .draws import Chunk, Draws
+from .certify import CertifyOptions, procedure_setting, seconds_a_draw
+from .draws import Chunk, Draws, check_noise
 from .loop import gather
 
 _PILOT_INPUTS, _PILOT_DRAWS, _MOST_SHOTS = 20, 1000, 4096

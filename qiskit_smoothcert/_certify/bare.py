@@ -29,7 +29,8 @@ from .._run.context import Run
 from .._streams import Purpose, Seed
 from ..stats._procedure import Procedure
 from ..stats._settings import checked_alpha
-from .certify import EvidenceCollector, describe
+from .certify import describe
+from .collector import EvidenceCollector
 from .cost import Plan, price
 from .draws import Chunk, Draws, bare_scores, check_errors, chunks
 from .rates import is_ideal, site_rates, turned_by_rounding

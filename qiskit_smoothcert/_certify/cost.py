@@ -14,8 +14,7 @@ from .._engines.runner import Runner
 from .._model.pubs import InputTable
 from .._streams import Purpose
 from ..stats._procedure import Procedure
-from .certify import check_noise
-from .draws import Draws
+from .draws import Draws, check_noise
 
 # IBM's rule of thumb, for samplers that do not say what device they stand for.
 _SECONDS_A_JOB, _SECONDS_AN_EXECUTION = 2.0, 0.00035

@@ -272,3 +272,9 @@ def bare_scores(runner: Runner, table: InputTable, seed: Seed) -> Floats:
 
     with runner.open(work, Run(seed, still_to_send=still_to_send)) as run_round:
         return np.concatenate([done.result for done in run_round(wanted())])
+
+
+def check_noise(runner: Runner, table: InputTable) -> None:
+    """Refuse noise that the engine cannot inject."""
+    for rows in table.slices():
+        runner.engine.check_noise(table.values_of(rows), table.sigma[rows])

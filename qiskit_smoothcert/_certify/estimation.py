@@ -26,7 +26,8 @@ from .._run.context import Run
 from .._run.journal import Journal
 from .._streams import Purpose
 from ..stats._median import MedianBand
-from .certify import EvidenceCollector, describe, site_angles, unsmoothed_note
+from .certify import describe, site_angles, unsmoothed_note
+from .collector import EvidenceCollector
 from .cost import Plan, price
 from .draws import Draws
 

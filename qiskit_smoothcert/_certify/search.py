@@ -26,7 +26,8 @@ from .._streams import Purpose, Seed, stream
 from ..stats._procedure import Procedure
 from ..stats._settings import checked_alpha
 from .bare import describe_bare
-from .certify import EvidenceCollector, describe, prediction_procedure
+from .certify import describe, prediction_procedure
+from .collector import EvidenceCollector
 from .draws import bare_scores, check_errors
 from .rates import site_rates
 from .trials import Trials, groups, open_trials

@@ -11,7 +11,7 @@ from .._model.pubs import InputTable
 from .._run.context import Run
 from .._streams import Purpose, Seed, stream
 from ..stats._procedure import Procedure
-from .certify import EvidenceCollector
+from .collector import EvidenceCollector
 
 _ERRORS = 99  # Apart from the keys that the draws use.
 
