@@ -23,7 +23,8 @@ _TRIAL_ROWS = 16
 _NEARLY_ALL = 0.98
 _SHARE_OF_SPREAD = 0.05
 """Single precision must round by less than this share of the draws' standard deviation."""
-_DOUBLE_TO_SINGLE = 2.0**-29
+_DOUBLE_TO_SINGLE = 4 * 2.0**-29
+"""The ratio of the roundoffs, times four because sines are good to fewer of them in double."""
 _LEAST_ROUNDING = 1e-12
 """It allows for the angles' own rounding, and that of the coefficients."""
 

@@ -21,11 +21,8 @@ Reals: TypeAlias = tuple[Real, ...]
 _ENTRIES = 1 << LAYER_QUBITS
 _TANGENTS = 2 * _ENTRIES
 
-_LEAST_COSINE = 2.0**-26
-"""In single precision it is below the rounding error, and three such tangents cannot overflow.
-
-In double precision no cosine is small enough for that: no double is close enough to a zero of it.
-"""
+_LEAST_COSINE_IN_SINGLE, _LEAST_COSINE_IN_DOUBLE = 2.0**-26, 2.0**-55
+"""Each is below the rounding error, and three such tangents cannot overflow."""
 
 
 def forward_by_layers(
@@ -63,7 +60,7 @@ def forward_by_layers(
 
 @kernel
 def _build_coefficients(sweeps: Sweeps, sines: Array, coefficients: Array) -> None:
-    least = _LEAST_COSINE if sines.itemsize == 4 else 0.0
+    least = _LEAST_COSINE_IN_SINGLE if sines.itemsize == 4 else _LEAST_COSINE_IN_DOUBLE
     for index in range(len(sweeps.layers)):
         layer, own = sweeps.layers[index], coefficients[index]
         for lane in range(sines.shape[2]):
