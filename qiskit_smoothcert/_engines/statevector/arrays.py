@@ -1,17 +1,24 @@
 """The plain arrays through which lowering talks to the kernels."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from ..._arrays import Amplitudes, Floats, Ints
 
 Array: TypeAlias = NDArray[Any]
 
 
-def _record(**fields: type) -> np.dtype[Any]:
+def _record(**fields: DTypeLike) -> np.dtype[Any]:
     return np.dtype(list(fields.items()), align=True)
+
+
+def extend(pool: list[Any], items: Sequence[Any]) -> tuple[int, int]:
+    """Add the items to a pool, and return where they begin and end in it."""
+    pool.extend(items)
+    return len(pool) - len(items), len(pool)
 
 
 # `begin` and `end` always delimit a record's part of the array that is named beside it.
@@ -23,7 +30,15 @@ TILING = _record(inside=int, outside=int, begin=int, end=int)  # steps
 STEP = _record(kind=int, size=int, matrix=int, first=int, second=int)
 DENSE = _record(rows=int, columns=int, places=int, values=int)
 SUM = _record(label=int, begin=int, end=int)  # outcomes
-PAULI = _record(label=int, x=int, z=int, phase=complex, coefficient=float)
+
+# An operator is a sum of Pauli strings whose coefficients' sizes add up to 1, and each of its
+# shares adds a multiple of its expectation to a class. Its strings come in *bands*: those of one
+# band flip the same bits `x`, and their entries are all real or all imaginary. A string's `weights`
+# are its entries in the first `RUN` rows; in later runs the bits `z` of the row change their sign.
+RUN = 4
+OPERATOR = _record(bands=int, begin=int, end=int, first_share=int, end_share=int)  # paulis, shares
+PAULI = _record(x=int, z=int, imaginary=bool, ends_band=bool, weights=(float, RUN))
+SHARE = _record(label=int, coefficient=float)
 
 # A step works on the index bits `first` and `second` of a state of `size` amplitudes. A block
 # applies a 4x4 matrix to two single bits. For the other kinds `first` holds all of their bits:
@@ -37,7 +52,7 @@ LAYER = np.dtype(
 )  # angles: one about Y for each qubit, then any number about Z
 
 LONGEST_SUM = 32
-"""The most terms that are added up in single precision."""
+"""The most probabilities that are added up in single precision."""
 
 
 class Program(NamedTuple):
@@ -80,11 +95,13 @@ class Sweeps(NamedTuple):
 
 
 class LoweredReadout(NamedTuple):
-    """A readout: each class's score is a sum of outcome probabilities, or of Pauli terms."""
+    """A readout: each class's score is a sum of outcome probabilities, or of expectations."""
 
     sums: Array
     outcomes: Array
+    operators: Array
     paulis: Array
+    shares: Array
 
 
 class AngleRows(NamedTuple):

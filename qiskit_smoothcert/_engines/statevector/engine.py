@@ -13,6 +13,7 @@ from ..._arrays import Floats, Ints
 from ..._forecast import Pace
 from ..._model.inputs import InputState
 from ..._model.model import Model
+from ..._model.readout import ObservableReadout
 from ..base import Advance, Batch, EngineInfo, LocalEngine, Scores, unwatched
 from .angles import AngleTable
 from .light_cone import MAX_QUBITS, light_cone
@@ -68,7 +69,7 @@ class StatevectorEngine(LocalEngine):
         """The most rows, and the most inputs, for a batch of some tens of milliseconds."""
         lowered = self.lowered(self._model.site_columns, has_states=states is not None)
         numbers = self._table.num_columns + self._model.readout.num_classes
-        each = self._multiply_adds(lowered)
+        each = self._multiply_adds(lowered, _nominal_multiply_adds(self._model, lowered))
         rows = min(_MULTIPLY_ADDS_PER_BATCH // each, _BYTES_PER_BATCH // (8 * numbers))
         rows = max(_FEWEST_ROWS, rows - rows % (1024 if rows > 1024 else _FEWEST_ROWS))
 
@@ -84,15 +85,15 @@ class StatevectorEngine(LocalEngine):
         seconds = self._seconds(lowered.fastest)
         return Pace(seconds / cores, f"on the built-in simulator, with {size}")
 
-    def _multiply_adds(self, lowered: LoweredModel) -> int:
+    def _multiply_adds(self, lowered: LoweredModel, on_state: int) -> int:
         numbers = self._table.num_columns + self._model.readout.num_classes
         # Building matrices, drawing and voting, in the time of so many multiply-adds.
-        return lowered.multiply_adds + 20 * len(lowered.program.rotations) + 400 * numbers
+        return on_state + 20 * len(lowered.program.rotations) + 400 * numbers
 
     def _seconds(self, lowered: LoweredModel) -> float:
         cached = lowered.program.size <= _CACHED_AMPLITUDES
         speed = _MULTIPLY_ADDS_A_SECOND if cached else _MULTIPLY_ADDS_A_SECOND_FROM_MEMORY
-        return self._multiply_adds(lowered) / speed
+        return self._multiply_adds(lowered, lowered.multiply_adds) / speed
 
     def lowered(self, varying: Ints, *, has_states: bool) -> LoweredModel:
         """The lowered model for batches of one kind."""
@@ -140,7 +141,7 @@ class StatevectorEngine(LocalEngine):
         for rows in call.pieces():
             piece = call.take(rows)
             run = piece.run(np.float32, keep_states=True)
-            scores[rows] = settled(piece, *run.results, self._error(lowered))
+            scores[rows] = settled(piece, *run.results[:2], self._error(lowered))
             slopes[rows] = run.slopes(cotangent(scores[rows], rows))
             advance(rows.stop - rows.start)
         return scores, self._table.pull_back(batch, slopes)
@@ -173,3 +174,10 @@ class StatevectorEngine(LocalEngine):
                 f"with input states the circuit needs {width} qubits but the built-in simulator's "
                 f"limit is {MAX_QUBITS}; pass a sampler, such as sampler=AerSimulator()"
             )
+
+
+def _nominal_multiply_adds(model: Model, lowered: LoweredModel) -> int:
+    """What a draw counts for in a batch. Journals rest on it, so it ignores faster readouts."""
+    operators = model.readout.operators if isinstance(model.readout, ObservableReadout) else ()
+    reading = 6 * sum(map(len, operators)) * lowered.program.size
+    return multiply_adds(lowered.program) + 2 * len(lowered.readout.outcomes) + reading

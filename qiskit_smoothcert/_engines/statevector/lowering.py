@@ -1,29 +1,29 @@
 """Lowers a model to the arrays that the kernels run, for one kind of batch.
 
-The engine calls `lower` once for each kind. `LoweredModel.error` must bound the rounding error of
-what is written here, since votes rest on it.
+The engine calls `lower` once for each kind. `LoweredModel.state_error` must bound the rounding
+error of what is written here, since votes and bands rest on it.
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from ..._arrays import Amplitudes, Ints
+from ..._arrays import Amplitudes, Floats
 from ..._model.model import Model
-from ..._model.readout import NO_CLASS, ObservableReadout, Readout
 from . import arrays
 from .angles import Affine, AngleTable
-from .arrays import Array, LoweredReadout, Program, Sweeps
-from .frame import Axes, in_frame
+from .arrays import Array, LoweredReadout, Program, Sweeps, extend
+from .frame import in_frame
 from .fusion import Block, fused, scheduled, split_before_noise
 from .gates import Factor, factors_of
 from .givens import BlockMatrix, block_matrix
-from .layers import combinations, laid_out
+from .layers import laid_out
 from .light_cone import LightCone, subset_sums
+from .readout import lower_readout, read_in_frame
 
 _ROUNDOFF = 2.0**-24
 
@@ -31,13 +31,6 @@ _TILE_BITS = 12
 """A tile of so many bits takes 512 KiB with the widest vectors, which second-level caches hold."""
 _ADJACENT = 0b111
 """The bits that every tile has, so that it reads whole runs of memory."""
-
-NO_READOUT = LoweredReadout(
-    np.empty(0, arrays.SUM), np.empty(0, np.int32), np.empty(0, arrays.PAULI)
-)
-
-_STRETCH = 256
-"""So many adjacent amplitudes are read for all classes before the next, to read memory once."""
 
 _FEWEST_QUBITS_IN_LAYERS = 10
 """Narrower states save too little time by layers to pay for compiling a second set of kernels."""
@@ -68,7 +61,8 @@ class LoweredModel:
     @cached_property
     def multiply_adds(self) -> int:
         """The real multiply-adds that one draw spends on its state, readout included."""
-        total = 2 * len(self.readout.outcomes) + 6 * len(self.readout.paulis) * self.program.size
+        each = 6 * len(self.readout.operators) + 2 * int(self.readout.operators["bands"].sum())
+        total = 2 * len(self.readout.outcomes) + each * self.program.size
         if self.sweeps is None:
             return total + multiply_adds(self.program)
         layers = self.sweeps.layers
@@ -78,28 +72,50 @@ class LoweredModel:
         )
 
     @cached_property
+    def state_error(self) -> float:
+        """A worst-case bound on how far single precision moves the final state.
+
+        The errors of unitaries add up. Each rounded partial sum is the image of a unit vector
+        under a part of a unitary, which gives, in roundoffs:
+
+        * 3.3 on a matrix's column for each rotation, and for the matrix twice its worst column's;
+        * 30 for applying a block, or 6 if it is real;
+        * 5 for each column of a dense gate;
+        * 5 for each angle of a layer, and 5 for applying its diagonal.
+        """
+        program = self.program
+        used = program.matrices[program.steps["matrix"][program.steps["kind"] < arrays.DENSE_GATE]]
+        blocks = (2 * (1 + 3.3 * used["depth"]) + np.where(used["real"], 6, 30)).sum()
+        dense = 5 * program.dense["columns"].sum()
+        layers = 5 * (len(program.angles) + len(self.sweeps.layers)) if self.sweeps else 0
+        return math.expm1(_ROUNDOFF * float(1 + blocks + dense + layers))
+
+    @cached_property
     def error(self) -> float:
         """A worst-case bound on how far single precision moves a score, or a difference of two.
 
-        It is for a readout of scale 1. The errors of unitaries add up. Each rounded partial sum
-        is the image of a unit vector under a part of a unitary, which gives, in roundoffs:
-
-        * 3.3 on a matrix's column for each rotation, and for the matrix twice its worst column's;
-        * 30 for applying a block;
-        * 5 for each column of a dense gate;
-        * 5 for each angle of a layer, and 5 for applying its diagonal.
-
-        An expectation has twice the error of the state, and that of its own sum.
+        It is for a readout of scale 1.
         """
-        program = self.program
-        used = program.steps["matrix"][program.steps["kind"] < arrays.DENSE_GATE]
-        blocks = (2 * (1 + 3.3 * program.matrices["depth"][used]) + 30).sum()
-        dense = 5 * program.dense["columns"].sum()
-        layers = 5 * (len(program.angles) + len(self.sweeps.layers)) if self.sweeps else 0
-        state = math.expm1(_ROUNDOFF * float(1 + blocks + dense + layers))
-        expectation = 2 * state + state**2 + 4 * arrays.LONGEST_SUM * _ROUNDOFF
-        # A difference of two probabilities is itself an expectation of scale 1.
-        return expectation * (2 if len(self.readout.paulis) else 1)
+        if len(self.readout.operators):
+            return 2 * float(self.value_error(np.ones(())))
+        # A difference of two probabilities is an expectation of scale 1. That has twice the error
+        # of the state, and that of its own sum.
+        return 2 * self.state_error + self.state_error**2 + 4 * arrays.LONGEST_SUM * _ROUNDOFF
+
+    def value_error(self, variances: Floats) -> Floats:
+        """The same bound for an observable's expectation, given the variances that were computed.
+
+        If two unit vectors are at an angle whose sine is at most e, the expectations of an
+        operator of norm at most 1 differ by at most 2 e d + 2 e^2, where d is its standard
+        deviation in either. That is far below 2 e for a sum of many terms, or near an eigenstate.
+
+        Reading an expectation adds a roundoff for each band, 2 for the weights and their products,
+        and 5 for each of the two overlaps whose ratio it is. One more covers what is summed in
+        double precision. A variance is then off by less than five times that error.
+        """
+        reading = math.expm1(_ROUNDOFF * (int(self.readout.operators["bands"].max()) + 13))
+        deviations = np.sqrt(np.minimum(variances + 5 * reading, 1))
+        return 2 * self.state_error * (deviations + self.state_error) + reading
 
 
 def multiply_adds(program: Program) -> int:
@@ -149,7 +165,7 @@ class ProgramWriter:
             own = [
                 (i, j, numbers.setdefault(angle, len(numbers))) for i, j, angle in recipe.rotations
             ]
-            matrices.append((recipe.real, recipe.depth, *_extend(rotations, own)))
+            matrices.append((recipe.real, recipe.depth, *extend(rotations, own)))
         dense, places, values = [], [np.empty(0, np.int64)], [np.empty(0, complex)]
         placed = filled = 0
         for bits, matrix in self._dense:
@@ -221,7 +237,7 @@ def _in_layers(
     if not 0 < _REAL_LAYER * size * len(rotations) / arrays.LAYER_QUBITS < most:
         return None
     sweeps, angles, frame, visits = laid_out(*framed)
-    readout = _read_in_frame(model.readout, cone, [frame[qubit] for qubit in cone.read], visits)
+    readout = read_in_frame(model.readout, cone, [frame[qubit] for qubit in cone.read], visits)
     edges = np.arange(len(visits) + 1) * visits.shape[1]
     sums_before = np.searchsorted(readout.outcomes[readout.sums["begin"]], edges)
     angle_records, terms = _angle_arrays(angles)
@@ -237,24 +253,9 @@ def _in_layers(
     return in_layers if in_layers.multiply_adds < most else None
 
 
-def _read_in_frame(
-    readout: Readout, cone: LightCone, read: list[Axes], visits: Ints
-) -> LoweredReadout:
-    """The readout of the `read` qubits, with outcomes counted in the order of the `visits`."""
-    flips, signs = np.array(read, dtype=np.int64).reshape(-1, 2).T
-    if isinstance(readout, ObservableReadout):
-        return _by_paulis(readout, cone.read, flips, signs)
-    patterns = combinations(
-        sum((axes.sign >> shift & 1) << index for index, axes in enumerate(read))
-        for shift in range(visits.size.bit_length() - 1)
-    )
-    labels = cone.classes[patterns[visits.ravel()]]
-    return _by_outcomes(labels, readout.num_classes, min(_STRETCH, visits.shape[1]))
-
-
 def _angle_arrays(angles: Iterable[Affine]) -> tuple[Array, Array]:
     terms: list[Any] = []
-    records = [(angle.constant, *_extend(terms, angle.terms)) for angle in angles]
+    records = [(angle.constant, *extend(terms, angle.terms)) for angle in angles]
     return np.array(records, arrays.ANGLE), np.array(terms, arrays.TERM)
 
 
@@ -263,49 +264,3 @@ def _written(factors: list[Factor], bit_of: dict[int, int], size: int) -> Progra
     for block in scheduled(fused(factors), set(bit_of)):
         writer.add(block)
     return writer
-
-
-def _extend(pool: list[Any], items: Sequence[Any]) -> tuple[int, int]:
-    pool.extend(items)
-    return len(pool) - len(items), len(pool)
-
-
-def lower_readout(
-    readout: Readout, cone: LightCone, bit_of: dict[int, int], size: int
-) -> LoweredReadout:
-    """The readout of a state whose qubits lie on the given bits."""
-    bits = [bit_of[qubit] for qubit in cone.read]
-    if isinstance(readout, ObservableReadout):
-        masks = np.array(bits, dtype=np.int64)
-        return _by_paulis(readout, cone.read, masks, masks)
-    place = {bit: 1 << index for index, bit in enumerate(bits)}
-    patterns = subset_sums([place.get(1 << shift, 0) for shift in range(size.bit_length() - 1)])
-    return _by_outcomes(cone.classes[patterns], readout.num_classes)
-
-
-def _by_paulis(
-    readout: ObservableReadout, qubits: tuple[int, ...], flips: Ints, signs: Ints
-) -> LoweredReadout:
-    paulis = []
-    for label, operator in enumerate(readout.operators):
-        x, z = operator.paulis.x[:, qubits], operator.paulis.z[:, qubits]
-        phases = np.array([1, 1j, -1, -1j])[(x & z).sum(axis=1) % 4]
-        x, z = np.bitwise_xor.reduce(x * flips, axis=1), np.bitwise_xor.reduce(z * signs, axis=1)
-        terms = zip(x, z, phases, operator.coeffs.real, strict=True)
-        paulis += [(label, *term) for term in terms]
-    paulis.sort(key=lambda term: term[1:3])  # A string that classes share is computed once.
-    return NO_READOUT._replace(paulis=np.array(paulis, arrays.PAULI))
-
-
-def _by_outcomes(labels: Ints, num_classes: int, stretch: int = _STRETCH) -> LoweredReadout:
-    outcomes = np.flatnonzero(labels != NO_CLASS)
-    keys = outcomes // stretch * num_classes + labels[outcomes]
-    order = np.argsort(keys, kind="stable")
-    outcomes, keys = outcomes[order], keys[order]
-    is_cut = np.diff(keys, prepend=-1) != 0
-    is_cut[:: arrays.LONGEST_SUM] = True
-    cuts = np.flatnonzero(is_cut)
-    sums = np.empty(len(cuts), arrays.SUM)
-    sums["label"], sums["begin"] = keys[cuts] % num_classes, cuts
-    sums["end"] = cuts + np.diff(cuts, append=len(keys))
-    return NO_READOUT._replace(sums=sums, outcomes=outcomes.astype(np.int32))

@@ -33,24 +33,22 @@ def values_of(
     model: Model, lowered: LoweredModel, pieces: Iterable["KernelCall"], advance: Advance
 ) -> Scores:
     """Each input is run in single precision if a few of its draws show that this is enough."""
-    single = lowered.error / 2  # That bound is for the difference of two expectations.
-    least_spread = single * cast(ObservableReadout, model.readout).scales / _SHARE_OF_SPREAD
-    values, coarse = [], []
+    scales, parts = cast(ObservableReadout, model.readout).scales, []
     for piece in pieces:
-        owners = piece.draws.owners
-        scores = np.empty((len(owners), piece.classes))
-        counts = np.bincount(owners)
-        trial = np.arange(len(owners)) < np.repeat(np.cumsum(counts) - counts + _TRIAL_ROWS, counts)
-        _fill(scores, piece, trial, np.float32)
-        spread = _spreads(scores[trial], np.minimum(counts, _TRIAL_ROWS))
-        suffices = np.repeat((spread >= least_spread).all(axis=1), counts)
-        _fill(scores, piece, suffices & ~trial, np.float32)
-        _fill(scores, piece, ~suffices, np.float64)  # Last, so that nothing overwrites it.
-        values.append(scores)
-        coarse.append(suffices)
-        advance(len(scores))
-    rounding = double_rounding(single) + single * np.concatenate(coarse)
-    return Scores(np.concatenate(values), rounding=rounding)
+        rows, counts = len(piece.draws.owners), np.bincount(piece.draws.owners)
+        found = np.empty((rows, piece.classes)), np.empty(rows)
+        trial = np.arange(rows) < np.repeat(np.cumsum(counts) - counts + _TRIAL_ROWS, counts)
+        _fill(*found, lowered, piece, trial, np.float32)
+        tried = np.minimum(counts, _TRIAL_ROWS)
+        rounding = np.maximum.reduceat(found[1][trial], np.cumsum(tried) - tried)
+        allowed = _SHARE_OF_SPREAD * _spreads(found[0][trial], tried)
+        suffices = np.repeat((np.outer(rounding, scales) <= allowed).all(axis=1), counts)
+        _fill(*found, lowered, piece, suffices & ~trial, np.float32)
+        _fill(*found, lowered, piece, ~suffices, np.float64)  # Last, so that nothing overwrites it.
+        parts.append(found)
+        advance(rows)
+    values, rounding = map(np.concatenate, zip(*parts, strict=True))
+    return Scores(values, rounding=rounding)
 
 
 def double_rounding(single: float) -> float:
@@ -58,16 +56,26 @@ def double_rounding(single: float) -> float:
     return single * _DOUBLE_TO_SINGLE + _LEAST_ROUNDING
 
 
-def _fill(scores: Floats, call: "KernelCall", chosen: Bools, precision: type) -> None:
+def _fill(
+    values: Floats,
+    rounding: Floats,
+    lowered: LoweredModel,
+    call: "KernelCall",
+    chosen: Bools,
+    precision: type,
+) -> None:
     """Score the chosen rows, and the others too if they are so few that picking costs more."""
     if not chosen.any():
         return
-    if chosen.mean() > _NEARLY_ALL:
-        scores[:], leads = call.run(precision).results
-    else:
-        scores[chosen], leads = call.take(np.flatnonzero(chosen)).run(precision).results
+    rows: Ints | slice = slice(None)
+    if chosen.mean() <= _NEARLY_ALL:
+        call = call.take(rows := np.flatnonzero(chosen))
+    values[rows], leads, variances = call.run(precision).results
     if np.isnan(leads).any():
         raise ValueError(NOT_FINITE)
+    rounding[rows] = double_rounding(lowered.error / 2)  # That is for a difference of two values.
+    if precision is np.float32:
+        rounding[rows] += lowered.value_error(variances)
 
 
 def _spreads(scores: Floats, counts: Ints) -> Floats:

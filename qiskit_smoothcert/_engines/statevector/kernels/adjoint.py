@@ -15,9 +15,8 @@ from .arithmetic import (
     constant,
     following,
     get,
-    parity_sign,
     plus_overlap,
-    plus_product,
+    plus_scaled,
     put,
 )
 from .blocks import apply_block
@@ -26,6 +25,7 @@ from .evolution import apply_dense
 from .forward import Workspace
 from .lanes import Complex, add_to, load, splat, store
 from .matrices import IMAGINARY, REAL, build_matrices, complete, turn_rows
+from .readout import applied
 from .sines import fill_table, take_sines
 
 _PIECE = 0b111111
@@ -87,12 +87,13 @@ def _start_costate(readout: LoweredReadout, cotangent: Array, state: Array, cost
             index = int(readout.outcomes[position])
             value = get(state, index)
             put(costate, index, (weight * value[0], weight * value[1]))
-    for term in readout.paulis:
-        weight, phase = load(cotangent, term.label), constant(state, term.coefficient * term.phase)
-        for index in range(len(state)):
-            signed = weight * splat(state, parity_sign(index & term.z))
-            factor, target = (signed * phase[0], signed * phase[1]), index ^ term.x
-            put(costate, target, plus_product(get(costate, target), factor, get(state, index)))
+    for operator in readout.operators:
+        weight = splat(state, 0.0)
+        for share in readout.shares[operator.first_share : operator.end_share]:
+            weight = weight + splat(state, share.coefficient) * load(cotangent, share.label)
+        for first in range(0, len(state), arrays.RUN):
+            for row, value in enumerate(applied(operator, readout.paulis, state, first)):
+                put(costate, first + row, plus_scaled(get(costate, first + row), weight, value))
 
 
 @kernel

@@ -2,7 +2,7 @@
 
 from ..arrays import Array
 from .compiling import inlined
-from .lanes import Complex, bit_count, load, splat, store
+from .lanes import Complex, Real, bit_count, load, splat, store
 
 
 @inlined
@@ -19,6 +19,11 @@ def put(array: Array, index: int, value: Complex) -> None:
 @inlined
 def constant(like: Array, value: complex) -> Complex:
     return splat(like, value.real), splat(like, value.imag)
+
+
+@inlined
+def plus_scaled(total: Complex, weight: Real, value: Complex) -> Complex:
+    return total[0] + weight * value[0], total[1] + weight * value[1]
 
 
 @inlined

@@ -7,12 +7,13 @@ import numpy as np
 
 from ...._arrays import Amplitudes, Floats, Ints
 from ..arrays import AngleRows, Array, LoweredReadout, Program, Sweeps
-from ..lowering import NO_READOUT
+from ..readout import NO_READOUT
 from .adjoint import AdjointSpace, backward
 from .compiling import VECTOR_BYTES, entry_point
-from .forward import Workspace, forward
+from .forward import Results, Workspace, forward
 from .layers import forward_by_layers
 from .matrices import MATRIX_VECTORS, SUM
+from .readout import MOMENTS
 
 Starts: TypeAlias = Amplitudes | list[Amplitudes]
 
@@ -42,7 +43,7 @@ class KernelCall(NamedTuple):
         return [slice(first, min(first + step, rows)) for first in range(0, rows, step)]
 
     def scores(self, precision: Any) -> tuple[Floats, Floats]:
-        return self.run(precision).results
+        return self.run(precision).results[:2]
 
     def run(self, precision: Any, *, keep_states: bool = False) -> "KernelResult":
         program, readout, classes, draws, starts, sweeps = self
@@ -53,15 +54,16 @@ class KernelCall(NamedTuple):
             centres=aligned(np.float64, columns, lanes),
             table=aligned(np.float64, columns, lanes),
             angles=aligned(np.float64, angles, lanes),
-            totals=aligned(np.float64, classes + 1, lanes),
+            totals=aligned(np.float64, classes, lanes),
+            moments=aligned(np.float64, MOMENTS, lanes),
             sines=aligned(precision, angles, 2, lanes),
             matrices=aligned(precision, len(program.matrices), MATRIX_VECTORS, lanes),
             spare=aligned(precision, int(program.dense["rows"].max(initial=0)), 2, lanes),
             states=aligned(precision, groups, program.size, 2, lanes),
         )
         parts = np.asarray(starts, np.promote_types(precision, np.complex64)).view(precision)
-        results = np.empty((rows, classes)), np.empty(rows)
-        arguments = program, readout, draws, parts, work, *results
+        results = Results(np.empty((rows, classes)), np.empty(rows), np.empty(rows))
+        arguments = program, readout, draws, parts, work, results
         if sweeps is None:
             entry_point(forward, precision.__name__)(*arguments)
         else:
@@ -74,8 +76,7 @@ class KernelResult(NamedTuple):
 
     call: KernelCall
     work: Workspace
-    results: tuple[Floats, Floats]
-    """Each row's scores, and by how much its top score leads; NaN if an angle is not finite."""
+    results: Results
 
     def slopes(self, cotangent: Floats) -> Floats:
         """Each row's slope of ``cotangent @ scores`` by the varying columns.

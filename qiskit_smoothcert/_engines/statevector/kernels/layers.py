@@ -6,12 +6,13 @@ number once the cosine is left out. A layer's cosines and phases then go in as o
 
 from typing import TypeAlias
 
-from ...._arrays import Floats, Ints
+from ...._arrays import Ints
 from ..arrays import LAYER_QUBITS, AngleRows, Array, LoweredReadout, Program, Sweeps
 from .arithmetic import get, put
 from .compiling import inlined, kernel
-from .forward import Workspace, _hand_over, add_outcomes, add_paulis, clear_totals
+from .forward import Results, Workspace, report
 from .lanes import Complex, Real, align_stack, bit_count, load, splat, switch_at
+from .readout import add_expectations, add_outcomes, clear_rows
 from .sines import fill_table, take_sines
 
 Places: TypeAlias = tuple[int, ...]
@@ -32,17 +33,16 @@ def forward_by_layers(
     draws: AngleRows,
     starts: Array,
     work: Workspace,
-    scores: Floats,
-    leads: Floats,
+    results: Results,
 ) -> None:
     """As `forward`. Each tile is loaded in the first sweep and read in the last, while cached."""
     lanes, state = work.table.shape[1], work.states[0]
     tile_size = sweeps.groups.shape[1] * _ENTRIES
-    for first in range(0, len(scores), lanes):
+    for first in range(0, len(draws.owners), lanes):
         fill_table(draws, first, work.centres, work.table)
         take_sines(program, work.table, work.angles, work.sines)
         _build_coefficients(sweeps, work.sines, work.matrices)
-        clear_totals(work.totals)
+        clear_rows(work.totals, len(work.totals))
         for turn in range(len(sweeps.sweeps)):
             for tile in range(sweeps.tiles.shape[1]):
                 base = sweeps.tiles[turn, tile]
@@ -53,9 +53,8 @@ def forward_by_layers(
                 if turn == len(sweeps.sweeps) - 1:
                     begin, end = sweeps.sums_before[tile], sweeps.sums_before[tile + 1]
                     add_outcomes(readout, begin, end, state, work.totals)
-        add_paulis(readout, state, work.totals)
-        for lane in range(min(lanes, len(scores) - first)):
-            leads[first + lane] = _hand_over(work.totals, lane, scores[first + lane])
+        add_expectations(readout, state, work.totals, work.moments)
+        report(work, first, results)
 
 
 @kernel
