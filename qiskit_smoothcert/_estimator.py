@@ -155,8 +155,9 @@ class SmoothedEstimator(BaseEstimatorV2):  # type: ignore[misc]
             pubs: Tuples of a circuit, observables, parameter values and optionally a precision.
                 Observables and values broadcast. The observables of a transpiled circuit act on
                 its physical qubits, as ``observable.apply_layout(circuit.layout)`` makes them.
-            precision: That of each draw, for the PUBs that name none. It only sets the shots of a
-                sampler under ``shots="auto"``.
+            precision: That of each draw, for the PUBs that name none. It sets the shots of a
+                sampler under ``shots="auto"``. On the built-in simulator it is the most rounding
+                error, so 0 asks for double precision and the tightest band.
             journal: A file that records the run. Repeating the call resumes it with the same
                 draws, and pays for nothing twice.
             budget: The most estimated QPU seconds. A call that needs more is refused.
@@ -206,10 +207,10 @@ class SmoothedEstimator(BaseEstimatorV2):  # type: ignore[misc]
         circuits, parts = [prepared[id(pub.circuit)] for pub in pubs], dict[Hashable, Part]()
         for index, (pub, circuit) in enumerate(zip(pubs, circuits, strict=True)):
             for request in requests_of(pub):
-                asked = request.observables, pub.precision if self._shots == "auto" else None
+                asked = request.observables, None if isinstance(self._shots, int) else pub.precision
                 if (circuit, asked) not in parts:
                     runner = _kept(circuit.runners, asked, self._runner, circuit.spec, *asked)
-                    parts[circuit, asked] = Part(runner, circuit.sigma, circuit.band, [])
+                    parts[circuit, asked] = Part(runner, circuit.sigma, circuit.band, asked[1], [])
                 parts[circuit, asked].requests.append((index, request))
         return list(parts.values()), circuits
 
@@ -262,9 +263,8 @@ class SmoothedEstimator(BaseEstimatorV2):  # type: ignore[misc]
                     f"got {precision:g}; raise it, or give the estimator a number of shots"
                 )
             shots = math.ceil(round(precision**-2, 6)) or 1
-        return build_runner(
-            model, sampler=self._sampler, shots=shots, pass_manager=self._pass_manager
-        )
+        where = {"sampler": self._sampler, "pass_manager": self._pass_manager}
+        return build_runner(model, shots=shots, precision=precision, **where)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_circuits": {}}

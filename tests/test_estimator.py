@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter, ParameterVector
-from qiskit.circuit.library import efficient_su2, real_amplitudes
+from qiskit.circuit.library import XGate, efficient_su2, excitation_preserving, real_amplitudes
 from qiskit.primitives import BaseEstimatorV2, StatevectorEstimator
 from qiskit.quantum_info import SparseObservable, SparsePauliOp
 from qiskit.transpiler import generate_preset_pass_manager
@@ -26,6 +26,11 @@ OBSERVABLES = [
     SparsePauliOp("IIZ"),
     SparsePauliOp(["XII", "IZI"], [2.0, 0.25]),
 ]
+WIDE = efficient_su2(6)
+WIDE_THETA = np.random.default_rng(0).uniform(-3, 3, (2, WIDE.num_parameters))
+ISING = SparsePauliOp.from_sparse_list(
+    [("ZZ", [q, q + 1], 1.0) for q in range(5)] + [("X", [q], 0.5) for q in range(6)], 6
+)
 FIELDS = ("evs", "stds", "lower", "upper")
 
 
@@ -77,13 +82,65 @@ def test_the_band_holds_the_bare_value_on_its_share_of_devices():
     assert found.upper <= 1
 
 
-def test_single_precision_only_widens_a_band(monkeypatch):
-    pub = ANSATZ, OBSERVABLES[0], THETA
-    single = data(SmoothedEstimator(0.1, seed=0), *pub)
-    monkeypatch.setattr("qiskit_smoothcert._engines.statevector.values._SHARE_OF_SPREAD", 1e-30)
-    double = data(SmoothedEstimator(0.1, seed=0), *pub)
-    for widening in (double.lower - single.lower, single.upper - double.upper):
-        assert ((widening > 1e-6) & (widening < 0.01 * (double.upper - double.lower))).all()
+def widening(sigma, *pub, **options):
+    """How far each end lies outside that of the band in double precision, and that band's width."""
+    estimator = SmoothedEstimator(sigma, seed=0)
+    found, tight = data(estimator, *pub, **options), data(estimator, *pub, precision=0)
+    return np.array(
+        [tight.lower - found.lower, found.upper - tight.upper]
+    ), tight.upper - tight.lower
+
+
+@pytest.mark.filterwarnings("error")
+def test_single_precision_only_widens_a_band():
+    ends, width = widening(0.02, WIDE, ISING, WIDE_THETA)
+    assert ((ends > 1e-6) & (ends < 0.01 * width)).all()
+
+
+@pytest.mark.filterwarnings("error")
+def test_rounding_hardly_widens_the_band_at_a_minimum():
+    """There the values spread by sigma squared, and their rounding error shrinks as well."""
+    lattice = SparsePauliOp.from_sparse_list([("ZZ", [q, q + 1], -1) for q in range(5)], 6)
+    ends, width = widening(0.02, WIDE, lattice, np.zeros(WIDE.num_parameters))
+    assert ((ends > 0) & (ends < 0.01 * width)).all()
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("precision", [1e-2, 1e-3, 1e-4, 1e-9])
+def test_precision_limits_the_rounding_on_the_built_in_simulator(precision):
+    ends, _ = widening(1e-6, WIDE, ISING, WIDE_THETA, precision=precision)
+    assert (ends <= precision).all()
+    assert ends.any() == (precision > 5e-4)
+
+
+@pytest.mark.parametrize("shots", ["auto", None])
+def test_a_band_that_rounding_loosens_says_how_to_tighten_it(shots):
+    estimator, pub = SmoothedEstimator(1e-6, shots=shots, seed=0), (WIDE, ISING, WIDE_THETA)
+    with pytest.warns(UserWarning, match="over a tenth of a band.*precision=0"):
+        loose, tight = estimator.run([pub, (*pub, 0.0)]).result()
+    assert "rounding" in loose.metadata["notes"][-1]
+    assert tight.metadata["notes"] == loose.metadata["notes"][:-1]
+    assert (loose.data.lower < tight.data.lower).all()
+    assert (tight.data.lower < exact(*pub)).all()
+    assert (tight.data.upper - tight.data.lower < 1e-5).all()
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_conserved_value_is_no_cause_for_a_warning():
+    circuit = excitation_preserving(6, reps=2)
+    theta = np.random.default_rng(0).uniform(-3, 3, circuit.num_parameters)
+    circuit.compose(XGate(), [0], front=True, inplace=True)
+    found = data(SmoothedEstimator(0.1, seed=0), circuit, "ZZZZZZ", theta)
+    assert found.lower == -1
+    assert -1 + 1e-8 < found.upper < -1 + 1e-5
+
+
+def test_a_journal_does_not_resume_at_another_precision(tmp_path):
+    estimator, pub = SmoothedEstimator(0.1, seed=0), (WIDE, ISING, WIDE_THETA[0])
+    first = data(estimator, *pub, journal=tmp_path / "j", precision=np.inf)
+    assert same(first, data(estimator, *pub, journal=tmp_path / "j", precision=np.inf))
+    with pytest.raises(ValueError, match=r"differs in .*precision"):
+        data(estimator, *pub, journal=tmp_path / "j", precision=0)
 
 
 @pytest.mark.parametrize(

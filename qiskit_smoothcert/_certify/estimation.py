@@ -14,13 +14,14 @@ import numpy as np
 from qiskit import QuantumCircuit
 from qiskit.primitives import DataBin
 
-from .._arrays import Floats
+from .._arrays import Bools, Floats
 from .._circuits.zero_state import ASSUMES_ZEROS
 from .._documents import FilePath, circuit_from_qpy, circuit_to_qpy, compressed_text, decompressed
 from .._engines.runner import Runner
 from .._model.estimator_pubs import Request
-from .._model.notes import warn
+from .._model.notes import Finding, announce, warn
 from .._model.pubs import InputTable, Pub
+from .._model.readout import ObservableReadout
 from .._results.receipt import no_receipt, recalibration_note
 from .._run.context import Run
 from .._run.journal import Journal
@@ -30,6 +31,7 @@ from .certify import describe, site_angles, unsmoothed_note
 from .collector import EvidenceCollector
 from .cost import Plan, price
 from .draws import Draws
+from .statistic import Bands
 
 MAX_VALUES = 20_000_000
 """The most values that are held at once: those of one set of parameters, or all in a journal."""
@@ -42,6 +44,12 @@ _DESCRIBED = (
 )  # fmt: skip
 _PLACE = ("layouts", "depth")
 _SHOT_NOISE = "Each draw's value is estimated from shots, and the band is about that noisy value."
+_BLURRED = Finding(
+    "The allowance for rounding in single precision makes up over a tenth of a band.",
+    "the band holds, but precision=0 gives a tighter one in up to twice the time",
+)
+_NEGLIGIBLE_ROUNDING = 1e-5
+"""As a share of an observable's scale. A value that no noise moves stays below it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +59,7 @@ class Part:
     runner: Runner
     sigma: Floats
     band: MedianBand
+    precision: float | None
     requests: list[tuple[int, Request]]
     """Each with the number of its PUB."""
 
@@ -60,6 +69,14 @@ class Part:
 
     def num_values(self, sets: int) -> int:
         return sets * self.band.num_samples * self.runner.model.readout.num_classes
+
+    def blurred(self, bands: Bands) -> Bools:
+        """For each set of values, whether rounding that nobody accepted loosens a band much."""
+        scales = cast(ObservableReadout, self.runner.model.readout).scales
+        _, _, lower, upper = bands.fields
+        loosened = (2 * np.outer(bands.rounding, scales) > (upper - lower) / 10).any(axis=1)
+        unasked = self.precision is None
+        return cast(Bools, loosened & (bands.rounding > _NEGLIGIBLE_ROUNDING) & unasked)
 
 
 def plan_estimation(parts: list[Part]) -> Plan:
@@ -160,11 +177,13 @@ class Estimation:
                 "job_ids": evidence.job_ids,
                 **{name: collector.receipt[name] for name in _PLACE},
             }
+            blurred = part.blurred(evidence.decision)
             for index, request in part.requests:
                 rows, first = slice(first, first + len(request.theta)), first + len(request.theta)
                 shift = np.outer([name != "stds" for name in FIELDS], request.constants)
                 data[index][:, request.cells] = evidence.decision.fields[:, rows] + shift[:, None]
-                metadata[index] = _merged(metadata[index], found)
+                notes = [*found["notes"], *announce([_BLURRED] if blurred[rows].any() else [])]
+                metadata[index] = _merged(metadata[index], found | {"notes": notes})
         # The last part's receipt has the cost and the times of the whole call.
         whole = self._collectors[-1].receipt if self._collectors else no_receipt()
         if note := recalibration_note(whole):

@@ -157,6 +157,8 @@ class Bands(NamedTuple):
     """Shape (4, inputs, observables), in the order of `MedianBand.measure`."""
     num_samples: Ints
     """0 for an input that lacks some of its draws, and so has no band."""
+    rounding: Floats
+    """By how much each input's bands were widened at either end, as a share of their scale."""
 
 
 class _Samples(Accumulator):
@@ -167,6 +169,7 @@ class _Samples(Accumulator):
         self._waiting: dict[int, list[Floats]] = defaultdict(list)
         self._drawn = np.zeros(num_inputs, dtype=np.int64)
         self._fields = np.full((4, num_inputs, len(scales)), np.nan)
+        self._rounding = np.zeros(num_inputs)
 
     @property
     def active(self) -> Ints:
@@ -180,7 +183,8 @@ class _Samples(Accumulator):
                 parts = self._waiting.pop(index)
                 values = np.concatenate([part[1:] for part in parts]).reshape(-1, len(self._scales))
                 # Rounding moves an order statistic no further than it moves any one draw.
-                slack = max(part[0] for part in parts) * self._scales
+                self._rounding[index] = max(part[0] for part in parts)
+                slack = self._rounding[index] * self._scales
                 fields = self._band.measure(values) + np.outer([0, 0, -1, 1], slack)
                 self._fields[:, index] = np.clip(fields, -self._scales, self._scales)
 
@@ -188,7 +192,8 @@ class _Samples(Accumulator):
         """There is only one look, and each band was made when its last draw came."""
 
     def decision(self, complete: Ints | None = None) -> Bands:
-        return Bands(self._fields, self._drawn * (self._drawn == self._band.num_samples))
+        drawn = self._drawn * (self._drawn == self._band.num_samples)
+        return Bands(self._fields, drawn, self._rounding)
 
 
 def statistic_for(model: Model, procedure: AnyProcedure) -> Statistic:

@@ -46,10 +46,12 @@ def build_runner(
     pool: Executor | None = None,
     draws_per_job: int | None = None,
     copies: Copies = Copies(),  # noqa: B008
+    precision: float | None = None,
 ) -> Runner:
     """Check where and how a model is to run; nothing is submitted.
 
-    Without a device, `copies` have no effect and are kept for later.
+    Without a device, `copies` have no effect and are kept for later. `precision` limits the
+    built-in simulator's rounding of values.
     """
     if isinstance(shots, str) and shots != "auto":
         raise ValueError(f'shots must be a whole number, None or "auto"; got {shots!r}')
@@ -80,7 +82,7 @@ def build_runner(
     engine: Engine
     first_copy: Engine
     if compiled is None:
-        engine = first_copy = StatevectorEngine(model)
+        engine = first_copy = StatevectorEngine(model, precision)
     elif copies.asked == 1 or (device := compiled.adapter.device) is None:
         engine = first_copy = engine_for(compiled)
     else:

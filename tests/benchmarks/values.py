@@ -4,6 +4,8 @@ Run it as ``NUMBA_NUM_THREADS=1 python -m tests.benchmarks.values``.
 """
 
 import time
+import warnings
+from itertools import product
 
 import numpy as np
 from qiskit.circuit.library import efficient_su2
@@ -11,9 +13,9 @@ from qiskit.quantum_info import SparsePauliOp
 
 from qiskit_smoothcert import SmoothedClassifier, SmoothedEstimator
 
-DRAWS, REPEATS = 2000, 3
-SETS_BY_WIDTH = {4: 100, 8: 20, 12: 2}
-CASES = [(*size, sigma) for sigma in (0.1, 0.05, 0.02, 1e-3) for size in SETS_BY_WIDTH.items()]
+DRAWS, REPEATS = 2000, 11
+SETS_BY_WIDTH = {1: 200, 2: 200, 4: 100, 8: 40, 12: 5, 14: 1}
+SIGMAS = (0.1, 0.02, 1e-3, 1e-6)
 
 
 def ising(width):
@@ -22,27 +24,46 @@ def ising(width):
     return SparsePauliOp.from_sparse_list(couplings + fields, width)
 
 
+def parity(width):
+    return SparsePauliOp("Z" * width)
+
+
 def seconds(call):
     start = time.process_time()
     call()
     return time.process_time() - start
 
 
-def compare(width, sets, sigma):
-    circuit, observable = efficient_su2(width, reps=3), ising(width)
+def compare(width, observable, sigma):
+    """A classifier's microseconds a draw, the ratios to it, and by how much rounding widens."""
+    circuit, sets = efficient_su2(width, reps=3), SETS_BY_WIDTH[width]
     theta = np.random.default_rng(0).uniform(-np.pi, np.pi, (sets, circuit.num_parameters))
     clf = SmoothedClassifier(circuit, observables=observable, sigma=sigma, seed=0)
     estimator = SmoothedEstimator(sigma, num_samples=DRAWS, seed=0)
     calls = (
         lambda: clf.run([(None, theta)], num_samples=DRAWS).result(),
-        lambda: estimator.run([(circuit, observable, theta)]).result(),
+        lambda: estimator.run([(circuit, observable, theta)]).result()[0].data,
+        lambda: estimator.run([(circuit, observable, theta)], precision=0).result()[0].data,
     )
-    times = [[seconds(call) for call in calls] for _ in range(1 + REPEATS)]
-    votes, values = np.min(times[1:], axis=0) / (sets * DRAWS) * 1e6
-    print(f"| {width} | {sigma:g} | {votes:.2f} | {values:.2f} | {values / votes:.2f} |")
+    times = np.array([[seconds(call) for call in calls] for _ in range(1 + REPEATS)])[1:]
+    # Calls that follow each other share the machine's load, so their ratio is the steadier figure.
+    _, default, double = np.median(times / times[:, :1], axis=0)
+    loose, tight = (data.upper - data.lower for data in (calls[1](), calls[2]()))
+    return times[:, 0].min() / (sets * DRAWS) * 1e6, default, double, np.median(loose / tight)
+
+
+def span(numbers):
+    return f"{min(numbers):.2f} to {max(numbers):.2f}"
 
 
 if __name__ == "__main__":
-    print("| Qubits | Sigma | Classifier, µs a draw | Estimator | Ratio |\n|---|---|---|---|---|")
-    for case in CASES:
-        compare(*case)
+    warnings.filterwarnings("ignore", "the allowance for rounding")
+    names = ["Qubits", "Observable", "Classifier, µs", "Estimator", "With `precision=0`"]
+    names += [f"Width at {sigma:g}" for sigma in SIGMAS[:3]]
+    print("|", " | ".join(names), "|\n|" + "---|" * len(names))
+    for width, kind in product(SETS_BY_WIDTH, (ising, parity)):
+        found = [compare(width, kind(width), sigma) for sigma in SIGMAS]
+        votes, default, double, wider = np.transpose(found)
+        cells = [str(width), kind.__name__.title(), f"{np.median(votes):.3g}"]
+        cells += [span(default), span(double), *(f"{ratio:.2f}" for ratio in wider[:3])]
+        print("|", " | ".join(cells), "|", flush=True)

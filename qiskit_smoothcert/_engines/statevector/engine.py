@@ -29,8 +29,15 @@ if TYPE_CHECKING:
 _MULTIPLY_ADDS_PER_BATCH = 2_500_000_000
 _BYTES_PER_BATCH = 16 << 20
 _FEWEST_ROWS = 64
+_BUILDING, _DRAWING = 20, 400
+"""The time of a matrix's rotation, and of drawing or voting on a number, in multiply-adds."""
 
 _MOST_LOWERED_MODELS = 8
+
+_BOOKKEEPING = 3200
+"""The least time that a draw of an estimator takes outside the kernels, in multiply-adds."""
+_SLIGHT_SHARE = 1 / 8
+"""Double precision is used unasked where it adds no more than this to a draw's time."""
 
 # On one core; past some 2**17 amplitudes a state leaves the cache.
 _MULTIPLY_ADDS_A_SECOND, _MULTIPLY_ADDS_A_SECOND_FROM_MEMORY = 4e10, 1.5e10
@@ -39,7 +46,10 @@ _SECONDS_A_STEP = 0.5
 
 
 class StatevectorEngine(LocalEngine):
-    """Exact class scores, for a model that `unsupported_reason` accepts."""
+    """Exact class scores, for a model that `unsupported_reason` accepts.
+
+    A `precision` is the most by which rounding may move a score that is wanted as a value.
+    """
 
     info = EngineInfo(
         name="built-in simulator",
@@ -52,18 +62,19 @@ class StatevectorEngine(LocalEngine):
         fill_normal=fill_normal,
     )
 
-    def __init__(self, model: Model) -> None:
-        self._model = model
+    def __init__(self, model: Model, precision: float | None = None) -> None:
+        self._model, self._precision = model, precision
         self._cone = light_cone(model)
         self._table = AngleTable(model.template, model.column_of, len(model.columns))
         self._lowered: dict[tuple[bytes, bool], LoweredModel] = {}
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._model,)
+        return type(self), (self._model, self._precision)
 
-    def settings(self) -> None:
-        return None
+    def settings(self) -> dict[str, Any] | None:
+        # As text, since JSON has no infinity.
+        return None if self._precision is None else {"precision": str(float(self._precision))}
 
     def capacity(self, states: tuple[InputState, ...] | None) -> tuple[int, int]:
         """The most rows, and the most inputs, for a batch of some tens of milliseconds."""
@@ -87,8 +98,7 @@ class StatevectorEngine(LocalEngine):
 
     def _multiply_adds(self, lowered: LoweredModel, on_state: int) -> int:
         numbers = self._table.num_columns + self._model.readout.num_classes
-        # Building matrices, drawing and voting, in the time of so many multiply-adds.
-        return on_state + 20 * len(lowered.program.rotations) + 400 * numbers
+        return on_state + _BUILDING * len(lowered.program.rotations) + _DRAWING * numbers
 
     def _seconds(self, lowered: LoweredModel) -> float:
         cached = lowered.program.size <= _CACHED_AMPLITUDES
@@ -118,7 +128,8 @@ class StatevectorEngine(LocalEngine):
         lowered, call = self._prepared(batch)
         step = _SECONDS_A_STEP / self._seconds(lowered)
         if self._model.reads_values:
-            return values_of(self._model, lowered, steps(call, step), advance)
+            double = self._reads_in_double(lowered, len(batch.varying))
+            return values_of(lowered, steps(call, step), advance, double=double)
         return Scores(scores_in_steps(call, step, self._error(lowered), advance))
 
     def gradient(
@@ -167,6 +178,14 @@ class StatevectorEngine(LocalEngine):
     def _error(self, lowered: LoweredModel) -> float:
         model = self._model
         return lowered.error * model.readout.scale if model.head is None else np.inf
+
+    def _reads_in_double(self, lowered: LoweredModel, varying: int) -> bool:
+        """Values take double precision if they need it, or if it adds little to a draw's time."""
+        error = lowered.error / 2 * self._model.readout.scale  # Of one score, not of a difference.
+        if not varying or (self._precision is not None and not error <= self._precision):
+            return True
+        doubled = lowered.multiply_adds + _BUILDING * len(lowered.program.rotations)
+        return doubled <= _SLIGHT_SHARE * (_DRAWING * varying + _BOOKKEEPING)
 
     def _check_room_for_states(self) -> None:
         if (width := len(self._cone.qubits.union(self._model.input_qubits))) > MAX_QUBITS:
