@@ -156,8 +156,8 @@ class SmoothedEstimator(BaseEstimatorV2):  # type: ignore[misc]
                 Observables and values broadcast. The observables of a transpiled circuit act on
                 its physical qubits, as ``observable.apply_layout(circuit.layout)`` makes them.
             precision: That of each draw, for the PUBs that name none. It sets the shots of a
-                sampler under ``shots="auto"``. On the built-in simulator it is the most rounding
-                error, so 0 asks for double precision and the tightest band.
+                sampler under ``shots="auto"``. The built-in simulator takes double precision if
+                single could round by more than this, so 0 asks for the tightest band.
             journal: A file that records the run. Repeating the call resumes it with the same
                 draws, and pays for nothing twice.
             budget: The most estimated QPU seconds. A call that needs more is refused.
@@ -256,6 +256,8 @@ class SmoothedEstimator(BaseEstimatorV2):  # type: ignore[misc]
     ) -> Runner:
         width = spec.as_written.circuit.num_qubits
         model, shots = spec.reading([operator_of(o, width) for o in observables]).model, self._shots
+        if precision is not None and math.isnan(precision):
+            raise ValueError("precision must be a number of at least 0 or None, got nan")
         if shots == "auto" and precision is not None and not runs_exactly(model, self._sampler):
             if not MAX_SHOTS**-0.5 <= precision < math.inf:
                 raise ValueError(

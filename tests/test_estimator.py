@@ -86,9 +86,8 @@ def widening(sigma, *pub, **options):
     """How far each end lies outside that of the band in double precision, and that band's width."""
     estimator = SmoothedEstimator(sigma, seed=0)
     found, tight = data(estimator, *pub, **options), data(estimator, *pub, precision=0)
-    return np.array(
-        [tight.lower - found.lower, found.upper - tight.upper]
-    ), tight.upper - tight.lower
+    ends = np.array([tight.lower - found.lower, found.upper - tight.upper])
+    return ends, tight.upper - tight.lower
 
 
 @pytest.mark.filterwarnings("error")
@@ -135,9 +134,41 @@ def test_a_conserved_value_is_no_cause_for_a_warning():
     assert -1 + 1e-8 < found.upper < -1 + 1e-5
 
 
-def test_a_journal_does_not_resume_at_another_precision(tmp_path):
+def long_prefix():
+    circuit, angle = QuantumCircuit(2), Parameter("a")
+    for _ in range(2**14):
+        circuit.ry(angle, 0)
+    return circuit, "IZ", lambda a: np.cos(2**14 * a), np.linspace(2.6, 3.14, 40)
+
+
+def wide_state():
+    circuit = QuantumCircuit(20)
+    circuit.ry(Parameter("a"), 0)
+    circuit.h(range(1, 20))
+    return circuit, "X" * 20, np.sin, [0.7, 1.4, 2.1]
+
+
+@pytest.mark.filterwarnings("ignore:.*no weight can affect")
+@pytest.mark.parametrize("case", [long_prefix, wide_state])
+def test_a_band_allows_for_the_rounding_of_double_precision(case):
+    """The noise does not move these values, so the allowance is all of the band."""
+    circuit, observable, value, angles = case()
+    circuit.rx(Parameter("t"), 1)
+    estimator = SmoothedEstimator(0.1, radius=0, parameters=["t"], num_samples=8, alpha=0.1, seed=0)
+    found = data(estimator, circuit, observable, np.outer(angles, [1, 0]), precision=0)
+    truth = value(np.array(angles))
+    assert ((found.lower <= truth) & (truth <= found.upper)).all()
+    assert (found.upper - found.lower < 1e-9).all()
+
+
+def test_a_precision_that_is_no_number_is_refused():
+    with pytest.raises(ValueError, match="precision must be a number"):
+        SmoothedEstimator(0.1).run([(cosine(), "Z", [1.0])], precision=np.nan)
+
+
+def test_a_journal_in_single_precision_does_not_pass_for_double(tmp_path):
     estimator, pub = SmoothedEstimator(0.1, seed=0), (WIDE, ISING, WIDE_THETA[0])
-    first = data(estimator, *pub, journal=tmp_path / "j", precision=np.inf)
+    first = data(estimator, *pub, journal=tmp_path / "j")
     assert same(first, data(estimator, *pub, journal=tmp_path / "j", precision=np.inf))
     with pytest.raises(ValueError, match=r"differs in .*precision"):
         data(estimator, *pub, journal=tmp_path / "j", precision=0)
@@ -158,7 +189,7 @@ def test_a_journal_does_not_resume_at_another_precision(tmp_path):
 def test_pubs_broadcast_as_in_qiskit(observables, theta):
     estimator = SmoothedEstimator(1e-6, num_samples=50, seed=0)
     found, truth = (
-        data(estimator, ANSATZ, observables, theta),
+        data(estimator, ANSATZ, observables, theta, precision=0),
         exact(ANSATZ, observables, theta) if np.size(theta) else np.empty(0),
     )
     assert isinstance(estimator, BaseEstimatorV2)
@@ -266,7 +297,7 @@ def test_observables_follow_their_qubits_through_a_layout(noise_on):
     estimator = SmoothedEstimator(1e-6, noise_on=noise_on, pass_manager=compiler, num_samples=50)
     moved = [observable.apply_layout(placed.layout) for observable in OBSERVABLES]
     for pub in ((ANSATZ, OBSERVABLES), (placed, moved)):
-        assert data(estimator, *pub, THETA[0]).evs == pytest.approx(truth, abs=1e-4)
+        assert data(estimator, *pub, THETA[0], 0.0).evs == pytest.approx(truth, abs=1e-4)
 
 
 def test_a_device_gives_the_values_and_its_plan_is_what_is_charged(tmp_path):

@@ -49,7 +49,7 @@ _BLURRED = Finding(
     "the band holds, but precision=0 gives a tighter one in up to twice the time",
 )
 _NEGLIGIBLE_ROUNDING = 1e-5
-"""As a share of an observable's scale. A value that no noise moves stays below it."""
+"""As a share of an observable's scale. It spares a warning about a conserved value's band."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -27,9 +27,9 @@ from ..sampler.local import SamplerEngine
 from ..sampler.measure import BasisMeasurement
 from ..statevector.angles import AngleTable
 from ..statevector.light_cone import UnsupportedError
+from ..statevector.lowering import double_rounding
 from ..statevector.normals import fill_normal
 from ..statevector.precision import scores_in_steps
-from ..statevector.values import double_rounding
 from .fusion import Chain
 from .lowering import Lowered, lower
 from .operations import operations_of, reaching

@@ -52,7 +52,7 @@ LAYER = np.dtype(
 )  # angles: one about Y for each qubit, then any number about Z
 
 LONGEST_SUM = 32
-"""The most probabilities that are added up in single precision."""
+"""The most amplitudes whose terms are added up in single precision."""
 
 
 class Program(NamedTuple):

@@ -73,8 +73,10 @@ class StatevectorEngine(LocalEngine):
         return type(self), (self._model, self._precision)
 
     def settings(self) -> dict[str, Any] | None:
-        # As text, since JSON has no infinity.
-        return None if self._precision is None else {"precision": str(float(self._precision))}
+        if self._precision is None:
+            return None
+        lowered = self.lowered(self._model.site_columns, has_states=False).fastest
+        return {"precision": "double"} if self._needs_double(lowered) else None
 
     def capacity(self, states: tuple[InputState, ...] | None) -> tuple[int, int]:
         """The most rows, and the most inputs, for a batch of some tens of milliseconds."""
@@ -181,11 +183,14 @@ class StatevectorEngine(LocalEngine):
 
     def _reads_in_double(self, lowered: LoweredModel, varying: int) -> bool:
         """Values take double precision if they need it, or if it adds little to a draw's time."""
-        error = lowered.error / 2 * self._model.readout.scale  # Of one score, not of a difference.
-        if not varying or (self._precision is not None and not error <= self._precision):
+        if not varying or self._needs_double(lowered):
             return True
         doubled = lowered.multiply_adds + _BUILDING * len(lowered.program.rotations)
         return doubled <= _SLIGHT_SHARE * (_DRAWING * varying + _BOOKKEEPING)
+
+    def _needs_double(self, lowered: LoweredModel) -> bool:
+        error = lowered.error / 2 * self._model.readout.scale  # Of one score, not of a difference.
+        return self._precision is not None and error > self._precision
 
     def _check_room_for_states(self) -> None:
         if (width := len(self._cone.qubits.union(self._model.input_qubits))) > MAX_QUBITS:

@@ -26,6 +26,10 @@ from .light_cone import LightCone, subset_sums
 from .readout import lower_readout, read_in_frame
 
 _ROUNDOFF = 2.0**-24
+_DOUBLE_TO_SINGLE = 4 * 2.0**-29
+"""The ratio of the roundoffs, times four because sines are good to fewer of them in double."""
+_LEAST_ROUNDING = 1e-12
+"""It allows for the angles' own rounding, and that of the coefficients."""
 
 _TILE_BITS = 12
 """A tile of so many bits takes 512 KiB with the widest vectors, which second-level caches hold."""
@@ -61,7 +65,7 @@ class LoweredModel:
     @cached_property
     def multiply_adds(self) -> int:
         """The real multiply-adds that one draw spends on its state, readout included."""
-        each = 6 * len(self.readout.operators) + 2 * int(self.readout.operators["bands"].sum())
+        each = 4 * len(self.readout.operators) + 2 * int(self.readout.operators["bands"].sum())
         total = 2 * len(self.readout.outcomes) + each * self.program.size
         if self.sweeps is None:
             return total + multiply_adds(self.program)
@@ -73,22 +77,10 @@ class LoweredModel:
 
     @cached_property
     def state_error(self) -> float:
-        """A worst-case bound on how far single precision moves the final state.
-
-        The errors of unitaries add up. Each rounded partial sum is the image of a unit vector
-        under a part of a unitary, which gives, in roundoffs:
-
-        * 3.3 on a matrix's column for each rotation, and for the matrix twice its worst column's;
-        * 30 for applying a block, or 6 if it is real;
-        * 5 for each column of a dense gate;
-        * 5 for each angle of a layer, and 5 for applying its diagonal.
-        """
-        program = self.program
-        used = program.matrices[program.steps["matrix"][program.steps["kind"] < arrays.DENSE_GATE]]
-        blocks = (2 * (1 + 3.3 * used["depth"]) + np.where(used["real"], 6, 30)).sum()
-        dense = 5 * program.dense["columns"].sum()
-        layers = 5 * (len(program.angles) + len(self.sweeps.layers)) if self.sweeps else 0
-        return math.expm1(_ROUNDOFF * float(1 + blocks + dense + layers))
+        """A worst-case bound on how far single precision moves the final state."""
+        # A layer adds 5 roundoffs for each of its angles, and 5 for applying its diagonal.
+        layers = 5 * (len(self.program.angles) + len(self.sweeps.layers)) if self.sweeps else 0
+        return math.expm1(_ROUNDOFF * (_roundoffs(self.program) + layers))
 
     @cached_property
     def error(self) -> float:
@@ -110,12 +102,42 @@ class LoweredModel:
         deviation in either. That is far below 2 e for a sum of many terms, or near an eigenstate.
 
         Reading an expectation adds a roundoff for each band, 2 for the weights and their products,
-        and 5 for each of the two overlaps whose ratio it is. One more covers what is summed in
+        and 12 for each of the two overlaps whose ratio it is. One more covers what is summed in
         double precision. A variance is then off by less than five times that error.
         """
-        reading = math.expm1(_ROUNDOFF * (int(self.readout.operators["bands"].max()) + 13))
+        reading = math.expm1(_ROUNDOFF * (int(self.readout.operators["bands"].max()) + 27))
         deviations = np.sqrt(np.minimum(variances + 5 * reading, 1))
         return 2 * self.state_error * (deviations + self.state_error) + reading
+
+    @cached_property
+    def value_error_in_double(self) -> float:
+        """A bound on how far double precision moves an expectation of scale 1.
+
+        It also counts what is in double precision on every run: the prefix, and the long sums.
+        """
+        prefix = 0 if self.prefix is None else 2 * _roundoffs(self.prefix)
+        sums = 2 * self.program.size / arrays.LONGEST_SUM + 2 * len(self.readout.paulis)
+        return double_rounding(self.error / 2 + _ROUNDOFF * (prefix + sums))
+
+
+def double_rounding(single: float) -> float:
+    """The bound in double precision, given that in single precision."""
+    return single * _DOUBLE_TO_SINGLE + _LEAST_ROUNDING
+
+
+def _roundoffs(program: Program) -> float:
+    """The most roundoffs by which a program's steps move a state, the start's own included.
+
+    The errors of unitaries add up. Each rounded partial sum is the image of a unit vector under a
+    part of a unitary, which gives:
+
+    * 3.3 on a matrix's column for each rotation, and for the matrix twice its worst column's;
+    * 30 for applying a block, or 6 if it is real;
+    * 5 for each column of a dense gate.
+    """
+    used = program.matrices[program.steps["matrix"][program.steps["kind"] < arrays.DENSE_GATE]]
+    blocks = (2 * (1 + 3.3 * used["depth"]) + np.where(used["real"], 6, 30)).sum()
+    return float(1 + blocks + 5 * program.dense["columns"].sum())
 
 
 def multiply_adds(program: Program) -> int:

@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ..._arrays import Ints
+from ..._arrays import Floats, Ints
 from ..._model.readout import NO_CLASS, ObservableReadout, Readout
 from . import arrays
 from .arrays import LoweredReadout, extend
@@ -40,6 +40,10 @@ class _String(NamedTuple):
         return [signed * (-1) ** (self.z & (self.x ^ row)).bit_count() for row in range(arrays.RUN)]
 
 
+_Uses: TypeAlias = dict[_String, list[tuple[int, float]]]
+"""Each distinct string, with its coefficient in each class that has it, at a scale of 1."""
+
+
 def lower_readout(
     readout: Readout, cone: LightCone, bit_of: dict[int, int], size: int
 ) -> LoweredReadout:
@@ -47,7 +51,7 @@ def lower_readout(
     bits = [bit_of[qubit] for qubit in cone.read]
     if isinstance(readout, ObservableReadout):
         masks = np.array(bits, dtype=np.int64)
-        return _by_operators(_strings(readout, cone.read, masks, masks))
+        return _by_operators(_strings(readout, cone.read, masks, masks), readout.scales)
     place = {bit: 1 << index for index, bit in enumerate(bits)}
     patterns = subset_sums([place.get(1 << shift, 0) for shift in range(size.bit_length() - 1)])
     return _by_outcomes(cone.classes[patterns], readout.num_classes)
@@ -59,7 +63,7 @@ def read_in_frame(
     """The readout of the `read` qubits, with outcomes counted in the order of the `visits`."""
     flips, signs = np.array(read, dtype=np.int64).reshape(-1, 2).T
     if isinstance(readout, ObservableReadout):
-        return _by_operators(_strings(readout, cone.read, flips, signs))
+        return _by_operators(_strings(readout, cone.read, flips, signs), readout.scales)
     patterns = combinations(
         sum((axes.sign >> shift & 1) << index for index, axes in enumerate(read))
         for shift in range(visits.size.bit_length() - 1)
@@ -70,8 +74,7 @@ def read_in_frame(
 
 def _strings(
     readout: ObservableReadout, qubits: tuple[int, ...], flips: Ints, signs: Ints
-) -> dict[_String, list[tuple[int, float]]]:
-    """Each distinct string, with its coefficient in each class that has it."""
+) -> _Uses:
     uses = defaultdict(list)
     for label, operator in enumerate(readout.operators):
         x, z = operator.paulis.x[:, qubits], operator.paulis.z[:, qubits]
@@ -79,14 +82,14 @@ def _strings(
             np.bitwise_xor.reduce(x * flips, axis=1),
             np.bitwise_xor.reduce(z * signs, axis=1),
             (x & z).sum(axis=1),
-            operator.coeffs.real,
+            operator.coeffs.real / (readout.scales[label] or 1),
         )
         for flipped, read, num_y, value in zip(*(c.tolist() for c in columns), strict=True):
             uses[_String(flipped, num_y % 2 == 1, read, num_y)].append((label, value))
     return uses
 
 
-def _by_operators(strings: dict[_String, list[tuple[int, float]]]) -> LoweredReadout:
+def _by_operators(strings: _Uses, scales: Floats) -> LoweredReadout:
     """Strings that enter the classes in the same proportions make up one operator.
 
     So a string that classes share is computed once, and a lone observable is one operator.
@@ -104,7 +107,7 @@ def _by_operators(strings: dict[_String, list[tuple[int, float]]]) -> LoweredRea
                 (s.x, s.z, s.imaginary, s is band[-1][0], s.weights(value / scale))
                 for s, value in band
             ]
-        parts = [(label, scale * proportion) for label, proportion in proportions]
+        parts = [(label, scale * proportion * scales[label]) for label, proportion in proportions]
         operators.append((len(bands), *extend(paulis, own), *extend(shares, parts)))
     return NO_READOUT._replace(
         operators=np.array(operators, arrays.OPERATOR),

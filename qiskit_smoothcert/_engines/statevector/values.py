@@ -16,11 +16,6 @@ from .lowering import LoweredModel
 if TYPE_CHECKING:
     from .kernels.launch import KernelCall
 
-_DOUBLE_TO_SINGLE = 4 * 2.0**-29
-"""The ratio of the roundoffs, times four because sines are good to fewer of them in double."""
-_LEAST_ROUNDING = 1e-12
-"""It allows for the angles' own rounding, and that of the coefficients."""
-
 
 def values_of(
     lowered: LoweredModel, pieces: Iterable["KernelCall"], advance: Advance, *, double: bool
@@ -34,10 +29,5 @@ def values_of(
         values.append(scores)
         bounds.append(np.zeros(len(scores)) if double else lowered.value_error(variances))
         advance(len(scores))
-    rounding = double_rounding(lowered.error) + np.concatenate(bounds)
+    rounding = lowered.value_error_in_double + np.concatenate(bounds)
     return Scores(np.concatenate(values), rounding=rounding)
-
-
-def double_rounding(single: float) -> float:
-    """The bound in double precision, given that in single precision."""
-    return single * _DOUBLE_TO_SINGLE + _LEAST_ROUNDING

@@ -61,6 +61,14 @@ def test_slopes_of_long_sums(name):
     assert_matches_finite_differences(model, batch_of(model))
 
 
+def test_a_small_class_keeps_its_digits_beside_a_large_one():
+    small = SparsePauliOp(["XZ", "ZZ"], [1e-200, -3e-200])
+    model = model_of(efficient_su2(2), observables=[SparsePauliOp("XZ", 1e200), small])
+    batch = batch_of(model)
+    scores = StatevectorEngine(model).score(batch).values
+    np.testing.assert_allclose(scores, true_scores(model, batch), rtol=1e-4)
+
+
 def test_a_string_that_classes_share_is_computed_once():
     model = model_of(efficient_su2(5), observables=CLASSES["sums that share strings"])
     readout = StatevectorEngine(model).lowered(model.site_columns, has_states=False).readout

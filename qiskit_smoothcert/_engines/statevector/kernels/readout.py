@@ -3,7 +3,7 @@
 from typing import Any, TypeAlias
 
 from ...._arrays import Floats
-from ..arrays import RUN, Array, LoweredReadout
+from ..arrays import LONGEST_SUM, RUN, Array, LoweredReadout
 from .arithmetic import constant, get, parity_sign, plus_scaled
 from .compiling import inlined, kernel
 from .lanes import Complex, Real, add_to, splat
@@ -11,7 +11,8 @@ from .lanes import Complex, Real, add_to, splat
 Run: TypeAlias = tuple[Complex, Complex, Complex, Complex]
 """The `RUN` adjacent amplitudes that an operator is applied to at a time."""
 
-NORM, MEAN, MEAN_SQUARE, LARGEST_VARIANCE, MOMENTS = range(5)
+MEAN, MEAN_SQUARE, NORM, LARGEST_VARIANCE, MOMENTS = range(5)
+"""The rows of the moments, and their number. Those before `NORM` are of one operator."""
 
 
 @inlined
@@ -43,16 +44,21 @@ def add_expectations(
     They are those of the normalized state, which `LoweredModel.value_error` rests on.
     """
     clear_rows(moments, MOMENTS)
-    for operator in readout.operators:
-        clear_rows(moments, LARGEST_VARIANCE)
-        for first in range(0, len(state), RUN):
-            own, image = _run(state, first, 0), applied(operator, readout.paulis, state, first)
-            add_to(moments, NORM, _overlap(own, own))
-            add_to(moments, MEAN, _overlap(own, image))
-            add_to(moments, MEAN_SQUARE, _overlap(image, image))
+    for index, operator in enumerate(readout.operators):
+        clear_rows(moments, NORM)
+        for begin in range(0, len(state), LONGEST_SUM):
+            mean = square = norm = splat(state, 0.0)
+            for first in range(begin, min(begin + LONGEST_SUM, len(state)), RUN):
+                own, image = _run(state, first, 0), applied(operator, readout.paulis, state, first)
+                mean, square = mean + _overlap(own, image), square + _overlap(image, image)
+                if index == 0:
+                    norm = norm + _overlap(own, own)
+            add_to(moments, MEAN, mean)
+            add_to(moments, MEAN_SQUARE, square)
+            add_to(moments, NORM, norm)
         for lane in range(moments.shape[1]):
-            moments[MEAN, lane] = mean = moments[MEAN, lane] / moments[NORM, lane]
-            variance = moments[MEAN_SQUARE, lane] / moments[NORM, lane] - mean * mean
+            moments[MEAN, lane] = value = moments[MEAN, lane] / moments[NORM, lane]
+            variance = moments[MEAN_SQUARE, lane] / moments[NORM, lane] - value * value
             moments[LARGEST_VARIANCE, lane] = max(moments[LARGEST_VARIANCE, lane], variance)
         for share in readout.shares[operator.first_share : operator.end_share]:
             for lane in range(moments.shape[1]):
