@@ -50,7 +50,7 @@ def forward(
     lanes, side = work.table.shape[1], 0
     for first in range(0, len(scores), lanes):
         fill_table(draws, first, work.centres, work.table)
-        take_sines(program, work.table, work.angles, work.sines)  # type: ignore[arg-type]
+        take_sines(program, work.table, work.angles, work.sines, False)  # type: ignore[arg-type]
         _build_chains(program, work.sines, work.matrices)
         load_starts(starts, draws.owners, first, work.states[0])
         side = 0

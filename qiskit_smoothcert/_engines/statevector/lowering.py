@@ -132,11 +132,11 @@ def _roundoffs(program: Program) -> float:
     part of a unitary, which gives:
 
     * 3.3 on a matrix's column for each rotation, and for the matrix twice its worst column's;
-    * 30 for applying a block, or 6 if it is real;
+    * 30 for applying a block;
     * 5 for each column of a dense gate.
     """
-    used = program.matrices[program.steps["matrix"][program.steps["kind"] < arrays.DENSE_GATE]]
-    blocks = (2 * (1 + 3.3 * used["depth"]) + np.where(used["real"], 6, 30)).sum()
+    used = program.steps["matrix"][program.steps["kind"] < arrays.DENSE_GATE]
+    blocks = (2 * (1 + 3.3 * program.matrices["depth"][used]) + 30).sum()
     return float(1 + blocks + 5 * program.dense["columns"].sum())
 
 

@@ -21,9 +21,9 @@ def values_of(
     lowered: LoweredModel, pieces: Iterable["KernelCall"], advance: Advance, *, double: bool
 ) -> Scores:
     """Each row's values, in single or in `double` precision."""
-    values, bounds = [], []
+    values, bounds, precision = [], [], np.float64 if double else np.float32
     for piece in pieces:
-        scores, leads, variances = piece.run(np.float64 if double else np.float32).results
+        scores, leads, variances = piece.run(precision, by_series=True).results
         if np.isnan(leads).any():
             raise ValueError(NOT_FINITE)
         values.append(scores)

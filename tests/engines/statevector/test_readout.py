@@ -69,6 +69,16 @@ def test_a_small_class_keeps_its_digits_beside_a_large_one():
     np.testing.assert_allclose(scores, true_scores(model, batch), rtol=1e-4)
 
 
+@pytest.mark.parametrize("theta", [0, np.pi, -3 * np.pi, np.pi + 4e-16])
+def test_the_series_copes_with_tangents_that_have_no_bound(form, theta):
+    model = model_of(efficient_su2(5, reps=2), observables=K)
+    batch = batch_of(model, (1,), sigma=0, theta=np.full(len(model.weights), theta))
+    lowered, call = StatevectorEngine(model)._prepared(batch)
+    scores = call.run(np.float64, by_series=True).results.scores
+    bound = lowered.value_error_in_double * model.readout.scale
+    np.testing.assert_allclose(scores, true_scores(model, batch), rtol=0, atol=bound)
+
+
 def test_a_string_that_classes_share_is_computed_once():
     model = model_of(efficient_su2(5), observables=CLASSES["sums that share strings"])
     readout = StatevectorEngine(model).lowered(model.site_columns, has_states=False).readout
@@ -105,7 +115,7 @@ def test_the_bound_on_a_value_holds_where_errors_pile_up(form, gates, sigma):
     assert (bounds <= lowered.error / (2 if sigma == 1 else 10)).all()
 
 
-def test_sines_in_double_precision_are_good_to_the_last_digits():
+def test_the_series_of_sines_is_good_to_the_last_digits_in_double_precision():
     circuit = QuantumCircuit(1)
     circuit.ry(Parameter("t"), 0)
     model = model_of(circuit, observables=["X", "Z"])
@@ -113,7 +123,8 @@ def test_sines_in_double_precision_are_good_to_the_last_digits():
     angles[:17] = np.arange(-8, 9) * np.pi / 2
     batch = batch_of(model, (len(angles),), theta=[0.0])
     batch.offsets[:, 0] = angles
-    scores = StatevectorEngine(model)._prepared(batch)[1].run(np.float64).results.scores
+    _, call = StatevectorEngine(model)._prepared(batch)
+    scores = call.run(np.float64, by_series=True).results.scores
     np.testing.assert_allclose(scores, np.c_[np.sin(angles), np.cos(angles)], rtol=0, atol=1e-15)
 
 

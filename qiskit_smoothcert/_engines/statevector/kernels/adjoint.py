@@ -57,7 +57,7 @@ def backward(
     for first in range(0, len(slopes), lanes):
         state = work.states[first // lanes]
         fill_table(draws, first, work.centres, work.table)
-        take_sines(program, work.table, work.angles, work.sines)
+        take_sines(program, work.table, work.angles, work.sines, work.by_series)
         build_matrices(program, work.sines, work.matrices)
         for lane in range(lanes):
             for label in range(cotangent.shape[1]):

@@ -25,6 +25,8 @@ class Workspace(NamedTuple):
     spare: Array
     states: Array
     """The groups take these in turn, so with enough of them all final states are kept."""
+    by_series: bool
+    """As for `take_sines`."""
 
 
 class Results(NamedTuple):
@@ -49,7 +51,7 @@ def forward(
     for first in range(0, len(draws.owners), lanes):
         state = work.states[first // lanes % len(work.states)]
         fill_table(draws, first, work.centres, work.table)
-        take_sines(program, work.table, work.angles, work.sines)
+        take_sines(program, work.table, work.angles, work.sines, work.by_series)
         build_matrices(program, work.sines, work.matrices)
         load_starts(starts, draws.owners, first, state)
         evolve(program, work.matrices, state, work.spare)

@@ -45,7 +45,9 @@ class KernelCall(NamedTuple):
     def scores(self, precision: Any) -> tuple[Floats, Floats]:
         return self.run(precision).results[:2]
 
-    def run(self, precision: Any, *, keep_states: bool = False) -> "KernelResult":
+    def run(
+        self, precision: Any, *, keep_states: bool = False, by_series: bool = False
+    ) -> "KernelResult":
         program, readout, classes, draws, starts, sweeps = self
         rows, lanes = len(draws.owners), VECTOR_BYTES // np.dtype(precision).itemsize
         columns, angles = draws.values.shape[1], len(program.angles)
@@ -60,6 +62,7 @@ class KernelCall(NamedTuple):
             matrices=aligned(precision, len(program.matrices), MATRIX_VECTORS, lanes),
             spare=aligned(precision, int(program.dense["rows"].max(initial=0)), 2, lanes),
             states=aligned(precision, groups, program.size, 2, lanes),
+            by_series=by_series,
         )
         parts = np.asarray(starts, np.promote_types(precision, np.complex64)).view(precision)
         results = Results(np.empty((rows, classes)), np.empty(rows), np.empty(rows))

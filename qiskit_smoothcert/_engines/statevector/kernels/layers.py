@@ -40,7 +40,7 @@ def forward_by_layers(
     tile_size = sweeps.groups.shape[1] * _ENTRIES
     for first in range(0, len(draws.owners), lanes):
         fill_table(draws, first, work.centres, work.table)
-        take_sines(program, work.table, work.angles, work.sines)
+        take_sines(program, work.table, work.angles, work.sines, work.by_series)
         _build_coefficients(sweeps, work.sines, work.matrices)
         clear_rows(work.totals, len(work.totals))
         for turn in range(len(sweeps.sweeps)):

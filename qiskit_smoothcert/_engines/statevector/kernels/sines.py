@@ -41,8 +41,14 @@ def fill_table(draws: AngleRows, first: int, centres: Floats, table: Floats) -> 
 
 
 @kernel
-def take_sines(program: Program, table: Floats, angles: Floats, sines: Array) -> None:
-    """Fill `angles`, and `sines` with each angle's cosine and sine."""
+def take_sines(
+    program: Program, table: Floats, angles: Floats, sines: Array, by_series: bool
+) -> None:
+    """Fill `angles`, and `sines` with each angle's cosine and sine.
+
+    Single precision always takes the series. Double precision takes it only if `by_series`, since
+    the library's functions are several times slower but a few roundoffs more accurate.
+    """
     vectors, squares = table.shape[1] // _DOUBLES, splat(table, 0.0)
     for index in range(len(program.angles)):
         angle = program.angles[index]
@@ -60,10 +66,11 @@ def take_sines(program: Program, table: Floats, angles: Floats, sines: Array) ->
             cosine, sine = _by_series(angles, load(angles, vectors * index + part), in_single)
             store_rounded(sines, vectors * 2 * index + part, cosine)
             store_rounded(sines, vectors * (2 * index + 1) + part, sine)
-    if not sum_of_lanes(squares) < _LARGEST_REDUCIBLE**2:
+    largest = _LARGEST_REDUCIBLE if in_single or by_series else 0.0
+    if not sum_of_lanes(squares) < largest**2:
         for index in range(len(angles)):
             for lane in range(angles.shape[1]):
-                if not abs(angles[index, lane]) < _LARGEST_REDUCIBLE:
+                if not abs(angles[index, lane]) < largest:
                     sines[index, 0, lane] = math.cos(angles[index, lane])
                     sines[index, 1, lane] = math.sin(angles[index, lane])
 
