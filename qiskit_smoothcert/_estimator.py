@@ -25,7 +25,7 @@ from ._arrays import Floats
 from ._certify.cost import Plan
 from ._certify.estimation import Estimation, Part, plan_estimation, recorded_circuits
 from ._checks import one_of, real_number, whole_number
-from ._circuits.fingerprint import describe_circuit
+from ._circuits.fingerprint import describe_circuit, snapshot
 from ._circuits.flatten import check_pass_manager, flattened
 from ._circuits.wires import original_qubits, walk
 from ._documents import FilePath, digest
@@ -135,6 +135,7 @@ class SmoothedEstimator(BaseEstimatorV2):  # type: ignore[misc]
         self._sampler, self._shots, self._pass_manager = sampler, shots, pass_manager
         self._seed = Seed(resolve_seed(seed), given=seed is not None)
         self._circuits: dict[Hashable, _Circuit] = {}
+        self._specs: dict[Hashable, tuple[ModelSpec, str]] = {}
 
     @property
     def seed(self) -> int:
@@ -221,8 +222,9 @@ class SmoothedEstimator(BaseEstimatorV2):  # type: ignore[misc]
         recorded: dict[str, QuantumCircuit],
     ) -> _Circuit:
         """A circuit is recognized by its content, since the user may change it between calls."""
-        spec = ModelSpec.for_values(circuit)
-        if (key := _key(spec)) in known:
+        seen = snapshot(circuit)
+        spec, key = _read(circuit) if seen is None else _kept(self._specs, seen, _read, circuit)
+        if key in known:
             return known[key]
         if key in recorded:
             known[key] = self._with_noise(key, _compiled_as(recorded[key], spec))
@@ -269,20 +271,22 @@ class SmoothedEstimator(BaseEstimatorV2):  # type: ignore[misc]
         return build_runner(model, shots=shots, precision=precision, **where)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_circuits": {}}
+        return {**vars(self), "_circuits": {}, "_specs": {}}
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "SmoothedEstimator":
         return self  # It never changes, and its sampler may hold locks.
 
 
-def _key(spec: ModelSpec) -> str:
+def _read(circuit: QuantumCircuit) -> tuple[ModelSpec, str]:
+    """A circuit's spec, and the key that it shares with all circuits of the same content."""
+    spec = ModelSpec.for_values(circuit)
     flat, names = spec.circuit, [weight.name for weight in spec.weights]
     gates = describe_circuit(flat, {weight: i for i, weight in enumerate(spec.weights)})
     # Those have an angle's values at a few points, where a * b and abs(a * b) agree.
     angles = (a for step, _, _ in walk(flat) for a in step.params)
     texts = [str(a) for a in angles if isinstance(a, ParameterExpression | float)]
     layout = None if flat.layout is None else original_qubits(flat)
-    return digest(chain([names, texts, spec.notes, layout], gates))
+    return spec, digest(chain([names, texts, spec.notes, layout], gates))
 
 
 def _compiled_as(circuit: QuantumCircuit, spec: ModelSpec) -> ModelSpec:

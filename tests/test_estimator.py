@@ -6,7 +6,14 @@ import numpy as np
 import pytest
 from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter, ParameterVector
-from qiskit.circuit.library import XGate, efficient_su2, excitation_preserving, real_amplitudes
+from qiskit.circuit.library import (
+    RYGate,
+    RZGate,
+    XGate,
+    efficient_su2,
+    excitation_preserving,
+    real_amplitudes,
+)
 from qiskit.primitives import BaseEstimatorV2, StatevectorEstimator
 from qiskit.quantum_info import SparseObservable, SparsePauliOp
 from qiskit.transpiler import generate_preset_pass_manager
@@ -224,6 +231,31 @@ def test_other_observables_get_other_draws():
     estimator = SmoothedEstimator(0.1, seed=0)
     plus, minus = (data(estimator, cosine(), {"Z": sign}, [1.0]) for sign in (1, -1))
     assert 1e-5 < abs(plus.evs + minus.evs) < 0.02
+
+
+def replaced(index, **fields):
+    return lambda c: c.data.__setitem__(index, c.data[index].replace(**fields))
+
+
+EDITS = {
+    "gate": replaced(1, operation=RZGate(0.5)),
+    "qubit": lambda c: replaced(1, qubits=[c.qubits[1]])(c),
+    "angle": replaced(1, operation=RYGate(0.5 + 1e-9)),
+    "angle of the gate object": lambda c: c.data[1].operation.params.__setitem__(0, 0.6),
+    "factor": lambda c: replaced(0, operation=RYGate((2 + 1e-9) * c.parameters[0]))(c),
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_no_edit_in_place_passes_for_the_circuit_that_was_read_before(edit):
+    circuit = QuantumCircuit(2)
+    circuit.ry(2 * Parameter("t"), 0)
+    circuit.append(RYGate(0.5), [0])
+    estimator, pub = SmoothedEstimator(0.1, num_samples=50, seed=0), (circuit, "ZZ", [0.3])
+    before = data(estimator, *pub)
+    EDITS[edit](circuit)
+    assert same(data(estimator, *pub), data(SmoothedEstimator(0.1, num_samples=50, seed=0), *pub))
+    assert not same(data(estimator, *pub), before)
 
 
 def test_a_circuit_that_is_changed_between_calls_is_read_again():

@@ -3,20 +3,37 @@
 QPY's bytes differ between two builds of one circuit, so a canonical gate list is hashed instead.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 import numpy as np
 from qiskit import ClassicalRegister, QuantumCircuit
-from qiskit.circuit import CircuitInstruction, Clbit, Parameter, ParameterExpression
+from qiskit.circuit import Barrier, CircuitInstruction, Clbit, Parameter, ParameterExpression
 from qiskit.circuit.classical import expr
 
 from .expressions import value_at
+from .wires import original_qubits
 
 
 def describe_circuit(flat: QuantumCircuit, column_of: Mapping[Parameter, int]) -> Iterator[object]:
     """The parts of a flattened circuit that define what it computes."""
     yield flat.num_qubits
     yield from _describe_steps(flat, range(flat.num_qubits), range(flat.num_clbits), column_of)
+
+
+def snapshot(circuit: QuantumCircuit) -> Hashable | None:
+    """What is equal only while a circuit of standard gates stays as it is; None for any other.
+
+    It is far quicker than a description, but tells apart two builds of one circuit.
+    """
+    steps = []
+    for step in circuit.data:
+        if not step.is_standard_gate() and not isinstance(step.operation, Barrier):
+            return None
+        gate = step.operation
+        # Qiskit compares the numbers in an expression loosely, but prints all their digits.
+        steps.append((gate.name, gate.label, step.qubits, *gate.params, *map(str, gate.params)))
+    layout = None if circuit.layout is None else original_qubits(circuit)
+    return tuple(circuit.qubits), tuple(circuit.parameters), layout, tuple(steps)
 
 
 def _describe_steps(

@@ -34,9 +34,9 @@ def seconds(call):
     return time.process_time() - start
 
 
-def compare(width, observable, sigma):
+def compare(width, observable, sigma, sets):
     """A classifier's microseconds a draw, the ratios to it, and by how much rounding widens."""
-    circuit, sets = efficient_su2(width, reps=3), SETS_BY_WIDTH[width]
+    circuit = efficient_su2(width, reps=3)
     theta = np.random.default_rng(0).uniform(-np.pi, np.pi, (sets, circuit.num_parameters))
     clf = SmoothedClassifier(circuit, observables=observable, sigma=sigma, seed=0)
     estimator = SmoothedEstimator(sigma, num_samples=DRAWS, seed=0)
@@ -62,8 +62,12 @@ if __name__ == "__main__":
     names += [f"Width at {sigma:g}" for sigma in SIGMAS[:3]]
     print("|", " | ".join(names), "|\n|" + "---|" * len(names))
     for width, kind in product(SETS_BY_WIDTH, (ising, parity)):
-        found = [compare(width, kind(width), sigma) for sigma in SIGMAS]
+        found = [compare(width, kind(width), sigma, SETS_BY_WIDTH[width]) for sigma in SIGMAS]
         votes, default, double, wider = np.transpose(found)
         cells = [str(width), kind.__name__.title(), f"{np.median(votes):.3g}"]
         cells += [span(default), span(double), *(f"{ratio:.2f}" for ratio in wider[:3])]
         print("|", " | ".join(cells), "|", flush=True)
+    for width in (2, 4, 8, 12):
+        votes, default, _, _ = compare(width, ising(width), 0.02, 1)
+        call = votes * DRAWS / 1000
+        print(f"One set on {width} qubits: {call:.1f} ms for the classifier, ratio {default:.2f}")
