@@ -13,7 +13,7 @@ from qiskit.quantum_info import SparsePauliOp
 
 from qiskit_smoothcert import SmoothedClassifier, SmoothedEstimator
 
-DRAWS, REPEATS = 2000, 11
+DRAWS, REPEATS = 2000, 25
 SETS_BY_WIDTH = {1: 200, 2: 200, 4: 100, 8: 40, 12: 5, 14: 1}
 SIGMAS = (0.1, 0.02, 1e-3, 1e-6)
 
