@@ -193,10 +193,11 @@ def test_a_journal_in_single_precision_does_not_pass_for_double(tmp_path):
         (OBSERVABLES[1], THETA[:0]),
     ],
 )
+@pytest.mark.filterwarnings("ignore:the allowance for rounding")
 def test_pubs_broadcast_as_in_qiskit(observables, theta):
     estimator = SmoothedEstimator(1e-6, num_samples=50, seed=0)
     found, truth = (
-        data(estimator, ANSATZ, observables, theta, precision=0),
+        data(estimator, ANSATZ, observables, theta),
         exact(ANSATZ, observables, theta) if np.size(theta) else np.empty(0),
     )
     assert isinstance(estimator, BaseEstimatorV2)
@@ -316,6 +317,7 @@ def test_a_tolerance_on_an_amplitude_covers_both_directions():
 
 
 @pytest.mark.parametrize("noise_on", ["parameters", "pulses", "calibration"])
+@pytest.mark.filterwarnings("ignore:the allowance for rounding")
 def test_observables_follow_their_qubits_through_a_layout(noise_on):
     backend = fractional([(0, 1), (1, 2), (2, 3)])
     compiler = generate_preset_pass_manager(
@@ -329,7 +331,7 @@ def test_observables_follow_their_qubits_through_a_layout(noise_on):
     estimator = SmoothedEstimator(1e-6, noise_on=noise_on, pass_manager=compiler, num_samples=50)
     moved = [observable.apply_layout(placed.layout) for observable in OBSERVABLES]
     for pub in ((ANSATZ, OBSERVABLES), (placed, moved)):
-        assert data(estimator, *pub, THETA[0], 0.0).evs == pytest.approx(truth, abs=1e-4)
+        assert data(estimator, *pub, THETA[0]).evs == pytest.approx(truth, abs=1e-4)
 
 
 def test_a_device_gives_the_values_and_its_plan_is_what_is_charged(tmp_path):

@@ -81,8 +81,9 @@ def test_journals_resume_without_a_draw_and_with_the_same_streams(copy_of, monke
     monkeypatch.setattr(StatevectorEngine, "score", lambda *_: pytest.fail("a draw was repeated"))
     assert_same(threshold().certify(X, journal=copy_of("journal-v2.jsonl"), **QUESTION), votes)
     resumed = band(copy_of("journal-v2-estimator.jsonl"))
-    for name in values:  # The stored draws carry their own allowance for rounding, of 1.2e-5.
-        assert resumed[name] == pytest.approx(values[name], abs=2e-5)
+    allowance = {"lower": -1.2e-5, "upper": 1.2e-5}  # The stored draws are in single precision.
+    for name in values:
+        assert resumed[name] == pytest.approx(values[name] + allowance.get(name, 0), abs=1e-5)
 
 
 def test_a_fit_for_a_tolerance_resumes(copy_of):

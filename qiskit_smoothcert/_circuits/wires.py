@@ -59,7 +59,7 @@ def with_measurements(circuit: QuantumCircuit) -> QuantumCircuit:
 def without_final_measurements(flat: QuantumCircuit) -> QuantumCircuit:
     """A copy that leaves the state unmeasured at the end, with its bits and layout kept."""
     if "measure" not in flat.count_ops():
-        return flat.copy()  # Far faster than appending, and an estimator asks on every call.
+        return flat.copy()  # Far faster than appending each step.
     kept: list[CircuitInstruction] = []
     busy: set[Qubit | Clbit] = set()
     measured_at: dict[Qubit, int] = {}

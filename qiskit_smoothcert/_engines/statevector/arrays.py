@@ -32,12 +32,13 @@ DENSE = _record(rows=int, columns=int, places=int, values=int)
 SUM = _record(label=int, begin=int, end=int)  # outcomes
 
 # An operator is a sum of Pauli strings whose coefficients' sizes add up to 1, and each of its
-# shares adds a multiple of its expectation to a class. Its strings come in *bands*: those of one
-# band flip the same bits `x`, and their entries are all real or all imaginary. A string's `weights`
-# are its entries in the first `RUN` rows; in later runs the bits `z` of the row change their sign.
+# shares adds a multiple of its expectation to a class. Its strings come in *bundles*: those of one
+# bundle flip the same bits `x`, and their entries are all real or all imaginary. A string's
+# `weights` are its entries in the first `RUN` rows; in later runs the bits `z` of the row change
+# their sign.
 RUN = 4
-OPERATOR = _record(bands=int, begin=int, end=int, first_share=int, end_share=int)  # paulis, shares
-PAULI = _record(x=int, z=int, imaginary=bool, ends_band=bool, weights=(float, RUN))
+OPERATOR = _record(bundles=int, begin=int, end=int, first_share=int, end_share=int)  # paulis
+PAULI = _record(x=int, z=int, imaginary=bool, ends_bundle=bool, weights=(float, RUN))
 SHARE = _record(label=int, coefficient=float)
 
 # A step works on the index bits `first` and `second` of a state of `size` amplitudes. A block

@@ -201,7 +201,7 @@ class StatevectorEngine(LocalEngine):
 
 
 def _nominal_multiply_adds(model: Model, lowered: LoweredModel) -> int:
-    """What a draw counts for in a batch. Journals rest on it, so it ignores faster readouts."""
+    """What a draw counts for in a batch. Seeded fits rest on it, so it ignores faster readouts."""
     operators = model.readout.operators if isinstance(model.readout, ObservableReadout) else ()
     reading = 6 * sum(map(len, operators)) * lowered.program.size
     return multiply_adds(lowered.program) + 2 * len(lowered.readout.outcomes) + reading

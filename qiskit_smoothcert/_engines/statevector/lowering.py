@@ -65,7 +65,7 @@ class LoweredModel:
     @cached_property
     def multiply_adds(self) -> int:
         """The real multiply-adds that one draw spends on its state, readout included."""
-        each = 4 * len(self.readout.operators) + 2 * int(self.readout.operators["bands"].sum())
+        each = 4 * len(self.readout.operators) + 2 * int(self.readout.operators["bundles"].sum())
         total = 2 * len(self.readout.outcomes) + each * self.program.size
         if self.sweeps is None:
             return total + multiply_adds(self.program)
@@ -101,11 +101,11 @@ class LoweredModel:
         operator of norm at most 1 differ by at most 2 e d + 2 e^2, where d is its standard
         deviation in either. That is far below 2 e for a sum of many terms, or near an eigenstate.
 
-        Reading an expectation adds a roundoff for each band, 2 for the weights and their products,
-        and 12 for each of the two overlaps whose ratio it is. One more covers what is summed in
-        double precision. A variance is then off by less than five times that error.
+        Reading an expectation adds a roundoff for each bundle, 2 for the weights and their
+        products, and 12 for each of the two overlaps whose ratio it is. One more covers what is
+        summed in double precision. A variance is then off by less than five times that error.
         """
-        reading = math.expm1(_ROUNDOFF * (int(self.readout.operators["bands"].max()) + 27))
+        reading = math.expm1(_ROUNDOFF * (int(self.readout.operators["bundles"].max()) + 27))
         deviations = np.sqrt(np.minimum(variances + 5 * reading, 1))
         return 2 * self.state_error * (deviations + self.state_error) + reading
 

@@ -101,14 +101,14 @@ def _by_operators(strings: _Uses, scales: Floats) -> LoweredReadout:
     operators, paulis, shares = [], list[Any](), list[Any]()
     for proportions, terms in alike.items():
         scale, own = sum(abs(value) for _, value in terms), []
-        bands = [list(band) for _, band in groupby(terms, lambda term: term[0][:2])]
-        for band in bands:
+        bundles = [list(bundle) for _, bundle in groupby(terms, lambda term: term[0][:2])]
+        for bundle in bundles:
             own += [
-                (s.x, s.z, s.imaginary, s is band[-1][0], s.weights(value / scale))
-                for s, value in band
+                (s.x, s.z, s.imaginary, s is bundle[-1][0], s.weights(value / scale))
+                for s, value in bundle
             ]
         parts = [(label, scale * proportion * scales[label]) for label, proportion in proportions]
-        operators.append((len(bands), *extend(paulis, own), *extend(shares, parts)))
+        operators.append((len(bundles), *extend(paulis, own), *extend(shares, parts)))
     return NO_READOUT._replace(
         operators=np.array(operators, arrays.OPERATOR),
         paulis=np.array(paulis, arrays.PAULI),

@@ -12,6 +12,7 @@ from .. import arrays
 from ..arrays import AngleRows, Array, LoweredReadout, Program
 from .arithmetic import (
     choices,
+    clear,
     constant,
     following,
     get,
@@ -72,15 +73,9 @@ def backward(
 
 
 @kernel
-def _clear(array: Array) -> None:
-    for index in range(array.size):
-        array.flat[index] = 0
-
-
-@kernel
 def _start_costate(readout: LoweredReadout, cotangent: Array, state: Array, costate: Array) -> None:
     if len(readout.outcomes) < len(state):
-        _clear(costate)
+        clear(costate)
     for part in readout.sums:
         weight = load(cotangent, part.label)
         for position in range(part.begin, part.end):
@@ -102,7 +97,7 @@ def _undo_steps(
 ) -> None:
     """Blocks that share a matrix add up their moments."""
     costate, inverse = space.costate, space.inverse
-    _clear(space.moments)
+    clear(space.moments)
     for position in range(len(program.steps) - 1, -1, -1):
         step = program.steps[position]
         a, b, free = step.first, step.second, step.size - 1 - step.first - step.second
@@ -159,7 +154,7 @@ def _add_moment(moments: Array, entry: int, value: Complex) -> None:
 def _undo_turns(
     program: Program, sines: Array, matrices: Array, all_moments: Array, by_angle: Floats
 ) -> None:
-    _clear(by_angle)
+    clear(by_angle)
     for index in range(len(program.matrices)):
         recipe, matrix, moments = program.matrices[index], matrices[index], all_moments[index]
         for position in range(recipe.end - 1, recipe.begin - 1, -1):
@@ -176,7 +171,7 @@ def _undo_turns(
 
 @inlined
 def _collect(program: Program, by_angle: Floats, by_column: Floats) -> None:
-    _clear(by_column)
+    clear(by_column)
     for index in range(len(program.angles)):
         for term in program.terms[program.angles[index].begin : program.angles[index].end]:
             for lane in range(by_column.shape[1]):

@@ -17,6 +17,12 @@ def put(array: Array, index: int, value: Complex) -> None:
 
 
 @inlined
+def clear(array: Array) -> None:
+    for index in range(array.size):
+        array.flat[index] = 0
+
+
+@inlined
 def constant(like: Array, value: complex) -> Complex:
     return splat(like, value.real), splat(like, value.imag)
 

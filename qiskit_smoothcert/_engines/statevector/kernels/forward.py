@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 from ...._arrays import Floats
 from ..arrays import AngleRows, Array, LoweredReadout, Program
+from .arithmetic import clear
 from .compiling import inlined
 from .evolution import evolve, load_starts
 from .matrices import build_matrices
-from .readout import LARGEST_VARIANCE, add_expectations, add_outcomes, clear_rows
+from .readout import LARGEST_VARIANCE, add_expectations, add_outcomes
 from .sines import fill_table, take_sines
 
 
@@ -55,7 +56,7 @@ def forward(
         build_matrices(program, work.sines, work.matrices)
         load_starts(starts, draws.owners, first, state)
         evolve(program, work.matrices, state, work.spare)
-        clear_rows(work.totals, len(work.totals))
+        clear(work.totals)
         add_outcomes(readout, 0, len(readout.sums), state, work.totals)
         add_expectations(readout, state, work.totals, work.moments)
         report(work, first, results)

@@ -8,11 +8,11 @@ from typing import TypeAlias
 
 from ...._arrays import Ints
 from ..arrays import LAYER_QUBITS, AngleRows, Array, LoweredReadout, Program, Sweeps
-from .arithmetic import get, put
+from .arithmetic import clear, get, put
 from .compiling import inlined, kernel
 from .forward import Results, Workspace, report
 from .lanes import Complex, Real, align_stack, bit_count, load, splat, switch_at
-from .readout import add_expectations, add_outcomes, clear_rows
+from .readout import add_expectations, add_outcomes
 from .sines import fill_table, take_sines
 
 Places: TypeAlias = tuple[int, ...]
@@ -42,7 +42,7 @@ def forward_by_layers(
         fill_table(draws, first, work.centres, work.table)
         take_sines(program, work.table, work.angles, work.sines, work.by_series)
         _build_coefficients(sweeps, work.sines, work.matrices)
-        clear_rows(work.totals, len(work.totals))
+        clear(work.totals)
         for turn in range(len(sweeps.sweeps)):
             for tile in range(sweeps.tiles.shape[1]):
                 base = sweeps.tiles[turn, tile]

@@ -4,7 +4,7 @@ from typing import Any, TypeAlias
 
 from ...._arrays import Floats
 from ..arrays import LONGEST_SUM, RUN, Array, LoweredReadout
-from .arithmetic import constant, get, parity_sign, plus_scaled
+from .arithmetic import clear, constant, get, parity_sign, plus_scaled
 from .compiling import inlined, kernel
 from .lanes import Complex, Real, add_to, splat
 
@@ -13,13 +13,6 @@ Run: TypeAlias = tuple[Complex, Complex, Complex, Complex]
 
 MEAN, MEAN_SQUARE, NORM, LARGEST_VARIANCE, MOMENTS = range(5)
 """The rows of the moments, and their number. Those before `NORM` are of one operator."""
-
-
-@inlined
-def clear_rows(table: Floats, rows: int) -> None:
-    for row in range(rows):
-        for lane in range(table.shape[1]):
-            table[row, lane] = 0
 
 
 @kernel
@@ -43,9 +36,9 @@ def add_expectations(
 
     They are those of the normalized state, which `LoweredModel.value_error` rests on.
     """
-    clear_rows(moments, MOMENTS)
+    clear(moments)
     for index, operator in enumerate(readout.operators):
-        clear_rows(moments, NORM)
+        clear(moments[:NORM])
         for begin in range(0, len(state), LONGEST_SUM):
             mean = square = norm = splat(state, 0.0)
             for first in range(begin, min(begin + LONGEST_SUM, len(state)), RUN):
@@ -75,7 +68,7 @@ def applied(operator: Any, paulis: Array, state: Array, first: int) -> Run:
         sign, weights = parity_sign(first & pauli.z), pauli.weights
         a, b = a + sign * weights[0], b + sign * weights[1]
         c, d = c + sign * weights[2], d + sign * weights[3]
-        if pauli.ends_band:
+        if pauli.ends_bundle:
             v, w, x, y = _run(state, first, pauli.x)
             if pauli.imaginary:
                 p, q = _plus_turned(p, splat(state, a), v), _plus_turned(q, splat(state, b), w)

@@ -61,12 +61,13 @@ def take_sines(
             store(angles, vectors * index + part, total)
             squares = squares + total * total
     in_single = sines.itemsize == 4
-    for index in range(len(angles)):
-        for part in range(vectors):
-            cosine, sine = _by_series(angles, load(angles, vectors * index + part), in_single)
-            store_rounded(sines, vectors * 2 * index + part, cosine)
-            store_rounded(sines, vectors * (2 * index + 1) + part, sine)
     largest = _LARGEST_REDUCIBLE if in_single or by_series else 0.0
+    if largest:
+        for index in range(len(angles)):
+            for part in range(vectors):
+                cosine, sine = _by_series(angles, load(angles, vectors * index + part), in_single)
+                store_rounded(sines, vectors * 2 * index + part, cosine)
+                store_rounded(sines, vectors * (2 * index + 1) + part, sine)
     if not sum_of_lanes(squares) < largest**2:
         for index in range(len(angles)):
             for lane in range(angles.shape[1]):
