@@ -259,6 +259,22 @@ def test_no_edit_in_place_passes_for_the_circuit_that_was_read_before(edit):
     assert not same(data(estimator, *pub), before)
 
 
+@pytest.mark.parametrize("measured", [False, True])
+def test_a_gate_that_is_edited_later_does_not_change_a_circuit_that_is_kept(measured):
+    def ending_in(gate):
+        circuit = cosine()
+        circuit.append(gate, [0])
+        if measured:
+            circuit.measure_all()
+        return circuit
+
+    estimator, circuit = SmoothedEstimator(1e-4, seed=0), ending_in(RYGate(0.5))
+    data(estimator, circuit, "Z", [0.3])
+    circuit.data[1].operation.params[0] = 1.5
+    found = data(estimator, ending_in(RYGate(0.5)), "X", [0.3])
+    assert found.evs == pytest.approx(np.sin(0.8), abs=1e-4)
+
+
 def test_a_circuit_that_is_changed_between_calls_is_read_again():
     estimator, circuit = SmoothedEstimator(1e-4, seed=0), cosine()
     before = estimator.run([(circuit, "Z", [1.0])])

@@ -7,6 +7,7 @@ and stores name directly, which ``step.clbits`` need not list.
 
 import sys
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from copy import deepcopy
 from typing import Any
 
 from qiskit import ClassicalRegister, QuantumCircuit
@@ -102,7 +103,8 @@ def _expand(
         elif step.name == "global_phase":
             continue
         if definition is None:
-            flat.append(operation, on_qubits, on_clbits)
+            # Qiskit itself copies only gates with parameters, and the user may edit any gate later.
+            flat.append(deepcopy(operation), on_qubits, on_clbits, copy=False)
         else:
             _expand(definition, on_qubits, on_clbits, flat, also)
 

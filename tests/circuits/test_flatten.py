@@ -10,6 +10,8 @@ from qiskit.providers.fake_provider import GenericBackendV2
 from qiskit_aer import AerSimulator
 
 from qiskit_smoothcert import SmoothedClassifier
+from qiskit_smoothcert._circuits.flatten import flattened
+from qiskit_smoothcert._circuits.wires import walk
 from tests.circuits.parts import flip, rotated
 
 
@@ -20,6 +22,18 @@ def test_a_box_on_other_bits_keeps_its_condition():
     body.measure(0, 1)
     circuit.box(body, [0], [1, 0])
     assert SmoothedClassifier(circuit, theta=[np.pi]).probabilities(None)[0, 0b10] == 1
+
+
+def test_the_copy_shares_no_gate_with_the_circuit():
+    circuit, gate = QuantumCircuit(1, 1), RYGate(0.5)
+    circuit.append(gate, [0])
+    with circuit.if_test((0, True)):
+        circuit.append(gate, [0])
+    flat = flattened(circuit)
+    for step, _, _ in walk(circuit):
+        if step.name == "ry":
+            step.operation.params[0] = 1.5
+    assert [s.operation.params for s, _, _ in walk(flat) if s.name == "ry"] == [[0.5], [0.5]]
 
 
 def test_an_appended_store_follows_its_bits():
