@@ -145,7 +145,7 @@ def long_prefix():
     circuit, angle = QuantumCircuit(2), Parameter("a")
     for _ in range(2**14):
         circuit.ry(angle, 0)
-    return circuit, "IZ", lambda a: np.cos(2**14 * a), np.linspace(2.6, 3.14, 40)
+    return circuit, "IZ", lambda a: np.cos(2**14 * a), np.linspace(1, 3, 400)
 
 
 def wide_state():
