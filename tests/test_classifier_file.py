@@ -10,7 +10,7 @@ from qiskit.quantum_info import Statevector
 
 from qiskit_smoothcert import SmoothedClassifier
 from tests.classifiers import ROWS, assert_same, at_radius, rotation, three_classes, threshold
-from tests.stored import STORED
+from tests.storage.stored import STORED
 
 
 @pytest.fixture

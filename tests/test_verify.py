@@ -13,7 +13,7 @@ from qiskit.quantum_info import Statevector
 from qiskit_smoothcert import SmoothedClassifier
 from qiskit_smoothcert.__main__ import main
 from tests.classifiers import ROWS, at_radius, rotation, three_classes, threshold
-from tests.stored import STORED
+from tests.storage.stored import STORED
 
 FEW = {"num_samples": 30, "alpha": 0.1}
 

@@ -12,7 +12,7 @@ from qiskit_smoothcert._engines.statevector import StatevectorEngine
 from qiskit_smoothcert._verify import verify
 from tests.classifiers import assert_same, at_radius, threshold
 from tests.devices import encoded_ansatz, fractional
-from tests.stored import STORED
+from tests.storage.stored import STORED
 
 ROWS, X, Y = np.array([[0.2, 0.1], [2.9, 0.3]]), at_radius(-8, -3, 2, 9), [0, 0, 1, 1]
 QUESTION = {"tolerance": 0.005, "num_samples": 300}

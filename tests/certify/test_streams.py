@@ -13,7 +13,7 @@ from scipy import stats
 
 from qiskit_smoothcert import Certificates, SmoothedClassifier
 from tests.classifiers import assert_same, at_radius, rotation, threshold
-from tests.stored import STORED
+from tests.storage.stored import STORED
 
 
 def tied(**options):

@@ -11,7 +11,7 @@ from qiskit_aer import AerSimulator
 
 from qiskit_smoothcert import SmoothedClassifier
 from tests.classifiers import assert_same
-from tests.stored import STORED
+from tests.storage.stored import STORED
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 

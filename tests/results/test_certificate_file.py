@@ -8,7 +8,7 @@ import pytest
 from qiskit_smoothcert import Certificates
 from qiskit_smoothcert.__main__ import main
 from tests.classifiers import ROWS, assert_same, at_radius, three_classes, threshold
-from tests.stored import STORED
+from tests.storage.stored import STORED
 
 REQUESTS = {
     "fixed": {},

@@ -16,7 +16,7 @@ from qiskit_smoothcert import Certificates, SmoothedClassifier
 from qiskit_smoothcert.__main__ import main
 from qiskit_smoothcert._results import figures
 from tests.classifiers import at_radius, threshold
-from tests.stored import STORED
+from tests.storage.stored import STORED
 
 X, Y = at_radius(3, -3, 3, 0, 0.3), [1, 0, 0, 1, 1]
 """At a tolerance of one sigma, two are right and covered, and one is wrong and covered."""

@@ -17,7 +17,7 @@ from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 from qiskit_smoothcert import Certificates, SmoothedClassifier
 from tests.classifiers import at_radius, rotation, threshold
 from tests.results.test_certificates import chain
-from tests.stored import STORED
+from tests.storage.stored import STORED
 
 
 def reloaded(result, tmp_path):

@@ -9,7 +9,7 @@ from qiskit_smoothcert import SmoothedClassifier
 from qiskit_smoothcert._engines.statevector import StatevectorEngine
 from qiskit_smoothcert._run.journal import Journal
 from tests.classifiers import assert_same, at_radius, threshold
-from tests.stored import STORED
+from tests.storage.stored import STORED
 
 X = at_radius(1.3, -2, 0.5)
 OPTIONS = {"num_samples": 2000, "target_radius": 1}

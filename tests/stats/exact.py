@@ -2,13 +2,12 @@
 
 import json
 from itertools import combinations, pairwise
+from pathlib import Path
 
 import numpy as np
 from scipy.special import gammaln, ndtri
 
-from tests.stored import STORED
-
-REFERENCE = json.loads((STORED / "statistics-reference.json").read_text())
+REFERENCE = json.loads(Path(__file__).with_name("statistics-reference.json").read_text())
 
 
 def reference(table):

@@ -10,7 +10,7 @@ from qiskit_smoothcert import SmoothedClassifier
 from qiskit_smoothcert.training import SNES
 from tests.classifiers import threshold
 from tests.engines.sampler.support import line
-from tests.stored import STORED
+from tests.storage.stored import STORED
 from tests.training.problems import X, Y, graded, outcome
 
 

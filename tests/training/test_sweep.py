@@ -10,7 +10,7 @@ from qiskit_aer.noise import NoiseModel, ReadoutError
 from qiskit_smoothcert import SmoothedClassifier
 from qiskit_smoothcert.library import cluster_phase_dataset, qcnn
 from qiskit_smoothcert.training import SNES, Sweep, Trial, sweep
-from tests.stored import STORED
+from tests.storage.stored import STORED
 from tests.training.problems import X, Y, graded
 
 QUICK = {"iterations": 4, "num_samples": 50}

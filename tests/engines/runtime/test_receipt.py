@@ -11,7 +11,7 @@ from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 from qiskit_smoothcert import Certificates, NoisySimulator
 from tests.engines.runtime.calls import X, assert_paid_once, certify
 from tests.engines.runtime.client import classifier
-from tests.stored import STORED
+from tests.storage.stored import STORED
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 KEYS = "qpu_seconds reported_qpu_seconds started finished calibrations layouts depth"

@@ -24,7 +24,7 @@ from tests.engines.runtime.calls import (
 )
 from tests.engines.runtime.client import backend_at, classifier
 from tests.engines.runtime.server import STALL, Server
-from tests.stored import STORED
+from tests.storage.stored import STORED
 
 
 def test_a_version_1_journal_finds_its_jobs(server, backend, journal):
