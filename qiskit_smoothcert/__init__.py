@@ -2,8 +2,9 @@
 
 from . import library, stats, training
 from ._classifier import SmoothedClassifier
-from ._engines.noisy import NoisySimulator
+from ._engines.simulator.noisy import NoisySimulator
 from ._estimator import SmoothedEstimator
+from ._notes import SmoothCertWarning
 from ._results.certificates import Certificates
 from ._sampler import SmoothedSampler
 from ._version import __version__
@@ -11,6 +12,7 @@ from ._version import __version__
 __all__ = [
     "Certificates",
     "NoisySimulator",
+    "SmoothCertWarning",
     "SmoothedClassifier",
     "SmoothedEstimator",
     "SmoothedSampler",

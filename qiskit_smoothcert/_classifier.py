@@ -1,13 +1,12 @@
 """`SmoothedClassifier`, the package's front door.
 
-It checks what the user passes and delegates: a `ModelSpec` says what is classified, a `Runner`
+It checks what the user passes and delegates: a `build_model` says what is classified, a `Runner`
 where it runs, and `Certification` and `Fit` do the work. Its public names and defaults are
 released, and must not change.
 """
 
 import copy
 import math
-import warnings
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
 from contextlib import suppress
@@ -19,41 +18,40 @@ from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter
 from qiskit.primitives import BasePrimitiveJob, PrimitiveResult
 
-from . import _classifier_file
-from ._arrays import Floats
-from ._certify import search, stress_test
-from ._certify.advice import Advice, advise_for_executions, advise_for_tolerance
-from ._certify.bare import certify_bare, plan_bare
-from ._certify.certify import Certification, CertifyOptions, prediction_procedure
-from ._certify.collector import EvidenceCollector
-from ._certify.cost import Plan, plan_certification, price
-from ._certify.draws import bare_scores
-from ._checks import one_of, real_number, whole_number
 from ._circuits.flatten import check_pass_manager
-from ._documents import FilePath
 from ._engines.base import Copies
-from ._engines.noisy import NoisySimulator
 from ._engines.runner import Runner
-from ._engines.sampler.placement import compiler_for
-from ._engines.select import build_runner
-from ._job import Job
+from ._engines.select import build_runner, compiler_for
+from ._engines.simulator.noisy import NoisySimulator
+from ._execution.execute import Run
+from ._execution.job import Job
+from ._execution.streams import Purpose, Seed
+from ._methods import search
+from ._methods import stress as stress_test
+from ._methods.advice import Advice, advise_for_executions, advise_for_tolerance
+from ._methods.bare import certify_bare, plan_bare
+from ._methods.certify import Certification, CertifyOptions, prediction_procedure
+from ._methods.cost import Plan, plan_certification, price
+from ._methods.draws import bare_scores
+from ._methods.evidence import EvidenceCollector
 from ._model import labels
+from ._model.arguments import per_site, read_theta, warn_of_misordered_weights
+from ._model.building import build_model
 from ._model.error_models import ERROR_MODELS
 from ._model.head import HeadFunction
 from ._model.inputs import Inputs, fitted_columns, matched_to, read_inputs
-from ._model.notes import warn
+from ._model.model import Model
 from ._model.pubs import InputTable, Pub, read_pubs
 from ._model.readout import ObservableReadout
 from ._model.sites import SiteChoice
-from ._model.spec import ModelSpec
-from ._model.vectors import per_site, read_theta, warn_of_misordered_weights
-from ._results.bare import BareCertificates
+from ._notes import warn
+from ._numbers import Floats, one_of, real_number, resolve_seed, whole_number
+from ._results.bare import BareCertificates, FoundErrors
 from ._results.certificates import Certificates
-from ._results.found import FoundErrors
-from ._run.context import Run
-from ._streams import Purpose, Seed, resolve_seed
+from ._storage import classifier as _classifier_file
+from ._storage.files import FilePath
 from .training import History
-from .training._fit import Fit, planned_batches
+from .training._loop import Fit, planned_batches
 from .training._options import FitOptions
 
 _RUNNER_OPTIONS = ("sampler", "shots", "pass_manager", "pool", "draws_per_job", "copies")
@@ -130,7 +128,7 @@ class SmoothedClassifier:
     ) -> None:
         check_pass_manager(pass_manager)
         one_of("noise_on", noise_on, ERROR_MODELS)
-        spec = ModelSpec.of(
+        spec = build_model(
             circuit,
             input_params=input_params,
             interpret=interpret,
@@ -155,10 +153,10 @@ class SmoothedClassifier:
         )
         self._require_a_device_for_copies()
 
-    def _set_up(self, spec: ModelSpec, theta: Any, sigma: Any, **where: Any) -> None:
-        self._spec, self._model, self._where = spec, spec.model, where
+    def _set_up(self, spec: Model, theta: Any, sigma: Any, **where: Any) -> None:
+        self._spec, self._model, self._where = spec, spec, where
         self.theta, self.sigma = theta, sigma
-        self._runner = build_runner(spec.model, **where)
+        self._runner = build_runner(spec, **where)
         where["copies"] = self._runner.copies
 
     def _require_a_device_for_copies(self) -> None:
@@ -358,11 +356,10 @@ class SmoothedClassifier:
         )
         decision = collector.collect(progress).decision
         if not return_abstained and (unclear := np.count_nonzero(decision.abstained)):
-            warnings.warn(
+            warn(
                 f"predict abstained on {unclear} of {pub.size} inputs, whose labels are only the "
                 "top count and may not be the smoothed classifier's; pass return_abstained=True to "
-                "see which, or raise num_samples",
-                stacklevel=2,
+                "see which, or raise num_samples"
             )
         predicted = self.classes[decision.label.reshape(pub.shape)]
         return (predicted, decision.abstained.reshape(pub.shape)) if return_abstained else predicted

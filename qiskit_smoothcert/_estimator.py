@@ -21,26 +21,23 @@ from qiskit.primitives import (
 )
 from qiskit.primitives.containers.estimator_pub import EstimatorPub
 
-from ._arrays import Floats
-from ._certify.cost import Plan
-from ._certify.estimation import Estimation, Part, plan_estimation, recorded_circuits
-from ._checks import one_of, real_number, whole_number
-from ._circuits.fingerprint import describe_circuit, snapshot
+from ._circuits.fingerprint import describe_circuit, digest, snapshot
 from ._circuits.flatten import check_pass_manager, flattened
 from ._circuits.wires import original_qubits, walk
-from ._documents import FilePath, digest
 from ._engines.runner import Runner
-from ._engines.sampler.placement import compiler_for
-from ._engines.select import MAX_SHOTS, build_runner, runs_exactly
-from ._job import Job
+from ._engines.select import MAX_SHOTS, build_runner, compiler_for, runs_exactly
+from ._execution.execute import Run
+from ._execution.job import Job
+from ._execution.streams import Seed
+from ._methods.cost import Plan
+from ._methods.estimate import Estimation, Part, plan_estimation, recorded_circuits
+from ._model.arguments import per_site_or_kind, read_goal
+from ._model.building import build_value_model
 from ._model.error_models import ERROR_MODELS
-from ._model.estimator_pubs import Terms, operator_of, requests_of
-from ._model.inputs import real_array
 from ._model.model import Model
-from ._model.spec import ModelSpec
-from ._model.tolerance import per_site_or_kind, read_goal
-from ._run.context import Run
-from ._streams import Seed, resolve_seed
+from ._model.pubs import Terms, operator_of, requests_of
+from ._numbers import Floats, one_of, real_array, real_number, resolve_seed, whole_number
+from ._storage.files import FilePath
 from .stats._median import MedianBand
 
 _KEPT = 32
@@ -54,7 +51,7 @@ class _Circuit:
     """A circuit with its sites and noise, and the runners that have been built for it."""
 
     key: str
-    spec: ModelSpec
+    spec: Model
     sigma: Floats
     tolerance: Floats | None
     band: MedianBand
@@ -135,7 +132,7 @@ class SmoothedEstimator(BaseEstimatorV2):  # type: ignore[misc]
         self._sampler, self._shots, self._pass_manager = sampler, shots, pass_manager
         self._seed = Seed(resolve_seed(seed), given=seed is not None)
         self._circuits: dict[Hashable, _Circuit] = {}
-        self._specs: dict[Hashable, tuple[ModelSpec, str]] = {}
+        self._specs: dict[Hashable, tuple[Model, str]] = {}
 
     @property
     def seed(self) -> int:
@@ -232,7 +229,7 @@ class SmoothedEstimator(BaseEstimatorV2):  # type: ignore[misc]
             known[key] = _kept(self._circuits, key, self._with_noise, key, spec)
         return known[key]
 
-    def _with_noise(self, key: str, spec: ModelSpec) -> _Circuit:
+    def _with_noise(self, key: str, spec: Model) -> _Circuit:
         if ERROR_MODELS[self._noise_on].on_weights and not spec.weights:
             raise ValueError(
                 "the circuit has no parameters to put noise on; pass their values in the PUB "
@@ -243,7 +240,7 @@ class SmoothedEstimator(BaseEstimatorV2):  # type: ignore[misc]
         if spec.uncompiled is None:
             compiler = self._pass_manager or compiler_for(spec, self._noise_on, self._sampler)
         spec = spec.with_sites(self._noise_on, chosen, compiler)
-        model, band, tolerance = spec.model, self._band, None
+        model, band, tolerance = spec, self._band, None
         sigma = _for_sites("sigma", self._sigma, model)
         if self._tolerance is not None:
             tolerance = read_goal(_for_sites("tolerance", self._tolerance, model), model, sigma)
@@ -254,10 +251,10 @@ class SmoothedEstimator(BaseEstimatorV2):  # type: ignore[misc]
         return _Circuit(key, spec, sigma, tolerance, band)
 
     def _runner(
-        self, spec: ModelSpec, observables: tuple[Terms, ...], precision: float | None
+        self, spec: Model, observables: tuple[Terms, ...], precision: float | None
     ) -> Runner:
         width = spec.as_written.circuit.num_qubits
-        model, shots = spec.reading([operator_of(o, width) for o in observables]).model, self._shots
+        model, shots = spec.reading([operator_of(o, width) for o in observables]), self._shots
         if precision is not None and math.isnan(precision):
             raise ValueError("precision must be a number of at least 0 or None, got nan")
         if shots == "auto" and precision is not None and not runs_exactly(model, self._sampler):
@@ -277,9 +274,9 @@ class SmoothedEstimator(BaseEstimatorV2):  # type: ignore[misc]
         return self  # It never changes, and its sampler may hold locks.
 
 
-def _read(circuit: QuantumCircuit) -> tuple[ModelSpec, str]:
+def _read(circuit: QuantumCircuit) -> tuple[Model, str]:
     """A circuit's spec, and the key that it shares with all circuits of the same content."""
-    spec = ModelSpec.for_values(circuit)
+    spec = build_value_model(circuit)
     flat, names = spec.circuit, [weight.name for weight in spec.weights]
     gates = describe_circuit(flat, {weight: i for i, weight in enumerate(spec.weights)})
     # Those have an angle's values at a few points, where a * b and abs(a * b) agree.
@@ -289,7 +286,7 @@ def _read(circuit: QuantumCircuit) -> tuple[ModelSpec, str]:
     return spec, digest(chain([names, texts, spec.notes, layout], gates))
 
 
-def _compiled_as(circuit: QuantumCircuit, spec: ModelSpec) -> ModelSpec:
+def _compiled_as(circuit: QuantumCircuit, spec: Model) -> Model:
     """The spec with a circuit from a journal, which has parameters of its own by the same names."""
     present = {parameter.name: parameter for parameter in circuit.parameters}
     weights = tuple(present.get(weight.name, weight) for weight in spec.weights)
@@ -330,7 +327,7 @@ def _matching(name: str, among: Iterable[str]) -> list[str]:
     return [other for other in among if name in (other, other.rpartition("[")[0])]
 
 
-def _chosen(names: list[str], spec: ModelSpec) -> list[str]:
+def _chosen(names: list[str], spec: Model) -> list[str]:
     present = [weight.name for weight in spec.weights]
     known = set(present)
     matches = {name: [name] if name in known else _matching(name, present) for name in names}

@@ -22,16 +22,15 @@ from qiskit.primitives import (
 )
 from qiskit.primitives.containers.sampler_pub import SamplerPub
 
-from ._arrays import Floats
-from ._checks import real_number, whole_number
-from ._engines.runner import thread_count
-from ._engines.sampler.adapters.choose import adapt
-from ._engines.sampler.adapters.smoothing import SmoothingAdapter
-from ._engines.sampler.binding import BindableCircuit
+from ._engines.base import Pace, thread_count
+from ._engines.device.binding import BindableCircuit
+from ._engines.samplers.choose import adapt
+from ._engines.samplers.smoothing import SmoothingAdapter
 from ._engines.select import DEFAULT_SHOTS
-from ._forecast import Forecast, Pace
-from ._job import Job
-from ._streams import Purpose, resolve_seed, stream
+from ._execution.job import Job
+from ._execution.progress import Forecast
+from ._execution.streams import Purpose, stream
+from ._numbers import Floats, real_number, resolve_seed, whole_number
 
 _counting = threading.Lock()
 

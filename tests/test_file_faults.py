@@ -13,8 +13,9 @@ from pathlib import Path
 
 import pytest
 
-from qiskit_smoothcert import Certificates, SmoothedClassifier, _documents
-from qiskit_smoothcert._run.journal import Journal
+from qiskit_smoothcert import Certificates, SmoothedClassifier
+from qiskit_smoothcert._storage import files as _documents
+from qiskit_smoothcert._storage.journal import Journal
 from tests.classifiers import assert_same, at_radius, threshold
 from tests.disks import disk_under
 

@@ -1,6 +1,6 @@
 """Recognizes qiskit-machine-learning's ``raw_feature_vector``, which has no gates until bound.
 
-`ModelSpec` takes it off the front of a circuit, and a row of X is then the input state. The rest
+`build_model` takes it off the front of a circuit, and a row of X is then the input state. The rest
 must not depend on the features.
 """
 

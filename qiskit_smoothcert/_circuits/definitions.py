@@ -16,6 +16,7 @@ from qiskit.quantum_info import SparseObservable, SparsePauliOp, random_statevec
 from qiskit.synthesis import MatrixExponential, SuzukiTrotter
 from scipy.linalg import expm
 
+from .._notes import Note
 from .state_preparation import check_own_definition
 
 MAX_COMPARED_QUBITS = 8
@@ -116,3 +117,24 @@ def _matrix(gate: Gate) -> Any:
     return expm(
         -1j * float(gate.time) * SparsePauliOp.from_sparse_observable(hamiltonian).to_matrix()
     )
+
+
+def approximations(circuit: QuantumCircuit, where: str) -> Iterator[Note]:
+    """The gates that run as something else than their matrices."""
+    for gate in approximated_gates(circuit):
+        if isinstance(gate, PauliEvolutionGate):
+            yield Note(
+                "product-formula",
+                f"A PauliEvolutionGate in {where} runs as its product formula, not as the "
+                "exp(-itH) that Statevector applies, and the two differ when terms do not commute.",
+                "for a finer formula, give the gate synthesis=SuzukiTrotter(order=4, reps=4), or "
+                "an ansatz evolution= the same; to accept a formula, compose gate.definition in "
+                "the gate's place",
+            )
+        else:
+            yield Note(
+                "definition-differs",
+                f"The gate {gate.name!r} in {where} runs as its definition, which differs from "
+                "the matrix that Statevector applies.",
+                "correct its definition, or use UnitaryGate(gate.to_matrix()) in its place",
+            )

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from qiskit.circuit import Parameter, ParameterExpression
 
-from .._arrays import Floats
+from .._numbers import Floats
 
 Angle: TypeAlias = float | ParameterExpression
 

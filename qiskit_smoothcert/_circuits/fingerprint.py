@@ -3,7 +3,9 @@
 QPY's bytes differ between two builds of one circuit, so a canonical gate list is hashed instead.
 """
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+import hashlib
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from qiskit import ClassicalRegister, QuantumCircuit
@@ -12,6 +14,35 @@ from qiskit.circuit.classical import expr
 
 from .expressions import value_at
 from .wires import original_qubits
+
+
+def digest(parts: Iterable[object]) -> str:
+    """The SHA-256 of a sequence of arrays and of values with a stable ``repr``."""
+    total = hashlib.sha256()
+    for part in parts:
+        data = part.tobytes() if isinstance(part, np.ndarray) else repr(part).encode()
+        total.update(len(data).to_bytes(8, "little") + data)
+    return total.hexdigest()
+
+
+class Detail(NamedTuple):
+    """A part of a description that goes beyond its *outline*, which is all the other parts.
+
+    An outline has gates, wires and the values of angles. Stored files know a circuit by it, so it
+    must not change. All else that shapes a score is a detail, and plain circuits have none.
+    """
+
+    kind: str
+    content: object
+    """A value with a stable ``repr``, such as a digest."""
+
+
+def outline(parts: Iterable[object]) -> Iterator[object]:
+    return (part for part in parts if not isinstance(part, Detail))
+
+
+def details(parts: Iterable[object]) -> Iterator[Detail]:
+    return (part for part in parts if isinstance(part, Detail))
 
 
 def describe_circuit(flat: QuantumCircuit, column_of: Mapping[Parameter, int]) -> Iterator[object]:

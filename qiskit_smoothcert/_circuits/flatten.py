@@ -1,6 +1,6 @@
 """Expands composite gates, so that nothing later has to trust an operation's name.
 
-`ModelSpec` flattens the user's circuit once, and so does the reader of input states. The result
+`build_model` flattens the user's circuit once, and so does the reader of input states. The result
 must compute what the given circuit does. That includes moving the bits that conditions, switches
 and stores name directly, which ``step.clbits`` need not list.
 """

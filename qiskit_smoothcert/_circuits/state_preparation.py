@@ -12,8 +12,8 @@ from qiskit.circuit.library import Initialize, StatePreparation, UCRYGate, UCRZG
 from qiskit.exceptions import QiskitError
 from qiskit.quantum_info import Statevector
 
-from .._arrays import Amplitudes
 from .._internals.qiskit import is_inverse
+from .._numbers import Amplitudes
 
 MAX_QUBITS = 14
 MAX_CHECKED_QUBITS = 8

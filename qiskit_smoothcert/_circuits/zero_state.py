@@ -14,13 +14,16 @@ from qiskit.quantum_info import Statevector, random_unitary
 from qiskit.transpiler import PassManager
 from qiskit.transpiler.passes import HoareOptimizer, RemoveResetInZeroState
 
-from .._arrays import Floats
+from .._notes import Note
+from .._numbers import Floats
 from .flatten import PREPARATIONS, flattened
 from .wires import original_qubits, walk
 
 MAX_SIMULATED_QUBITS = 12
 
-ASSUMES_ZEROS = "The circuit was compiled by passes that assume that its qubits start in 0."
+ASSUMES_ZEROS = Note(
+    "assumes-zeros", "The circuit was compiled by passes that assume that its qubits start in 0."
+)
 STATES_REFUSED = (
     "X holds states, but pass_manager compiled the circuit for qubits that start in 0, so the "
     "states would meet another circuit; take passes such as RemoveResetInZeroState and "

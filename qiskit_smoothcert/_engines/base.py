@@ -4,6 +4,7 @@
 computes no bound, so the guarantee does not depend on which one runs.
 """
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
@@ -13,11 +14,11 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from qiskit import QuantumCircuit
 
-from .._arrays import Floats, Ints
-from .._forecast import Pace
+from .._execution.execute import Run
 from .._model.inputs import InputState
 from .._model.noise import FillNormal, fill_with_numpy
-from .._run.context import Run
+from .._notes import Note
+from .._numbers import Floats, Ints
 
 Advance: TypeAlias = Callable[[int], None]
 """Is told how many more rows are done, which may be 0. It raises to stop the work."""
@@ -90,6 +91,15 @@ class Cost(NamedTuple):
     seconds: float
 
 
+class Pace(NamedTuple):
+    """How fast draws are taken in this process."""
+
+    seconds: float | None
+    """For one draw; None if only running some can tell."""
+    reason: str
+    """Where they run and what takes the time, to follow the words "10 draws run"."""
+
+
 class Footprint(NamedTuple):
     """What a run takes up on a device, for its receipt."""
 
@@ -117,7 +127,7 @@ class EngineInfo:
     """Whether the runner should use threads, because one batch keeps only one core busy."""
     differentiable: bool
     """Whether it answers a batch's cotangent with gradients."""
-    notes: tuple[str, ...]
+    notes: tuple[Note, ...]
     """What this way of running does to a certificate's claim, in plain sentences."""
     compiled_gates: tuple[str, ...] | None = None
     """The labels of the physical gates that run, if compiling put them in the model's place."""
@@ -214,3 +224,11 @@ class RemoteEngine(Engine):
     def capacity_in_version_1(self, states: tuple[InputState, ...] | None) -> tuple[int, int]:
         """The capacity that cut the jobs of a fit whose journal has version 1, which lacks it."""
         return self.capacity(states)
+
+
+def thread_count() -> int:
+    if (asked := os.environ.get("NUMBA_NUM_THREADS", "")).isdigit():
+        return max(1, int(asked))
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1

@@ -5,7 +5,6 @@ its *batch* holds their angles. Results come in the order of the chunks, since t
 finish would bias an early stop.
 """
 
-import os
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor, wait
@@ -15,12 +14,22 @@ from functools import partial
 from itertools import tee
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar, cast
 
-from .._forecast import Pace
+from .._execution.execute import Run
+from .._execution.pool import POOL_WINDOW, PoolClient, in_order
 from .._model.inputs import InputState
 from .._model.model import Model
-from .._run.context import Run
-from .base import Advance, Batch, Copies, Engine, LocalEngine, RemoteEngine, Scores, unwatched
-from .pool import POOL_WINDOW, PoolClient, in_order
+from .base import (
+    Advance,
+    Batch,
+    Copies,
+    Engine,
+    LocalEngine,
+    Pace,
+    RemoteEngine,
+    Scores,
+    thread_count,
+    unwatched,
+)
 
 AnyChunk = TypeVar("AnyChunk", contravariant=True)
 Result = TypeVar("Result", covariant=True)
@@ -192,11 +201,3 @@ def _run_remotely(
     to_send, sent = tee(chunks)
     for scores in score(map(work.batch, to_send)):
         yield ChunkResult(work.reduce(next(sent), scores), scores.job_ids)
-
-
-def thread_count() -> int:
-    if (asked := os.environ.get("NUMBA_NUM_THREADS", "")).isdigit():
-        return max(1, int(asked))
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1

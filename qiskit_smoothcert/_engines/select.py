@@ -10,27 +10,31 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
-from .._checks import whole_number
+from qiskit.transpiler import generate_preset_pass_manager
+
+from .._circuits.wires import walk
+from .._model.error_models import ERROR_MODELS
 from .._model.model import Model
 from .._model.readout import ObservableReadout
+from .._numbers import whole_number
 from .base import Copies, Engine
-from .noisy import NoisySimulator, adapter_for, noisy_engine
-from .noisy.engine import NoisyEngine
-from .noisy.simulator import modelled
+from .device.compiling import CompiledModel
+from .device.copies import placed
+from .device.engine import CompiledEngine
+from .device.placement import TRANSPILER_SEED, best_layout, plain_target
+from .device.target import Device
 from .runner import Runner
 from .runtime import RuntimeEngine
-from .sampler.adapters.aer import AerAdapter, FakeBackendAdapter
-from .sampler.adapters.aer_ideal import IdealAerAdapter
-from .sampler.adapters.choose import adapt
-from .sampler.adapters.ibm import RuntimeAdapter
-from .sampler.compiled_model import CompiledModel
-from .sampler.device import Device
-from .sampler.engine import CompiledEngine
-from .sampler.layouts import placed
-from .sampler.local import SamplerEngine
-from .sampler.split import SplitEngine
-from .statevector import StatevectorEngine, unsupported_reason
-from .statevector.light_cone import UnsupportedError
+from .samplers.aer import AerAdapter, FakeBackendAdapter
+from .samplers.aer_ideal import IdealAerAdapter
+from .samplers.choose import adapt
+from .samplers.engine import SamplerEngine, SplitEngine
+from .samplers.ibm import RuntimeAdapter
+from .simulator.noisy import NoisySimulator, adapter_for, noisy_engine
+from .simulator.noisy.engine import NoisyEngine
+from .simulator.noisy.simulator import modelled
+from .simulator.statevector import StatevectorEngine, unsupported_reason
+from .simulator.statevector.light_cone import UnsupportedError
 
 _log = logging.getLogger(__name__)
 DEFAULT_SHOTS = 1024
@@ -183,3 +187,23 @@ def _copies_engine(
         )
     split = SplitEngine(compiled, engine_for)
     return split, split.engines[0]
+
+
+def compiler_for(spec: Model, noise_on: str, sampler: Any) -> Any:
+    """A pass manager for the sampler's device, if calibration sites need one that is not given.
+
+    A circuit that has such sites already is kept wherever its gates fit, as sigma was set for them.
+    """
+    if not ERROR_MODELS[noise_on].calibrated or sampler is None:
+        return None
+    if (device := adapt(sampler).device) is None:
+        return None
+    circuit = spec.placement.circuit if spec.noise_on == noise_on else spec.circuit
+    target, gates = plain_target(device.target), {step.name for step, _, _ in walk(circuit)}
+    if gates <= {*target.operation_names, "barrier"} and (
+        best_layout(circuit, set(), target) is not None
+    ):
+        return None
+    return generate_preset_pass_manager(
+        2, target=target, seed_transpiler=TRANSPILER_SEED, qubits_initially_zero=False
+    )

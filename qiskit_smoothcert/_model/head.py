@@ -1,6 +1,6 @@
 """The user's classical function from a draw's scores to its class scores.
 
-`ModelSpec` builds the `Head`, and `Model.class_scores` applies it above the engines. A function
+`build_model` builds the `Head`, and `Model.class_scores` applies it above the engines. A function
 cannot be hashed or saved, so it is known by its values on fixed *probes*. Votes are independent
 only if it treats each row alone and always alike, which every call checks on some of the probes.
 """
@@ -15,13 +15,16 @@ from typing import Any, ClassVar, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from .._arrays import Floats
-from .notes import Finding
+from .._notes import Note
+from .._numbers import Floats
 from .readout import MAX_CLASSES, ObservableReadout, Readout
 
 HeadFunction: TypeAlias = Callable[[Floats], Any]
 
-NOTE = "A classical head chooses the class. It is identified only by its values on fixed probes."
+HEAD_NOTE = Note(
+    "head",
+    "A classical head chooses the class. It is identified only by its values on fixed probes.",
+)
 
 # Classifier files rest on these, and on `_probes`.
 NUM_PROBES = 256
@@ -98,11 +101,17 @@ class Head:
         return 2 * float(np.ptp(self.values, axis=1).max())
 
     @property
-    def findings(self) -> list[Finding]:
+    def notes(self) -> list[Note]:
         if np.ptp(self.values - self.values[:, :1], axis=0).max() > self.rounding * self.scale:
             return []
         note = "The head ranks the classes alike for all scores that were tried."
-        return [Finding(note, "check that it has been trained, and on scores of this circuit")]
+        return [
+            Note(
+                "constant-head",
+                note,
+                "check that it has been trained, and on scores of this circuit",
+            )
+        ]
 
     def describe(self) -> Iterator[object]:
         """What defines it, to 24 bits. In single precision, those can differ between machines."""

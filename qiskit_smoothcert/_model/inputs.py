@@ -1,4 +1,9 @@
-"""Reads X in every ordinary form: rows of features, quantum states, or nothing.
+"""Finds the quantum states in X, whatever holds them, and turns each into amplitudes.
+
+`read_inputs` calls it. A density matrix must never be read as a batch of state vectors, or the
+reverse. They cannot be confused: the rows of a density matrix cannot all have norm 1.
+
+Reads X in every ordinary form: rows of features, quantum states, or nothing.
 
 The classifier calls `read_inputs` before any work. What it returns is checked, and shares no memory
 with the user's arrays.
@@ -13,21 +18,109 @@ from typing import Any
 
 import numpy as np
 from qiskit import QuantumCircuit
+from qiskit.circuit import Operation
 from qiskit.circuit.library import Initialize, StatePreparation
 from qiskit.exceptions import QiskitError
 from qiskit.quantum_info import DensityMatrix, Statevector
+from qiskit.quantum_info.operators.base_operator import BaseOperator
 
-from .._arrays import Amplitudes, Floats, Ints
-from .._circuits.fingerprint import describe_circuit
+from .._circuits.definitions import approximations
+from .._circuits.fingerprint import describe_circuit, digest
 from .._circuits.flatten import flattened
 from .._circuits.state_preparation import checked_definition
 from .._circuits.wires import walk
 from .._circuits.zero_state import ASSUMES_ZEROS, STATES_REFUSED
-from .._documents import digest
+from .._notes import Note, announce, has_note
+from .._numbers import Amplitudes, Floats, Ints, real_array
 from . import constant_readout
 from .model import Model
-from .notes import Finding, announce, approximations
-from .states import checked_amplitudes, listed_states
+
+_TOLERANCE = 1e-5
+
+
+def listed_states(X: Any, dimension: int) -> tuple[list[Any], tuple[int, ...]]:
+    """The unchecked states in X as a flat list, and the shape that they came in."""
+    if isinstance(X, Statevector | DensityMatrix | QuantumCircuit):
+        return [X], ()
+    members = _plain(X)
+    if isinstance(members, str) or not np.iterable(members):
+        raise TypeError(
+            f"X must hold Statevectors or preparation circuits, got {type(X).__name__}; "
+            "for rows of features, pass input_params= to the classifier"
+        )
+    if len(members) and np.isscalar(_plain(next(iter(members)))):  # type: ignore[arg-type]
+        return [members], ()
+    parts = [listed_states(member, dimension) for member in members]
+    if len({shape for _, shape in parts}) > 1:
+        raise ValueError("X nests its states unevenly; pass a flat list of states")
+    states = [state for found, _ in parts for state in found]
+    shape = (len(parts), *(parts[0][1] if parts else ()))
+    if shape == (dimension,) and _are_rows_of_density_matrix(states):
+        return [DensityMatrix(np.array(states, complex))], ()
+    return states, shape
+
+
+def _plain(item: Any) -> Any:
+    """A tensor of any package as NumPy's array or scalar. An operator is no array of states."""
+    is_array = hasattr(item, "__array__") and not isinstance(
+        item, Statevector | DensityMatrix | BaseOperator | Operation
+    )
+    return np.asarray(item)[()] if is_array else item
+
+
+def _are_rows_of_density_matrix(rows: list[Any]) -> bool:
+    if any(isinstance(row, Statevector | DensityMatrix | QuantumCircuit) for row in rows):
+        return False
+    try:
+        matrix = np.array(rows, complex)
+    except (TypeError, ValueError):
+        return False
+    return bool(
+        matrix.shape == (len(rows), len(rows))
+        and not np.allclose(np.linalg.norm(matrix, axis=1), 1, rtol=0, atol=_TOLERANCE)
+        and np.allclose(matrix, matrix.conj().T, atol=_TOLERANCE)
+        and 0 < np.linalg.norm(matrix) < matrix.trace().real * (1 + _TOLERANCE)
+    )
+
+
+def checked_amplitudes(state: Any, name: str, num_qubits: int) -> Statevector:
+    """A copy of one of the `listed_states` that is not a circuit."""
+    if isinstance(state, DensityMatrix):
+        state = _pure_state(state.data, name)
+    try:
+        amplitudes = np.array(state.data if isinstance(state, Statevector) else state, complex)
+    except (TypeError, ValueError):
+        raise TypeError(f"{name} is not a state; pass a Statevector or a circuit") from None
+    if amplitudes.shape != (2**num_qubits,):
+        raise ValueError(
+            f"{name} has {amplitudes.size} amplitudes but the circuit's {num_qubits} qubits need "
+            f"2**{num_qubits}; for rows of features, pass input_params= to the classifier"
+        )
+    norm = float(np.linalg.norm(amplitudes))
+    if not abs(norm - 1) < _TOLERANCE:
+        raise ValueError(
+            f"{name} has norm {norm:.6g} but a state must be normalized; divide it by its norm "
+            "or, for rows of features, pass input_params= to the classifier"
+        )
+    return Statevector(amplitudes / norm)
+
+
+def _pure_state(density: Amplitudes, name: str) -> Amplitudes:
+    if not abs((trace := density.trace()) - 1) < _TOLERANCE:
+        raise ValueError(
+            f"{name} is a density matrix of trace {trace.real:.6g}; divide it by its trace or, if "
+            "its rows are state vectors, each of them by its norm"
+        )
+    pivot = np.argmax(density.diagonal().real)
+    amplitudes: Amplitudes = density[:, pivot] / np.sqrt(density[pivot, pivot].real)
+    if not np.linalg.norm(density - np.outer(amplitudes, amplitudes.conj())) < _TOLERANCE:
+        raise ValueError(
+            f"{name} is the density matrix of a mixed state, with purity "
+            f"{np.linalg.norm(density) ** 2:.6g}, but an input must be pure; add idle qubits to "
+            "the circuit, leave them unmeasured, and pass a purification"
+        )
+    return amplitudes
+
 
 _QUICK_QUBITS = 12
 
@@ -38,7 +131,7 @@ class InputState:
 
     given: Statevector | QuantumCircuit
     """Normalized amplitudes, or a flattened preparation circuit with no clbits."""
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
 
     @cached_property
     def amplitudes(self) -> Amplitudes:
@@ -93,14 +186,14 @@ class Inputs:
     states: tuple[InputState, ...] | None
     """None if every input starts from the all-zero state."""
     shape: tuple[int, ...]
-    shared_notes: tuple[str, ...] = ()
+    shared_notes: tuple[Note, ...] = ()
     """The notes that are about all inputs together."""
 
     def __len__(self) -> int:
         return len(self.features)
 
     @property
-    def notes(self) -> tuple[str, ...]:
+    def notes(self) -> tuple[Note, ...]:
         """How the states that run differ from the ones written, for certificates to repeat."""
         of_states = (note for state in self.states or () for note in state.notes)
         return tuple(dict.fromkeys(chain(self.shared_notes, of_states)))
@@ -124,7 +217,7 @@ def read_inputs(X: Any, model: Model) -> Inputs:
         inputs = _read_features(X, [parameter.name for parameter in model.features])
     elif X is None:
         inputs = Inputs(np.empty((1, 0)), None, (1,))
-    elif ASSUMES_ZEROS in model.notes:
+    elif has_note(model.notes, ASSUMES_ZEROS):
         raise ValueError(STATES_REFUSED)
     else:
         given = _unit_rows(X) if model.encodes_amplitudes else X
@@ -133,33 +226,8 @@ def read_inputs(X: Any, model: Model) -> Inputs:
         raise ValueError("X is empty; pass at least one input")
     if model.features:
         return inputs
-    findings = constant_readout.for_call(model, has_states=X is not None)
-    return replace(inputs, shared_notes=announce(findings))
-
-
-def real_array(name: str, given: Any) -> Floats:
-    """A finite float array that shares no memory with `given`."""
-    try:
-        array = np.asarray(given.toarray() if hasattr(given, "toarray") else given)
-        if array.dtype.kind == "c" and not array.imag.any():
-            array = array.real
-        if array.dtype.kind in "cMm":
-            raise TypeError(f"it holds {array.dtype} values")
-        numbers = np.array(array, dtype=np.float64, order="C")
-    except (TypeError, ValueError) as error:
-        raise ValueError(
-            f"{name} must be a rectangular array of real numbers, but {error}; remove or convert "
-            "what is missing or not a number"
-        ) from None
-    if np.ma.isMaskedArray(given):
-        numbers[np.ma.getmaskarray(given)] = np.nan
-    if not np.isfinite(numbers).all():
-        where = tuple(np.argwhere(~np.isfinite(numbers))[0].tolist())
-        raise ValueError(
-            f"{name} must be finite, but it has {numbers[where]} at index {list(where)}; "
-            "replace or remove NaN and infinite values"
-        )
-    return numbers
+    notes = constant_readout.for_call(model, has_states=X is not None)
+    return replace(inputs, shared_notes=announce(notes))
 
 
 def column_names(X: Any) -> list[str]:
@@ -232,15 +300,15 @@ def _read_features(X: Any, names: list[str]) -> Inputs:
 
 def _read_states(X: Any, num_qubits: int) -> Inputs:
     given, shape = listed_states(X, 2**num_qubits)
-    states, findings = [], list[Finding]()
+    states = []
     for index, state in enumerate(given):
         if isinstance(state, QuantumCircuit):
             preparation = _checked_preparation(state, f"input {index}", num_qubits)
-            findings += (own := list(approximations(state, "an input's preparation")))
-            states.append(InputState(preparation, tuple(finding.note for finding in own)))
+            notes = tuple(approximations(state, "an input's preparation"))
+            states.append(InputState(preparation, notes))
         else:
             states.append(InputState(checked_amplitudes(state, f"input {index}", num_qubits)))
-    announce(findings)
+    announce(note for state in states for note in state.notes)
     return Inputs(np.empty((len(states), 0)), tuple(states), shape or (1,))
 
 

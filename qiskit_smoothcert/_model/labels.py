@@ -1,4 +1,9 @@
-"""Labels in the user's own terms, and the class indices that stand for them.
+"""One-hot labels, and the names that a data frame gives their columns.
+
+`labels` uses it. The names stay with the array, so that classes fitted on one frame can be matched
+with the columns of another. Users must only ever get plain arrays.
+
+Labels in the user's own terms, and the class indices that stand for them.
 
 Fitting, the metrics and the files all read labels here. `classes` is an array whose entry k is the
 label of class k; for one-hot labels it is a matrix. A label must never be credited to a class that
@@ -6,19 +11,62 @@ it only resembles, or whose column it merely stands in.
 """
 
 import unicodedata
-import warnings
 from collections.abc import Iterator, Sequence
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.strings import decode
 from numpy.typing import NDArray
 
-from .._arrays import Ints
+from .._notes import warn
+from .._numbers import Ints
 from .head import Head, Voter
-from .one_hot import columns_of, hot_columns, is_one_hot, with_columns
 from .readout import ObservableReadout
+
+
+class NamedOneHot(np.ndarray[Any, Any]):
+    """One-hot rows that keep the names of their columns when copied, but not when indexed."""
+
+    columns: tuple[Any, ...] = ()
+
+    def __new__(cls, rows: NDArray[Any], columns: tuple[Any, ...]) -> Self:
+        named = np.asarray(rows).view(cls)
+        named.columns = columns
+        return named
+
+    def __array_finalize__(self, source: Any) -> None:
+        self.columns = getattr(source, "columns", ())
+
+    def __getitem__(self, index: Any) -> Any:
+        return np.asarray(self)[index]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return NamedOneHot, (np.asarray(self), self.columns)
+
+
+def is_one_hot(labels: NDArray[Any]) -> bool:
+    if labels.ndim != 2 or labels.dtype.kind not in "biuf":
+        return False
+    return bool(np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all())
+
+
+def columns_of(table: Any) -> tuple[Any, ...]:
+    """The names of the columns; none if they repeat, or are just pandas' default numbering."""
+    columns = getattr(table, "columns", ())
+    numbered = getattr(columns, "start", None) == 0 and getattr(columns, "step", None) == 1
+    names = tuple(name.item() if isinstance(name, np.number) else name for name in columns)
+    return () if numbered or len(set(names)) < len(names) else names
+
+
+def with_columns(rows: NDArray[Any], columns: tuple[Any, ...]) -> NDArray[Any]:
+    return NamedOneHot(rows, columns) if columns else rows
+
+
+def hot_columns(rows: NDArray[Any]) -> NDArray[np.int64]:
+    """The position of the 1 in each row."""
+    return np.asarray(np.asarray(rows).argmax(axis=1), dtype=np.int64)
+
 
 Labels: TypeAlias = NDArray[Any]
 
@@ -106,7 +154,7 @@ def _check_distinct(labels: Labels, count: int) -> None:
     )
     if slips or found != count:
         raise ValueError(message)
-    warnings.warn(message, stacklevel=5)
+    warn(message)
 
 
 def _refuse_continuous(labels: Labels, count: int) -> None:
@@ -262,10 +310,7 @@ def classes_to_json(classes: Labels) -> dict[str, Any]:
         return {"dtype": classes.dtype.str, "labels": classes.tolist(), "columns": plain_names}
     labels = classes.tolist()
     if not all(isinstance(label, str | int | float | list) for label in labels):
-        warnings.warn(
-            f"labels such as {labels[0]!r} are saved as text, since files hold no pickles",
-            stacklevel=4,
-        )
+        warn(f"labels such as {labels[0]!r} are saved as text, since files hold no pickles")
         return {"dtype": "U", "labels": [str(label) for label in labels]}
     return {"dtype": "U" if classes.dtype.kind in "UT" else classes.dtype.str, "labels": labels}
 

@@ -1,10 +1,10 @@
 """A circuit, its readout and its noise sites: all that is fixed while theta and sigma change.
 
-A `ModelSpec` builds it, and engines, training and certification all read it.
+`build_model` makes it, and engines, training and certification all read it.
 """
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, compress
 from typing import Any
@@ -12,9 +12,8 @@ from typing import Any
 import numpy as np
 from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter
+from qiskit.quantum_info import SparsePauliOp
 
-from .._arrays import Bools, Floats, Ints
-from .._circuits import wires
 from .._circuits.expressions import (
     CALL_OR_POWER,
     AngleFunction,
@@ -22,9 +21,14 @@ from .._circuits.expressions import (
     parameters_of,
     value_at,
 )
-from .._circuits.fingerprint import describe_circuit
-from .._documents import digest
-from .head import Head, Voter
+from .._circuits.fingerprint import describe_circuit, digest
+from .._circuits.flatten import compiled_for_any_state, flattened
+from .._circuits.wires import original_qubits, walk
+from .._circuits.zero_state import ASSUMES_ZEROS, assumes_zeros
+from .._notes import Note
+from .._numbers import Bools, Floats, Ints, one_of
+from .error_models import ERROR_MODELS
+from .head import HEAD_NOTE, Head, Voter
 from .inert import effective_parameters
 from .noise import Noise
 from .readout import ObservableReadout, Readout, describe_readout
@@ -33,8 +37,10 @@ from .sites import (
     SIGMAS_INSIDE_LIMITS,
     VIRTUAL_GATE,
     ErrorModel,
-    GateAngle,
+    Placement,
     Site,
+    SiteChoice,
+    choose_sites,
     place_sites,
 )
 
@@ -47,27 +53,131 @@ class Model:
     weights, then an offset for each site that is not a weight.
     """
 
-    template: QuantumCircuit
-    """Flattened, with offsets added to its angles. It measures unless the readout is by
-    observables, and it may lack some of `columns`."""
+    circuit: QuantumCircuit
+    """Flattened, without sites. It measures unless the readout is by observables."""
     features: tuple[Parameter, ...]
     weights: tuple[Parameter, ...]
     readout: Readout
-    error_model: ErrorModel
-    sites: tuple[Site, ...]
-    gate_angles: dict[GateAngle, Any]
-    partly_moved: set[GateAngle]
-    circuit: QuantumCircuit
-    """The template without its sites."""
-    input_qubits: tuple[int, ...]
-    """The template's qubit for each qubit of an input state; the others start in 0."""
-    notes: tuple[str, ...] = ()
-    """How the template differs from the circuit as written, for certificates to repeat."""
+    noise_on: str = "parameters"
+    chosen_sites: tuple[str, ...] | None = None
+    """The names of the sites, unless they are all that `noise_on` has."""
+    uncompiled: "Model | None" = None
+    """The model of the user's own circuit, if `circuit` was compiled from that for a device."""
+    notes: tuple[Note, ...] = ()
+    """Where this may not be the classifier that the user meant."""
     encodes_amplitudes: bool = False
     """Whether a row of X, divided by its norm, is the input state."""
     head: Head | None = None
     """The user's function of the scores. As it may magnify any rounding error, an exact engine
     must give the scores of such a model in double precision."""
+
+    @cached_property
+    def error_model(self) -> ErrorModel:
+        return ERROR_MODELS[self.noise_on]
+
+    @cached_property
+    def placement(self) -> Placement:
+        return place_sites(self.circuit, self.weights, self.error_model, self.chosen_sites)
+
+    @property
+    def template(self) -> QuantumCircuit:
+        """The circuit with the sites' offsets added to its angles. It may lack some `columns`."""
+        return self.placement.template
+
+    @property
+    def sites(self) -> tuple[Site, ...]:
+        return self.placement.sites
+
+    @cached_property
+    def input_qubits(self) -> tuple[int, ...]:
+        """The template's qubit for each qubit of an input state; the others start in 0."""
+        return original_qubits(self.circuit)[0]
+
+    @property
+    def all_notes(self) -> tuple[Note, ...]:
+        """All that a result must say about this model."""
+        of_head = () if self.head is None else (HEAD_NOTE,)
+        return (*self.notes, *self.placement.notes, *of_head)
+
+    def with_head(self, head: Head) -> "Model":
+        return replace(
+            self, head=head, uncompiled=self.uncompiled and self.uncompiled.with_head(head)
+        )
+
+    def reading(self, operators: Sequence[SparsePauliOp]) -> "Model":
+        """The model for the values of these operators, which act on the circuit as it was given."""
+        readout = ObservableReadout(tuple(operators), as_values=True)
+        if self.uncompiled is None:
+            return replace(self, readout=readout)
+        uncompiled = replace(self.uncompiled, readout=readout)
+        return replace(self, readout=_laid_out(readout, self.circuit), uncompiled=uncompiled)
+
+    def _compiled(self, pass_manager: Any) -> "Model":
+        """The same classifier in a device's gates; a circuit that has a layout is left alone."""
+        if self.circuit.layout is not None:
+            return self
+        flat = flattened(compiled_for_any_state(pass_manager, self.circuit))
+        readout = self.readout
+        if isinstance(readout, ObservableReadout):
+            readout = _laid_out(readout, flat)
+        notes, measured = self.notes, not isinstance(readout, ObservableReadout)
+        if not self.features and assumes_zeros(pass_manager, self.circuit, flat, measured=measured):
+            notes += (ASSUMES_ZEROS,)
+        return replace(self, circuit=flat, readout=readout, uncompiled=self, notes=notes)
+
+    def with_sites(self, noise_on: str, choice: SiteChoice, pass_manager: Any = None) -> "Model":
+        """The same classifier under an error model, with all its sites or a `choice` of them.
+
+        Physical sites exist only after compiling, so there the pass manager runs first. Without
+        one, a circuit that was compiled for such sites before is kept.
+        """
+        error_model = ERROR_MODELS[one_of("noise_on", noise_on, ERROR_MODELS)]
+        model = self if error_model.physical and pass_manager is None else self.as_written
+        if error_model.physical and pass_manager is not None:
+            model = model._compiled(pass_manager)
+        chosen = None
+        if choice is not None:
+            chosen = choose_sites(model.circuit, model.weights, error_model, choice)
+        model = replace(model, noise_on=noise_on, chosen_sites=chosen)
+        if not model.sites:
+            remedy = (
+                'leave some parameters out of input_params, or pass noise_on="angles"'
+                if error_model.on_weights
+                else "pass a circuit with rotations"
+            )
+            raise ValueError(f"the circuit has no {noise_on} to put noise on; {remedy}")
+        return model
+
+    def with_notes(self, notes: Sequence[Note]) -> "Model":
+        uncompiled = self.uncompiled and self.uncompiled.with_notes(notes)
+        return replace(self, notes=(*self.notes, *notes), uncompiled=uncompiled)
+
+    def varied(self, options: Mapping[str, Any], pass_manager: Any) -> "Model":
+        """The model with any new ``noise_on``, ``sites`` or ``pass_manager`` among `options`."""
+        if (noise_on := options.get("noise_on", self.noise_on)) != self.noise_on:
+            return self.as_written.with_sites(noise_on, options.get("sites"), pass_manager)
+        recompiling = options.get("pass_manager") if self.error_model.physical else None
+        if recompiling is None and "sites" not in options:
+            return self
+        return self.with_sites(noise_on, options.get("sites", self.chosen_sites), recompiling)
+
+    def carried_sigma(self, sigma: Floats, other: "Model") -> Any:
+        """This model's sigma on the sites of another, where that has a meaning."""
+        if (sigma == sigma[0]).all():
+            return sigma[0]
+        by_name = dict(zip(self.site_names, sigma, strict=True))
+        names = other.site_names
+        same_gates = self.circuit is other.circuit or self.error_model.calibrated
+        if self.noise_on != other.noise_on or not same_gates or not set(names) <= set(by_name):
+            raise ValueError(
+                f"sigma was set site by site for {len(sigma)} {self.noise_on}, and does not carry "
+                f"over to these {len(names)} {other.noise_on}; pass sigma= as well"
+            )
+        return [by_name[name] for name in names]
+
+    @property
+    def as_written(self) -> "Model":
+        return self.uncompiled or self
 
     @property
     def voter(self) -> Voter:
@@ -77,10 +187,6 @@ class Model:
     def class_scores(self, scores: Floats) -> Floats:
         """An engine's scores, after any simulated shots, as the scores that a vote is cast by."""
         return scores if self.head is None else self.head(scores)
-
-    @property
-    def noise_on(self) -> str:
-        return self.error_model.name
 
     @property
     def reads_values(self) -> bool:
@@ -155,15 +261,19 @@ class Model:
         """The gates, and angles of gates, whose errors the `smoothed` sites do not describe."""
         moved = {angle for site in compress(self.sites, smoothed) for angle in site.moves}
         if self.error_model.calibrated:
-            moved -= self.partly_moved.union(*(s.moves for s in compress(self.sites, ~smoothed)))
-            moved.update(angle for angle in self.gate_angles if angle.gate == VIRTUAL_GATE)
-        return [angle.label for angle in self.gate_angles if angle not in moved]
+            moved -= self.placement.partly_moved.union(
+                *(s.moves for s in compress(self.sites, ~smoothed))
+            )
+            moved.update(
+                angle for angle in self.placement.gate_angles if angle.gate == VIRTUAL_GATE
+            )
+        return [angle.label for angle in self.placement.gate_angles if angle not in moved]
 
     def template_with(self, sites: Iterable[Site]) -> QuantumCircuit:
         """The template with only some of its sites. It equals the whole one if the others are 0."""
         offsets = {site.name: site.parameter for site in sites}
         return place_sites(
-            self.circuit, self.weights, self.error_model, [*offsets], offsets
+            self.placement.circuit, self.weights, self.error_model, [*offsets], offsets
         ).template
 
     def noise(self, sigma: Floats) -> Noise:
@@ -178,7 +288,7 @@ class Model:
     def shared_gates(self) -> list[str]:
         """The gates whose angle has a weight that is a site of another gate too."""
         shared = {a for site in self._weight_sites if len(site.moves) > 1 for a in site.moves}
-        return [angle.label for angle in self.gate_angles if angle in shared]
+        return [angle.label for angle in self.placement.gate_angles if angle in shared]
 
     @property
     def scaled_gates(self) -> list[str]:
@@ -187,9 +297,9 @@ class Model:
             angle
             for site in self._weight_sites
             for angle in site.moves
-            if constant_slope(self.gate_angles[angle], site.parameter) not in (1, -1)
+            if constant_slope(self.placement.gate_angles[angle], site.parameter) not in (1, -1)
         }
-        return [angle.label for angle in self.gate_angles if angle in scaled]
+        return [angle.label for angle in self.placement.gate_angles if angle in scaled]
 
     @property
     def _weight_sites(self) -> tuple[Site, ...]:
@@ -201,7 +311,7 @@ class Model:
         if not self.error_model.on_weights:
             return None
         sites = {site.parameter for site in self.sites}
-        for step, _, _ in wires.walk(self.template):
+        for step, _, _ in walk(self.template):
             for angle in step.params:
                 moved = parameters_of(angle) & sites
                 if moved and not (step.is_standard_gate() and is_proportional(angle, sites)):
@@ -221,3 +331,8 @@ def constant_slope(angle: Any, weight: Parameter) -> float | None:
     except (TypeError, RuntimeError, ValueError, ZeroDivisionError):
         return None
     return None if parameters_of(slope) or CALL_OR_POWER.search(str(alone)) else value_at(slope, {})
+
+
+def _laid_out(readout: ObservableReadout, compiled: QuantumCircuit) -> ObservableReadout:
+    ends, width = list(original_qubits(compiled)[1]), compiled.num_qubits
+    return replace(readout, operators=tuple(o.apply_layout(ends, width) for o in readout.operators))

@@ -12,7 +12,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._arrays import Bools, Floats
+from .._numbers import Bools, Floats
 from ..stats._ellipsoid import largest_uniform_error, length_in_sigmas
 
 FillNormal: TypeAlias = Callable[[np.random.Generator, Floats], None]

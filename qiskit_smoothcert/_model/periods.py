@@ -11,9 +11,9 @@ import numpy as np
 from qiskit.circuit import Parameter
 from qiskit.quantum_info import Operator
 
-from .._arrays import Floats
 from .._circuits.expressions import parameters_of
 from .._circuits.wires import walk
+from .._numbers import Floats
 from .model import Model, constant_slope
 
 _MOST_MULTIPLES = 12

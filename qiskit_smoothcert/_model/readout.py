@@ -1,6 +1,6 @@
 """How a circuit's output becomes one score for each class: by outcomes, or by observables.
 
-`ModelSpec` builds the readout, and every engine applies it. An ``interpret`` function is tabulated
+`build_model` makes the readout, and every engine applies it. An ``interpret`` function is tabulated
 once where possible, so that the user's code is not called while draws run.
 """
 
@@ -14,12 +14,66 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from qiskit.quantum_info import Operator, Pauli, SparseObservable, SparsePauliOp
+from qiskit.quantum_info import Operator, Pauli, PauliList, SparseObservable, SparsePauliOp
+from scipy.optimize import nnls
 
-from .._arrays import Bools, Floats, Ints
-from .._checks import whole_number
-from .dominance import dominated
-from .notes import Finding, warn
+from .._notes import Note, warn
+from .._numbers import Bools, Floats, Ints, whole_number
+
+_TOLERANCE = 1e-10
+_MOST_MIXED = 64
+_MOST_DENSE_QUBITS = 10
+_MOST_DIAGONAL_QUBITS = 20
+_MOST_OPERATIONS = 2**28
+
+
+def dominated(operators: Sequence[SparsePauliOp]) -> list[int]:
+    strings, table = _coefficients(operators)
+    traces, rest = table[:, 0], table[:, 1:]
+    overlaps, found = rest @ rest.T, []
+    for index, own in enumerate(table):
+        others = np.arange(len(table)) != index
+        # Then it wins in the maximally mixed state, tilted a little toward its own terms.
+        ahead = overlaps[index, index] - overlaps[index, others] > _TOLERANCE
+        if ahead.all() and traces[index] > traces.max() - _TOLERANCE:
+            continue
+        rivals = list(table[others & (traces > traces[index] - _TOLERANCE)])
+        if 2 < len(table) <= _MOST_MIXED:
+            # The mixture that is nearest in all terms but the identity; its weights add up to 1.
+            shares, _ = nnls(np.vstack([rest[others].T, np.ones(len(table) - 1)]), [*own[1:], 1])
+            rivals += [shares @ table[others] / shares.sum()] if shares.any() else []
+        if any(_is_positive(strings, rival - own) for rival in rivals):
+            found.append(index)
+    return found
+
+
+def _coefficients(operators: Sequence[SparsePauliOp]) -> tuple[Bools, Floats]:
+    """The Z and X bits of all Pauli strings, the identity first, and a row for each operator."""
+    bits = [np.hstack([operator.paulis.z, operator.paulis.x]) for operator in operators]
+    strings, columns = np.unique(
+        np.vstack([np.zeros_like(bits[0][:1]), *bits]), axis=0, return_inverse=True
+    )
+    table = np.zeros((len(operators), len(strings)))
+    rows = np.repeat(np.arange(len(operators)), [len(own) for own in bits])
+    table[rows, columns.ravel()[1:]] = np.concatenate([o.coeffs.real for o in operators])
+    return strings, table / (np.abs(table).max() or 1)
+
+
+def _is_positive(strings: Bools, coefficients: Floats) -> bool:
+    """Whether a sum of Pauli strings is known to have no negative eigenvalue."""
+    sizes, slack = np.abs(coefficients[1:]), coefficients[0] + _TOLERANCE
+    if slack >= sizes.sum() or slack < sizes.max(initial=0):
+        return bool(slack >= sizes.sum())
+    z, x = np.hsplit(strings[coefficients != 0], 2)
+    support = (z | x).any(axis=0)
+    width, limit = int(support.sum()), _MOST_DENSE_QUBITS if x.any() else _MOST_DIAGONAL_QUBITS
+    if width > limit or len(z) << width > _MOST_OPERATIONS:
+        return False
+    paulis = PauliList.from_symplectic(z[:, support], x[:, support])
+    matrix = SparsePauliOp(paulis, coefficients[coefficients != 0]).to_matrix(sparse=True)
+    values = np.linalg.eigvalsh(matrix.toarray()) if x.any() else matrix.diagonal().real
+    return bool(values.min() > -_TOLERANCE * values.max())
+
 
 MAX_CLASSES = 1024
 MAX_TABULATED_BITS = 20
@@ -194,7 +248,7 @@ def observable_readout(
     final_qubits: Sequence[int],
     *,
     for_head: bool = False,
-) -> tuple[ObservableReadout, list[Finding]]:
+) -> tuple[ObservableReadout, list[Note]]:
     """Read observables on all the circuit's qubits or, if narrower, on its original ones.
 
     Those `for_head` are not compared with each other, so a single one stays single.
@@ -203,10 +257,11 @@ def observable_readout(
     if isinstance(observables, single) or not isinstance(observables, Iterable):
         observables = [observables]
     operators = [hermitian(given) for given in observables]
-    findings = []
+    notes = []
     if _may_lack_layout([o for o in operators if o.num_qubits == num_qubits], final_qubits):
-        findings.append(
-            Finding(
+        notes.append(
+            Note(
+                "observable-layout",
                 "The observables act on the transpiled circuit's own qubits, and its original "
                 f"qubits end on {list(final_qubits)}.",
                 "if they were written for the original qubits, pass "
@@ -233,8 +288,8 @@ def observable_readout(
     if not for_head and readout.unreachable:
         classes = " or ".join(map(str, readout.unreachable))
         note = f"In no state does class {classes} have a larger expectation than all others."
-        findings.append(Finding(note, readout.remedy_for_unreachable))
-    return readout, findings
+        notes.append(Note("unreachable-class", note, readout.remedy_for_unreachable))
+    return readout, notes
 
 
 def _may_lack_layout(operators: list[SparsePauliOp], final_qubits: Sequence[int]) -> bool:

@@ -1,6 +1,6 @@
 """Noise sites, and the pass that puts them into a circuit.
 
-`ModelSpec` calls `place_sites` once for each model. The pass knows nothing about particular
+A `Model` calls `place_sites` once. The pass knows nothing about particular
 gates: an error model from `error_models` tells it what to put in each gate's place. With every
 offset at 0, the result must compute what the given circuit does.
 """
@@ -17,6 +17,7 @@ from qiskit.circuit import CircuitInstruction, Parameter, ParameterVector
 from .._circuits.expressions import Angle, parameters_of
 from .._circuits.rewrite import Steps, rewritten
 from .._circuits.wires import original_qubits, walk
+from .._notes import Note
 
 NOT_GATES = {"barrier", "delay", "measure", "reset", "store", "break_loop", "continue_loop"}
 VIRTUAL_GATE = "rz"
@@ -125,7 +126,7 @@ class Placement(NamedTuple):
     """Those that have a site which the user left out."""
     circuit: QuantumCircuit
     """The circuit without its sites."""
-    notes: tuple[str, ...]
+    notes: tuple[Note, ...]
     """How that differs from the circuit that was given."""
 
 
@@ -149,7 +150,7 @@ def place_sites(
     )
 
 
-def _rewriting_notes(given: QuantumCircuit, native: QuantumCircuit) -> tuple[str, ...]:
+def _rewriting_notes(given: QuantumCircuit, native: QuantumCircuit) -> tuple[Note, ...]:
     before, after = (Counter(gate.gate for gate in physical_gates(c)) for c in (given, native))
     if before == after:
         return ()
@@ -157,10 +158,11 @@ def _rewriting_notes(given: QuantumCircuit, native: QuantumCircuit) -> tuple[str
         " and ".join(f"{count} {gate}" for gate, count in gates.items())
         for gates in (before - after, after - before)
     )
-    return (
+    text = (
         f"The circuit's {old} were rewritten as {new}, since the sites lie on those gates. The "
-        "result is about that longer circuit.",
+        "result is about that longer circuit."
     )
+    return (Note("rewritten", text),)
 
 
 def choose_sites(

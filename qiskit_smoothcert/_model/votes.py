@@ -6,7 +6,7 @@ random class, and rounding must never settle a vote.
 
 import numpy as np
 
-from .._arrays import Floats, Ints
+from .._numbers import Floats, Ints
 from .head import Head, Voter
 
 TIE_TOLERANCE = 1e-10

@@ -9,13 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from .._checks import one_of, real_number, whole_number
-from .._documents import FilePath, read_document, write_document
+from .._model.arguments import per_site, read_tolerance
 from .._model.error_models import ERROR_MODELS
-from .._model.inputs import real_array
 from .._model.labels import classes_from_json, classes_to_json
-from .._model.tolerance import read_tolerance
-from .._model.vectors import per_site
+from .._numbers import one_of, real_array, real_number, whole_number
+from .._storage.files import FilePath, read_document, write_document
 from ..stats._procedure import Decision, Procedure
 from .receipt import check_receipt, no_receipt
 from .record import Record, procedure_metadata

@@ -9,15 +9,13 @@ from typing import Any, Self
 import numpy as np
 from qiskit.primitives import DataBin, PubResult
 
-from .._arrays import Bools, Floats
-from .._checks import real_number, whole_number
-from .._documents import FilePath
+from .._model.arguments import broadcast_shape, per_site, per_site_or_kind, read_tolerance
 from .._model.error_models import ERROR_MODELS
 from .._model.labels import Labels, class_indices
 from .._model.noise import Noise
 from .._model.sites import AMPLITUDE
-from .._model.tolerance import per_site_or_kind, read_tolerance
-from .._model.vectors import broadcast_shape, per_site
+from .._numbers import Bools, Floats, real_number, whole_number
+from .._storage.files import FilePath
 from ..stats import _ellipsoid, _over_rotation
 from . import certificate_file, report, table
 from .metrics import Metrics, measure

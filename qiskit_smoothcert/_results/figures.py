@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import rustworkx
 
-from .. import _canvas
-from .._arrays import Bools, Floats
 from .._model.sites import AMPLITUDE
+from .._numbers import Bools, Floats
 from ..stats import _clopper_pearson
 from ..stats._ellipsoid import population_accuracy
+from . import canvas
 from .record import Record
 from .table import columns
 
@@ -38,7 +38,7 @@ def accuracy_curve(
     """The share of all inputs that have `passed` and reach each size in a column of the table."""
     radii = np.sort(columns(record)[column][passed])
     edges, counts = np.append(0.0, radii), np.arange(len(radii), -1, -1)
-    ax = _canvas.axes(ax)
+    ax = canvas.axes(ax)
     unit, other = _AXIS_NAMES[column], ax.get_xlabel()
     if other != unit and other in _AXIS_NAMES.values():
         raise ValueError(
@@ -50,9 +50,9 @@ def accuracy_curve(
         edges,
         counts / len(passed),
         where="post",
-        color=_canvas.PALETTE[turn % len(_canvas.PALETTE)],
+        color=canvas.PALETTE[turn % len(canvas.PALETTE)],
         linestyle=("-", "--", "-.", ":")[turn % 4],
-        label=None if label is None else _canvas.verbatim(label),
+        label=None if label is None else canvas.verbatim(label),
     )
     if band:
         alpha = record.metadata["alpha"]
@@ -65,8 +65,8 @@ def accuracy_curve(
         line.set(marker="o", clip_on=False)
         ax.set_xlim(left=0, auto=None)
     ax.set_xlabel(unit)
-    _canvas.accuracy_axis(ax, "Certified accuracy")
-    _canvas.legend(ax)
+    canvas.accuracy_axis(ax, "Certified accuracy")
+    canvas.legend(ax)
     return ax
 
 
@@ -78,7 +78,7 @@ def has_map(record: Record) -> bool:
 def device_map(record: Record, rows: slice | list[int], ax: Axes | None) -> Axes:
     """The qubits and couplers, coloured by what each alone tolerates at the median of `rows`."""
     parts = _tolerated(record, rows)
-    ax = _canvas.axes(ax, (6.4, 3.8))
+    ax = canvas.axes(ax, (6.4, 3.8))
     from matplotlib import cm, colors
 
     qubits = sorted({qubit for _, own in parts for qubit in own})

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._arrays import Bools, Floats
 from .._model.noise import Noise
+from .._numbers import Bools, Floats
 from ..stats._ellipsoid import volume_root
 
 

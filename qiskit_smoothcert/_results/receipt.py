@@ -7,9 +7,9 @@ A figure is None unless it is known for every job, since a part would be taken f
 from datetime import UTC, datetime
 from typing import Any
 
-from .._checks import real_number, whole_number
 from .._engines.base import Footprint
-from .._run.usage import Usage
+from .._engines.usage import Usage
+from .._numbers import real_number, whole_number
 
 
 def no_receipt() -> dict[str, Any]:

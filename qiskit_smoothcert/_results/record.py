@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._arrays import Bools, Floats
 from .._model.labels import Labels
 from .._model.noise import Noise
 from .._model.sites import AMPLITUDE
+from .._numbers import Bools, Floats
 from ..stats._procedure import Decision, Procedure
 
 

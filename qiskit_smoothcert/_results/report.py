@@ -16,10 +16,10 @@ from typing import Any
 import numpy as np
 from qiskit.utils.optionals import HAS_MATPLOTLIB
 
-from .._arrays import Bools
-from .._documents import FilePath, check_writable, write_text
 from .._model.error_models import ERROR_MODELS
 from .._model.sites import AMPLITUDE, gate_of
+from .._numbers import Bools
+from .._storage.files import FilePath, check_writable, write_text
 from ..stats._ellipsoid import population_accuracy
 from ..stats._settings import FIXED_METHODS
 from . import figures, table

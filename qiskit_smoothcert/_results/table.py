@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._arrays import Floats
 from .._model.sites import AMPLITUDE
+from .._numbers import Floats
 from .receipt import receipt_lines
 from .record import Record
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import Bools
 from .._model.error_models import ERROR_MODELS
 from .._model.sites import VIRTUAL_GATE, gate_of
+from .._numbers import Bools
 from .table import printable
 
 _MOST_NAMED = 6

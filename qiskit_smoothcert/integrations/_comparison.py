@@ -15,12 +15,12 @@ from qiskit.exceptions import QiskitError
 from qiskit.quantum_info import PauliList, SparsePauliOp
 from scipy.sparse import SparseEfficiencyWarning
 
-from .._arrays import Floats
 from .._circuits.wires import walk
 from .._classifier import SmoothedClassifier
-from .._engines.statevector import unsupported_reason
+from .._engines.simulator.statevector import unsupported_reason
+from .._execution.streams import Purpose, stream
 from .._internals.machine_learning import exact_copy, has_exact_sampler, submitted_circuit
-from .._streams import Purpose, stream
+from .._numbers import Floats
 
 _log = logging.getLogger(__name__)
 MAX_QUBITS = 12

@@ -7,7 +7,6 @@ than the user meant is told in one warning, and repeated in every certificate.
 
 import math
 import sys
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,8 +17,9 @@ from .._circuits.flatten import flattened
 from .._circuits.wires import original_qubits, walk, without_final_measurements
 from .._classifier import SmoothedClassifier
 from .._internals.machine_learning import is_fitted, label_encoding, overrides_forward
-from .._model.inputs import real_array
 from .._model.readout import MAX_CLASSES, ObservableReadout
+from .._notes import Note, warn
+from .._numbers import real_array
 from ._comparison import difference, support
 
 
@@ -61,9 +61,9 @@ def from_machine_learning(model: Any, *, weights: Any = None, **options: Any) ->
     if not options.keys() & {"interpret", "num_classes", "observables", "head"}:
         faults += _score_faults(classifier, network)
     if faults:
-        warnings.warn(". Also, ".join(faults), stacklevel=2)
+        warn(". Also, ".join(faults))
         # Each fault is a finding and then its remedy, which a certificate has no use for.
-        notes = [f"On import: {fault.rpartition('; ')[0]}." for fault in faults]
+        notes = [Note("import", f"On import: {fault.rpartition('; ')[0]}.") for fault in faults]
         spec = classifier._spec.with_notes(notes)
         classifier._set_up(spec, classifier.theta, classifier.sigma, **classifier._where)
     return classifier

@@ -4,7 +4,6 @@ scikit-learn's tools call it, and rely on its conventions: `classes_` are the la
 ``predict`` is the argmax of ``predict_proba``, and a row's answer does not depend on the others.
 """
 
-import warnings
 from collections.abc import Iterator
 from typing import Any, Self
 
@@ -13,13 +12,14 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
-from .._arrays import Floats, Ints
 from .._classifier import SmoothedClassifier
+from .._execution.streams import Purpose, sampler_seed
 from .._model.inputs import Inputs
 from .._model.labels import class_indices, read_labels
 from .._model.readout import OutcomeReadout
+from .._notes import warn
+from .._numbers import Floats, Ints
 from .._results.certificates import Certificates
-from .._streams import Purpose, sampler_seed
 
 
 class SklearnClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -101,12 +101,11 @@ class SklearnClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         present = np.unique(class_indices(labels, classes, len(labels)))
         self.classes_ = np.sort(classes[present])
         if len(present) < len(classes) and _outcomes_are_classes(self.classifier):
-            warnings.warn(
+            warn(
                 f"the circuit's outcomes make {len(classes)} classes but y has {len(present)} "
                 "labels, so predictions ignore the votes for the others, and a certificate may "
                 "name one of them; give the SmoothedClassifier "
-                f"interpret=lambda b: b % {max(len(present), 2)}",
-                stacklevel=2,
+                f"interpret=lambda b: b % {max(len(present), 2)}"
             )
         return self
 

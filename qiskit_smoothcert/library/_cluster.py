@@ -6,9 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from qiskit.quantum_info import Statevector
 
-from .._arrays import Floats, Ints
-from .._checks import whole_number
-from .._streams import resolve_seed
+from .._numbers import Floats, Ints, resolve_seed, whole_number
 
 MAX_QUBITS = 20
 MAX_BYTES = 2**32

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter, ParameterVector
 
-from .._checks import whole_number
+from .._numbers import whole_number
 
 MAX_QUBITS = 1024
 _CONVOLUTION_WEIGHTS = 15

@@ -7,11 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .. import _canvas
-from .._arrays import Bools
-from .._checks import whole_number
 from .._model.sites import AMPLITUDE
-from .._results import figures
+from .._numbers import Bools, whole_number
+from .._results import canvas, figures
 from .._results.certificates import Certificates
 
 if TYPE_CHECKING:
@@ -82,12 +80,12 @@ def semi_axes(
     inert_name = "Inert, cut off" if heights.max() > top else "Inert"
     heights = np.minimum(heights, top)
 
-    ax = _canvas.axes(ax, (min(max(4.5, 1.2 + 0.13 * len(sites)), 10.5), 3.8))
+    ax = canvas.axes(ax, (min(max(4.5, 1.2 + 0.13 * len(sites)), 10.5), 3.8))
     in_use = any(panel.has_data() for panel in ax.get_shared_y_axes().get_siblings(ax))
     ceiling = max(top, ax.get_ylim()[1]) if in_use else top
     for shown, colour, name in (
-        (smoothed & ~inert, _canvas.BLUE, "Smoothed" if (inert | ~smoothed).any() else None),
-        (smoothed & inert, _canvas.GREY, f"{inert_name}: cannot affect the outcome"),
+        (smoothed & ~inert, canvas.BLUE, "Smoothed" if (inert | ~smoothed).any() else None),
+        (smoothed & inert, canvas.GREY, f"{inert_name}: cannot affect the outcome"),
     ):
         if shown.any() and len(sites) <= _MOST_BARS:
             ax.bar(places[shown], heights[shown], color=colour, linewidth=0, label=name)
@@ -95,7 +93,7 @@ def semi_axes(
             ax.plot(places[shown], heights[shown], ".", color=colour, clip_on=False, label=name)
     if not smoothed.all():
         ax.plot(
-            places[~smoothed], heights[~smoothed], "x", color=_canvas.RED, clip_on=False,
+            places[~smoothed], heights[~smoothed], "x", color=canvas.RED, clip_on=False,
             label="Sigma 0: not covered",
         )  # fmt: skip
     if not heights.any():
@@ -104,7 +102,7 @@ def semi_axes(
     ax.set_ylim(0, ceiling)
     unit = "rad, or log factor" if AMPLITUDE in metadata["site_kinds"] else "rad"
     ax.set_ylabel(f"{'Mean semi-axis' if index is None and size > 1 else 'Semi-axis'} ({unit})")
-    _canvas.legend_above(ax, 3 if len(sites) > 30 else 2)
+    canvas.legend_above(ax, 3 if len(sites) > 30 else 2)
     return ax
 
 
@@ -117,7 +115,7 @@ def _name_sites(ax: Axes, sites: list[str]) -> None:
         for name in sites[::step]
     ]
     crowded = 7 * max(map(len, names)) * len(names) > points
-    ax.set_xticks(range(0, len(sites), step), [_canvas.verbatim(name) for name in names])
+    ax.set_xticks(range(0, len(sites), step), [canvas.verbatim(name) for name in names])
     if crowded:
         ax.tick_params("x", labelrotation=90, labelsize=7)
     ax.set_xlim(-0.7, len(sites) - 0.3)

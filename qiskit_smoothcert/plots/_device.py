@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from .._checks import whole_number
+from .._numbers import whole_number
 from .._results import figures
 from .._results.certificates import Certificates
 from ._certificates import count_inputs

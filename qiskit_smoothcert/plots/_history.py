@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .. import _canvas
-from .._checks import one_of
+from .._numbers import one_of
+from .._results import canvas
 from ..training import History
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ def training_history(history: History, quantity: str = "loss", *, ax: Axes | Non
             "clf.history"
         )
     one_of("quantity", quantity, ("loss", "accuracy", "sigma"))
-    ax = _canvas.axes(ax)
+    ax = canvas.axes(ax)
     if quantity == "sigma":
         _draw_sigma(ax, history)
     else:
@@ -38,7 +38,7 @@ def training_history(history: History, quantity: str = "loss", *, ax: Axes | Non
         ax.axvline(history.best_iteration, color="black", linestyle=":", label="Iteration kept")
     ax.locator_params("x", integer=True, min_n_ticks=1)
     ax.set_xlabel("Iteration")
-    _canvas.legend(ax)
+    canvas.legend(ax)
     return ax
 
 
@@ -56,25 +56,25 @@ def _draw_score(ax: Axes, history: History, quantity: str) -> None:
         else ("Training: single draws", "Validation: most frequent vote")
     )
     ax.plot(
-        steps, getattr(history, quantity), _style(history), color=_canvas.BLUE, linewidth=1,
+        steps, getattr(history, quantity), _style(history), color=canvas.BLUE, linewidth=1,
         label=names[0],
     )  # fmt: skip
     if (taken := ~np.isnan(held_out)).any():
-        ax.plot(steps[taken], held_out[taken], ".--", color=_canvas.ORANGE, label=names[1])
+        ax.plot(steps[taken], held_out[taken], ".--", color=canvas.ORANGE, label=names[1])
     if quantity == "accuracy":
-        _canvas.accuracy_axis(ax, "Accuracy")
+        canvas.accuracy_axis(ax, "Accuracy")
     else:
         ax.set_ylabel("Mean loss under noise")
         ax.grid(alpha=0.25)
 
 
 def _draw_sigma(ax: Axes, history: History) -> None:
-    steps, colour = history.iteration, _canvas.BLUE
+    steps, colour = history.iteration, canvas.BLUE
     ax.plot(steps, history.sigma_mean, _style(history), color=colour, label="Geometric mean")
     ax.fill_between(
         steps, history.sigma_min, history.sigma_max, color=colour, alpha=0.2, linewidth=0,
         label="Smallest to largest",
     )  # fmt: skip
-    _canvas.from_zero(ax)
+    canvas.from_zero(ax)
     ax.set_ylabel("Sigma (rad)")
     ax.grid(alpha=0.25)

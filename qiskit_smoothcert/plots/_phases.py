@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .. import _canvas
-from .._model.inputs import real_array
+from .._numbers import real_array
+from .._results import canvas
 from .._results.certificates import Certificates
 from ._certificates import correct, per_input
 
@@ -43,7 +43,7 @@ def phase_diagram(
             "each input, as cluster_phase_dataset(..., return_couplings=True) gives them"
         )
     radius, abstained = per_input(certificates, "radius"), per_input(certificates, "abstained")
-    ax = _canvas.axes(ax, (5.6, 4.8))
+    ax = canvas.axes(ax, (5.6, 4.8))
     _draw_phases(ax, 1.05 * max(4.0, np.abs(points).max()))
     good = right & ~abstained
     dots = ax.scatter(
@@ -52,7 +52,7 @@ def phase_diagram(
     )  # fmt: skip
     ax.figure.colorbar(dots, ax=ax, label="Radius R (units of sigma)")
     for shown, marker, colour, name in (
-        (~right & ~abstained, "x", _canvas.RED, "Certified, but wrong"),
+        (~right & ~abstained, "x", canvas.RED, "Certified, but wrong"),
         (abstained, "o", "black", "Abstained"),
     ):
         if shown.any():
@@ -60,7 +60,7 @@ def phase_diagram(
                 *points[shown].T, marker, color=colour, markerfacecolor="none",
                 markeredgewidth=1.5, zorder=4, label=name,
             )  # fmt: skip
-    _canvas.legend_above(ax, 3)
+    canvas.legend_above(ax, 3)
     return ax
 
 

@@ -7,19 +7,18 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from .. import _canvas
-from .._arrays import Bools, Floats
 from .._model.sites import AMPLITUDE
-from .._results.bare import BareCertificates
+from .._numbers import Bools, Floats
+from .._results import canvas
+from .._results.bare import BareCertificates, FoundErrors
 from .._results.certificates import Certificates
-from .._results.found import FoundErrors
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _Result: TypeAlias = Certificates | BareCertificates | FoundErrors
 
-_COLOURS = {"Smoothed": _canvas.BLUE, "Bare": _canvas.ORANGE}
+_COLOURS = {"Smoothed": canvas.BLUE, "Bare": canvas.ORANGE}
 _SHIFTS = {"Smoothed": 0.18, "Bare": -0.18}
 _ALIKE = {
     "input_fingerprint": "X", "input_shape": "X", "fingerprint": "circuit or sites",
@@ -42,7 +41,7 @@ def proven_and_found(*results: _Result, ax: Axes | None = None) -> Axes:
     """
     sizes = _checked_sizes(results)
     order = np.argsort(next(iter(sizes.values())), kind="stable")
-    ax = _canvas.axes(ax, (min(max(5.6, 2 + 0.12 * len(order)), 10.5), 4.2))
+    ax = canvas.axes(ax, (min(max(5.6, 2 + 0.12 * len(order)), 10.5), 4.2))
     ax.set_yscale("log")
     for subject, colour in _COLOURS.items():
         places = np.arange(len(order), dtype=np.float64) + _SHIFTS[subject]
@@ -73,7 +72,7 @@ def proven_and_found(*results: _Result, ax: Axes | None = None) -> Axes:
     ax.set_xlim(-1, len(order))
     ax.margins(y=0.1)
     ax.grid(axis="y", alpha=0.25)
-    _canvas.legend_above(ax, 2)
+    canvas.legend_above(ax, 2)
     return ax
 
 

@@ -13,15 +13,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .. import _canvas
-from .._arrays import Floats, Ints
-from .._checks import whole_number
 from .._classifier import SmoothedClassifier
-from .._model.inputs import real_array
 from .._model.labels import class_indices
 from .._model.sites import AMPLITUDE
+from .._numbers import Floats, Ints, real_array, whole_number
+from .._results import canvas
 from .._results.certificates import Certificates
-from .._verify import differences
+from .._results.verification import differences
 from ._certificates import count_inputs, per_input
 
 if TYPE_CHECKING:
@@ -76,7 +74,7 @@ def certified_slice(
         ValueError: If the certificates are for another X, circuit, theta, sigma or number of
             shots, or come from a device or another sampler.
     """
-    _canvas.check_axes(ax)
+    canvas.check_axes(ax)
     size = count_inputs(certificates)
     index = whole_number("index", index, least=0, most=size - 1)
     simulated = _simulated(classifier, certificates, index)
@@ -93,7 +91,7 @@ def certified_slice(
     regions = plane.regions(simulated, num_samples, resolution)
     bare = _bare_regions(plane, simulated, resolution)
 
-    ax = _canvas.axes(ax, (5.4, 5.4))
+    ax = canvas.axes(ax, (5.4, 5.4))
     draw_regions(ax, plane, regions, simulated.classes)
     if bare is not None:
         draw_boundary(ax, plane, bare)
@@ -104,9 +102,9 @@ def certified_slice(
     ax.set_aspect("equal" if width == height else "auto")
     for site, axis in zip(pair, (ax.xaxis, ax.yaxis), strict=True):
         unit = "log factor" if certificates.metadata["site_kinds"][site] == AMPLITUDE else "rad"
-        axis.set_label_text(f"Error in {_canvas.verbatim(simulated.sites[site])} ({unit})")
+        axis.set_label_text(f"Error in {canvas.verbatim(simulated.sites[site])} ({unit})")
     longest = max(map(len, ax.get_legend_handles_labels()[1]))
-    _canvas.legend_above(ax, 2 if longest <= _LONGEST_IN_TWO_COLUMNS else 1)
+    canvas.legend_above(ax, 2 if longest <= _LONGEST_IN_TWO_COLUMNS else 1)
     return ax
 
 
@@ -266,12 +264,12 @@ def draw_regions(ax: Axes, plane: Plane, grid: Ints, classes: Any) -> None:
     from matplotlib import colormaps
 
     names = classes.argmax(axis=1) if classes.ndim == 2 else classes
-    regions, few = list(_leads(plane, grid)), len(_canvas.PALETTE)
+    regions, few = list(_leads(plane, grid)), len(canvas.PALETTE)
     for position, (k, field) in enumerate(regions):
-        name = _canvas.verbatim(names[k])
+        name = canvas.verbatim(names[k])
         colour: Any = colormaps["tab20"](position % 20)
         if len(regions) <= few:
-            colour = _canvas.PALETTE[k if len(names) <= few else position]
+            colour = canvas.PALETTE[k if len(names) <= few else position]
             ax.fill(
                 [], [], color=colour, alpha=0.35, linewidth=0, label=f"Smoothed classifier: {name}"
             )

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .. import _canvas
-from .._certify.stress_test import StressTest
+from .._methods.stress import StressTest
+from .._results import canvas
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -35,14 +35,14 @@ def injected_noise(
     robust = _listed("tests", tests)
     bare = "Bare circuit" if plain is None else "Robustly trained, bare circuit"
     curves = [
-        (robust, "smoothed", "Smoothed classifier", _canvas.BLUE, "o-"),
-        (robust, "bare", bare, _canvas.GREEN, "s--"),
+        (robust, "smoothed", "Smoothed classifier", canvas.BLUE, "o-"),
+        (robust, "bare", bare, canvas.GREEN, "s--"),
     ]
     if plain is not None:
         curves.append(
-            (_listed("plain", plain), "bare", "Plainly trained circuit", _canvas.RED, "^:")
+            (_listed("plain", plain), "bare", "Plainly trained circuit", canvas.RED, "^:")
         )
-    ax = _canvas.axes(ax)
+    ax = canvas.axes(ax)
     for results, field, name, colour, style in curves:
         means = np.array([getattr(test, field).mean() for test in results])
         ends = np.array([getattr(test, f"{field}_interval") for test in results])
@@ -52,8 +52,8 @@ def injected_noise(
             fillstyle="full" if field == "smoothed" else "none",
         )  # fmt: skip
     ax.set_xlabel("Mean L2 norm of the injected error (rad)")
-    _canvas.accuracy_axis(ax, "Accuracy, with 95% interval")
-    _canvas.legend(ax, loc="lower left")
+    canvas.accuracy_axis(ax, "Accuracy, with 95% interval")
+    canvas.legend(ax, loc="lower left")
     return ax
 
 

@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .. import _canvas
-from .._arrays import Bools, Floats
-from .._checks import one_of, real_number, whole_number
+from .._numbers import Bools, Floats, one_of, real_number, whole_number
+from .._results import canvas
 from ..training import Sweep
 
 if TYPE_CHECKING:
@@ -51,13 +50,13 @@ def frontier(
     from_data, (robustness, accuracy) = _columns(sweep, test, metric, "accuracy")
     best = np.isin([t.number for t in sweep.trials], [t.number for t in sweep.frontier(metric)])
     best &= _accurate(sweep, min_accuracy)
-    ax = _canvas.axes(ax)
+    ax = canvas.axes(ax)
     if not best.all():
-        ax.plot(accuracy[~best], robustness[~best], ".", color=_canvas.GREY, label="Other trials")
-    ax.plot(accuracy[best], robustness[best], "o", color=_canvas.BLUE, label="Frontier")
+        ax.plot(accuracy[~best], robustness[~best], ".", color=canvas.GREY, label="Other trials")
+    ax.plot(accuracy[best], robustness[best], "o", color=canvas.BLUE, label="Frontier")
     if (slope := _fit_line(ax, accuracy[best], robustness[best])) is not None:
         ax.lines[-1].set_label(f"Fit: {slope / 100:+.2g} for each 1% of accuracy")
-    _canvas.percentages(ax.xaxis)
+    canvas.percentages(ax.xaxis)
     ax.set_xlabel(f"Smoothed accuracy on {from_data} data")
     ax.set_ylabel(_TITLES[metric])
     return _finish(ax)
@@ -92,14 +91,14 @@ def robustness_variance(
     edges = np.histogram_bin_edges(robustness, whole_number("bins", bins, most=1000))
     place = np.digitize(robustness, edges[1:-1])
     groups = [place == number for number in np.flatnonzero(np.bincount(place) > 1)]
-    ax = _canvas.axes(ax)
-    ax.plot(robustness, spread, ".", color=_canvas.GREY, clip_on=False, label="Trials")
+    ax = canvas.axes(ax)
+    ax.plot(robustness, spread, ".", color=canvas.GREY, clip_on=False, label="Trials")
     if groups:
         ax.errorbar(
             [robustness[group].mean() for group in groups],
             [spread[group].mean() for group in groups],
             [spread[group].std(ddof=1) for group in groups],
-            fmt="o", color=_canvas.BLUE, capsize=3, label="Bin mean ± deviation",
+            fmt="o", color=canvas.BLUE, capsize=3, label="Bin mean ± deviation",
         )  # fmt: skip
     if (slope := _fit_line(ax, robustness, spread)) is not None:
         strength = f", r = {np.corrcoef(robustness, spread)[0, 1]:.2f}" if np.ptp(spread) else ""
@@ -155,12 +154,12 @@ def _fit_line(ax: Axes, x: Floats, y: Floats) -> float | None:
         return None
     slope, intercept = np.polyfit(x, y, 1)
     ends = np.array([x.min(), x.max()])
-    ax.plot(ends, slope * ends + intercept, "--", color=_canvas.RED)
+    ax.plot(ends, slope * ends + intercept, "--", color=canvas.RED)
     return float(slope)
 
 
 def _finish(ax: Axes) -> Axes:
-    _canvas.from_zero(ax)
+    canvas.from_zero(ax)
     ax.grid(alpha=0.25)
-    _canvas.legend(ax)
+    canvas.legend(ax)
     return ax

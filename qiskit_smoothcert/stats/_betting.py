@@ -8,7 +8,7 @@ at most `level`, so the two bounds hold together at all times, however one choos
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._arrays import Floats
+from .._numbers import Floats
 
 
 def lower(successes: ArrayLike, trials: ArrayLike, level: ArrayLike) -> Floats:

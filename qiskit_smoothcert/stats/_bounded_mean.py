@@ -8,7 +8,7 @@ At the true mean m, ``prod_i (1 - b + b y_i / m)`` is a nonnegative martingale f
 
 import numpy as np
 
-from .._arrays import Floats, Ints
+from .._numbers import Floats, Ints
 
 NUM_BETS = 20
 _BATCH_ELEMENTS = 1 << 17

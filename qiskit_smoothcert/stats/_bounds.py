@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._arrays import Floats, Ints
-from .._checks import one_of, real_number
+from .._numbers import Floats, Ints, one_of, real_number
 from . import _betting, _bounded_mean, _clopper_pearson, _spending
 from ._ellipsoid import radius_from, two_largest
 from ._settings import MAX_TRIALS, METHODS, checked_alpha, checked_looks

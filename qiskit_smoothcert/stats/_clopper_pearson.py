@@ -6,7 +6,7 @@ Arguments broadcast, and are not checked here.
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._arrays import Floats, Ints
+from .._numbers import Floats, Ints
 
 
 def lower(successes: ArrayLike, trials: ArrayLike, level: ArrayLike, w: ArrayLike = 1.0) -> Floats:

@@ -7,7 +7,7 @@ sigma 0 is not smoothed: it adds no dimension, and only an error of 0 is covered
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._arrays import Floats, Ints
+from .._numbers import Floats, Ints
 from . import _clopper_pearson
 
 _NEAREST = 2.0**-53  # The least distance from 1 that a float can express.

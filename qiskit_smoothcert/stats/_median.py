@@ -15,8 +15,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import betainc, ndtr
 
-from .._arrays import Floats
-from .._checks import real_number, whole_number
+from .._numbers import Floats, real_number, whole_number
 
 MAX_DRAWS = 10_000_000
 

@@ -20,7 +20,7 @@ So the worst case under Q_t is no worse than under Q_s.
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._arrays import Bools, Floats
+from .._numbers import Bools, Floats
 
 _MARGIN = 1e-9  # Relative, and far above the error of the distribution functions.
 _MAX_NONCENTRALITY = 1e7  # Their series grow slow and lose digits beyond this.

@@ -7,8 +7,7 @@ from typing import Any, Protocol, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._arrays import Bools, Floats, Ints
-from .._checks import whole_number
+from .._numbers import Bools, Floats, Ints, whole_number
 from . import _bounded_mean, _schedule, _tracker
 from ._settings import Settings
 from ._stopping import Anytime, cached_stopping_rule

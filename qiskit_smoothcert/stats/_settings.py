@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from itertools import pairwise
 
-from .._checks import one_of, real_number, whole_number
+from .._numbers import one_of, real_number, whole_number
 from . import _spending
 
 FIXED_METHODS = ("clopper-pearson", "randomized-clopper-pearson")

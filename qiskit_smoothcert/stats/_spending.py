@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .._arrays import Floats, Ints
+from .._numbers import Floats, Ints
 
 MAX_TRIALS = 10**8
 # Masses under _NEGLIGIBLE * level are dropped. There are fewer than 1e9 of them, so they and the

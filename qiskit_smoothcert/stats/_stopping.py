@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._arrays import Bools, Floats, Ints
+from .._numbers import Bools, Floats, Ints
 from . import _betting, _bounded_mean, _clopper_pearson, _spending
 from ._ellipsoid import probability_for, radius_from, two_largest
 from ._settings import FIXED_METHODS, Settings

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._arrays import Bools, Floats, Ints
+from .._numbers import Bools, Floats, Ints
 from ._settings import Settings
 from ._stopping import cached_stopping_rule
 

@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import Floats
-from .._documents import FilePath, digest, first_difference, read_document, write_document
-from ._coverage import CoverageLoss
+from .._circuits.fingerprint import digest
+from .._numbers import Floats
+from .._storage.files import FilePath, first_difference, read_document, write_document
 from ._history import QUANTITIES, History
+from ._objectives import CoverageLoss
 from ._problem import OptimizerState, TrainingProblem
 
 VERSION = 2

@@ -10,16 +10,15 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from .._arrays import Floats, Ints
 from .._engines.base import Batch, Scores
 from .._engines.runner import ChunkResult, Runner
+from .._execution.streams import Purpose, sampler_seed, stream
 from .._model.inputs import Inputs
 from .._model.model import Model
 from .._model.noise import Noise
 from .._model.votes import cast_votes, sample_shots
-from .._streams import Purpose, sampler_seed, stream
-from ._coverage import CoverageLoss
-from ._objectives import Loss, PaperLoss
+from .._numbers import Floats, Ints
+from ._objectives import CoverageLoss, Loss, PaperLoss
 
 # Checkpoints rest on these keys of the random streams.
 NOISE, VOTES, SAMPLER, ORDER, START = range(5)
@@ -89,7 +88,7 @@ def _width(model: Model) -> int:
     must go on counting those qubits.
     """
     if model.error_model.calibrated:
-        return len({qubit for angle in model.gate_angles for qubit in angle.qubits})
+        return len({qubit for angle in model.placement.gate_angles for qubit in angle.qubits})
     return int(model.template.num_qubits)
 
 

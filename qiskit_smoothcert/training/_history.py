@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from .._arrays import Floats, Ints
+from .._numbers import Floats, Ints
 
 QUANTITIES = (
     "loss",

@@ -8,12 +8,10 @@ from typing import Any
 import numpy as np
 from qiskit.circuit import Parameter, ParameterVector
 
-from .._arrays import Bools
-from .._checks import one_of, real_number, whole_number
-from .._documents import FilePath, check_writable
-from ._gradient import Gradient
+from .._numbers import Bools, one_of, real_number, whole_number
+from .._storage.files import FilePath, check_writable
 from ._objectives import OBJECTIVES
-from ._snes import SNES
+from ._optimizers import SNES, Gradient
 
 _BY_NAME: dict[str, SNES | Gradient] = {"snes": SNES(), "gradient": Gradient()}
 

@@ -11,17 +11,17 @@ from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
 
-from .._arrays import Bools, Floats, Ints
 from .._circuits.expressions import parameters_of
 from .._engines.base import RemoteEngine
 from .._engines.runner import Runner
+from .._execution.streams import Purpose, stream
+from .._model.arguments import read_goal
 from .._model.inputs import Inputs
 from .._model.model import Model
-from .._model.tolerance import read_goal
-from .._streams import Purpose, stream
+from .._numbers import Bools, Floats, Ints
 from ._evaluation import ORDER, START, ChunkSpans, Evaluation, TrainingChunk, divide
-from ._gradient import Gradient
 from ._objectives import build_loss
+from ._optimizers import Gradient
 from ._options import FitOptions
 
 Labelled: TypeAlias = tuple[Inputs, Ints]

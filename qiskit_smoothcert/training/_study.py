@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from .._documents import check_writable, digest, first_difference, writing
-from .._run.locking import lock_file
-from .._streams import resolve_seed
+from .._circuits.fingerprint import digest
+from .._numbers import resolve_seed
+from .._storage.files import check_writable, first_difference, lock_file, writing
 
 VERSION = 1
 _SECONDS_TO_OPEN = 60

@@ -15,17 +15,15 @@ from qiskit import QuantumCircuit
 from qiskit.quantum_info import Statevector
 from qiskit.utils import LazyImportTester
 
-from .._arrays import Floats
-from .._checks import one_of, whole_number
-from .._circuits.fingerprint import describe_circuit
+from .._circuits.fingerprint import describe_circuit, digest
 from .._circuits.flatten import flattened
-from .._documents import digest
+from .._execution.progress import progress_bar
+from .._execution.streams import Purpose, stream
+from .._model.arguments import read_goal
 from .._model.labels import read_labels
-from .._model.tolerance import read_goal
-from .._progress import progress_bar
-from .._streams import Purpose, resolve_seed, stream
+from .._numbers import Floats, one_of, resolve_seed, whole_number
+from ._optimizers import SNES
 from ._options import FitOptions
-from ._snes import SNES
 from ._study import open_study, storage_file
 
 _ROBUSTNESS = ("volume_root", "semi_axis_mean", "smallest_semi_axis", "mean_radius")

@@ -9,7 +9,7 @@ from qiskit.circuit import Parameter, ParameterVector
 from qiskit.quantum_info import SparsePauliOp, Statevector
 
 from qiskit_smoothcert import SmoothedClassifier
-from qiskit_smoothcert._certify.rates import SPREADS
+from qiskit_smoothcert._methods.rates import SPREADS
 from tests.certify import faulty
 from tests.classifiers import ROWS, rotation, three_classes, threshold
 
@@ -163,7 +163,7 @@ def test_a_nonlinear_angle_is_refused_with_a_way_out(angle):
 def test_a_slope_that_follows_a_site_is_refused_even_if_the_angle_reads_as_linear(
     angle, monkeypatch
 ):
-    monkeypatch.setattr("qiskit_smoothcert._certify.rates._degree", lambda _: 1)
+    monkeypatch.setattr("qiskit_smoothcert._methods.rates._degree", lambda _: 1)
     with pytest.raises(ValueError, match="linear in the noise sites"):
         turned_by(angle, X).certify_bare([[0.5]])
 

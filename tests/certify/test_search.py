@@ -10,7 +10,7 @@ from qiskit.primitives import StatevectorSampler
 from qiskit.quantum_info import Statevector
 
 from qiskit_smoothcert import Certificates, SmoothedClassifier
-from qiskit_smoothcert._certify import search
+from qiskit_smoothcert._methods import search
 from tests.certify import faulty
 from tests.classifiers import ROWS, at_radius, rotation, three_classes, threshold
 

@@ -20,7 +20,7 @@ from qiskit.quantum_info import (
 )
 from qiskit.synthesis import QDrift, SuzukiTrotter
 
-from qiskit_smoothcert import SmoothedClassifier
+from qiskit_smoothcert import SmoothCertWarning, SmoothedClassifier
 
 ISING = SparsePauliOp(["ZZI", "IZZ", "XII", "IXI"], [1, 0.6, 0.8, -0.5])
 COST = SparsePauliOp(["ZZI", "IZZ"], [1, 0.6])
@@ -125,6 +125,6 @@ def test_agreement_or_a_warning(name, form):
         expected = Statevector(circuit.assign_parameters(theta)).probabilities(read)
     with warnings.catch_warnings(record=True, action="always") as caught:
         (found,) = SmoothedClassifier(given, theta=theta).probabilities(None)
-    warned = any(warning.category is UserWarning for warning in caught)
+    warned = any(warning.category is SmoothCertWarning for warning in caught)
     assert warned == (name in APPROXIMATE and form != "transpiled")
     assert warned != np.allclose(found, expected, atol=1e-6)

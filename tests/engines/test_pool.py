@@ -7,7 +7,7 @@ from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from qiskit_smoothcert._engines.pool import in_order
+from qiskit_smoothcert._execution.pool import in_order
 from tests.classifiers import ROWS, assert_same, three_classes
 
 OPTIONS = {"shots": 5, "draws_per_job": 100}

@@ -17,7 +17,7 @@ from qiskit.quantum_info import (
 )
 
 from qiskit_smoothcert import SmoothedClassifier
-from qiskit_smoothcert._model.dominance import dominated
+from qiskit_smoothcert._model.readout import dominated
 from tests.circuits.parts import rotated
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")

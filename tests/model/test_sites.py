@@ -14,7 +14,7 @@ from scipy import stats
 
 from qiskit_smoothcert import SmoothedClassifier
 from qiskit_smoothcert._circuits.expressions import AngleFunction, is_proportional
-from qiskit_smoothcert._model.spec import ModelSpec
+from qiskit_smoothcert._model.building import build_model
 from tests.classifiers import ROWS, three_classes
 
 x, t, u = Parameter("x"), Parameter("t"), Parameter("u")
@@ -143,7 +143,7 @@ def test_a_weight_called_inert_changes_no_score(gates, starts_in_zero, observabl
     if observable is None:
         measured.add_bits(QuantumCircuit(1, 2).clbits)
         measured.measure([0, 1], [0, 1])
-    model = ModelSpec.of(measured, observables=observable).model
+    model = build_model(measured, observables=observable)
     inert = model.inert_columns(starts_in_zero=starts_in_zero)
     start = Statevector.from_label("000") if starts_in_zero else random_statevector(8, seed=0)
     theta, shift = np.random.default_rng(0).uniform(0, 6, (2, len(inert)))
@@ -165,7 +165,7 @@ def test_inert_weights_are_found_at_both_ends_and_outside_the_light_cone():
     circuit.ry(w[3], 2)
     circuit.rz(w[4], 0)
     circuit.measure(0, 0)
-    model = ModelSpec.of(circuit).model
+    model = build_model(circuit)
     assert model.inert_columns(starts_in_zero=True).tolist() == [True, False, True, True, True]
     assert model.inert_columns(starts_in_zero=False).tolist() == [False, False, True, True, True]
 

@@ -68,7 +68,7 @@ def test_random_weights_are_still_screened_after_a_budget_that_paid_for_nothing(
 
 
 def test_a_long_fit_saves_as_it_goes(path, monkeypatch):
-    monkeypatch.setattr("qiskit_smoothcert.training._fit._SECONDS_BETWEEN_SAVES", -1)
+    monkeypatch.setattr("qiskit_smoothcert.training._loop._SECONDS_BETWEEN_SAVES", -1)
     saved = []
 
     def look(record):

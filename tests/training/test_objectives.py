@@ -7,8 +7,8 @@ from scipy.special import log_softmax
 from scipy.stats import norm
 
 from qiskit_smoothcert import SmoothedClassifier
-from qiskit_smoothcert._run.context import Run
-from qiskit_smoothcert._streams import Purpose, Seed
+from qiskit_smoothcert._execution.execute import Run
+from qiskit_smoothcert._execution.streams import Purpose, Seed
 from qiskit_smoothcert.training import Gradient
 from qiskit_smoothcert.training._evaluation import assemble
 from qiskit_smoothcert.training._objectives import LogLoss, PaperLoss

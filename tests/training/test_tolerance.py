@@ -11,7 +11,7 @@ from qiskit.quantum_info import Operator
 from qiskit_smoothcert import SmoothedClassifier
 from qiskit_smoothcert._model.periods import smallest_equivalent
 from qiskit_smoothcert.training import SNES
-from qiskit_smoothcert.training._coverage import CoverageLoss
+from qiskit_smoothcert.training._objectives import CoverageLoss
 from tests.devices import encoded_ansatz
 
 X, Y = np.pi / 2 + np.array([-1.0, -0.8, -0.6, 0.6, 0.8, 1.0]), [0, 0, 0, 1, 1, 1]

@@ -9,7 +9,6 @@ import logging
 import sys
 import threading
 import time
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
@@ -18,10 +17,11 @@ from typing import Any, NamedTuple, TypeVar
 
 from qiskit.exceptions import QiskitError
 
+from ..._execution.execute import Run
 from ..._internals.runtime import instance_of, usage_of_instance
-from ..._run.context import Run
-from ..._run.usage import timestamp
-from ..sampler.adapters.ibm import RuntimeAdapter
+from ..._notes import warn
+from ..samplers.ibm import RuntimeAdapter
+from ..usage import timestamp
 
 Answer = TypeVar("Answer")
 _log = logging.getLogger(__name__)
@@ -255,11 +255,10 @@ def cancel(jobs: Sequence[Any]) -> list[str]:
                     stopped.append(job.job_id())
                 running.remove(job)
     if running:
-        warnings.warn(
+        warn(
             f"the Runtime jobs {', '.join(job.job_id() for job in reversed(running))} could not "
             "be cancelled, and may still run and be billed; cancel each with "
-            "service.job(job_id).cancel()",
-            stacklevel=2,
+            "service.job(job_id).cancel()"
         )
     return stopped
 

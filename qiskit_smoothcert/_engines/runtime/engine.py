@@ -11,16 +11,16 @@ from functools import partial
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from ..._arrays import Floats
+from ..._execution.execute import BudgetSpent, Run
 from ..._model.inputs import InputState
-from ..._run.context import BudgetSpent, Run
+from ..._numbers import Floats
 from ..base import Batch, Footprint, RemoteEngine, Scores
-from ..sampler.adapters.base import UnusableResult, checked_registers
-from ..sampler.adapters.ibm import RuntimeAdapter
-from ..sampler.binding import BindableCircuit
-from ..sampler.compiled_model import CompiledModel
-from ..sampler.engine import CompiledEngine, footprint_of
-from ..sampler.packing import PubLayout, job_cost, pack, unpack
+from ..device.adapter import UnusableResult, checked_registers
+from ..device.binding import BindableCircuit
+from ..device.compiling import CompiledModel
+from ..device.engine import CompiledEngine, footprint_of
+from ..device.packing import PubLayout, job_cost, pack, unpack
+from ..samplers.ibm import RuntimeAdapter
 from .client import ServiceClient
 from .job_log import JobLog
 from .jobs import Jobs

@@ -4,13 +4,13 @@ from typing import Any
 
 from qiskit import QuantumCircuit
 
-from ..._documents import circuit_from_qpy, circuit_to_qpy, compressed_text, decompressed, digest
+from ..._circuits.fingerprint import digest
+from ..._execution.execute import Run
 from ..._model.inputs import InputState
-from ..._run.context import Run
-from ..._run.usage import Attempt
+from ..._storage.files import circuit_from_qpy, circuit_to_qpy, compressed_text, decompressed
 from ..base import Batch
-from ..sampler.compile import CompiledCircuit
-from ..sampler.compiled_model import CompiledModel
+from ..device.compiling import CompiledCircuit, CompiledModel
+from ..usage import Attempt
 
 
 class JobLog:

@@ -12,9 +12,9 @@ from typing import Any
 
 from qiskit.exceptions import QiskitError
 
-from ..._run.context import Run
+from ..._execution.execute import Run
 from ..base import Batch
-from ..sampler.adapters.base import UnusableResult
+from ..device.adapter import UnusableResult
 from .client import (
     ANSWER_DEADLINE,
     CANCEL_DEADLINE,

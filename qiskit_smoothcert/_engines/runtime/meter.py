@@ -5,15 +5,15 @@ extras: a service that does not give them must never cost a result or stop a run
 """
 
 import logging
-import warnings
 from collections.abc import Callable
 from concurrent.futures import CancelledError
 from dataclasses import replace
 from datetime import datetime
 from typing import Any, TypeVar
 
-from ..._run.context import AllowanceSpent, Run
-from ..._run.usage import Attempt, JobReport, timestamp
+from ..._execution.execute import AllowanceSpent, Run
+from ..._notes import warn
+from ..usage import Attempt, JobReport, timestamp
 from .client import CANCEL_DEADLINE, Allowance, ServiceClient, asked, is_transient, pause, within
 from .job_log import JobLog
 
@@ -98,10 +98,9 @@ class Meter:
             )
         if most > allowance.seconds:
             then = ", and it stops there" if allowance.enforced else " of its allocation"
-            warnings.warn(
+            warn(
                 f"the call may need up to {most:,.1f} QPU seconds, but the instance has {left}"
-                f"{then}; pass budget= to set a limit of your own",
-                stacklevel=2,
+                f"{then}; pass budget= to set a limit of your own"
             )
 
     def _catch_up(self, job_ids: list[str]) -> None:

@@ -6,8 +6,8 @@ from qiskit_aer import AerSimulator
 from qiskit_aer.noise import NoiseModel
 
 from qiskit_smoothcert._engines.base import Batch
-from qiskit_smoothcert._engines.sampler.adapters.aer import Calibration
-from qiskit_smoothcert._engines.sampler.packing import pack
+from qiskit_smoothcert._engines.device.packing import pack
+from qiskit_smoothcert._engines.samplers.aer import Calibration
 from qiskit_smoothcert._model.inputs import InputState
 
 

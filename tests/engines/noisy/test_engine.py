@@ -16,7 +16,7 @@ from qiskit_aer.noise import NoiseModel, depolarizing_error
 from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 
 from qiskit_smoothcert import NoisySimulator, SmoothedClassifier
-from qiskit_smoothcert._engines.noisy import engine
+from qiskit_smoothcert._engines.simulator.noisy import engine
 from qiskit_smoothcert.training import SNES
 from tests.classifiers import assert_same
 from tests.devices import encoded_ansatz, fractional

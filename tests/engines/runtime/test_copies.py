@@ -14,8 +14,8 @@ from qiskit_ibm_runtime.fake_provider import FakeGuadalupeV2
 
 from qiskit_smoothcert import SmoothedClassifier
 from qiskit_smoothcert._engines.base import Batch
-from qiskit_smoothcert._run.context import Run
-from qiskit_smoothcert._streams import Seed
+from qiskit_smoothcert._execution.execute import Run
+from qiskit_smoothcert._execution.streams import Seed
 from tests.engines.runtime.client import backend_at, classifier
 from tests.engines.runtime.parts import SimulatorInParts, parts
 from tests.engines.runtime.server import Server
@@ -118,7 +118,7 @@ def test_the_classifier_beside_a_journal_is_the_one_that_sent_its_jobs(server, b
 
 VICTIM = """
 import os, signal, sys
-from qiskit_smoothcert._run.journal import Journal
+from qiskit_smoothcert._storage.journal import Journal
 from tests.engines.runtime.test_copies import COPIES, X, FakeGuadalupeV2, backend_at, classifier
 
 port, journal, *kinds = sys.argv[1:]

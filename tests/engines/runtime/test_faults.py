@@ -13,9 +13,9 @@ from qiskit_ibm_runtime import Sampler
 
 from qiskit_smoothcert import SmoothedClassifier
 from qiskit_smoothcert._engines.runtime import client, jobs
-from qiskit_smoothcert._run.context import Run
+from qiskit_smoothcert._execution.execute import Run
+from qiskit_smoothcert._execution.streams import Seed
 from qiskit_smoothcert._sampler import SmoothedSampler
-from qiskit_smoothcert._streams import Seed
 from tests.engines.runtime.calls import (
     CLIENT_TRIES,
     COMPLETE,
@@ -30,7 +30,7 @@ from tests.engines.runtime.server import DROP
 VICTIM = """
 import os, signal, sys
 import numpy as np
-from qiskit_smoothcert._run.journal import Journal
+from qiskit_smoothcert._storage.journal import Journal
 from tests.engines.runtime.client import backend_at, classifier
 
 port, journal, stage = sys.argv[1:]

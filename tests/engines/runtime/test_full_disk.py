@@ -2,7 +2,7 @@
 
 import pytest
 
-from qiskit_smoothcert._run.journal import Journal
+from qiskit_smoothcert._storage.journal import Journal
 from tests.disks import disk_under
 from tests.engines.runtime.calls import assert_paid_once, certify
 

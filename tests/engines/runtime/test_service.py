@@ -12,7 +12,7 @@ from qiskit_ibm_runtime.fake_provider import FakeFractionalBackend, FakeManilaV2
 
 from qiskit_smoothcert import SmoothedClassifier
 from qiskit_smoothcert._engines.runtime import client
-from qiskit_smoothcert._run import journal as journals
+from qiskit_smoothcert._storage import journal as journals
 from qiskit_smoothcert.training import SNES
 from tests.devices import FractionalFez, encoded_ansatz
 from tests.engines.runtime.calls import X, assert_paid_once, certify

@@ -12,8 +12,8 @@ from qiskit_aer.primitives import SamplerV2 as AerSampler
 
 from qiskit_smoothcert._engines.base import Batch
 from qiskit_smoothcert._engines.select import _compiled_for, _sampler_engine
+from qiskit_smoothcert._model.building import build_model
 from qiskit_smoothcert._model.inputs import InputState
-from qiskit_smoothcert._model.spec import ModelSpec
 
 FRACTIONAL = ["rz", "sx", "x", "rx", "rzz", "cz"]
 
@@ -21,7 +21,7 @@ FRACTIONAL = ["rz", "sx", "x", "rx", "rzz", "cz"]
 def engine_for(
     circuit, sampler, shots=1000, *, pass_manager=None, noise_on="parameters", **readout
 ):
-    model = replace(ModelSpec.of(circuit, **readout), noise_on=noise_on).model
+    model = replace(build_model(circuit, **readout), noise_on=noise_on)
     return _sampler_engine(_compiled_for(model, sampler, shots, pass_manager))
 
 

@@ -18,10 +18,10 @@ from qiskit_ibm_runtime.fake_provider import FakeFez, FakeGuadalupeV2
 from scipy import stats
 
 from qiskit_smoothcert import Certificates, NoisySimulator, SmoothedClassifier
-from qiskit_smoothcert._certify.draws import Draws
 from qiskit_smoothcert._engines.base import Batch, LocalEngine, Scores
-from qiskit_smoothcert._engines.sampler.copies import count_rows, deal, most_draws
-from qiskit_smoothcert._verify import verify
+from qiskit_smoothcert._engines.device.copies import count_rows, deal, most_draws
+from qiskit_smoothcert._methods.draws import Draws
+from qiskit_smoothcert._results.verification import verify
 from tests.devices import encoded_ansatz
 
 FLIPS = {0: 0.0, 2: 0.1, 4: 0.2, 6: 0.45}

@@ -15,7 +15,7 @@ from qiskit_ibm_runtime import Sampler
 from qiskit_ibm_runtime.fake_provider import FakeGuadalupeV2, FakeManilaV2
 
 from qiskit_smoothcert import SmoothedClassifier
-from qiskit_smoothcert._engines.sampler.binding import BindableCircuit
+from qiskit_smoothcert._engines.device.binding import BindableCircuit
 from qiskit_smoothcert._model.inputs import InputState
 from tests.engines.sampler.support import FRACTIONAL, batch_of, coin, engine_for, line, scores
 
@@ -40,7 +40,7 @@ def test_folding_keeps_the_gate_and_stays_in_range(angle):
 def test_folding_is_noted_and_happens_only_on_a_device():
     circuit = entangler()
     circuit.h(0)
-    (note,) = engine_for(circuit, line(2, FRACTIONAL)).info.notes
+    ((_, note, _),) = engine_for(circuit, line(2, FRACTIONAL)).info.notes
     assert "logical angles only" in note
     assert engine_for(circuit, AerSimulator()).info.notes == ()
 

@@ -22,7 +22,7 @@ from qiskit_aer.primitives import SamplerV2 as AerSampler
 from qiskit_ibm_runtime import Sampler
 from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 
-from qiskit_smoothcert._engines.sampler.adapters.aer_ideal import MergedRotations
+from qiskit_smoothcert._engines.samplers.aer_ideal import MergedRotations
 from qiskit_smoothcert.library import qcnn
 from tests.engines.sampler.support import (
     FRACTIONAL,
@@ -112,7 +112,7 @@ def test_observables_on_input_states(make):
     expected = [[final.expectation_value(o).real for o in observables] for final in finals]
     np.testing.assert_allclose(found, np.repeat(expected, [1, 2], axis=0), atol=CLOSE + 0.02)
     assert len(engine.compiled.measurements) == 2
-    assert "The gates that change the measurement basis are not covered." in engine.info.notes
+    assert "basis-change" in [note.code for note in engine.info.notes]
 
 
 @pytest.mark.parametrize("make", [lambda: None, StatevectorSampler, line, unseen_aer])

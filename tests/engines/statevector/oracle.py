@@ -7,14 +7,14 @@ from qiskit import QuantumCircuit
 from qiskit.quantum_info import Statevector
 
 from qiskit_smoothcert._engines.base import Batch
-from qiskit_smoothcert._engines.statevector import StatevectorEngine
+from qiskit_smoothcert._engines.simulator.statevector import StatevectorEngine
+from qiskit_smoothcert._model.building import build_model
 from qiskit_smoothcert._model.inputs import InputState
 from qiskit_smoothcert._model.readout import ObservableReadout
-from qiskit_smoothcert._model.spec import ModelSpec
 
 
 def model_of(circuit, noise_on="parameters", **readout):
-    return replace(ModelSpec.of(circuit, **readout), noise_on=noise_on).model
+    return replace(build_model(circuit, **readout), noise_on=noise_on)
 
 
 def batch_of(model, repeats=(3,), *, states=None, varying=None, sigma=0.3, theta=None, seed=0):

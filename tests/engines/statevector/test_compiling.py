@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from qiskit_smoothcert._engines import statevector
+from qiskit_smoothcert._engines.simulator import statevector
 
 KERNELS = "alone/kernels"
 HELPER = "from .compiling import kernel\n@kernel\ndef helper():\n    return {}\n"
@@ -65,10 +65,10 @@ def test_an_installation_that_cannot_be_written_to(copy, writable_home):
 def test_numba_is_not_imported_before_a_batch_runs():
     script = """
 import sys
-from qiskit_smoothcert._engines.statevector import StatevectorEngine, unsupported_reason
-from qiskit_smoothcert._model.spec import ModelSpec
+from qiskit_smoothcert._engines.simulator.statevector import StatevectorEngine, unsupported_reason
+from qiskit_smoothcert._model.building import build_model
 from qiskit_smoothcert.library import qcnn
-model = ModelSpec.of(qcnn(4)).model
+model = build_model(qcnn(4))
 StatevectorEngine(model).capacity(None)
 print(unsupported_reason(model), "numba" in sys.modules)
 """

@@ -10,7 +10,7 @@ from qiskit.circuit.library import efficient_su2, real_amplitudes, zz_feature_ma
 from qiskit.quantum_info import SparsePauliOp, random_statevector
 
 from qiskit_smoothcert._engines.base import LocalEngine
-from qiskit_smoothcert._engines.statevector import (
+from qiskit_smoothcert._engines.simulator.statevector import (
     StatevectorEngine,
     fill_normal,
     normals,

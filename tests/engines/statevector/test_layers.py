@@ -13,7 +13,7 @@ from qiskit.circuit import ParameterVector
 from qiskit.circuit.library import efficient_su2, real_amplitudes, zz_feature_map
 from qiskit.quantum_info import SparsePauliOp, Statevector, random_statevector
 
-from qiskit_smoothcert._engines.statevector import StatevectorEngine, layers, lowering
+from qiskit_smoothcert._engines.simulator.statevector import StatevectorEngine, layers, lowering
 from qiskit_smoothcert._model.votes import TIE_TOLERANCE
 from tests.engines.statevector.circuits import GATES, SEEDED, cases
 from tests.engines.statevector.oracle import (

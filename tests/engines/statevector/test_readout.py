@@ -10,7 +10,7 @@ from qiskit.circuit import Parameter, ParameterVector
 from qiskit.circuit.library import efficient_su2
 from qiskit.quantum_info import SparsePauliOp, Statevector, random_pauli_list
 
-from qiskit_smoothcert._engines.statevector import StatevectorEngine, lowering
+from qiskit_smoothcert._engines.simulator.statevector import StatevectorEngine, lowering
 from tests.engines.statevector.oracle import (
     assert_matches_statevector,
     batch_of,

@@ -9,7 +9,7 @@ from qiskit.circuit.library import StatePreparation, efficient_su2, real_amplitu
 from qiskit.quantum_info import random_statevector
 from qiskit.transpiler import CouplingMap
 
-from qiskit_smoothcert._engines.statevector import StatevectorEngine, lowering
+from qiskit_smoothcert._engines.simulator.statevector import StatevectorEngine, lowering
 from qiskit_smoothcert.library import qcnn
 from tests.engines.statevector.circuits import GATES, SEEDED, around, cases
 from tests.engines.statevector.oracle import (

@@ -20,7 +20,7 @@ from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 from qiskit_ibm_runtime.server_side import Sampler as ServerSideSampler
 
 from qiskit_smoothcert import SmoothedClassifier
-from qiskit_smoothcert._engines.sampler.adapters.choose import adapt
+from qiskit_smoothcert._engines.samplers.choose import adapt
 from tests.engines.sampler.support import (
     Opaque,
     Wrapper,

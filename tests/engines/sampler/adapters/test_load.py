@@ -21,8 +21,8 @@ from qiskit_machine_learning.primitives import QMLSampler
 from scipy import stats
 
 from qiskit_smoothcert import SmoothedClassifier, SmoothedSampler
-from qiskit_smoothcert._engines.sampler.adapters import base
-from qiskit_smoothcert._engines.sampler.adapters.choose import adapt
+from qiskit_smoothcert._engines.device import adapter as base
+from qiskit_smoothcert._engines.samplers.choose import adapt
 from tests.engines.sampler.adapters.test_guards import measured_coin, noisy, tosses
 from tests.engines.sampler.support import Opaque, Wrapper, coin, engine_for, scores, tuned_aer
 

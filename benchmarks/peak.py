@@ -1,0 +1,43 @@
+"""The processor's peak rate of single-precision multiply-adds, measured on one core."""
+
+import numba
+import numpy as np
+from workloads import least_times
+
+from qiskit_smoothcert._engines.simulator.statevector.kernels.compiling import VECTOR_BYTES
+from qiskit_smoothcert._engines.simulator.statevector.kernels.lanes import load, splat, store
+
+_CHAINS = 12
+
+
+@numba.njit(inline="always")
+def _four(values, first):
+    return (
+        load(values, first),
+        load(values, first + 1),
+        load(values, first + 2),
+        load(values, first + 3),
+    )
+
+
+@numba.njit(inline="always")
+def _advanced(four, half):
+    a, b, c, d = four
+    return a * half + half, b * half + half, c * half + half, d * half + half
+
+
+@numba.njit
+def _spin(values, rounds):
+    """Twelve independent chains, which keep every unit busy without touching memory."""
+    half = splat(values, 0.5)
+    p, q, r = _four(values, 0), _four(values, 4), _four(values, 8)
+    for _ in range(rounds):
+        p, q, r = _advanced(p, half), _advanced(q, half), _advanced(r, half)
+    for index, value in enumerate(p + q + r):
+        store(values, index, value)
+
+
+def peak_multiply_adds():
+    values, rounds = np.zeros((_CHAINS, VECTOR_BYTES // 4), np.float32), 20_000_000
+    (seconds,) = least_times(lambda: _spin(values, rounds), rounds=10)
+    return values.size * rounds / seconds

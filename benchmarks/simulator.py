@@ -1,0 +1,87 @@
+"""CPU time a draw on one thread: the whole ``certify`` call, beside other simulators.
+
+Run ``python benchmarks/simulator.py`` with the ``benchmark`` dependency group installed.
+"""
+
+import os
+
+for _name in ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "QULACS_NUM_THREADS"):
+    os.environ[_name] = "1"
+
+from functools import partial  # noqa: E402
+
+import numpy as np  # noqa: E402
+import peers  # noqa: E402
+import workloads  # noqa: E402
+from peak import peak_multiply_adds  # noqa: E402
+from workloads import figure, least_times, print_table  # noqa: E402
+
+from qiskit_smoothcert._engines.simulator.statevector import StatevectorEngine  # noqa: E402
+from qiskit_smoothcert._model.building import build_model  # noqa: E402
+
+PEERS = {
+    "Aer, defaults": peers.aer_defaults,
+    "Aer, best": peers.aer_tuned,
+    "Qulacs": peers.qulacs_circuits,
+    "Lightning": peers.lightning,
+}
+SECONDS_A_TIMING = 0.15
+
+
+def fastest(ways, expected):
+    """The fastest way, and the draws for one timing of it. A way's final state must be right."""
+    trials = []
+    for way in ways:
+        if (state := way(1)) is not None:
+            assert abs(abs(np.vdot(state(), expected)) - 1) < 1e-3
+        draws = 1
+        while (seconds := least_times(partial(way, draws), rounds=1)[0]) < SECONDS_A_TIMING / 2:
+            draws *= 2
+        trials.append((seconds / draws, way))
+    each, way = min(trials, key=lambda trial: trial[0])
+    return way, max(1, round(SECONDS_A_TIMING / each))
+
+
+def multiply_adds(workload):
+    """Those that one draw spends on its state; work that was avoided does not count."""
+    model = build_model(workload.circuit, interpret=workload.interpret)
+    plan = StatevectorEngine(model).lowered(model.site_columns, has_states=bool(workload.X))
+    return plan.fastest.multiply_adds
+
+
+def row(workload, peak):
+    classifier, expected = workload.classifier(), peers.final_state(workload)
+
+    def certify(draws):
+        classifier.certify(workload.X, num_samples=draws, progress=False)
+
+    certify(workload.draws // 10)
+    runs = [*(fastest(peer(workload), expected) for peer in PEERS.values())]
+    runs.append((certify, workload.draws))
+    *theirs, ours = least_times(*(partial(*run) for run in runs)) / [draws for _, draws in runs]
+    return [
+        workload.name,
+        *(figure(1e6 * seconds) for seconds in (*theirs, ours)),
+        f"{figure(min(theirs) / ours)}x",
+        f"{multiply_adds(workload) / ours / peak:.0%}",
+    ]
+
+
+def main():
+    peak = peak_multiply_adds()
+    print(f"Peak: {2 * peak / 1e9:.0f} GFLOP/s in single precision. Microseconds a draw:\n")
+    cases = [
+        workloads.small(),
+        workloads.su2(8, 3, 200_000),
+        workloads.qcnn(),
+        workloads.su2(16, 2, 4096),
+        workloads.su2(20, 2, 256),
+        workloads.su2(16, 2, 1024, entanglement="circular"),
+        workloads.su2_on_a_state(16, 2, 2048),
+    ]
+    header = ["Circuit", *PEERS, "`certify`", "Lead over the fastest", "Share of peak"]
+    print_table(header, (row(workload, peak) for workload in cases))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,108 @@
+"""How many inputs are right and covered at a tolerance, and what ``fit(tolerance=)`` adds to that.
+
+Run ``python -m benchmarks.tolerance`` with any of ``reference``, ``shots`` and ``phases``.
+"""
+
+import argparse
+
+import numpy as np
+from qiskit import generate_preset_pass_manager
+from qiskit_ibm_runtime.fake_provider import FakeFez
+
+from qiskit_smoothcert import SmoothedClassifier
+from qiskit_smoothcert.library import cluster_phase_dataset, qcnn
+from qiskit_smoothcert.training import Gradient
+from tests.devices import breast_cancer, encoded_ansatz
+
+SEEDS = range(5)
+UNIFORM_SIGMAS = (0.1, 0.14, 0.2)
+
+
+def trainings(tolerance):
+    for optimizer in ("snes", "gradient"):
+        yield optimizer, {"optimizer": optimizer}
+        yield (
+            f"{optimizer}, tolerance={tolerance}",
+            {"optimizer": optimizer, "tolerance": tolerance},
+        )
+
+
+def show(name, runs, *forms):
+    """Each figure's mean over the runs, and its range."""
+    cells = [
+        f"{column.mean():{form}} ({column.min():{form}} to {column.max():{form}})"
+        for column, form in zip(np.transpose(runs), forms, strict=True)
+    ]
+    print(f"| {name} | {' | '.join(cells)} |", flush=True)
+
+
+def reference():
+    """Calibration sites on the ideal simulator, over five seeds."""
+    (circuit, readout), (X, X_test, y, y_test) = encoded_ansatz(), breast_cancer()
+    compiler = generate_preset_pass_manager(2, FakeFez(), seed_transpiler=0)
+    untrained = SmoothedClassifier(
+        circuit, noise_on="calibration", pass_manager=compiler, **readout
+    )
+    print(f"{len(untrained.sites)} sites, and {len(untrained.uncovered_gates)} uncovered gates")
+    print("| Training | Right and covered at 0.02 | Median tolerance |")
+    for name, options in trainings(0.02):
+        runs = []
+        for seed in SEEDS:
+            model = untrained.with_options(seed=seed).fit(X, y, progress=False, **options)
+            result = model.certify(X_test, progress=False)
+            covered = result.certified_accuracy(y_test, tolerance=0.02)
+            runs.append([covered, np.median(result.largest_error())])
+        show(name, runs, ".1%", ".3f")
+
+
+def shots():
+    """The two optimizers at 64 shots, with noise on the weights, over three other splits."""
+    rows = {}
+    for split in (1, 2, 3):
+        (circuit, readout), (X, X_test, y, y_test) = encoded_ansatz(), breast_cancer(split)
+        untrained = SmoothedClassifier(circuit, shots=64, seed=split - 1, **readout)
+        models = {
+            name: untrained.with_options().fit(X, y, progress=False, **options)
+            for name, options in trainings(0.12)
+        }
+        widened = np.minimum(1.5 * models["gradient"].sigma, 1)
+        models["gradient, sigma times 1.5"] = models["gradient"].with_options(sigma=widened)
+        for name, model in models.items():
+            result = model.certify(X_test, num_samples=1000, progress=False)
+            covered = [result.certified_accuracy(y_test, tolerance=t) for t in (0.12, 0.16)]
+            rows.setdefault(name, []).append([model.sigma.min(), *covered])
+    print("| Training | Smallest sigma | Covered at 0.12 | Covered at 0.16 |")
+    for name, runs in rows.items():
+        show(name, runs, ".2f", ".0%", ".0%")
+
+
+def phases():
+    """The 12-qubit QCNN at a tolerance of 0.03, over five training sets."""
+    sets = [cluster_phase_dataset(12, 50, seed=seed) for seed in SEEDS]
+    validation = cluster_phase_dataset(12, 100, seed=500)
+    test = cluster_phase_dataset(12, 200, seed=1000)
+
+    def fitted(seed, sigma=0.1, **options):
+        model = SmoothedClassifier(qcnn(12), sigma=sigma, seed=seed)
+        return model.fit(*sets[seed], progress=False, **options)
+
+    def figures(model, states, labels):
+        result = model.certify(states, num_samples=1000, progress=False)
+        return result.certified_accuracy(labels, tolerance=0.03), result.metrics(labels).accuracy
+
+    def best_uniform(seed):
+        models = (fitted(seed, sigma, optimizer=Gradient(eta_sigma=0)) for sigma in UNIFORM_SIGMAS)
+        return max(models, key=lambda model: figures(model, *validation))
+
+    print("| Training | Right and covered at 0.03 | Accuracy |")
+    for name, options in reversed([*trainings(0.03)]):
+        show(name, [figures(fitted(seed, **options), *test) for seed in SEEDS], ".1%", ".1%")
+    show("best uniform sigma", [figures(best_uniform(seed), *test) for seed in SEEDS], ".1%", ".1%")
+
+
+if __name__ == "__main__":
+    tables = {table.__name__: table for table in (reference, shots, phases)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tables", nargs="+", choices=tables)
+    for table in parser.parse_args().tables:
+        tables[table]()

@@ -1,0 +1,95 @@
+"""The way from draws to PUB rows, and from the measured bits back to each draw's scores.
+
+The local and the remote sampler engine both go through `pack` and `unpack`, and nothing else knows
+which row holds which draw. Every draw must get its own angles and its own bits.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._numbers import Floats, Ints
+from ..base import Batch, Cost
+from .adapter import Registers
+from .binding import BindableCircuit, SideBySide
+from .compiling import CompiledModel
+from .copies import count_rows, deal
+from .measure import Measurement
+from .target import SECONDS_PER_JOB
+
+
+class PubLayout(NamedTuple):
+    """One PUB without its values: some draws under one measurement."""
+
+    bindable: BindableCircuit
+    draws: range
+    measurement: Measurement
+    places: tuple[Ints, Ints] | None = None
+    """With copies, each draw's row and copy. Otherwise the draws are the rows."""
+
+
+def pack(compiled: CompiledModel, batch: Batch) -> tuple[list[PubLayout], list[Floats]]:
+    """The PUBs of a batch, and the table of parameter values of each."""
+    table, layouts, tables, first = batch.rows(), [], [], 0
+    if not np.isfinite(table).all():
+        raise ValueError("a draw has an angle that is not finite; check X, theta and sigma")
+    if len(compiled.layouts) > 1:
+        return _pack_copies(compiled, batch, table)
+    repeats = [len(table)] if batch.states is None else batch.repeats.tolist()
+    for state, count in zip(batch.states or [None], repeats, strict=True):
+        bindables = compiled.circuits(state).bindables
+        for bindable, measurement in zip(bindables, compiled.measurements, strict=True):
+            # By name, since compiling drops parameters and may copy the others.
+            columns = [compiled.column_of[parameter.name] for parameter in bindable.parameters]
+            layouts.append(PubLayout(bindable, range(first, first + count), measurement))
+            tables.append(table[first : first + count, columns])
+        first += count
+    return layouts, tables
+
+
+def _pack_copies(
+    compiled: CompiledModel, batch: Batch, table: Floats
+) -> tuple[list[PubLayout], list[Floats]]:
+    places = deal(batch, copies := len(compiled.layouts))
+    # A spare place runs the angles of some draw again, and its bits are never read.
+    draw_at = np.resize(np.arange(len(table)), (places[0].max() + 1, copies))
+    draw_at[places] = np.arange(len(table))
+    layouts, tables = [], []
+    for wide, measurement in zip(compiled.side_by_side, compiled.measurements, strict=True):
+        columns = [compiled.column_of[parameter.name] for parameter in wide.parameters]
+        layouts.append(PubLayout(wide, range(len(table)), measurement, places))
+        tables.append(table[:, columns][draw_at])
+    return layouts, tables
+
+
+def unpack(
+    compiled: CompiledModel, layouts: list[PubLayout], results: Iterable[Iterable[Registers]]
+) -> Floats:
+    """Each draw's class scores. The bits of a PUB may come in several slices of its rows."""
+    scores = np.zeros((layouts[-1].draws.stop, compiled.model.readout.num_classes))
+    for layout, slices in zip(layouts, results, strict=True):
+        found = np.concatenate([_row_scores(layout, registers) for registers in slices])
+        own = found if layout.places is None else found[layout.places]
+        scores[layout.draws.start : layout.draws.stop] += own
+    return scores
+
+
+def _row_scores(layout: PubLayout, registers: Registers) -> Floats:
+    """Shape (rows, classes), or with copies (rows, copies, classes)."""
+    if not isinstance(layout.bindable, SideBySide):
+        return layout.measurement.scores(registers)
+    by_copy = [
+        layout.measurement.scores({name: registers[here] for name, here in names.items()})
+        for names in layout.bindable.register_names
+    ]
+    return np.stack(by_copy, axis=1)
+
+
+def job_cost(compiled: CompiledModel, batch: Batch) -> Cost:
+    """The executions of a batch as one job on a device, and IBM's estimate of its QPU time."""
+    each = np.array([compiled.estimate(state).seconds for state in batch.states or [None]])
+    rows = count_rows(batch, len(compiled.layouts))
+    seconds = rows * each[0] if batch.states is None else np.sum(batch.repeats * each)
+    executions = compiled.shots * len(compiled.measurements) * rows
+    return Cost(executions, SECONDS_PER_JOB + compiled.shots * float(seconds))

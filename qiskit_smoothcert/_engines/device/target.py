@@ -1,0 +1,211 @@
+"""What a device accepts, how long it takes, and IBM's limits on one job.
+
+An adapter has a `Device` if its backend has particular qubits and gates, be it real or fake.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+from qiskit import QuantumCircuit
+from qiskit.providers import BackendV2
+from qiskit.transpiler import CouplingMap, Target
+
+from ..._circuits.wires import walk
+from ..._internals.aer import has_device_target, is_aer
+from ..usage import timestamp
+from .binding import BindableCircuit
+
+MAX_EXECUTIONS = 10_000_000
+MAX_SECONDS = 3 * 3600
+SECONDS_PER_JOB = 2.0
+USUAL_SECONDS = 180
+"""What a job may take unless one row needs more. A job that fails or is cut off is lost whole."""
+
+# IBM counts these for each row, whatever its shots.
+_MAX_TWO_QUBIT_GATES = 5_000_000
+_MAX_INSTRUCTIONS_A_QUBIT = 26_800_000
+_INSTRUCTIONS = {"barrier": 0, "rz": 1, "delay": 1, "sx": 2, "x": 2, "measure": 10, "reset": 17}
+_INSTRUCTIONS_OTHERWISE, _INSTRUCTIONS_TO_START = 5, 50
+
+# A job's 300 MB, shared out.
+_BYTES_FOR_VALUES = 220_000_000
+_BYTES_FOR_CIRCUITS = 80_000_000
+_BYTES_PER_VALUE = 11
+_BYTES_PER_GATE = 100
+
+_REP_DELAY = 250e-6
+_DURATION_IF_UNKNOWN = 100e-6
+_TWO_QUBIT_ERROR_IF_UNKNOWN = 0.005
+_BROKEN_LINK_ERROR = 0.5
+_SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "ps": 1e-12}
+
+
+class Device:
+    """A backend with particular qubits and gates: hardware, or a model of hardware."""
+
+    def __init__(self, backend: BackendV2, rep_delay: float | None = None) -> None:
+        self.name: str = backend.name
+        self.target: Target = backend.target
+        configuration = backend.configuration() if hasattr(backend, "configuration") else None
+        default = getattr(configuration, "default_rep_delay", None) or _REP_DELAY
+        self.default_rep_delay = float(default)
+        self.rep_delay = float(default if rep_delay is None else rep_delay)
+        self.rep_delay_range = getattr(configuration, "rep_delay_range", None) or (0, math.inf)
+        pairs = getattr(configuration, "coupling_map", None) or ()
+        self.couplers = {*map(tuple, pairs), *filter(None, self.target.qargs or ())}
+        """The qubits that meet. IBM leaves a coupler that is out of order out of the target."""
+        self.calibration: str | None = None
+        with suppress(AttributeError, NotImplementedError, TypeError):  # Not every backend has one.
+            self.calibration = timestamp(backend.properties().last_update_date)
+        self.limits_rzz = {"rzz", "rx", "rz"} <= set(self.target.operation_names)
+        """Whether it has IBM's fractional gates, whose rzz takes angles in [0, pi/2] only."""
+
+    def violation(self, circuit: QuantumCircuit) -> str | None:
+        """Why the device cannot run the circuit as it is, if it cannot."""
+        if circuit.num_qubits > self.target.num_qubits:
+            return (
+                f"it has {circuit.num_qubits} qubits but {self.name} has {self.target.num_qubits}"
+            )
+        for step, qubits, _ in walk(circuit):
+            if step.name in ("barrier", "store"):
+                continue
+            where = None if step.is_control_flow() else tuple(qubits)
+            if not self.target.instruction_supported(step.name, where):
+                return f"{self.name} has no {step.name} on the qubits {qubits}"
+        return None
+
+    def duration(self, circuit: QuantumCircuit) -> float | None:
+        """The longest path in seconds, every branch taken once; None if no time is known."""
+        clock = [0.0] * circuit.num_qubits
+        known = False
+        for step, qubits, properties in self._calibrated(circuit):
+            seconds = getattr(properties, "duration", None)
+            known |= seconds is not None
+            if step.name == "delay" and isinstance(step.params[0], int | float):
+                seconds = step.params[0] * _SECONDS.get(step.operation.unit, self.target.dt or 0)
+            end = max((clock[qubit] for qubit in qubits), default=0) + (seconds or 0)
+            for qubit in qubits:
+                clock[qubit] = end
+        return max(clock) if known else None
+
+    def seconds_per_execution(self, circuit: QuantumCircuit) -> float:
+        """The delay between shots, the reset that begins each, and the circuit."""
+        if (duration := self.duration(circuit)) is None:
+            return self.rep_delay + _DURATION_IF_UNKNOWN
+        resets = self.target["reset"].values() if "reset" in self.target else ()
+        reset = max((getattr(each, "duration", None) or 0 for each in resets), default=0)
+        return self.rep_delay + reset + duration
+
+    def most_rows(self, bindables: Sequence[BindableCircuit], shots: int) -> int:
+        """How many rows make a job of the usual length at most, if each runs all these circuits."""
+        two_qubit_gates, instructions = 0, Counter[int]()
+        for bindable in bindables:
+            own = Counter[int]()
+            for step, qubits, _ in walk(bindable.circuit):
+                count = _INSTRUCTIONS.get(step.name, _INSTRUCTIONS_OTHERWISE)
+                two_qubit_gates += len(qubits) == 2 and step.name != "barrier"
+                own.update(dict.fromkeys(qubits, count))
+            instructions.update({qubit: _INSTRUCTIONS_TO_START + n for qubit, n in own.items()})
+        limit = min(
+            (USUAL_SECONDS - SECONDS_PER_JOB) / self._seconds_per_row(bindables, shots),
+            _MAX_TWO_QUBIT_GATES / max(1, two_qubit_gates),
+            _MAX_INSTRUCTIONS_A_QUBIT / max(instructions.values(), default=1),
+        )
+        return min(self.most_rows_allowed(bindables, shots), max(1, _steady(limit)))
+
+    def most_rows_allowed(self, bindables: Sequence[BindableCircuit], shots: int) -> int:
+        """How many rows stay within a job's executions, its bytes and its three hours."""
+        seconds = self._seconds_per_row(bindables, shots)
+        size = _BYTES_PER_VALUE * max(1, sum(r.circuit.num_parameters for r in bindables))
+        rows = MAX_EXECUTIONS // (shots * len(bindables))
+        if (
+            other := min((MAX_SECONDS - SECONDS_PER_JOB) / seconds, _BYTES_FOR_VALUES / size)
+        ) < rows:
+            rows = _steady(other)
+        if rows < 1:
+            raise ValueError(
+                f"one draw takes {shots * len(bindables):,} executions and {seconds:.0f} s, but "
+                f"a job holds {MAX_EXECUTIONS:,} and {MAX_SECONDS} s; lower shots"
+            )
+        return rows
+
+    def _seconds_per_row(self, bindables: Sequence[BindableCircuit], shots: int) -> float:
+        return shots * sum(self.seconds_per_execution(each.circuit) for each in bindables)
+
+    def fidelity(self, circuit: QuantumCircuit) -> float:
+        """The chance that no gate errs, by the calibration."""
+        chances = []
+        for step, qubits, properties in self._calibrated(circuit):
+            error = getattr(properties, "error", None)
+            if error is None and len(qubits) > 1 and step.is_standard_gate():
+                error = _TWO_QUBIT_ERROR_IF_UNKNOWN
+            chances.append(1 - (error or 0))
+        return float(math.prod(chances))
+
+    def links(self, qubits: Sequence[int]) -> CouplingMap | None:
+        """The coupling map, without broken links if the qubits stay connected; None if all meet."""
+        if (full := self.target.build_coupling_map()) is None or not full.size():
+            return None
+        working = CouplingMap()
+        for qubit in range(self.target.num_qubits):
+            working.add_physical_qubit(qubit)
+        for edge in sorted(full.get_edges()):
+            gates = self.target.operation_names_for_qargs(edge)
+            errors = [getattr(self.target[name].get(edge), "error", None) for name in gates]
+            if max((error or 0 for error in errors), default=0) < _BROKEN_LINK_ERROR:
+                working.add_edge(*edge)
+        distances = working.distance_matrix[qubits[0], list(qubits)]
+        return working if all(map(math.isfinite, distances)) else full
+
+    def part(self, qubits: Collection[int]) -> Target:
+        """The calibration of some qubits alone."""
+        whole = self.target
+        part = Target(
+            num_qubits=whole.num_qubits, dt=whole.dt, qubit_properties=whole.qubit_properties
+        )
+        for name in whole.operation_names:
+            if properties := {
+                where: found
+                for where, found in whole[name].items()
+                if where is not None and all(qubit in qubits for qubit in where)
+            }:
+                part.add_instruction(whole.operation_from_name(name), properties, name=name)
+        return part
+
+    def describe(self) -> Iterator[object]:
+        """The calibration, from which a simulated device takes its noise."""
+        for name in sorted(self.target.operation_names):
+            for qubits, properties in sorted(
+                self.target[name].items(), key=lambda item: item[0] or ()
+            ):
+                if properties is not None:
+                    yield name, qubits, properties.duration, properties.error
+        for qubit in self.target.qubit_properties or ():
+            yield getattr(qubit, "t1", None), getattr(qubit, "t2", None)
+
+    def _calibrated(self, circuit: QuantumCircuit) -> Iterator[tuple[Any, list[int], Any]]:
+        tables = {name: self.target[name] for name in self.target.operation_names}
+        for step, qubits, _ in walk(circuit):
+            yield step, qubits, tables.get(step.name, {}).get(tuple(qubits))
+
+
+def device_of(backend: BackendV2, rep_delay: float | None = None) -> Device | None:
+    """The backend as a device, or None for a simulator that takes any gate on any qubits."""
+    if is_aer(backend):
+        particular = has_device_target(backend)
+    else:
+        particular = backend.target is not None and backend.target.qargs is not None
+    return Device(backend, rep_delay) if particular else None
+
+
+def most_circuits(gates: int) -> int:
+    """How many inputs fit one job if each sends circuits with this many gates in all."""
+    return max(1, _steady(min(_BYTES_FOR_CIRCUITS / (_BYTES_PER_GATE * gates), 256)))
+
+
+def _steady(limit: float) -> int:
+    """Down to a power of two, so that a new calibration seldom changes how a run is cut up."""
+    return 1 << int(limit).bit_length() >> 1

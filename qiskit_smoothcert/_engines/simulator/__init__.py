@@ -1,0 +1,1 @@
+"""The built-in simulators: a state vector, and a density matrix of the live qubits."""

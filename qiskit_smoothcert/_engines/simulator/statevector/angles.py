@@ -1,0 +1,154 @@
+"""Gate angles as affine forms over a table of parameter values.
+
+An expression that is not affine becomes one more column of that table, computed with NumPy.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from qiskit import QuantumCircuit
+from qiskit.circuit import Parameter, ParameterExpression
+
+from ...._circuits.expressions import CALL_OR_POWER, AngleFunction, parameters_of, value_at
+from ...._numbers import Floats, Ints
+from ...base import Batch
+from .arrays import AngleRows
+
+NOT_FINITE = (
+    "a gate angle is not finite for some draws; check X, theta and sigma for values that are NaN, "
+    "infinite or far too large"
+)
+
+
+class Affine(NamedTuple):
+    """The constant plus each (column, coefficient) term."""
+
+    constant: float
+    terms: tuple[tuple[int, float], ...] = ()
+
+    def times(self, factor: float) -> "Affine":
+        return Affine(self.constant * factor, tuple((c, k * factor) for c, k in self.terms))
+
+
+class _Derived(NamedTuple):
+    expression: ParameterExpression
+    function: AngleFunction
+    columns: frozenset[int]
+
+    def evaluate(self, rows: Floats) -> Floats:
+        if not np.isfinite(angles := self.function(rows)).all():
+            raise ValueError(
+                f"the angle {self.expression} is not finite for some draws or inputs; keep its "
+                "parameters inside its domain, for example with a smaller sigma"
+            )
+        return angles
+
+    def slope(self, rows: Floats, column: int) -> Floats:
+        """A central difference, which serves for abs and sign too; 0 at the edge of the domain."""
+        centre = rows[:, column].copy()
+        step = 1e-6 * np.clip(np.abs(centre), 1e-2, 1e2)
+        rows[:, column] = above = centre + step
+        rise = self.function(rows)
+        rows[:, column] = below = centre - step
+        with np.errstate(all="ignore"):
+            slopes = (rise - self.function(rows)) / (above - below)
+        rows[:, column] = centre
+        return np.where(np.isfinite(slopes), slopes, 0.0)
+
+
+class AngleTable:
+    """A table's `width` columns, then one for each of the circuit's angles that is not affine."""
+
+    def __init__(
+        self, circuit: QuantumCircuit, column_of: dict[Parameter, int], width: int
+    ) -> None:
+        self._column_of, self._width = column_of, width
+        self._derived: dict[int, _Derived] = {}
+        self._known: dict[str, tuple[ParameterExpression, Affine]] = {}
+        # Gates outside the light cone count too, so that all engines refuse the same draws.
+        self.forms = [
+            [self._form(angle) for angle in step.params] if step.is_standard_gate() else []
+            for step in circuit.data
+        ]
+        """The angles of each of the circuit's instructions."""
+
+    @property
+    def num_columns(self) -> int:
+        return self._width + len(self._derived)
+
+    def moving(self, varying: Ints) -> list[int]:
+        """The `varying` columns, then the derived columns that depend on them."""
+        columns: list[int] = varying.tolist()
+        lookup = set(columns)
+        return columns + [column for column, d in self._derived.items() if d.columns & lookup]
+
+    def draws(self, batch: Batch) -> AngleRows:
+        """The batch with the derived columns added, all of it finite."""
+        values, offsets, moving = batch.values, batch.offsets, self.moving(batch.varying)
+        with np.errstate(all="ignore"):
+            if not np.isfinite(values.sum() + offsets.sum()):
+                raise ValueError(NOT_FINITE)
+        if self._derived:
+            values = np.hstack([values, np.zeros((len(values), len(self._derived)))])
+            drawn = moving[len(batch.varying) :]
+            for column in self._derived.keys() - drawn:
+                values[:, column] = self._derived[column].evaluate(batch.values)
+            if drawn:
+                rows = batch.rows()
+                offsets = np.column_stack(
+                    [offsets, *(self._derived[c].evaluate(rows) for c in drawn)]
+                )
+        # Arrays of any other layout would be compiled for all over again.
+        return AngleRows(
+            np.require(values, np.float64, ("C", "A", "W")),
+            np.repeat(np.arange(len(values)), batch.repeats),
+            np.array(moving, dtype=np.int64),
+            np.require(offsets, np.float64, ("C", "A", "W")),
+        )
+
+    def pull_back(self, batch: Batch, slopes: Floats) -> Floats:
+        """From slopes by each of the `moving` columns to slopes by the batch's varying ones."""
+        count = len(batch.varying)
+        if slopes.shape[1] == count:
+            return slopes
+        rows, total = batch.rows(), slopes[:, :count].copy()
+        place = {column: index for index, column in enumerate(self.moving(batch.varying))}
+        for column in [*place][count:]:
+            derived = self._derived[column]
+            for inner in derived.columns & place.keys():
+                total[:, place[inner]] += slopes[:, place[column]] * derived.slope(rows, inner)
+        return total
+
+    def _form(self, angle: float | ParameterExpression) -> Affine:
+        if isinstance(angle, Parameter):
+            return Affine(0.0, ((self._column_of[angle], 1.0),))
+        if not parameters_of(angle):
+            return Affine(value_at(angle, {}))
+        text = str(angle)
+        if text not in self._known or self._known[text][0] != angle:
+            self._known[text] = angle, self._affine(angle) or self._derive(angle)
+        return self._known[text][1]
+
+    def _affine(self, angle: ParameterExpression) -> Affine | None:
+        if CALL_OR_POWER.search(str(angle)):
+            return None
+        parameters = sorted(angle.parameters, key=self._column_of.__getitem__)
+        try:
+            slopes = [angle.gradient(parameter) for parameter in parameters]
+            if any(parameters_of(slope) for slope in slopes):
+                return None
+            constant = value_at(angle, dict.fromkeys(parameters, 0.0))
+            terms = [
+                (self._column_of[p], value_at(s, {}))
+                for p, s in zip(parameters, slopes, strict=True)
+            ]
+        except (TypeError, RuntimeError, ValueError, ZeroDivisionError):
+            return None
+        finite = np.isfinite([constant, *(slope for _, slope in terms)]).all()
+        return Affine(constant, tuple(terms)) if finite else None
+
+    def _derive(self, angle: ParameterExpression) -> Affine:
+        columns = frozenset(self._column_of[parameter] for parameter in angle.parameters)
+        column = self.num_columns
+        self._derived[column] = _Derived(angle, AngleFunction(angle, self._column_of), columns)
+        return Affine(0.0, ((column, 1.0),))

@@ -1,0 +1,126 @@
+"""Allocates memory for the kernels and calls them."""
+
+import math
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from ....._numbers import Amplitudes, Floats, Ints
+from ..arrays import AngleRows, Array, LoweredReadout, Program, Sweeps
+from ..readout import NO_READOUT
+from .adjoint import AdjointSpace, backward
+from .compiling import VECTOR_BYTES, entry_point
+from .forward import Results, Workspace, forward
+from .layers import forward_by_layers
+from .matrices import MATRIX_VECTORS, SUM
+from .readout import MOMENTS
+
+Starts: TypeAlias = Amplitudes | list[Amplitudes]
+
+_BYTES_KEPT = 8 << 20
+
+
+class KernelCall(NamedTuple):
+    """Draws to simulate."""
+
+    program: Program
+    readout: LoweredReadout
+    classes: int
+    draws: AngleRows
+    starts: Starts
+    """Each input's state where the program begins."""
+    sweeps: Sweeps | None = None
+
+    def take(self, rows: Ints | slice) -> "KernelCall":
+        """Some of the rows, in rising order, with only the inputs that they belong to."""
+        draws, inputs = self.draws.take(rows)
+        return self._replace(draws=draws, starts=[self.starts[index] for index in inputs])
+
+    def pieces(self) -> list[slice]:
+        """Runs of rows that are short enough to keep all their states in single precision."""
+        groups = max(1, _BYTES_KEPT // (2 * VECTOR_BYTES * self.program.size))
+        rows, step = len(self.draws.owners), groups * VECTOR_BYTES // 4
+        return [slice(first, min(first + step, rows)) for first in range(0, rows, step)]
+
+    def scores(self, precision: Any) -> tuple[Floats, Floats]:
+        return self.run(precision).results[:2]
+
+    def run(
+        self, precision: Any, *, keep_states: bool = False, by_series: bool = False
+    ) -> "KernelResult":
+        program, readout, classes, draws, starts, sweeps = self
+        rows, lanes = len(draws.owners), VECTOR_BYTES // np.dtype(precision).itemsize
+        columns, angles = draws.values.shape[1], len(program.angles)
+        groups = math.ceil(rows / lanes) if keep_states else 1
+        work = Workspace(
+            centres=aligned(np.float64, columns, lanes),
+            table=aligned(np.float64, columns, lanes),
+            angles=aligned(np.float64, angles, lanes),
+            totals=aligned(np.float64, classes, lanes),
+            moments=aligned(np.float64, MOMENTS, lanes),
+            sines=aligned(precision, angles, 2, lanes),
+            matrices=aligned(precision, len(program.matrices), MATRIX_VECTORS, lanes),
+            spare=aligned(precision, int(program.dense["rows"].max(initial=0)), 2, lanes),
+            states=aligned(precision, groups, program.size, 2, lanes),
+            by_series=by_series,
+        )
+        parts = np.asarray(starts, np.promote_types(precision, np.complex64)).view(precision)
+        results = Results(np.empty((rows, classes)), np.empty(rows), np.empty(rows))
+        arguments = program, readout, draws, parts, work, results
+        if sweeps is None:
+            entry_point(forward, precision.__name__)(*arguments)
+        else:
+            entry_point(forward_by_layers, precision.__name__)(sweeps, *arguments)
+        return KernelResult(self, work, results)
+
+
+class KernelResult(NamedTuple):
+    """A call that has been simulated."""
+
+    call: KernelCall
+    work: Workspace
+    results: Results
+
+    def slopes(self, cotangent: Floats) -> Floats:
+        """Each row's slope of ``cotangent @ scores`` by the varying columns.
+
+        It is for a run in single precision that kept its states, and it uses them up.
+        """
+        # Single precision has too little range for a cotangent of any size.
+        sizes = np.abs(cotangent).max(axis=1, keepdims=True)
+        scaled = np.ascontiguousarray(cotangent / np.where(sizes > 0, sizes, 1), np.float64)
+        scaled[np.abs(scaled) < 1e-12] = 0
+        call, work, lanes = self.call, self.work, self.work.table.shape[1]
+        space = AdjointSpace(
+            cotangent=aligned(np.float32, cotangent.shape[1], lanes),
+            costate=aligned(np.float32, *work.states.shape[1:]),
+            inverse=aligned(np.float32, MATRIX_VECTORS, lanes),
+            moments=aligned(np.float32, len(work.matrices), SUM, lanes),
+            by_angle=aligned(np.float64, *work.angles.shape),
+            by_column=aligned(np.float64, *work.table.shape),
+        )
+        found = np.empty(call.draws.offsets.shape)
+        entry_point(backward, "float32")(
+            call.program, call.readout, call.draws, work, space, scaled, found
+        )
+        found *= sizes
+        return found
+
+
+def final_states(program: Program, values: Floats, starts: Starts) -> Amplitudes:
+    """Each input's state after a program without noise."""
+    rows = len(values)
+    draws = AngleRows(values, np.arange(rows), np.empty(0, np.int64), np.empty((rows, 0)))
+    kept = (
+        KernelCall(program, NO_READOUT, 0, draws, starts)
+        .run(np.float64, keep_states=True)
+        .work.states
+    )
+    by_row = kept[..., :rows].transpose(0, 3, 1, 2).copy().reshape(-1, 2 * program.size)
+    return by_row[:rows].view(complex)
+
+
+def aligned(dtype: Any, *shape: int) -> Array:
+    """An empty array in which no vector straddles two cache lines."""
+    memory = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + 128, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % 128)

@@ -1,0 +1,1 @@
+"""The one way from a call to an engine. Start with `execute`."""

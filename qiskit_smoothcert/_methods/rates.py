@@ -1,0 +1,193 @@
+"""How fast an error at each site can turn the circuit's state.
+
+`bare` calls `site_rates`. A site's *rate* is the sum, over the gate angles that it moves, of the
+angle's slope by the site times the spread of the eigenvalues of the angle's generator. Both bare
+bounds rest on it, so a rate may be too large but never too small.
+"""
+
+import ast
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+from qiskit import QuantumCircuit
+from qiskit.circuit import CircuitInstruction, Parameter
+
+from .._circuits.expressions import AngleFunction, parameters_of, value_at
+from .._engines.runner import Runner
+from .._engines.simulator.statevector import StatevectorEngine
+from .._engines.simulator.statevector.light_cone import light_cone
+from .._model.model import Model
+from .._model.pubs import InputTable
+from .._model.sites import AMPLITUDE
+from .._numbers import Floats, real_array
+
+# For each angle of a gate. Most turn one rotation, controlled or not. The axis of r and of
+# xx_plus_yy is a rotation about Z before the gate, and its inverse after it.
+SPREADS = {
+    **dict.fromkeys(("rx", "ry", "rz", "p", "u1", "rxx", "ryy", "rzz", "rzx"), (1,)),
+    **dict.fromkeys(("crx", "cry", "crz", "cp", "cu1"), (1,)),
+    **dict.fromkeys(("r", "xx_plus_yy", "xx_minus_yy"), (1, 2)),
+    **dict.fromkeys(("u", "u3", "cu3"), (1, 1, 1)),
+    "u2": (1, 1),
+    "cu": (1, 1, 1, 1),
+    "global_phase": (0,),
+}
+
+_LEAST_RATE = 1e-100  # A finite difference divides by it.
+
+_Use = tuple[CircuitInstruction, float]
+"""An instruction, and the most times that one execution runs it."""
+
+
+def is_ideal(runner: Runner) -> bool:
+    """Whether nothing but the model's own gates acts on the state."""
+    return isinstance(runner.engine, StatevectorEngine)
+
+
+def site_rates(runner: Runner, table: InputTable) -> Floats:
+    """Each input's rates by unit of a tolerance. A circuit that has none is refused."""
+    model, ideal = runner.model, is_ideal(runner)
+    uses: Iterable[_Use] = _uses(model.template)
+    if ideal:
+        uses = [(model.template.data[gate.position], 1) for gate in light_cone(model).gates]
+    sums = [_Sum(model, uses)]
+    # Noise acts between the gates that run, and compiling may turn one rotation into three.
+    if (compiled := runner.engine.bare_circuit()) is not None:
+        sums.append(_Sum(model, _uses(compiled)))
+    parts = [np.max([s.at(table.values_of(rows)) for s in sums], axis=0) for rows in table.slices()]
+    rates = real_array("the slope of a gate angle by a site", np.concatenate(parts))
+    if ideal:
+        rates[:, model.inert_columns(starts_in_zero=table.states is None)[model.site_columns]] = 0
+    return np.where(rates > 0, np.maximum(rates, _LEAST_RATE), 0.0)
+
+
+def turned_by_rounding(table: InputTable, rates: Floats) -> Floats:
+    """For each input, the turn that may be lost where a site is added to a far larger number."""
+    model, turns = table.model, np.empty(len(table))
+    sites = {site.parameter for site in model.sites}
+    angles = [
+        AngleFunction(angle, model.column_of)
+        for step, _ in _uses(model.template)
+        for angle in step.params
+        if parameters_of(angle) & sites
+    ]
+    for rows in table.slices():
+        values = table.values_of(rows)
+        turns[rows] = np.spacing(np.abs(values).max(axis=1)) * rates[rows].sum(axis=1)
+        for angle in angles:
+            turns[rows] += np.spacing(np.abs(angle(values)))
+    return 8 * turns
+
+
+class _Sum:
+    """The terms of the rates in one circuit, whose parameters are known by their names."""
+
+    def __init__(self, model: Model, uses: Iterable[_Use]) -> None:
+        self._model = model
+        self._site_of = {site.parameter.name: index for index, site in enumerate(model.sites)}
+        self._column_of = {parameter.name: i for i, parameter in enumerate(model.columns)}
+        self._constant = np.zeros(len(model.sites))
+        self._varying: list[tuple[int, float, AngleFunction]] = []
+        for step, times in uses:
+            for index, angle in enumerate(step.params):
+                if moved := {p for p in parameters_of(angle) if p.name in self._site_of}:
+                    self._add(step, angle, moved, _spread(step, index, times))
+
+    def at(self, values: Floats) -> Floats:
+        rates = np.tile(self._constant, (len(values), 1))
+        for site, spread, slope in self._varying:
+            rates[:, site] += spread * np.abs(slope(values))
+        return rates
+
+    def _add(
+        self, step: CircuitInstruction, angle: Any, moved: set[Parameter], spread: float
+    ) -> None:
+        for parameter in moved:
+            site = self._site_of[parameter.name]
+            if self._model.site_kinds[site] == AMPLITUDE:
+                # The angle is a * exp(u), which is a * (1 + k).
+                slope = value_at(angle, {parameter: 0.0})
+            elif (slope := _linear_slope(angle, parameter, moved)) is None:
+                raise ValueError(
+                    "a bound on the bare circuit needs angles that are linear in the noise sites, "
+                    f'but it has {step.name}({angle}); use clf.with_options(noise_on="angles"), '
+                    "leave such weights out with sites=, or use certify, which takes any angle"
+                )
+            if not (free := parameters_of(slope)):
+                self._constant[site] += spread * abs(value_at(slope, {}))
+            elif all(p.name in self._column_of for p in free):
+                columns = {p: self._column_of[p.name] for p in free}
+                self._varying.append((site, spread, AngleFunction(slope, columns)))
+            else:
+                raise ValueError(
+                    f"the slope of {step.name}({angle}) follows a loop's variable, so a bound on "
+                    "the bare circuit cannot add up its uses; unroll the loop"
+                )
+
+
+def _uses(circuit: QuantumCircuit, times: float = 1) -> Iterator[_Use]:
+    """Every branch counts as taken, which can only raise a rate."""
+    for step in circuit.data:
+        if not step.is_control_flow():
+            yield step, times
+            continue
+        rounds = len(step.params[0]) if step.name == "for_loop" else 1
+        for block in step.operation.blocks if rounds else ():
+            yield from _uses(block, np.inf if step.name == "while_loop" else times * rounds)
+
+
+def _spread(step: CircuitInstruction, index: int, times: float) -> float:
+    if times == np.inf:
+        raise ValueError(
+            f"a noise site moves {step.name} inside a while loop, where its error can add up "
+            "without limit, so the bare circuit has no bound; use a for loop, or certify"
+        )
+    if not step.is_standard_gate() or step.name not in SPREADS:
+        raise ValueError(
+            f"a noise site moves {step.name!r}, whose generator is not known, so the bare circuit "
+            "has no bound; build it from standard rotations, or leave the site out with sites="
+        )
+    return times * SPREADS[step.name][index]
+
+
+def _linear_slope(angle: Any, site: Parameter, sites: set[Parameter]) -> Any:
+    """The angle's slope by a site, if it is shown to be linear in all of its `sites` together."""
+    if isinstance(angle, Parameter):
+        return 1.0
+    names = {
+        p: Parameter(f"{'site' if p in sites else 'fixed'}_column_{i}")
+        for i, p in enumerate(angle.parameters)
+    }
+    try:
+        if _degree(ast.parse(str(angle.subs(names)), mode="eval").body) > 1:
+            return None
+    except (SyntaxError, RecursionError):
+        return None
+    try:
+        slope = angle.gradient(site)
+    except RuntimeError:  # Qiskit differentiates no sign, even that of another parameter.
+        zeros = dict.fromkeys(sites, 0.0)
+        slope = angle.bind(zeros | {site: 1.0}) - angle.bind(zeros)
+    if not (listed := parameters_of(slope) & sites):
+        return slope
+    # Qiskit 2.3 lists all the angle's parameters for its slope, even those that have dropped out.
+    if "site_column_" in str(slope.subs({p: names[p] for p in slope.parameters})):
+        return None
+    return slope.bind(dict.fromkeys(listed, 1.0))
+
+
+def _degree(node: ast.AST) -> float:
+    """Of a printed angle, as a polynomial in the sites; infinite if it is not plainly one."""
+    match node:
+        case ast.Name(id=name):
+            return name.startswith("site_")
+        case ast.UnaryOp(operand=operand):
+            return _degree(operand)
+        case ast.BinOp(left=left, op=ast.Add() | ast.Sub(), right=right):
+            return max(_degree(left), _degree(right))
+        case ast.BinOp(left=left, op=ast.Mult(), right=right):
+            return _degree(left) + _degree(right)
+        case ast.BinOp(left=left, op=ast.Div(), right=right):
+            return np.inf if _degree(right) else _degree(left)
+    return np.inf if any(map(_degree, ast.iter_child_nodes(node))) else 0

@@ -1,0 +1,314 @@
+"""Looks for the smallest error that changes an answer, which bounds the truth from above.
+
+The classifier calls `find_error`. The descent is a heuristic and proves nothing. An error is
+reported only after the calls behind ``probabilities`` or ``predict`` have confirmed it, the latter
+with draws that the descent has not seen. Errors here are in the units of a tolerance.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from .._engines.runner import Runner
+from .._execution.execute import Run
+from .._execution.streams import Purpose, Seed, stream
+from .._model.labels import Labels
+from .._model.noise import Noise
+from .._model.pubs import InputTable, Pub
+from .._model.readout import ObservableReadout
+from .._model.sites import AMPLITUDE
+from .._model.votes import TIE_TOLERANCE, sample_shots
+from .._numbers import Bools, Floats, Ints, real_number
+from .._results.bare import FoundErrors
+from ..stats._procedure import Procedure
+from ..stats._settings import checked_alpha
+from .bare import describe_bare
+from .certify import describe, prediction_procedure
+from .draws import bare_scores, check_errors
+from .evidence import EvidenceCollector
+from .rates import site_rates
+from .trials import Trials, groups, open_trials
+
+
+class _Stage(NamedTuple):
+    """A descent from several starts, the best of which go on to the next stage."""
+
+    starts: int
+    draws: int
+    steps: int
+
+
+_BARE_STAGES = _Stage(32, 1, 24), _Stage(4, 1, 40)
+_SMOOTHED_STAGES = _Stage(24, 4, 20), _Stage(4, 32, 12), _Stage(1, 192, 14)
+_CHECKS, _SMOOTHED_CHECKS = 24, 8
+_MOST_RIVALS = 3
+_LEAST_FACTOR = 1e-3
+_DIFFERENCE = 1e-3
+
+_Answer: TypeAlias = Callable[[InputTable], tuple[Ints, Bools]]
+"""Runs a table's inputs under its errors, and gives each one's class and whether it is clear."""
+
+
+def find_error(
+    runner: Runner,
+    pub: Pub,
+    classes: Labels,
+    seed: Seed,
+    *,
+    smoothed: bool,
+    max_size: float,
+    num_samples: int,
+    alpha: float,
+    rule: str,
+    progress: bool | None,
+) -> FoundErrors:
+    _require_exact(runner)
+    max_size, alpha = real_number("max_size", max_size), checked_alpha(alpha)
+    table, prediction = InputTable.of(runner.model, [pub]), None
+    check_errors(runner, replace(table, error=np.broadcast_to(_DIFFERENCE, table.error.shape)))
+    stages, checks = (_SMOOTHED_STAGES, _SMOOTHED_CHECKS) if smoothed else (_BARE_STAGES, _CHECKS)
+    if smoothed:
+        # The answer without an error takes one share of alpha, and each check another.
+        prediction = prediction_procedure(runner, num_samples, alpha / (checks + 1), rule)
+        metadata = describe(runner, pub)
+        metadata.update(alpha=alpha, rule=rule)
+    else:
+        metadata = describe_bare(runner, pub)
+    metadata.update(smoothed=smoothed, max_size=max_size, seed=seed.value)
+    answer = _answering(runner, seed, prediction)
+    label, clear = answer(table)
+    if smoothed and not clear.all():
+        metadata["notes"].append(
+            f"Even without an error, {num_samples} draws give no clear answer for "
+            f"{np.count_nonzero(~clear)} of the inputs, so those were not searched."
+        )
+    inputs, guesses = np.flatnonzero(clear | (not smoothed)), np.zeros(table.error.shape)
+    rows = sum(s.starts * s.steps * _rows(runner, s.draws) for s in stages)
+    numbers = max(s.starts * _rows(runner, s.draws) for s in stages) * len(classes)
+    numbers += max(s.starts * s.draws for s in stages) * len(runner.model.sites)
+    scores, units = bare_scores(runner.single, table, seed), _units(runner.single, table)
+    with open_trials(runner.single, table, seed, "Search", rows * len(inputs), progress) as trials:
+        for some in (inputs[places] for places in groups(len(inputs), numbers)):
+            descent = _Descent(runner, trials, table, some, label[some], prediction, max_size, seed)
+            try:
+                guesses[some] = descent.perform(scores[some], units[some], stages)
+            except ValueError as error:
+                error.add_note(f"The search tries errors up to {max_size:.3g}; lower max_size")
+                raise
+    errors, new_label = _confirmed(table, guesses, label, answer, checks, max_size)
+    flat = {
+        "found": new_label != label,
+        "error": _shifts(table, errors),
+        "size": np.where(new_label != label, np.abs(errors).max(axis=1), np.nan),
+        "label": classes[label],
+        "new_label": classes[new_label],
+    }
+    shaped = {name: array.reshape(*pub.shape, *array.shape[1:]) for name, array in flat.items()}
+    return FoundErrors(**shaped, metadata=metadata)
+
+
+def _require_exact(runner: Runner) -> None:
+    if runner.engine.info.exact:
+        return
+    remedy = "search with clf.with_options(sampler=None), and try its finds here with error="
+    if isinstance(runner.model.readout, ObservableReadout):
+        remedy = "for observables, use a built-in simulator with shots=None"
+    elif runner.fallback_reason is not None:
+        remedy = f"that is because {runner.fallback_reason}, so change that or use stress_test"
+    raise ValueError(
+        "find_error needs the exact scores of a built-in simulator, but this classifier runs on "
+        f"{runner.engine.info.name}; {remedy}"
+    )
+
+
+def _units(runner: Runner, table: InputTable) -> Floats:
+    """For each input, a size of error that turns the state by about a radian at most."""
+    try:
+        return np.asarray(1 / np.maximum(site_rates(runner, table).sum(axis=1), 1e-6))
+    except ValueError:  # The search needs no linear angles.
+        return np.full(len(table), 1 / len(runner.model.sites))
+
+
+def _answering(runner: Runner, seed: Seed, prediction: Procedure | None) -> _Answer:
+    head = runner.model.head
+    tie = 10 * (TIE_TOLERANCE if head is None else head.rounding) * runner.model.voter.scale
+
+    def answer(table: InputTable) -> tuple[Ints, Bools]:
+        if prediction is None:
+            scores = bare_scores(runner, table, seed)
+            second, first = np.sort(scores, axis=1)[:, -2:].T
+            return scores.argmax(axis=1), first - second > tie
+        collector = EvidenceCollector(runner, table, prediction, Purpose.PREDICTION, Run(seed))
+        decision = collector.collect(False).decision
+        return decision.label, ~decision.abstained
+
+    return answer
+
+
+def _confirmed(
+    table: InputTable, guesses: Floats, label: Ints, answer: _Answer, checks: int, max_size: float
+) -> tuple[Floats, Ints]:
+    """The least multiple of each guess that was seen to change the class, and the new class."""
+    errors, new_label = np.zeros_like(guesses), label.copy()
+    inputs = np.flatnonzero(guesses.any(axis=1))
+    most = max_size / np.abs(guesses[inputs]).max(axis=1, initial=0)
+    low, high, factor = np.zeros(len(inputs)), np.full(len(inputs), np.inf), np.minimum(most, 1)
+    for check in range(checks if inputs.size else 0):
+        tried = _possible(table, np.clip(factor[:, None] * guesses[inputs], -max_size, max_size))
+        now, clear = answer(replace(table.take(inputs), error=_shifts(table, tried)))
+        changed = clear & (now != label[inputs])
+        errors[inputs[changed]], new_label[inputs[changed]] = tried[changed], now[changed]
+        low, high = np.where(changed, low, factor), np.where(changed, factor, high)
+        # Strides grow until the change is bracketed, and bisection follows.
+        stride = 1 + min(0.04 * 2**check, 3)
+        factor = np.where(low == 0, high / stride, (low + high) / 2)
+        factor = np.where(high == np.inf, np.minimum(low * stride, most), factor)
+    return errors, new_label
+
+
+def _possible(table: InputTable, errors: Floats) -> Floats:
+    """An amplitude cannot fall to 0 or below."""
+    return np.maximum(errors, np.where(_is_factor(table), _LEAST_FACTOR - 1, -np.inf))
+
+
+def _shifts(table: InputTable, errors: Floats) -> Floats:
+    """The shift of each site, which for an amplitude is the logarithm of its factor."""
+    return np.log1p(errors, where=_is_factor(table), out=errors.copy())
+
+
+def _is_factor(table: InputTable) -> Bools:
+    return np.asarray(np.equal(table.model.site_kinds, AMPLITUDE))
+
+
+def _has_gradients(runner: Runner) -> bool:
+    return runner.engine.info.differentiable and runner.model.head is None
+
+
+def _rows(runner: Runner, draws: int) -> int:
+    """What one step from one start runs. Without gradients, each site is moved in some draws."""
+    width = len(runner.model.sites)
+    return draws if _has_gradients(runner) else draws + width * -(-draws // width)
+
+
+@dataclass(frozen=True, eq=False)
+class _Descent:
+    """Lowers the answer's lead within a box, which grows until the answer changes and then shrinks.
+
+    Its arrays begin with the axes (inputs, starts). The size of the box and each entry of the
+    error have their own stride, which grows while they move one way and halves when they turn.
+    """
+
+    runner: Runner
+    trials: Trials
+    table: InputTable
+    inputs: Ints
+    label: Ints
+    prediction: Procedure | None
+    max_size: float
+    seed: Seed
+
+    def perform(self, scores: Floats, units: Floats, stages: tuple[_Stage, ...]) -> Floats:
+        """Each input's most promising error, given its bare scores and its `_units`."""
+        count, width, rows = stages[0].starts, self.table.error.shape[1], np.arange(len(scores))
+        order = np.argsort(np.where(np.eye(scores.shape[1])[self.label], np.inf, -scores), axis=1)
+        num_rivals = min(_MOST_RIVALS, scores.shape[1] - 1)
+        rivals = order[:, np.arange(count) % num_rivals]
+        # One start for each rival follows the slope, and the others leave from random corners.
+        corners = stream(self.seed.value, Purpose.SEARCH).choice([-1.0, 1.0], (count, width))
+        corners[:num_rivals] *= 1e-3
+        spread = np.geomspace(0.5, 2 * np.sqrt(width), count)
+        sizes = np.minimum(units[:, None] * spread, self.max_size)
+        errors = sizes[..., None] * corners
+        for number, stage in enumerate(stages):
+            kept = np.s_[:, : stage.starts]
+            errors, merits = self._descend(number, stage, errors[kept], sizes[kept], rivals[kept])
+            best = rows[:, None], np.argsort(merits, axis=1, kind="stable")
+            errors, rivals = errors[best], rivals[best]
+            sizes = np.maximum(np.abs(errors).max(axis=2), 1e-12)
+        return np.asarray(errors[:, 0])
+
+    def _descend(
+        self, number: int, stage: _Stage, errors: Floats, sizes: Floats, rivals: Ints
+    ) -> tuple[Floats, Floats]:
+        """Each start's best error, and its merit: its size or, if it changes nothing, more."""
+        rng = stream(self.seed.value, Purpose.SEARCH, number)
+        noise = np.zeros((1, errors.shape[2]))
+        if self.prediction is not None:
+            noise = Noise(self.table.sigma[0]).draw(rng, stage.draws, mirrored=True)
+        shape, best, merits = errors / sizes[..., None], errors.copy(), np.full(sizes.shape, np.inf)
+        strides = np.full(shape.shape, 0.2 if number else 0.7)
+        growth = np.full(sizes.shape, 0.05 if number else 0.35)
+        moves, grew = np.zeros(shape.shape), np.zeros(sizes.shape)
+        for _ in range(stage.steps):
+            errors = _possible(self.table, sizes[..., None] * shape)
+            scores, slopes = self._run(_shifts(self.table, errors), noise, rivals, rng)
+            lead = self._lead(scores, number)
+            merit = np.where(lead < 0, np.abs(errors).max(axis=2), self.max_size + 1 + lead)
+            better = merit < merits
+            best[better], merits[better] = errors[better], merit[better]
+            strides, moves = _adapted(strides, moves, -np.sign(slopes), 0.01, 1.0)
+            growth, grew = _adapted(growth, grew, np.where(lead < 0, -1.0, 1.0), 0.002, 0.5)
+            shape = np.clip(shape + strides * moves, -1, 1)
+            sizes = np.minimum(sizes * np.exp(growth * grew), self.max_size)
+        return best, merits
+
+    def _run(
+        self, shifts: Floats, noise: Floats, rivals: Ints, rng: np.random.Generator
+    ) -> tuple[Floats, Floats]:
+        """Each draw's scores, and a positive multiple of the slopes of the lead over the rival."""
+        (size, starts, width), draws = shifts.shape, len(noise)
+        readout, each = self.runner.model.voter, _rows(self.runner, draws)
+        classes = np.eye(readout.num_classes) / (readout.scale or 1)
+        contrasts = classes[self.label][:, None] - classes[rivals]
+        draw_of = np.append(np.arange(draws), rng.permutation(each - draws) % draws)
+
+        def errors(places: Ints, numbers: Ints) -> Floats:
+            start, row = np.divmod(numbers, each)
+            found, moved = shifts[places, start] + noise[draw_of[row]], np.flatnonzero(row >= draws)
+            found[moved, (row[moved] - draws) % width] += _DIFFERENCE
+            return np.asarray(found)
+
+        if _has_gradients(self.runner):
+            scores, slopes = self.trials.gradients(
+                self.inputs, starts * each, errors, lambda at, row: contrasts[at, row // each]
+            )
+        else:
+            scores = self.trials.scores(self.inputs, starts * each, errors)
+        scores = scores.reshape(size, starts, each, -1)
+        leads = (scores @ contrasts[..., None])[..., 0]
+        # Votes move with the draws that are near a tie, and a mean with all draws alike.
+        by_votes = self.prediction is not None and self.prediction.rule == "votes"
+        weights = (1 / (1 + (2 * by_votes * leads) ** 2))[..., None]
+        if _has_gradients(self.runner):
+            return scores, (weights * slopes.reshape(size, starts, each, width)).sum(axis=2)
+        rises = (leads - leads[..., draw_of])[..., None] * weights
+        slopes = rises[:, :, draws:].reshape(size, starts, -1, width).sum(axis=2)
+        return scores[:, :, :draws], slopes
+
+    def _lead(self, scores: Floats, number: int) -> Floats:
+        """By how much the answer still leads all others; below 0, a check should see it change."""
+        readout, needed = self.runner.model.voter, 0.0
+        if (prediction := self.prediction) is None:
+            shares = scores[:, :, 0] / (readout.scale or 1)
+        else:
+            needed = min(4 / np.sqrt(prediction.num_samples), 0.5)
+            if prediction.rule == "mean":
+                shares, needed = scores.mean(axis=2), needed / 2
+            else:
+                if (shots := self.runner.shots) is not None and self.runner.model.head is None:
+                    rng = stream(self.seed.value, Purpose.SEARCH, number, 0)
+                    scores = sample_shots(scores, shots, rng)
+                winners = scores == scores.max(axis=3, keepdims=True)
+                shares = (winners / winners.sum(axis=3, keepdims=True)).mean(axis=2)
+        is_own = np.eye(readout.num_classes, dtype=bool)[self.label][:, None]
+        own = shares.max(axis=2, where=is_own, initial=-np.inf)
+        return np.asarray(own - shares.max(axis=2, where=~is_own, initial=-np.inf) + needed)
+
+
+def _adapted(
+    strides: Floats, before: Floats, now: Floats, least: float, most: float
+) -> tuple[Floats, Floats]:
+    factors = np.where(before * now < 0, 0.5, np.where(before * now > 0, 1.2, 1))
+    return np.clip(strides * factors, least, most), now

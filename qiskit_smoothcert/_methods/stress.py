@@ -1,0 +1,95 @@
+"""An empirical check: inject angle errors and compare the bare and the smoothed circuit."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from .._engines.runner import Runner
+from .._execution.execute import Run
+from .._execution.streams import Purpose, Seed, stream
+from .._model.noise import Noise
+from .._model.pubs import InputTable
+from .._numbers import Floats, Ints
+from ..stats._procedure import Procedure
+from .evidence import EvidenceCollector
+
+_ERRORS = 99  # Apart from the keys that the draws use.
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class StressTest:
+    """Accuracy on simulated faulty devices. It is a measurement, not a certificate.
+
+    Attributes:
+        bare: The accuracy of one vote without smoothing, on each device.
+        smoothed: The accuracy of the smoothed classifier on the same devices.
+        errors: Each device's error at each site, in radians.
+    """
+
+    bare: Floats
+    smoothed: Floats
+    errors: Floats
+
+    @property
+    def bare_interval(self) -> tuple[float, float]:
+        """A 95% Student interval for the mean of `bare`."""
+        return _interval(self.bare)
+
+    @property
+    def smoothed_interval(self) -> tuple[float, float]:
+        """A 95% Student interval for the mean of `smoothed`."""
+        return _interval(self.smoothed)
+
+    def __repr__(self) -> str:
+        def summary(accuracy: Floats) -> str:
+            return "{:.1%} ({:.1%} to {:.1%})".format(accuracy.mean(), *_interval(accuracy))
+
+        return (
+            f"Accuracy over {len(self.bare)} injected errors, with 95% intervals: "
+            f"bare {summary(self.bare)}, smoothed {summary(self.smoothed)}"
+        )
+
+
+def _interval(accuracy: Floats) -> tuple[float, float]:
+    from scipy.special import stdtrit
+
+    half = stdtrit(len(accuracy) - 1, 0.975) * accuracy.std(ddof=1) / np.sqrt(len(accuracy))
+    return float(max(accuracy.mean() - half, 0)), float(min(accuracy.mean() + half, 1))
+
+
+def stress_test(
+    runner: Runner,
+    table: InputTable,
+    targets: Ints,
+    tau: Floats,
+    *,
+    trials: int,
+    prediction: Procedure,
+    seed: Seed,
+    progress: bool | None,
+) -> StressTest:
+    """Draw one fixed Gaussian error for each trial, and classify every input under it."""
+    if runner.remote:
+        raise ValueError(
+            "a stress test takes many predictions and has no budget or journal, so it is not run "
+            "on an IBM service; use clf.with_options(sampler=None), or a fake backend"
+        )
+    size = len(table)
+    errors = Noise(tau).draw(stream(seed.value, Purpose.INJECTION, _ERRORS), trials)
+    faulty = table.take(np.tile(np.arange(size), trials))
+    faulty = replace(faulty, error=np.repeat(errors, size, axis=0))
+    one_vote = Procedure.for_prediction(
+        num_classes=prediction.num_classes,
+        num_samples=1,
+        alpha=prediction.alpha,
+        exhaustive=prediction.exhaustive,
+    )
+
+    def accuracy(devices: InputTable, procedure: Procedure) -> Floats:
+        collector = EvidenceCollector(runner, devices, procedure, Purpose.INJECTION, Run(seed))
+        decision = collector.collect(progress).decision
+        labels = np.where(decision.counts.any(axis=1), decision.label, -1)
+        return np.asarray((labels.reshape(trials, size) == targets).mean(axis=1))
+
+    bare = accuracy(replace(faulty, sigma=np.zeros_like(faulty.sigma)), one_vote)
+    return StressTest(bare, accuracy(faulty, prediction), errors)

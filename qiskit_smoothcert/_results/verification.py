@@ -1,0 +1,199 @@
+"""Whether certificates are about a given classifier, and the report of the ``verify`` command.
+
+The command and `plots.certified_slice` both call `differences`. All that a verdict rests on is
+either compared here or named in the report as taken on trust.
+"""
+
+import unicodedata
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from .._circuits.expressions import parameters_of, value_at
+from .._engines.select import DEFAULT_SHOTS
+from .._engines.simulator.statevector import StatevectorEngine
+from .._model.inputs import read_inputs
+from .._model.labels import Labels
+from .._model.model import Model
+from .._model.readout import Interpret
+from .._numbers import Floats
+from .._storage import classifier as _classifier_file
+from .certificate_file import read_record
+from .record import Record
+from .table import MEAN_RULE
+
+_CIRCUIT = "circuit, readout or noise sites"
+
+
+def verify(path: str, model_path: str | None, interpret: Interpret | None) -> str:
+    """Check a certificate file, and say what was checked and what was not."""
+    record = read_record(path)
+    status, metadata = record.decision.status, record.metadata
+    lines = [
+        f"All {len(status)} results follow from their counts: {np.sum(status == 'certified')} "
+        f"certified, by {metadata['method']} at alpha {metadata['alpha']:g}.",
+        *([MEAN_RULE] if metadata["rule"] == "mean" else []),
+    ]
+    if model_path is None:
+        trusted = (
+            "the inputs, the engine, the notes, and which classifier this is about: its circuit, "
+            "theta, sigma, shots, classes, inert sites and uncovered gates, and so every figure in "
+            "radians. To check the classifier, add --model with its saved file."
+        )
+    else:
+        model = _check_against(record, path, model_path, interpret)
+        shots = metadata["shots"]
+        lines.append(
+            f"They have the circuit, readout, sites, theta, sigma and classes of {model_path}, "
+            f"with {'exact votes' if shots is None else f'{shots} shots a vote'}."
+        )
+        lines += [
+            f"The file's verdicts leave out that this classifier has {name}={own!r:.200}."
+            for name, own in _since_version_2(record, model).items()
+            if own and not metadata[name]
+        ]
+        compiled = "" if _is_simulated(record) else ", and what was compiled for it"
+        varying = len(model.sites) - len(_fixed_sites(model))
+        angles = f" and the angles that they give to {varying} of the sites" if varying else ""
+        trusted = f"the inputs{angles}; the engine, {metadata['engine']}{compiled}; the notes."
+    lines.append("This checks the arithmetic, not that the votes were honestly taken.")
+    return "\n".join([*lines, f"Also taken on trust: {trusted}"])
+
+
+def differences(
+    record: Record,
+    model: Model,
+    theta: Floats | None,
+    sigma: Floats,
+    shots: int | str | None,
+    classes: Labels,
+    rows: slice = slice(None),
+) -> Iterator[tuple[str, str]]:
+    """What makes some `rows` of certificates those of another classifier: its name, and how."""
+    claim = record.metadata
+    if claim["fingerprint"] != model.fingerprint:
+        yield _CIRCUIT, _both(claim["fingerprint"][:12], model.fingerprint[:12])
+    if claim["shots"] != shots:
+        yield "shots", _both(claim["shots"], shots)
+    if not np.array_equal(record.classes, classes):
+        yield "classes", _both(record.classes.tolist(), classes.tolist())
+    weights = [weight.name for weight in model.weights]
+    for name, own, names in (("theta", theta, weights), ("sigma", sigma, model.site_names)):
+        if own is None:
+            yield name, "the classifier has none; save it after fitting"
+        elif claim[name].shape[-1:] != own.shape:
+            yield name, f"its length is {_both(np.atleast_1d(claim[name]).shape[-1], len(own))}"
+        else:
+            flat = np.broadcast_to(claim[name], (*record.shape, len(own)))
+            claimed = flat.reshape(len(record.site_angles), len(own))[rows]
+            yield from _unequal(name, names, claimed, own, claimed != own)
+
+
+def _check_against(
+    record: Record, path: str, model_path: str, interpret: Interpret | None
+) -> Model:
+    # Not `SmoothedClassifier.load`, which would choose an engine and compile for it.
+    try:
+        saved = _classifier_file.read(model_path, interpret)
+    except ValueError as error:
+        if isinstance(error.__context__, _classifier_file.ReadoutNeeded):
+            raise ValueError(f"{error}, or here with --interpret MODULE:FUNCTION") from None
+        raise
+    model, shots = saved.spec, saved.shots
+    if shots == "auto":
+        shots = None if _is_simulated(record) else DEFAULT_SHOTS
+    classes = np.arange(model.voter.num_classes) if saved.classes is None else saved.classes
+    found = dict(differences(record, model, saved.theta, saved.sigma, shots, classes))
+    ran_on, own = record.metadata["layouts"], [*map(list, saved.copies.layouts)]
+    # A single layout is not saved, but chosen anew for each calibration.
+    if ran_on and ran_on != own and (len(ran_on) > 1 or saved.copies.asked != 1):
+        found["layouts"] = _both(ran_on, own)
+    if not found and saved.theta is not None:
+        found = dict(_misdescribed(record, model, saved.theta, saved.sigma))
+    if found:
+        raise ValueError(
+            f"{path} and the classifier in {model_path} differ in their\n"
+            + "".join(f"  {name}: {how}\n" for name, how in found.items())
+            + "Do not rely on it for this classifier. Pass the one that was certified, saved "
+            "after any fit or with_options, or certify again."
+        )
+    return model
+
+
+def _misdescribed(
+    record: Record, model: Model, theta: Floats, sigma: Floats
+) -> Iterator[tuple[str, str]]:
+    """What certificates of this very classifier say of it, although it is not so."""
+    claim, names = record.metadata, model.site_names
+    states = _has_states(record, model)
+    inert = model.inert_columns(starts_in_zero=not states)[model.site_columns]
+    follows: dict[str, Any] = {
+        "noise_on": model.noise_on,
+        "weights": [weight.name for weight in model.weights],
+        "sites": list(names),
+        "site_kinds": list(model.site_kinds),
+        "inert_sites": [name for name, idle in zip(names, inert, strict=True) if idle],
+        "uncovered_gates": model.uncovered_gates(sigma > 0),
+    }
+    # An empty entry is as in version 1, and `verify` reports what it leaves out.
+    follows |= {name: own for name, own in _since_version_2(record, model).items() if claim[name]}
+    if _is_simulated(record):
+        follows["uncovered_physical_gates"] = None
+    for name, own in follows.items():
+        if claim[name] != own:
+            yield name, _both(claim[name], own)
+    # Only whether there is one: Qiskit may print an expression otherwise once it was saved.
+    if bool(angle := claim["disproportionate_angle"]) != bool(model.disproportionate_angle):
+        yield "disproportionate_angle", _both(angle, model.disproportionate_angle)
+    if record.procedure.exhaustive != model.voter.exhaustive:
+        yield "exhaustive", _both(record.procedure.exhaustive, model.voter.exhaustive)
+    fixed, point = _fixed_sites(model), dict(zip(model.weights, theta.tolist(), strict=True))
+    angles = np.array([value_at(model.sites[site].nominal, point) for site in fixed])
+    claimed = record.site_angles[:, fixed]
+    wrong = ~np.isclose(claimed, angles, rtol=1e-9, atol=1e-12)
+    yield from _unequal("site_angles", [names[site] for site in fixed], claimed, angles, wrong)
+
+
+def _since_version_2(record: Record, model: Model) -> dict[str, Any]:
+    return {
+        "shared_gates": model.shared_gates,
+        "scaled_gates": model.scaled_gates,
+        "prepares_states": _has_states(record, model),
+    }
+
+
+def _has_states(record: Record, model: Model) -> bool:
+    stated = record.metadata.get("input_fingerprint")
+    return not model.features and stated != read_inputs(None, model).fingerprint
+
+
+def _is_simulated(record: Record) -> bool:
+    return bool(record.metadata["engine"] == StatevectorEngine.info.name)
+
+
+def _fixed_sites(model: Model) -> list[int]:
+    """The sites whose angles do not depend on X."""
+    features = set(model.features)
+    return [i for i, site in enumerate(model.sites) if not parameters_of(site.nominal) & features]
+
+
+def _unequal(
+    name: str, columns: Any, claimed: Floats, own: Floats, wrong: Any
+) -> Iterator[tuple[str, str]]:
+    if wrong.any():
+        row, column = np.unravel_index(wrong.argmax(), wrong.shape)
+        values = _both(float(claimed[row, column]), float(own[column]))
+        share = f"{wrong.any(axis=1).sum()} of {len(wrong)} results"
+        yield name, f"in {share}; for input {row}, {columns[column]} is {values}"
+
+
+def _both(claimed: Any, own: Any) -> str:
+    if isinstance(claimed, list) and isinstance(own, list):
+        pairs = enumerate(zip(claimed, own, strict=False))
+        same = next((i for i, (a, b) in pairs if a != b), min(len(claimed), len(own)))
+        if same:
+            return f"from entry {same} on, {_both(claimed[same:], own[same:])}"
+    look_alike = len({unicodedata.normalize("NFKC", repr(each)) for each in (claimed, own)}) == 1
+    show = ascii if look_alike else repr
+    return f"{show(claimed):.70} in the certificates, {show(own):.70} in the classifier"
