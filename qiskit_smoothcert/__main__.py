@@ -1,7 +1,4 @@
-"""The phase-classification experiment of Tecot, Luo and Hsieh, from data to certificates.
-
-The command line: ``python -m qiskit_smoothcert demo``, ``verify FILE`` and ``report FILE``.
-"""
+"""The command line: ``python -m qiskit_smoothcert demo``, ``verify FILE`` and ``report FILE``."""
 
 import argparse
 import itertools
@@ -26,7 +23,7 @@ _SIZE = 50
 def run_demo(
     *, num_qubits: int, iterations: int | None, seed: int, output: str | None, progress: bool | None
 ) -> None:
-    """Train on 50 ground states, certify 50 others, print the results and save them."""
+    """The experiment of Tecot, Luo and Hsieh: train on 50 ground states, and certify 50 others."""
     path = check_writable(output or _unused_name())
     if iterations is not None:
         whole_number("--iterations", iterations)

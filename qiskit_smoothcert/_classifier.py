@@ -1,8 +1,7 @@
 """`SmoothedClassifier`, the package's front door.
 
-It checks what the user passes and delegates: a `build_model` says what is classified, a `Runner`
-where it runs, and `Certification` and `Fit` do the work. Its public names and defaults are
-released, and must not change.
+It reads what the user passes, and delegates: a `Model` says what is classified, a `Runner` where it
+runs, and `_methods` and `training` do the work.
 """
 
 import copy
@@ -10,52 +9,82 @@ import math
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
 from contextlib import suppress
-from dataclasses import replace
-from typing import Any, Self
+from dataclasses import fields, replace
+from enum import Enum
+from typing import Any, Self, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter
-from qiskit.primitives import BasePrimitiveJob, PrimitiveResult
+from qiskit.primitives import BasePrimitiveJob, BaseSamplerV2, PrimitiveResult
+from qiskit.providers import BackendV2
+from qiskit.transpiler import PassManager
 
 from ._circuits.flatten import check_pass_manager
 from ._engines.base import Copies
-from ._engines.runner import Runner
-from ._engines.select import build_runner, compiler_for
+from ._engines.select import Runner, RunOptions, build_runner, compiler_for
 from ._engines.simulator.noisy import NoisySimulator
-from ._execution.execute import Run
+from ._execution.budget import Plan
+from ._execution.execute import Controls, plan
 from ._execution.job import Job
 from ._execution.streams import Purpose, Seed
-from ._methods import search
-from ._methods import stress as stress_test
 from ._methods.advice import Advice, advise_for_executions, advise_for_tolerance
 from ._methods.bare import certify_bare, plan_bare
-from ._methods.certify import Certification, CertifyOptions, prediction_procedure
-from ._methods.cost import Plan, plan_certification, price
-from ._methods.draws import bare_scores
-from ._methods.evidence import EvidenceCollector
+from ._methods.certify import (
+    Certification,
+    CertifyOptions,
+    plan_certification,
+    predict,
+    prediction_procedure,
+)
+from ._methods.sampling import class_scores
+from ._methods.search import find_error
+from ._methods.stress import StressTest, stress_test
 from ._model import labels
-from ._model.arguments import per_site, read_theta, warn_of_misordered_weights
+from ._model.arguments import BySite, per_site, read_theta, warn_of_misordered_weights
 from ._model.building import build_model
 from ._model.error_models import ERROR_MODELS
 from ._model.head import HeadFunction
 from ._model.inputs import Inputs, fitted_columns, matched_to, read_inputs
 from ._model.model import Model
 from ._model.pubs import InputTable, Pub, read_pubs
-from ._model.readout import ObservableReadout
+from ._model.readout import Interpret, ObservableReadout
 from ._model.sites import SiteChoice
 from ._notes import warn
-from ._numbers import Floats, one_of, real_number, resolve_seed, whole_number
+from ._numbers import Floats, one_of, real_number, whole_number
 from ._results.bare import BareCertificates, FoundErrors
 from ._results.certificates import Certificates
-from ._storage import classifier as _classifier_file
-from ._storage.files import FilePath
-from .training import History
-from .training._loop import Fit, planned_batches
+from ._storage.classifier import (
+    REMEDY,
+    SavedClassifier,
+    read_classifier,
+    with_head,
+    write_classifier,
+)
+from ._storage.files import FilePath, reading
+from ._storage.schemas import StoredCopies
+from .stats._settings import checked_alpha
+from .training import SNES, Gradient, History
+from .training._loop import Fit, fit
 from .training._options import FitOptions
+from .training._problem import Labelled
 
-_RUNNER_OPTIONS = ("sampler", "shots", "pass_manager", "pool", "draws_per_job", "copies")
+SamplerLike: TypeAlias = BaseSamplerV2 | BackendV2 | NoisySimulator | None
+InputsLike: TypeAlias = ArrayLike | Iterable[Any] | QuantumCircuit | None
+"""Rows of features, quantum states, or None for the all-zero state."""
+
+_RUN_OPTIONS = ("sampler", "shots", "pass_manager", "pool", "draws_per_job", "copies")
 _MODEL_OPTIONS = ("noise_on", "sites", "theta", "sigma", "seed")
+
+
+class _Unchosen(Enum):
+    """Tells a sampler that was left out from None, which chooses the ideal simulator."""
+
+    SAMPLER = 0
+
+    def __repr__(self) -> str:
+        return "..."
 
 
 class SmoothedClassifier:
@@ -76,8 +105,8 @@ class SmoothedClassifier:
         observables: Instead of ``interpret``, one operator for each class; the largest expectation
             wins. A single one decides by its sign, positive being class 1.
         theta: The weights. They must be given, or found by :meth:`fit`.
-        sigma: The standard deviation of the noise in radians, for all sites or for each. A site
-            with sigma 0 is not smoothed.
+        sigma: The standard deviation of the noise in radians: for all sites, for each, or as a
+            mapping by site or kind of site. A site with sigma 0 is not smoothed.
         noise_on: ``"parameters"`` for a noise site on each weight, ``"angles"`` on each gate angle,
             ``"pulses"`` on each physical rotation of a circuit compiled for a device, and
             ``"calibration"`` on each qubit's drive amplitude and each coupler's phases.
@@ -96,6 +125,10 @@ class SmoothedClassifier:
         head: A classical model after the circuit: a function from an array of scores, with a row
             for each draw and a column for each observable or class, to an array of class scores.
 
+    Raises:
+        TypeError: If an argument is of the wrong type.
+        ValueError: If the circuit, the readout, the sites and the sampler do not fit together.
+
     Example:
         >>> from qiskit.circuit import Parameter, QuantumCircuit
         >>> circuit = QuantumCircuit(1)
@@ -110,15 +143,15 @@ class SmoothedClassifier:
         circuit: QuantumCircuit,
         *,
         input_params: Iterable[Parameter] = (),
-        interpret: Callable[[int], Any] | None = None,
+        interpret: Interpret | None = None,
         num_classes: int | None = None,
         observables: Any = None,
-        theta: Any = None,
-        sigma: Any = 0.1,
+        theta: BySite | None = None,
+        sigma: BySite = 0.1,
         noise_on: str = "parameters",
         shots: int | str | None = "auto",
-        sampler: Any = None,
-        pass_manager: Any = None,
+        sampler: SamplerLike = None,
+        pass_manager: PassManager | None = None,
         pool: Executor | None = None,
         seed: int | None = None,
         sites: SiteChoice = None,
@@ -128,7 +161,7 @@ class SmoothedClassifier:
     ) -> None:
         check_pass_manager(pass_manager)
         one_of("noise_on", noise_on, ERROR_MODELS)
-        spec = build_model(
+        model = build_model(
             circuit,
             input_params=input_params,
             interpret=interpret,
@@ -136,32 +169,29 @@ class SmoothedClassifier:
             observables=observables,
             head=head,
         )
+        compiler = pass_manager or compiler_for(model, noise_on, sampler)
         self._classes: labels.Labels | None = None
         self._history: History | None = None
         self._columns: list[str] = []
-        self._seed = Seed(resolve_seed(seed), given=seed is not None)
-        self._set_up(
-            spec.with_sites(noise_on, sites, pass_manager or compiler_for(spec, noise_on, sampler)),
-            theta,
-            sigma,
-            sampler=sampler,
-            shots=shots,
-            pass_manager=pass_manager,
-            pool=pool,
-            draws_per_job=draws_per_job,
-            copies=_asked_copies(copies),
+        self._seed = Seed.of(seed)
+        self._awaits_sampler = False
+        """Whether it was saved with noise, and loaded without saying where it is to run."""
+        options = RunOptions(
+            sampler, shots, pass_manager, pool, draws_per_job, _asked_copies(copies)
         )
+        self._set_up(model.with_sites(noise_on, sites, compiler), theta, sigma, options)
         self._require_a_device_for_copies()
 
-    def _set_up(self, spec: Model, theta: Any, sigma: Any, **where: Any) -> None:
-        self._spec, self._model, self._where = spec, spec, where
+    def _set_up(
+        self, model: Model, theta: BySite | None, sigma: BySite, options: RunOptions
+    ) -> None:
+        self._model = model
         self.theta, self.sigma = theta, sigma
-        self._runner = build_runner(spec, **where)
-        where["copies"] = self._runner.copies
+        self._runner = build_runner(model, options)
 
     def _require_a_device_for_copies(self) -> None:
         """Copies that were only carried over may wait for a device, but new ones must have it."""
-        if self._runner.copies.asked != 1 and not self.layouts:
+        if self._runner.options.copies.asked != 1 and not self.layouts:
             raise ValueError(
                 f"copies need a device to lie on, but {self._runner.engine.info.name} is none; "
                 "pass a backend or NoisySimulator(backend) as the sampler, or leave copies out"
@@ -173,7 +203,7 @@ class SmoothedClassifier:
         return self._theta
 
     @theta.setter
-    def theta(self, theta: Any) -> None:
+    def theta(self, theta: BySite | None) -> None:
         unset = theta is None and self._model.weights
         known = getattr(self, "_theta", None)
         self._theta = None if unset else read_theta(theta, self._model)
@@ -185,8 +215,8 @@ class SmoothedClassifier:
         return self._sigma
 
     @sigma.setter
-    def sigma(self, sigma: Any) -> None:
-        self._sigma = per_site("sigma", sigma, self._model.site_names)
+    def sigma(self, sigma: BySite) -> None:
+        self._sigma = per_site("sigma", sigma, self._model.site_table)
 
     @property
     def classes(self) -> labels.Labels:
@@ -250,36 +280,49 @@ class SmoothedClassifier:
             **options: New values for any of ``sampler``, ``shots``, ``pass_manager``, ``pool``,
                 ``draws_per_job``, ``copies``, ``noise_on``, ``sites``, ``theta``, ``sigma`` and
                 ``seed``.
+
+        Returns:
+            The copy. This classifier is not changed.
+
+        Raises:
+            TypeError: For any other option.
+            ValueError: If the constructor would refuse the options, or if sigma was set site by
+                site and the sites change.
         """
-        if unknown := sorted(set(options) - {*_RUNNER_OPTIONS, *_MODEL_OPTIONS}):
+        if unknown := sorted(set(options) - {*_RUN_OPTIONS, *_MODEL_OPTIONS}):
             raise TypeError(
-                f"with_options takes {', '.join(_RUNNER_OPTIONS + _MODEL_OPTIONS)}, not "
+                f"with_options takes {', '.join(_RUN_OPTIONS + _MODEL_OPTIONS)}, not "
                 f"{unknown[0]!r}; build a new classifier to change anything else"
             )
-        where = {name: options.get(name, self._where[name]) for name in _RUNNER_OPTIONS}
-        check_pass_manager(where["pass_manager"])
-        compiler = where["pass_manager"]
-        noise_on = one_of("noise_on", options.get("noise_on", self._spec.noise_on), ERROR_MODELS)
-        stays = noise_on == self._spec.noise_on
-        may_not_fit = where["sampler"] is not self._where["sampler"] if stays else compiler is None
-        recompiles = False
-        if may_not_fit and options.get("pass_manager") is None:
-            start = self._spec if stays else self._spec.as_written
-            if (own := compiler_for(start, noise_on, where["sampler"])) is not None:
-                options["pass_manager"], compiler, recompiles = own, own, stays
-        spec = self._spec.varied(options, compiler)
-        if "copies" in options or not stays or "pass_manager" in options:
-            where["copies"] = _asked_copies(options.get("copies", self._runner.copies.asked))
-        sigma = options.get("sigma")
-        if "sigma" not in options:
-            sigma = self._spec.carried_sigma(self._sigma, spec)
+        changed = {name: options[name] for name in _RUN_OPTIONS if name in options}
+        changed.pop("copies", None)
+        run = replace(self._runner.options, **changed)
+        check_pass_manager(run.pass_manager)
+        noise_on = one_of("noise_on", options.get("noise_on", self._model.noise_on), ERROR_MODELS)
+        same_noise_on = noise_on == self._model.noise_on
+
+        preset = None if options.get("pass_manager") else self._preset_compiler(noise_on, run)
+        if preset is not None:
+            options["pass_manager"] = preset
+        model = self._model.varied(options, preset or run.pass_manager)
+        if "copies" in options or "pass_manager" in options or not same_noise_on:
+            run = replace(run, copies=_asked_copies(options.get("copies", run.copies.asked)))
+        if "pass_manager" in changed:
+            run = replace(run, saved_engine=None)
+        elif model is not self._model and run.saved_engine and run.saved_engine.compilation:
+            lost = run.saved_engine.replace(compilation=None, lost_pass_manager=True)
+            run = replace(run, saved_engine=lost)
+
         other = copy.copy(self)
+        other._awaits_sampler &= "sampler" not in options
         if "seed" in options:
-            other._seed = Seed(resolve_seed(options["seed"]), given=options["seed"] is not None)
-        other._set_up(spec, options.get("theta", self._theta), sigma, **where)
+            other._seed = Seed.of(options["seed"])
+        if "sigma" not in options:
+            options["sigma"] = self._model.carried_sigma(self._sigma, model)
+        other._set_up(model, options.get("theta", self._theta), options["sigma"], run)
         if "copies" in options:
             other._require_a_device_for_copies()
-        if recompiles:
+        if preset is not None and same_noise_on:
             warn(
                 f"the circuit's gates do not fit {other._runner.engine.info.name}, so it was "
                 "compiled again, and its sites lie on other gates than sigma was set for; check "
@@ -287,17 +330,37 @@ class SmoothedClassifier:
             )
         return other
 
+    def _preset_compiler(self, noise_on: str, run: RunOptions) -> PassManager | None:
+        """The pass manager that a copy needs, if its sites would not fit its device."""
+        if noise_on == self._model.noise_on:
+            if run.sampler is self._runner.options.sampler:
+                return None
+            return compiler_for(self._model, noise_on, run.sampler)
+        if run.pass_manager is not None:
+            return None
+        return compiler_for(self._model.as_written, noise_on, run.sampler)
+
     def fit(
         self,
-        X: Any,
-        y: Any,
+        X: InputsLike,
+        y: ArrayLike,
         *,
-        optimizer: Any = "snes",
-        classes: Any = None,
-        validation: tuple[Any, Any] | None = None,
-        **options: Any,
+        optimizer: str | SNES | Gradient = "snes",
+        classes: ArrayLike | None = None,
+        validation: tuple[InputsLike, ArrayLike] | None = None,
+        tolerance: BySite | None = None,
+        iterations: int | None = None,
+        robustness: float = 1.0,
+        objective: str = "log-loss",
+        batch_size: int | None = None,
+        frozen: bool | Parameter | Iterable[Parameter | str | bool] | None = None,
+        patience: int | None = None,
+        checkpoint: FilePath | None = None,
+        callback: Callable[[dict[str, Any]], object] | None = None,
+        budget: float | None = None,
+        progress: bool | None = None,
     ) -> Self:
-        """Train theta and sigma together, starting from their present values.
+        """Train theta and sigma together, starting from their present values; see :doc:`/training`.
 
         Args:
             X: Rows of features, or quantum states.
@@ -307,26 +370,57 @@ class SmoothedClassifier:
             classes: The labels in the order of the class indices. By default, integers below the
                 number of classes are the indices, and other labels are sorted.
             validation: Held-out ``(X, y)``, scored during training.
-            **options: ``tolerance``, ``iterations``, ``robustness``, ``objective``, ``batch_size``,
-                ``frozen``, ``patience``, ``checkpoint``, ``callback``, ``budget`` and ``progress``;
-                see :doc:`/training`.
+            tolerance: Train for the share of inputs that are right and survive this error, in any
+                form that :meth:`certify` takes.
+            iterations: By default 3000 for sNES, 1500 for gradients, and 200 on a slow sampler.
+            robustness: A factor on the worth of a larger sigma, against that of accuracy.
+            objective: ``"log-loss"``, or ``"paper"`` for that of Tecot, Luo and Hsieh.
+            batch_size: The inputs of an iteration: by default 16 for sNES and 32 for gradients.
+            frozen: The weights that keep their values: ``True`` for all, parameters, their names,
+                or a mask. Their sigma is still learned.
+            patience: Stop after so many iterations without a better validation, and keep the best.
+            checkpoint: A file that records the fit. Repeating the call resumes it.
+            callback: Is given a dictionary after each iteration, and stops the fit if it returns
+                true or raises ``StopIteration``.
+            budget: The most QPU seconds to use. When it is spent, the fit stops with a warning.
+            progress: As for :meth:`certify`.
+
+        Returns:
+            This classifier, with its new :attr:`theta`, :attr:`sigma` and :attr:`history`.
+
+        Raises:
+            ValueError: If the data or an option is invalid, or the checkpoint is another fit's.
+            RuntimeError: If the budget cannot pay for one iteration.
         """
-        settings = FitOptions(optimizer=optimizer, **options)
-        fit, names, columns = self._checked_fit(X, y, classes, validation, settings)
-        theta, self.sigma, self._history = fit.perform()
+        options = FitOptions(
+            optimizer=optimizer,
+            tolerance=tolerance,
+            iterations=iterations,
+            robustness=robustness,
+            objective=objective,
+            batch_size=batch_size,
+            frozen=frozen,
+            patience=patience,
+            callback=callback,
+        )
+        data, names, columns = self._labelled(X, y, classes, validation)
+        theta = None if self._theta is None else read_theta(self._theta, self._model)
+        sigma = per_site("sigma", self._sigma, self._model.site_table)
+        controls = self._controls(budget, checkpoint, progress)
+        theta, self.sigma, self._history = fit(self._runner, data, theta, sigma, options, controls)
         self._theta = read_theta(theta, self._model)
         self._classes, self._columns = names, columns
         return self
 
     def predict(
         self,
-        X: Any,
+        X: InputsLike,
         *,
         num_samples: int = 1000,
         alpha: float = 0.001,
         rule: str = "votes",
         return_abstained: bool = False,
-        error: Any = None,
+        error: BySite | None = None,
         journal: FilePath | None = None,
         budget: float | None = None,
         progress: bool | None = None,
@@ -342,19 +436,23 @@ class SmoothedClassifier:
             rule: ``"votes"``, or ``"mean"`` to average the class probabilities.
             return_abstained: Whether to return ``(labels, abstained)``. Otherwise an abstention
                 gives a warning.
-            error: An error in radians to add at the sites, to try a certificate out: one value
-                for each site, with leading axes that broadcast against the inputs.
+            error: An error in radians to add at the sites, to try a certificate out: a mapping, or
+                one value for each site with leading axes that broadcast against the inputs.
             journal: As for :meth:`certify`.
             budget: As for :meth:`certify`.
             progress: As for :meth:`certify`.
+
+        Returns:
+            The labels in the shape of the inputs, or ``(labels, abstained)``.
+
+        Raises:
+            ValueError: If an argument is invalid, or the journal is another run's.
+            RuntimeError: If the budget cannot pay for a first result, or a job fails.
         """
         pub, table = self._under_error(self._pub(X), error)
         procedure = prediction_procedure(self._runner, num_samples, alpha, rule)
-        run = self._new_run(budget)
-        collector = EvidenceCollector(
-            self._runner, table, procedure, Purpose.PREDICTION, run, journal
-        )
-        decision = collector.collect(progress).decision
+        controls = self._controls(budget, journal, progress)
+        decision = predict(self._runner, table, procedure, controls)
         if not return_abstained and (unclear := np.count_nonzero(decision.abstained)):
             warn(
                 f"predict abstained on {unclear} of {pub.size} inputs, whose labels are only the "
@@ -364,21 +462,44 @@ class SmoothedClassifier:
         predicted = self.classes[decision.label.reshape(pub.shape)]
         return (predicted, decision.abstained.reshape(pub.shape)) if return_abstained else predicted
 
-    def probabilities(self, X: Any, theta: Any = None, *, error: Any = None) -> Floats:
-        """The bare circuit's class probabilities, or expectations, with shape (inputs, classes).
+    def probabilities(
+        self,
+        X: InputsLike,
+        theta: BySite | None = None,
+        *,
+        error: BySite | None = None,
+        journal: FilePath | None = None,
+        budget: float | None = None,
+        progress: bool | None = None,
+    ) -> Floats:
+        """The bare circuit's class probabilities, or expectations.
 
         They are exact on the built-in simulator, and estimated from :attr:`shots` on a sampler.
         A single observable with expectation ``E`` gives the two columns ``-E`` and ``E``.
         With a ``head``, they are the class scores that it makes of these.
-        ``error`` is added at the sites, as in :meth:`predict`.
+
+        Args:
+            X: The inputs.
+            theta: Other weights than the classifier's, with leading axes that broadcast.
+            error: As for :meth:`predict`.
+            journal: As for :meth:`certify`.
+            budget: The most QPU seconds to use. A call that needs more is refused.
+            progress: As for :meth:`certify`.
+
+        Returns:
+            An array of shape (inputs, classes).
+
+        Raises:
+            ValueError: If an argument is invalid, or theta is not set.
         """
         pub, table = self._under_error(self._pub(X, theta), error)
         warn_of_misordered_weights(theta, self._model, self._theta)
-        return bare_scores(self._runner.single, table, self._seed).reshape(*pub.shape, -1)
+        controls = self._controls(budget, journal, progress)
+        return class_scores(self._runner.single, table, controls).reshape(*pub.shape, -1)
 
     def certify(
         self,
-        X: Any,
+        X: InputsLike,
         *,
         num_samples: int = 10_000,
         alpha: float = 0.001,
@@ -391,7 +512,7 @@ class SmoothedClassifier:
         simultaneous: bool = False,
         budget: float | None = None,
         progress: bool | None = None,
-        tolerance: Any = None,
+        tolerance: BySite | None = None,
     ) -> Certificates:
         """Give each input a certified ellipsoid of angle errors, or abstain.
 
@@ -418,18 +539,32 @@ class SmoothedClassifier:
             progress: Whether to show a progress bar; by default, on long work that is watched.
             tolerance: Only decide, with just enough draws, whether errors up to this size on all
                 sites at once are covered. It takes the forms of :meth:`.Certificates.covers_error`.
+
+        Returns:
+            A certificate or an abstention for each input, with the evidence.
+
+        Raises:
+            ValueError: If an argument is invalid, or the journal is another run's.
+            RuntimeError: If the budget cannot pay for a first result, or a job fails.
         """
         options = CertifyOptions(
-            num_samples=num_samples, alpha=alpha, method=method, target_radius=target_radius,
-            journal=journal, precision=precision, bound=bound, rule=rule,
-            simultaneous=simultaneous, budget=budget, progress=progress, tolerance=tolerance,
-        )  # fmt: skip
-        pubs, run = [self._pub(X)], self._new_run(budget)
-        return Certification(self._runner, pubs, options, self.classes, run).perform()[0]
+            num_samples=num_samples,
+            alpha=alpha,
+            method=method,
+            target_radius=target_radius,
+            precision=precision,
+            bound=bound,
+            rule=rule,
+            simultaneous=simultaneous,
+            tolerance=tolerance,
+        )
+        controls = self._controls(budget, journal, progress)
+        certification = Certification(self._runner, [self._pub(X)], options, self.classes, controls)
+        return certification.perform()[0]
 
     def certify_bare(
         self,
-        X: Any,
+        X: InputsLike,
         *,
         alpha: float = 0.001,
         journal: FilePath | None = None,
@@ -448,13 +583,20 @@ class SmoothedClassifier:
             journal: As for :meth:`certify`.
             budget: As for :meth:`certify`; ``plan(X, bare=True)`` gives the cost.
             progress: As for :meth:`certify`.
+
+        Returns:
+            A bound for each input.
+
+        Raises:
+            ValueError: If the circuit has no such bound, as with a head or an angle that is not linear.
+            RuntimeError: If the budget cannot pay for a first result, or a job fails.
         """
-        pub, run = self._pub(X), self._new_run(budget)
-        return certify_bare(self._bare_runner(), pub, self.classes, run, alpha, journal, progress)
+        controls = self._controls(budget, journal, progress)
+        return certify_bare(self._bare_runner(), self._pub(X), self.classes, alpha, controls)
 
     def find_error(
         self,
-        X: Any,
+        X: InputsLike,
         smoothed: bool = False,
         *,
         max_size: float = math.pi,
@@ -478,12 +620,24 @@ class SmoothedClassifier:
                 does not change its answer.
             rule: If ``smoothed``, as for :meth:`predict`.
             progress: As for :meth:`certify`.
+
+        Returns:
+            For each input, the error that was found, if one was.
+
+        Raises:
+            ValueError: If an argument is invalid, or the classifier does not run on a built-in simulator.
         """
-        runner = self._runner if smoothed else self._bare_runner()
-        return search.find_error(
-            runner, self._pub(X), self.classes, self._seed, smoothed=bool(smoothed),
-            max_size=max_size, num_samples=num_samples, alpha=alpha, rule=rule, progress=progress,
-        )  # fmt: skip
+        return find_error(
+            self._runner if smoothed else self._bare_runner(),
+            self._pub(X),
+            self.classes,
+            self._controls(progress=progress),
+            smoothed=bool(smoothed),
+            max_size=max_size,
+            num_samples=num_samples,
+            alpha=alpha,
+            rule=rule,
+        )
 
     def run(self, pubs: Iterable[tuple[Any, ...]], **options: Any) -> BasePrimitiveJob:
         """Certify in the background, as a Qiskit primitive.
@@ -497,42 +651,75 @@ class SmoothedClassifier:
 
         Returns:
             A job that can be cancelled. Its result has one :class:`Certificates` for each PUB.
+
+        Raises:
+            TypeError: If a PUB is no such tuple, or an option is unknown.
+            ValueError: As for :meth:`certify`.
         """
         checked = read_pubs(pubs, self._model, self._theta, self._sigma, self._columns)
-        settings = CertifyOptions.of(options, _CERTIFY_DEFAULTS)
-        run = self._new_run(settings.budget)
-        certification = Certification(self._runner, checked, settings, self.classes, run)
-        return Job(lambda: PrimitiveResult(certification.perform(), {"version": 2}), run.cancelled)
+        keywords = _with_defaults("certify", options, _CERTIFY_DEFAULTS)
+        controls = self._controls(keywords["budget"], keywords["journal"], keywords["progress"])
+        settings = _certify_options(keywords)
+        certification = Certification(self._runner, checked, settings, self.classes, controls)
 
-    def plan(self, X: Any, *, bare: bool = False, **options: Any) -> Plan:
-        """What :meth:`certify` would cost at most with these options. Nothing is submitted.
+        def work() -> PrimitiveResult:
+            return PrimitiveResult(certification.perform(), {"version": 2})
 
-        With ``bare=True`` it is the cost of :meth:`certify_bare`.
+        return Job(work, controls.cancelled)
+
+    def plan(self, X: InputsLike, *, bare: bool = False, **options: Any) -> Plan:
+        """What :meth:`certify` would cost at most. Nothing is submitted.
+
+        Args:
+            X: The inputs.
+            bare: Whether to give the cost of :meth:`certify_bare` instead.
+            **options: Those of the method that is priced.
+
+        Returns:
+            The jobs, the executions and the estimated QPU seconds.
+
+        Raises:
+            ValueError: If that method would refuse the call, or the votes are exact.
         """
+        self._require_a_sampler()
         table = InputTable.of(self._model, [self._pub(X)])
         if bare:
-            return plan_bare(self._runner.single, table, options)
-        settings = CertifyOptions.of(options, _CERTIFY_DEFAULTS)
-        procedure = settings.procedure(self._runner, table)
-        return plan_certification(self._runner, table, procedure, self.seed)
+            keywords = _with_defaults("certify_bare", options, _BARE_DEFAULTS)
+            return plan_bare(self._runner.single, table, keywords["alpha"])
+        keywords = _with_defaults("certify", options, _CERTIFY_DEFAULTS)
+        return plan_certification(self._runner, table, _certify_options(keywords), self.seed)
 
-    def plan_fit(
-        self, X: Any, *, validation: tuple[Any, Any] | None = None, **options: Any
-    ) -> Plan:
-        """What :meth:`fit` would cost at most with these options. Nothing is submitted."""
-        columns, data = fitted_columns(X, self._model, self._columns), {}
-        for purpose, (rows, _) in _by_purpose((X, None), validation).items():
-            inputs = self._flat_inputs(rows, columns)
-            data[purpose] = inputs, np.zeros(len(inputs), dtype=np.int64)
-        return price(self._runner, planned_batches(self._runner, data, FitOptions(**options)), None)
+    def plan_fit(self, X: InputsLike, y: ArrayLike | None = None, **options: Any) -> Plan:
+        """What :meth:`fit` would cost at most. Nothing is submitted.
+
+        Args:
+            X: The inputs.
+            y: Their labels, which do not change the cost. If they are given, they are checked.
+            **options: Those of :meth:`fit`.
+
+        Returns:
+            The jobs, the executions and the estimated QPU seconds.
+
+        Raises:
+            ValueError: If ``fit`` would refuse the options, or the votes are exact.
+        """
+        keywords = _with_defaults("fit", options, _FIT_DEFAULTS)
+        settings = FitOptions(**{each.name: keywords[each.name] for each in fields(FitOptions)})
+        data, _, _ = self._labelled(
+            X, y, keywords["classes"], keywords["validation"], check=y is not None
+        )
+        # The cost does not depend on the start, which any device must be able to run.
+        theta = np.full(len(self._model.weights), 0.5) if self._theta is None else self._theta
+        sigma = np.full(len(self._model.sites), 0.01)
+        return plan([Fit(self._runner, data, theta, sigma, settings, self.seed)])
 
     def advise(
         self,
-        X: Any,
+        X: InputsLike,
         *,
         executions: int | None = None,
         alpha: float = 0.001,
-        tolerance: Any = None,
+        tolerance: BySite | None = None,
         budget: float | None = None,
     ) -> Advice:
         """Choose the settings for :meth:`certify` from a simulated pilot. Nothing is submitted.
@@ -547,6 +734,13 @@ class SmoothedClassifier:
             alpha: As for :meth:`certify`.
             tolerance: As for :meth:`certify`.
             budget: The most QPU seconds that the call may take, even if no input stops early.
+
+        Returns:
+            The options for :meth:`with_options`, the draws, and what to expect of them.
+
+        Raises:
+            TypeError: Unless it is given ``tolerance`` and ``budget``, or ``executions`` alone.
+            ValueError: If no settings certify anything within the limit.
         """
         given = executions is not None, tolerance is not None, budget is not None
         if given not in ((True, False, False), (False, True, True)):
@@ -554,25 +748,26 @@ class SmoothedClassifier:
                 "advise takes either tolerance and budget, as in advise(X, tolerance=0.02, "
                 "budget=30), or executions alone"
             )
+        self._require_a_sampler()
         table = InputTable.of(self._model, [self._pub(X)])
-        level = real_number("alpha", alpha, below=1)
+        level = checked_alpha(alpha)
         if executions is not None:
             total = whole_number("executions", executions)
             return advise_for_executions(self._runner, table, total, level, self._seed)
-        asked = {"alpha": level, "tolerance": tolerance, "budget": real_number("budget", budget)}
-        options = CertifyOptions.of(asked, _CERTIFY_DEFAULTS)
-        return advise_for_tolerance(self._runner, table, options, self._seed)
+        options = _certify_options(_CERTIFY_DEFAULTS | {"alpha": level, "tolerance": tolerance})
+        seconds = real_number("budget", budget)
+        return advise_for_tolerance(self._runner, table, options, seconds, self._seed)
 
     def stress_test(
         self,
-        X: Any,
-        y: Any,
-        tau: Any,
+        X: InputsLike,
+        y: ArrayLike,
+        tau: BySite,
         *,
         trials: int = 20,
         num_samples: int = 200,
         progress: bool | None = None,
-    ) -> stress_test.StressTest:
+    ) -> StressTest:
         """Inject Gaussian angle errors, and compare the bare circuit with the smoothed classifier.
 
         Args:
@@ -582,64 +777,107 @@ class SmoothedClassifier:
             trials: How many faulty devices to simulate; each keeps one error for all inputs.
             num_samples: The most draws for one smoothed prediction.
             progress: As for :meth:`certify`.
+
+        Returns:
+            Both accuracies on each simulated device.
+
+        Raises:
+            ValueError: If an argument is invalid, or the sampler is a paid service.
         """
         table = InputTable.of(self._model, [self._pub(X)])
-        return stress_test.stress_test(
+        return stress_test(
             self._runner,
             table,
             labels.class_indices(y, self.classes, len(table)),
-            per_site("tau", tau, self._model.site_names),
+            per_site("tau", tau, self._model.site_table),
             trials=whole_number("trials", trials, least=2),
             prediction=prediction_procedure(self._runner, num_samples, 0.001, "votes"),
-            seed=self._seed,
-            progress=progress,
+            controls=self._controls(progress=progress),
         )
 
     def save(self, path: FilePath) -> None:
         """Write the circuit, readout, theta, sigma and classes to one versioned JSON file.
 
-        The sampler, pass manager and pool are not saved, so the file holds no credential.
+        It names the engine if that has noise, and keeps what a pass manager made of the circuit.
+        The sampler, pass manager and pool themselves are not saved, so it holds no credential.
+
+        Args:
+            path: The file to write.
+
+        Raises:
+            OSError: If it cannot be written. An existing file then stays as it was.
+            ValueError: If QPY cannot hold the circuit.
         """
-        # A count that "auto" resolved to is kept, since other shots make another classifier.
-        shots = self._where["shots"] if self.shots is None else self.shots
-        _classifier_file.write(
-            path,
-            _classifier_file.SavedClassifier(
-                self._spec, self._theta, self._sigma, self._classes, shots, self._seed,
-                self._history, self._columns, self._runner.copies,
-            ),
-        )  # fmt: skip
+        options = self._runner.options
+        copies = None
+        if options.copies.asked != 1:
+            layouts = [list(layout) for layout in options.copies.layouts]
+            copies = StoredCopies(
+                asked=options.copies.asked, device=options.copies.device, layouts=layouts
+            )
+        saved = SavedClassifier(
+            model=self._model,
+            theta=self._theta,
+            sigma=self._sigma,
+            classes=self._classes,
+            columns=self._columns,
+            # A count that "auto" resolved to is kept, since other shots make another classifier.
+            shots=options.shots if self.shots is None else self.shots,
+            seed=self._seed.value,
+            seed_given=self._seed.given,
+            copies=copies,
+            engine=options.saved_engine if self._awaits_sampler else self._runner.to_stored(),
+            history=None if self._history is None else self._history.to_dict(),
+        )
+        write_classifier(path, saved)
 
     @classmethod
     def load(
         cls,
         path: FilePath,
         *,
-        sampler: Any = None,
-        interpret: Callable[[int], Any] | None = None,
+        sampler: SamplerLike | _Unchosen = _Unchosen.SAMPLER,
+        interpret: Interpret | None = None,
         head: HeadFunction | None = None,
     ) -> Self:
-        """Read a file that :meth:`save` wrote.
+        """Read a file that :meth:`save` wrote, in this release or an earlier one.
 
         Args:
             path: The file.
-            sampler: Where the classifier is to run.
+            sampler: Where the classifier is to run; ``None`` is the ideal simulator. If it is left
+                out and the classifier was saved with noise, it runs only once ``with_options``
+                has been given a sampler.
             interpret: The original function, needed only if more than 20 bits are measured.
             head: The original function, if the classifier has one. The file holds only its values
                 on some probes, against which it is checked.
+
+        Returns:
+            The classifier.
+
+        Raises:
+            ValueError: If the file is damaged, foreign or too new, a function is missing or is
+                another, or the sampler cannot run the classifier as it was saved.
         """
-        saved, loaded = _classifier_file.read(path, interpret), cls.__new__(cls)
-        loaded._classes, loaded._history, loaded._seed = saved.classes, saved.history, saved.seed
-        loaded._columns, loaded._theta = saved.columns, saved.theta
-        where = dict.fromkeys(_RUNNER_OPTIONS) | {"sampler": sampler, "shots": saved.shots}
-        where["copies"] = saved.copies
+        saved, loaded = read_classifier(path, interpret), cls.__new__(cls)
+        with reading(path, REMEDY):
+            loaded._history = None if saved.history is None else History.from_dict(saved.history)
+        loaded._classes, loaded._columns, loaded._theta = saved.classes, saved.columns, saved.theta
+        loaded._seed = Seed(saved.seed, saved.seed_given)
+        loaded._awaits_sampler = sampler is _Unchosen.SAMPLER and saved.engine is not None
+        if sampler is _Unchosen.SAMPLER:
+            sampler = None
         if saved.shots is None and not isinstance(sampler, NoisySimulator | None):
             raise ValueError(
                 f"{path} holds a classifier with exact votes, which no sampler gives; use "
                 "SmoothedClassifier.load(path).with_options(sampler=sampler, shots=1024)"
             )
-        spec = _classifier_file.with_head(saved.spec, head, path)
-        loaded._set_up(spec, saved.theta, saved.sigma, **where)
+        options = RunOptions(sampler, saved.shots, saved_engine=saved.engine)
+        if saved.copies is not None:
+            layouts = tuple(map(tuple, saved.copies.layouts))
+            options = replace(
+                options, copies=Copies(saved.copies.asked, saved.copies.device, layouts)
+            )
+        loaded._set_up(with_head(saved.model, head, path), saved.theta, saved.sigma, options)
         return loaded
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
@@ -652,86 +890,120 @@ class SmoothedClassifier:
 
     def __repr__(self) -> str:
         model = self._model
+        engine = "no sampler yet" if self._awaits_sampler else self._runner.engine.info.name
         sites = model.noise_on + (" sites" if model.error_model.calibrated else "")
         return (
             f"<SmoothedClassifier: {len(model.input_qubits)} qubits, {len(model.features)} "
             f"features, {len(model.weights)} weights, {model.voter.num_classes} classes, "
-            f"noise on {len(model.sites)} {sites}, {self._runner.engine.info.name}>"
+            f"noise on {len(model.sites)} {sites}, {engine}>"
         )
 
-    def _pub(self, X: Any, theta: Any = None) -> Pub:
+    def _pub(self, X: InputsLike, theta: BySite | None = None) -> Pub:
         X = matched_to(self._columns, X, self._model)
         pub = Pub.of(self._model, X, self._theta if theta is None else theta, self._sigma)
         return pub if pub.shape else Pub(pub.inputs, pub.theta, pub.sigma, (1,))
 
     def _bare_runner(self) -> Runner:
         """It has one copy, and a built-in simulator need not estimate observables from shots."""
-        if (
-            isinstance(self._model.readout, ObservableReadout)
-            and not self._runner.engine.info.exact
-        ):
-            where: dict[str, Any] = self._where | {"shots": None}
+        runner = self._runner
+        if isinstance(self._model.readout, ObservableReadout) and not runner.engine.info.exact:
             with suppress(ValueError):
-                return build_runner(self._model, **where).single
-        return self._runner.single
+                runner = build_runner(self._model, replace(runner.options, shots=None))
+        return runner.single
 
-    def _under_error(self, pub: Pub, error: Any) -> tuple[Pub, InputTable]:
+    def _under_error(self, pub: Pub, error: BySite | None) -> tuple[Pub, InputTable]:
         given = 0.0 if error is None else error
-        errors = per_site("error", given, self.sites, leading_axes=True, signed=True)
+        errors = per_site(
+            "error", given, self._model.site_table, default=0, signed=True, leading_axes=True
+        )
         pub = pub.against(errors)
         return pub, replace(InputTable.of(self._model, [pub]), error=pub.flat(errors))
 
-    def _flat_inputs(self, X: Any, columns: list[str] | None = None) -> Inputs:
+    def _labelled(
+        self,
+        X: InputsLike,
+        y: ArrayLike | None,
+        classes: ArrayLike | None,
+        validation: tuple[InputsLike, ArrayLike] | None,
+        *,
+        check: bool = True,
+    ) -> tuple[dict[Purpose, Labelled], labels.Labels, list[str]]:
+        """The data of a fit, with the classes and columns that it would set.
+
+        Unless it is to `check` them, the labels are not read, and all inputs are of class 0.
+        """
+        self._require_a_sampler()
+        voter, names = self._model.voter, self.classes
+        if check:
+            y = labels.read_labels(y)
+            if classes is None:
+                names = labels.infer_classes(y, voter, self._classes)
+            else:
+                names = labels.given_classes(classes, voter)
+        given = {Purpose.TRAINING: (X, y)}
+        if validation is not None:
+            if not isinstance(validation, tuple | list) or len(validation) != 2:
+                raise TypeError(f"validation must be a pair (X, y), got {validation!r:.60}")
+            given[Purpose.VALIDATION] = validation
+        columns, data = fitted_columns(X, self._model, self._columns), {}
+        for purpose, (rows, truth) in given.items():
+            inputs = self._flat_inputs(rows, columns)
+            targets = np.zeros(len(inputs), dtype=np.int64)
+            if check:
+                targets = labels.class_indices(truth, names, len(inputs))
+            data[purpose] = inputs, targets
+        if check:
+            labels.check_reachable(data[Purpose.TRAINING][1], names, voter)
+        return data, names, columns
+
+    def _controls(
+        self,
+        budget: float | None = None,
+        path: FilePath | None = None,
+        progress: bool | None = None,
+    ) -> Controls:
+        self._require_a_sampler()
+        # Physical sites and layouts depend on the calibration, and a head's digits on the machine.
+        varies = self._model.uncompiled or self._runner.options.copies.layouts or self._model.head
+        return Controls(self._seed, budget, path, progress, self.save if varies else None)
+
+    def _require_a_sampler(self) -> None:
+        engine = self._runner.options.saved_engine
+        if self._awaits_sampler and engine is not None:
+            raise ValueError(
+                f"the classifier was saved on {engine.name}, and would be another one on the ideal "
+                "simulator; choose with load(path, sampler=...) or with_options(sampler=...), where "
+                "None is the ideal simulator"
+            )
+
+    def _flat_inputs(self, X: InputsLike, columns: list[str] | None = None) -> Inputs:
         ordered = matched_to(self._columns if columns is None else columns, X, self._model)
         inputs = read_inputs(ordered, self._model)
         return inputs.take(np.arange(len(inputs)))
 
-    def _checked_fit(
-        self, X: Any, y: Any, classes: Any, validation: Any, options: FitOptions
-    ) -> tuple[Fit, labels.Labels, list[str]]:
-        """A fit that is ready to be performed, with the classes and columns that it would set."""
-        run, readout, given = (
-            self._new_run(options.budget),
-            self._model.voter,
-            labels.read_labels(y),
-        )
-        if classes is None:
-            names = labels.infer_classes(given, readout, self._classes)
-        else:
-            names = labels.given_classes(classes, readout)
-        columns, data = fitted_columns(X, self._model, self._columns), {}
-        for purpose, (rows, truth) in _by_purpose((X, given), validation).items():
-            inputs = self._flat_inputs(rows, columns)
-            data[purpose] = inputs, labels.class_indices(truth, names, len(inputs))
-        labels.check_reachable(data[Purpose.TRAINING][1], names, readout)
-        theta = None if self._theta is None else read_theta(self._theta, self._model)
-        sigma = per_site("sigma", self._sigma, self._model.site_names)
-        return Fit(self._runner, data, theta, sigma, options, run), names, columns
-
-    def _new_run(self, budget: float | None) -> Run:
-        if budget is not None and not (engine := self._runner.engine.info).queued:
-            raise ValueError(
-                f"budget counts QPU seconds, but {engine.name} is not a device; leave it out, "
-                "or rehearse with a fake backend as the sampler"
-            )
-        # Physical sites and layouts depend on the calibration, and a head's digits on the machine.
-        varies = self._spec.uncompiled or self._runner.copies.layouts or self._model.head
-        save = self.save if varies else None
-        return Run(self._seed, None if budget is None else real_number("budget", budget), save)
-
 
 _CERTIFY_DEFAULTS = SmoothedClassifier.certify.__kwdefaults__ or {}
+_BARE_DEFAULTS = SmoothedClassifier.certify_bare.__kwdefaults__ or {}
+_FIT_DEFAULTS = SmoothedClassifier.fit.__kwdefaults__ or {}
 
 
-def _asked_copies(copies: Any) -> Copies:
+def _with_defaults(
+    method: str, options: dict[str, Any], defaults: dict[str, Any]
+) -> dict[str, Any]:
+    """The keywords of a method, for another one that takes the same."""
+    if unknown := sorted(options.keys() - defaults.keys()):
+        raise TypeError(
+            f"{unknown[0]!r} is not an option of {method}, which takes {', '.join(defaults)}; set "
+            "shots or the sampler with clf.with_options(...)"
+        )
+    return defaults | options
+
+
+def _certify_options(keywords: dict[str, Any]) -> CertifyOptions:
+    return CertifyOptions(**{each.name: keywords[each.name] for each in fields(CertifyOptions)})
+
+
+def _asked_copies(copies: int | str) -> Copies:
     if isinstance(copies, str) and copies != "auto":
         raise ValueError(f'copies must be a whole number or "auto", got {copies!r}')
     return Copies(copies if isinstance(copies, str) else whole_number("copies", copies))
-
-
-def _by_purpose(training: tuple[Any, Any], validation: Any) -> dict[Purpose, Any]:
-    if validation is None:
-        return {Purpose.TRAINING: training}
-    if not isinstance(validation, tuple | list) or len(validation) != 2:
-        raise TypeError(f"validation must be a pair (X, y), got {validation!r:.60}")
-    return {Purpose.TRAINING: training, Purpose.VALIDATION: validation}

@@ -5,13 +5,15 @@ on the classifier's engines, and `Estimation` does the work.
 """
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
-from itertools import chain
+from pathlib import Path
 from typing import Any, TypeVar
 
 from qiskit import QuantumCircuit
-from qiskit.circuit import Parameter, ParameterExpression, ParameterVector
+from qiskit.circuit import Parameter, ParameterVector
 from qiskit.primitives import (
     BaseEstimatorV2,
     BasePrimitiveJob,
@@ -21,23 +23,23 @@ from qiskit.primitives import (
 )
 from qiskit.primitives.containers.estimator_pub import EstimatorPub
 
-from ._circuits.fingerprint import describe_circuit, digest, snapshot
+from ._circuits.fingerprint import snapshot
 from ._circuits.flatten import check_pass_manager, flattened
-from ._circuits.wires import original_qubits, walk
-from ._engines.runner import Runner
-from ._engines.select import MAX_SHOTS, build_runner, compiler_for, runs_exactly
-from ._execution.execute import Run
+from ._engines.select import MAX_SHOTS, Runner, RunOptions, build_runner, compiler_for, runs_exactly
+from ._execution.budget import Plan
+from ._execution.execute import Controls
 from ._execution.job import Job
 from ._execution.streams import Seed
-from ._methods.cost import Plan
-from ._methods.estimate import Estimation, Part, plan_estimation, recorded_circuits
-from ._model.arguments import per_site_or_kind, read_goal
+from ._methods.estimate import Estimation, EstimatorPart, plan_estimation
+from ._model.arguments import parameter_names, per_site, read_goal, read_sizes, vector_of
 from ._model.building import build_value_model
 from ._model.error_models import ERROR_MODELS
 from ._model.model import Model
 from ._model.pubs import Terms, operator_of, requests_of
-from ._numbers import Floats, one_of, real_array, real_number, resolve_seed, whole_number
-from ._storage.files import FilePath
+from ._numbers import Floats, one_of, whole_number
+from ._storage.files import FilePath, has_content
+from ._storage.identity import circuit_key
+from ._storage.journal import Journal
 from .stats._median import MedianBand
 
 _KEPT = 32
@@ -47,11 +49,10 @@ Kept = TypeVar("Kept")
 
 
 @dataclass(frozen=True, eq=False)
-class _Circuit:
+class _NoisyCircuit:
     """A circuit with its sites and noise, and the runners that have been built for it."""
 
-    key: str
-    spec: Model
+    model: Model
     sigma: Floats
     tolerance: Floats | None
     band: MedianBand
@@ -126,13 +127,13 @@ class SmoothedEstimator(BaseEstimatorV2):  # type: ignore[misc]
             shots = whole_number('shots, unless it is None or "auto",', shots, most=MAX_SHOTS)
         # A tolerance's radius depends on each circuit's sites, so it is checked with the circuit.
         self._band = MedianBand.of(num_samples, alpha, radius if tolerance is None else 0)
-        self._sigma = _sizes("sigma", sigma)
-        self._tolerance = None if tolerance is None else _sizes("tolerance", tolerance)
-        self._parameters = None if parameters is None else _names(parameters)
+        self._sigma = read_sizes("sigma", sigma)
+        self._tolerance = None if tolerance is None else read_sizes("tolerance", tolerance)
+        self._parameters = None if parameters is None else parameter_names(parameters, "parameters")
         self._sampler, self._shots, self._pass_manager = sampler, shots, pass_manager
-        self._seed = Seed(resolve_seed(seed), given=seed is not None)
-        self._circuits: dict[Hashable, _Circuit] = {}
-        self._specs: dict[Hashable, tuple[Model, str]] = {}
+        self._seed = Seed.of(seed)
+        self._circuits: dict[Hashable, _NoisyCircuit] = {}
+        self._models: dict[Hashable, tuple[Model, str]] = {}
 
     @property
     def seed(self) -> int:
@@ -162,14 +163,14 @@ class SmoothedEstimator(BaseEstimatorV2):  # type: ignore[misc]
 
         Returns:
             A job that can be cancelled, whose result has one ``PubResult`` for each PUB.
+
+        Raises:
+            ValueError: If a PUB is invalid, or the journal is another run's.
+            RuntimeError: If the budget cannot pay for all draws.
         """
         coerced = [EstimatorPub.coerce(pub, precision) for pub in pubs]
-        physical = ERROR_MODELS[self._noise_on].physical
-        parts, circuits = self._parts(coerced, recorded_circuits(journal) if physical else {})
-        if budget is not None:
-            budget = real_number("budget", budget)
-            _require(parts, lambda runner: runner.engine.info.queued, "budget counts QPU seconds")
-        run = Run(self._seed, budget)
+        resumes = ERROR_MODELS[self._noise_on].physical and journal is not None
+        parts, circuits = self._parts(coerced, journal if resumes else None)
         given = [
             {
                 "tolerance": None if circuit.tolerance is None else circuit.tolerance.tolist(),
@@ -178,83 +179,100 @@ class SmoothedEstimator(BaseEstimatorV2):  # type: ignore[misc]
             }
             for pub, circuit in zip(coerced, circuits, strict=True)
         ]
-        compiled = {c.key: c.spec.circuit for c in circuits if c.spec.uncompiled is not None}
-        estimation = Estimation(parts, [pub.shape for pub in coerced], compiled, run, journal)
+        controls = Controls(self._seed, budget, journal, progress=None)
+        estimation = Estimation(parts, [pub.shape for pub in coerced], controls)
 
         def work() -> PrimitiveResult:
             found = zip(estimation.perform(), given, strict=True)
             results = [PubResult(data, metadata | more) for (data, metadata), more in found]
             return PrimitiveResult(results, {"version": 2})
 
-        return Job(work, run.cancelled)
+        return Job(work, controls.cancelled)
 
     def plan(self, pubs: Iterable[EstimatorPubLike], *, precision: float | None = None) -> Plan:
-        """What :meth:`run` would cost. Nothing is submitted."""
-        parts, _ = self._parts([EstimatorPub.coerce(pub, precision) for pub in pubs], {})
-        _require(parts, lambda runner: runner.shots is not None, "a plan counts QPU seconds")
+        """What :meth:`run` would cost. Nothing is submitted.
+
+        Args:
+            pubs: As for :meth:`run`.
+            precision: As for :meth:`run`.
+
+        Returns:
+            The jobs, the executions and the estimated QPU seconds.
+
+        Raises:
+            ValueError: If a PUB is invalid, or its values are exact and so cost no QPU time.
+        """
+        parts, _ = self._parts([EstimatorPub.coerce(pub, precision) for pub in pubs], None)
         return plan_estimation(parts)
 
     def _parts(
-        self, pubs: list[EstimatorPub], recorded: dict[str, QuantumCircuit]
-    ) -> tuple[list[Part], list[_Circuit]]:
+        self, pubs: list[EstimatorPub], journal: FilePath | None
+    ) -> tuple[list[EstimatorPart], list[_NoisyCircuit]]:
         """The work by model, and each PUB's circuit. A gradient sends many PUBs of one model."""
         by_id = {id(pub.circuit): pub.circuit for pub in pubs}
         # What is kept between calls may be dropped, but a call's parts must not depend on that.
-        by_content: dict[Hashable, _Circuit] = {}
-        prepared = {key: self._prepared(each, by_content, recorded) for key, each in by_id.items()}
-        circuits, parts = [prepared[id(pub.circuit)] for pub in pubs], dict[Hashable, Part]()
+        by_content: dict[Hashable, _NoisyCircuit] = {}
+        with ExitStack() as stack:
+            earlier = None
+            if journal is not None and has_content(Path(journal).expanduser()):
+                earlier = stack.enter_context(closing(Journal(journal)))
+            prepared = {
+                key: self._prepare(each, by_content, earlier) for key, each in by_id.items()
+            }
+        circuits = [prepared[id(pub.circuit)] for pub in pubs]
+        parts: dict[Hashable, EstimatorPart] = {}
         for index, (pub, circuit) in enumerate(zip(pubs, circuits, strict=True)):
             for request in requests_of(pub):
                 asked = request.observables, None if isinstance(self._shots, int) else pub.precision
                 if (circuit, asked) not in parts:
-                    runner = _kept(circuit.runners, asked, self._runner, circuit.spec, *asked)
-                    parts[circuit, asked] = Part(runner, circuit.sigma, circuit.band, asked[1], [])
+                    runner = _cached(circuit.runners, asked, self._runner, circuit.model, *asked)
+                    parts[circuit, asked] = EstimatorPart(
+                        runner, circuit.sigma, circuit.band, asked[1], []
+                    )
                 parts[circuit, asked].requests.append((index, request))
         return list(parts.values()), circuits
 
-    def _prepared(
-        self,
-        circuit: QuantumCircuit,
-        known: dict[Hashable, _Circuit],
-        recorded: dict[str, QuantumCircuit],
-    ) -> _Circuit:
+    def _prepare(
+        self, circuit: QuantumCircuit, known: dict[Hashable, _NoisyCircuit], earlier: Journal | None
+    ) -> _NoisyCircuit:
         """A circuit is recognized by its content, since the user may change it between calls."""
         seen = snapshot(circuit)
-        spec, key = _read(circuit) if seen is None else _kept(self._specs, seen, _read, circuit)
-        if key in known:
-            return known[key]
-        if key in recorded:
-            known[key] = self._with_noise(key, _compiled_as(recorded[key], spec))
-        else:
-            known[key] = _kept(self._circuits, key, self._with_noise, key, spec)
+        model, key = _read(circuit) if seen is None else _cached(self._models, seen, _read, circuit)
+        if key not in known:
+            recorded = None if earlier is None else earlier.earlier_transpilation(model)
+            if recorded is None:
+                known[key] = _cached(self._circuits, key, self._with_noise, model)
+            else:
+                known[key] = self._with_noise(_compiled_as(recorded, model))
         return known[key]
 
-    def _with_noise(self, key: str, spec: Model) -> _Circuit:
-        if ERROR_MODELS[self._noise_on].on_weights and not spec.weights:
+    def _with_noise(self, model: Model) -> _NoisyCircuit:
+        if ERROR_MODELS[self._noise_on].on_weights and not model.weights:
             raise ValueError(
                 "the circuit has no parameters to put noise on; pass their values in the PUB "
                 'instead of binding them, or pass noise_on="angles"'
             )
-        chosen = None if self._parameters is None else _chosen(self._parameters, spec)
+        chosen = None if self._parameters is None else _chosen(self._parameters, model)
         compiler = None
-        if spec.uncompiled is None:
-            compiler = self._pass_manager or compiler_for(spec, self._noise_on, self._sampler)
-        spec = spec.with_sites(self._noise_on, chosen, compiler)
-        model, band, tolerance = spec, self._band, None
-        sigma = _for_sites("sigma", self._sigma, model)
+        if model.uncompiled is None:
+            compiler = self._pass_manager or compiler_for(model, self._noise_on, self._sampler)
+        model = model.with_sites(self._noise_on, chosen, compiler)
+        band, tolerance = self._band, None
+        sigma = per_site("sigma", self._sigma, model.site_table, default=0)
         if self._tolerance is not None:
-            tolerance = read_goal(_for_sites("tolerance", self._tolerance, model), model, sigma)
+            tolerance = read_goal(self._tolerance, model, sigma)
             noise = model.noise(sigma)
             radius = float(noise.length(noise.worst_error(tolerance)))
             goal = f"the tolerance, which is a radius of {radius:.3g} at this sigma,"
             band = MedianBand.of(band.num_samples, band.alpha, radius, goal)
-        return _Circuit(key, spec, sigma, tolerance, band)
+        return _NoisyCircuit(model, sigma, tolerance, band)
 
     def _runner(
-        self, spec: Model, observables: tuple[Terms, ...], precision: float | None
+        self, model: Model, observables: tuple[Terms, ...], precision: float | None
     ) -> Runner:
-        width = spec.as_written.circuit.num_qubits
-        model, shots = spec.reading([operator_of(o, width) for o in observables]), self._shots
+        width = model.as_written.circuit.num_qubits
+        model = model.reading([operator_of(terms, width) for terms in observables])
+        shots = self._shots
         if precision is not None and math.isnan(precision):
             raise ValueError("precision must be a number of at least 0 or None, got nan")
         if shots == "auto" and precision is not None and not runs_exactly(model, self._sampler):
@@ -264,36 +282,30 @@ class SmoothedEstimator(BaseEstimatorV2):  # type: ignore[misc]
                     f"got {precision:g}; raise it, or give the estimator a number of shots"
                 )
             shots = math.ceil(round(precision**-2, 6)) or 1
-        where = {"sampler": self._sampler, "pass_manager": self._pass_manager}
-        return build_runner(model, shots=shots, precision=precision, **where)
+        options = RunOptions(self._sampler, shots, self._pass_manager, precision=precision)
+        return build_runner(model, options)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_circuits": {}, "_specs": {}}
+        return {**vars(self), "_circuits": {}, "_models": {}}
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "SmoothedEstimator":
         return self  # It never changes, and its sampler may hold locks.
 
 
 def _read(circuit: QuantumCircuit) -> tuple[Model, str]:
-    """A circuit's spec, and the key that it shares with all circuits of the same content."""
-    spec = build_value_model(circuit)
-    flat, names = spec.circuit, [weight.name for weight in spec.weights]
-    gates = describe_circuit(flat, {weight: i for i, weight in enumerate(spec.weights)})
-    # Those have an angle's values at a few points, where a * b and abs(a * b) agree.
-    angles = (a for step, _, _ in walk(flat) for a in step.params)
-    texts = [str(a) for a in angles if isinstance(a, ParameterExpression | float)]
-    layout = None if flat.layout is None else original_qubits(flat)
-    return spec, digest(chain([names, texts, spec.notes, layout], gates))
+    """A circuit's model, and the key that it shares with all circuits of the same content."""
+    model = build_value_model(circuit)
+    return model, circuit_key(model)
 
 
-def _compiled_as(circuit: QuantumCircuit, spec: Model) -> Model:
-    """The spec with a circuit from a journal, which has parameters of its own by the same names."""
+def _compiled_as(circuit: QuantumCircuit, model: Model) -> Model:
+    """The model with a circuit from a journal, which has parameters of its own by the same names."""
     present = {parameter.name: parameter for parameter in circuit.parameters}
-    weights = tuple(present.get(weight.name, weight) for weight in spec.weights)
-    return replace(spec, circuit=flattened(circuit), weights=weights, uncompiled=spec)
+    weights = tuple(present.get(weight.name, weight) for weight in model.weights)
+    return replace(model, circuit=flattened(circuit), weights=weights, uncompiled=model)
 
 
-def _kept(
+def _cached(
     cache: dict[Hashable, Kept], key: Hashable, build: Callable[..., Kept], *args: Any
 ) -> Kept:
     """Look something up or build it, and forget what was used longest ago."""
@@ -303,70 +315,17 @@ def _kept(
     return found
 
 
-def _require(parts: list[Part], suits: Callable[[Runner], bool], rule: str) -> None:
-    for part in parts:
-        if not suits(part.runner):
-            raise ValueError(
-                f"{rule}, but {part.runner.engine.info.name} is not a device; to rehearse, give "
-                "the estimator a fake backend as its sampler"
-            )
-
-
-def _names(given: Any) -> list[str]:
-    """The names of parameters, with a vector's elements in its place."""
-    if isinstance(given, Parameter | str):
-        return [getattr(given, "name", given)]
-    if not isinstance(given, Iterable | ParameterVector):
-        raise TypeError(f"a parameter must be a Parameter or its name, got {given!r}")
-    names = [name for item in given for name in _names(item)]
-    return sorted(names) if isinstance(given, set | frozenset) else names
-
-
-def _matching(name: str, among: Iterable[str]) -> list[str]:
-    """The name itself, or those of the elements of a vector that has it."""
-    return [other for other in among if name in (other, other.rpartition("[")[0])]
-
-
-def _chosen(names: list[str], spec: Model) -> list[str]:
-    present = [weight.name for weight in spec.weights]
-    known = set(present)
-    matches = {name: [name] if name in known else _matching(name, present) for name in names}
-    for name in (name for name, found in matches.items() if not found):
+def _chosen(names: list[str], model: Model) -> list[str]:
+    """The weights that have these names, or belong to vectors that have."""
+    present = [weight.name for weight in model.weights]
+    by_name: dict[str, list[str]] = defaultdict(list)
+    for weight in present:
+        by_name[vector_of(weight)].append(weight)
+    by_name.update({weight: [weight] for weight in present})
+    if unknown := [name for name in names if not name or name not in by_name]:
         raise ValueError(
-            f"parameters has {name!r}, but the circuit's are {present[:4]} and so on. An "
+            f"parameters has {unknown[0]!r}, but the circuit's are {present[:4]} and so on. An "
             'EstimatorQNN renames them, so there pass parameters="weights", and a gradient that '
             "does not rename them again, such as SPSAEstimatorGradient; or leave parameters out"
         )
-    return list(chain.from_iterable(matches.values()))
-
-
-def _sizes(name: str, given: Any) -> Floats | dict[str, float]:
-    """A copy of sigma or a tolerance, checked as far as that is possible without a circuit."""
-    if isinstance(given, Mapping) or hasattr(given, "iloc"):
-        return {
-            site: real_number(f"the {name} of {site}", value, zero=True)
-            for key, value in given.items()
-            for site in _names(key)
-        }
-    sizes = real_array(name, given)
-    if sizes.ndim > 1 or (sizes < 0).any():
-        raise ValueError(
-            f"{name} must be a number of at least 0, a flat array of them or a mapping, got "
-            f"{given!r:.60}"
-        )
-    return sizes
-
-
-def _for_sites(name: str, sizes: Floats | dict[str, float], model: Model) -> Floats:
-    sites = model.site_names
-    if isinstance(sizes, dict):
-        vectors = sizes.keys() - set(sites)
-        sizes = {site: sizes[key] for key in vectors for site in _matching(key, sites) or [key]} | {
-            site: sizes[site] for site in sizes.keys() - vectors
-        }
-    elif sizes.shape not in ((), (len(sites),)):
-        raise ValueError(
-            f"{name} has {len(sizes)} entries but the circuit has {len(sites)} noise sites, such "
-            f"as {list(sites[:4])}; pass a number, one for each site, or a mapping"
-        )
-    return per_site_or_kind(name, sizes, sites, model.site_kinds)
+    return [weight for name in names for weight in by_name[name]]

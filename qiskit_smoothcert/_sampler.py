@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from qiskit.circuit import Parameter, ParameterVector
+from qiskit.circuit import Parameter
 from qiskit.primitives import (
     BasePrimitiveJob,
     BaseSamplerV2,
@@ -30,7 +30,8 @@ from ._engines.select import DEFAULT_SHOTS
 from ._execution.job import Job
 from ._execution.progress import Forecast
 from ._execution.streams import Purpose, stream
-from ._numbers import Floats, real_number, resolve_seed, whole_number
+from ._model.arguments import parameter_names, read_sizes
+from ._numbers import Floats, resolve_seed, whole_number
 
 _counting = threading.Lock()
 
@@ -203,28 +204,15 @@ def _table(pub: SamplerPub) -> Floats:
 
 
 def _sigma_by_name(sigma: Any, parameters: Any) -> float | dict[str, float]:
-    chosen = None if parameters is None else _names(parameters)
-    if not isinstance(sigma, Mapping):
-        if np.ndim(sigma):
+    chosen = None if parameters is None else parameter_names(parameters, "parameters")
+    sizes = read_sizes("sigma", sigma)
+    if not isinstance(sizes, dict):
+        if sizes.ndim:
             raise TypeError(
                 f"sigma must be one number or a mapping, got {sigma!r:.60}; for one value a "
                 "parameter, pass dict(zip(parameters, sigma))"
             )
-        number = real_number("sigma", np.asarray(sigma).item(), zero=True)
-        return number if chosen is None else dict.fromkeys(chosen, number)
-    by_name = {
-        name: real_number(f"the sigma of {name}", value, zero=True)
-        for key, value in sigma.items()
-        for name in _names(key)
-    }
-    if missing := [name for name in chosen or () if name not in by_name]:
+        return float(sizes) if chosen is None else dict.fromkeys(chosen, float(sizes))
+    if missing := [name for name in chosen or () if name not in sizes]:
         raise ValueError(f"parameters has {missing[0]} but sigma does not; give it a sigma")
-    return by_name if chosen is None else {name: by_name[name] for name in chosen}
-
-
-def _names(given: Any) -> list[str]:
-    if isinstance(given, Parameter | str):
-        return [given if isinstance(given, str) else given.name]
-    if not isinstance(given, Iterable | ParameterVector):
-        raise TypeError(f"a parameter must be a Parameter or its name, got {given!r}")
-    return [name for item in given for name in _names(item)]
+    return sizes if chosen is None else {name: sizes[name] for name in chosen}

@@ -1,7 +1,7 @@
 """The types that the classifier's and the certificates' methods return."""
 
+from ._execution.budget import Plan
 from ._methods.advice import Advice
-from ._methods.cost import Plan
 from ._methods.stress import StressTest
 from ._results.bare import BareCertificates, FoundErrors
 from ._results.metrics import Metrics

@@ -1,6 +1,5 @@
 """Engines turn angles into class scores.
 
-`base` says what an engine is, `select` chooses one, and `runner` drives it. `statevector` is the
-built-in simulator, `sampler` serves Qiskit's samplers, and `runtime` adds what IBM's paid jobs
-need.
+`base` says what an engine is, and `select` chooses one. `simulator` has the built-in ones, `device`
+compiles for any sampler, `samplers` serves each kind, and `runtime` adds what IBM's paid jobs need.
 """

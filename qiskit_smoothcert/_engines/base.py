@@ -1,24 +1,30 @@
 """What an engine is: batches of angles go in, and class scores come out in submission order.
 
-`select` builds an engine and `Runner` drives it. An engine draws no noise, casts no vote and
+`select` builds an engine and `execute` drives it. An engine draws no noise, casts no vote and
 computes no bound, so the guarantee does not depend on which one runs.
 """
 
 import os
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 from qiskit import QuantumCircuit
 
-from .._execution.execute import Run
+from .._circuits.fingerprint import Detail
 from .._model.inputs import InputState
 from .._model.noise import FillNormal, fill_with_numpy
 from .._notes import Note
 from .._numbers import Floats, Ints
+from .._storage.journal import Journal
+from .._storage.schemas import StoredCompilation
+from .usage import Usage
 
 Advance: TypeAlias = Callable[[int], None]
 """Is told how many more rows are done, which may be 0. It raises to stop the work."""
@@ -52,9 +58,10 @@ class Batch:
     they are, it returns the slope of a loss by each of those scores."""
     bare: bool = False
     """Whether no vote is cast on the scores, so that a simulator need not sample shots."""
-
     apart: bool = False
     """Whether an input's draws must not run at the same time, on copies of the circuit."""
+    lists_outcomes: bool = False
+    """Whether the answer must have the outcomes on which a user's function was called."""
 
     def rows(self) -> Floats:
         """The full parameter table, one row for each draw."""
@@ -73,6 +80,8 @@ class Scores(NamedTuple):
     """If the batch had a cotangent, each row's slopes of the loss by the varying columns."""
     rounding: Floats | None = None
     """For each row of values, a bound on their rounding error as a share of their scale."""
+    outcomes: NDArray[np.uint8] | None = None
+    """If the batch asked for them, the distinct patterns of measured bits, packed into bytes."""
 
 
 class Copies(NamedTuple):
@@ -150,11 +159,21 @@ class Engine(ABC):
 
     @abstractmethod
     def settings(self) -> dict[str, Any] | None:
-        """All that shapes the scores besides the model and the shots, as plain JSON.
+        """The settings that shape the scores, as plain JSON for results to show.
 
-        A journal or checkpoint resumes only under equal settings. They are not in `info` because
-        hashing a device's noise model takes seconds.
+        They are not in `info` because hashing a device's noise model takes seconds.
         """
+
+    def details(self, states: tuple[InputState, ...] | None) -> Iterator[Detail]:
+        """All else that shapes the scores of these inputs, or a ValueError if that is unknowable.
+
+        With the `settings`, this is the engine's part of a run's identity.
+        """
+        return iter(())
+
+    def compilation(self) -> StoredCompilation | None:
+        """The circuit that runs, if it was compiled, in a form that a file can keep."""
+        return None
 
     @abstractmethod
     def capacity(self, states: tuple[InputState, ...] | None) -> tuple[int, int]:
@@ -168,8 +187,8 @@ class Engine(ABC):
         """The estimated QPU usage of a batch, or None if there is no device to estimate for."""
         return None
 
-    def footprint(self, run: Run) -> Footprint | None:
-        """Where the run's circuits lie on a device, or None if there is no device."""
+    def footprint(self) -> Footprint | None:
+        """Where the circuits lie on a device, or None if there is no device."""
         return None
 
     def pace(self, states: tuple[InputState, ...] | None, cores: int) -> Pace | None:
@@ -207,23 +226,50 @@ class LocalEngine(Engine):
         """
 
 
+@dataclass(frozen=True, eq=False)
+class PaidCall:
+    """What a remote engine is told of the call that it serves."""
+
+    journal: Journal
+    part: int
+    """Which of the journal's parts the engine runs."""
+    usage: Usage
+    check_budget: Callable[[float], None]
+    """Raises `BudgetSpent` if a job of so many estimated seconds does not fit."""
+    seconds_ahead: Callable[[], tuple[float, float]]
+    """The least and the most QPU seconds that the call would still use."""
+    cancelled: threading.Event
+
+    def check_cancelled(self) -> None:
+        check_cancelled(self.cancelled)
+
+
+def check_cancelled(cancelled: threading.Event) -> None:
+    if cancelled.is_set():
+        raise CancelledError("the job was cancelled")
+
+
 class RemoteEngine(Engine):
     """An engine whose jobs are paid for, and outlive this process."""
 
     @abstractmethod
+    def resumed(self, journal: Journal, part: int) -> "RemoteEngine":
+        """The engine with the circuits that the run began with, if it has sent any."""
+
+    @abstractmethod
+    def has_job(self, journal: Journal, chunk: str) -> bool:
+        """Whether the service may hold a job for the chunk that can still give a result."""
+
+    @abstractmethod
     def open(
-        self, run: Run
+        self, call: PaidCall
     ) -> AbstractContextManager[Callable[[Iterable[Batch]], Iterator[Scores]]]:
         """Serve one call of the classifier, which calls the yielded function once for each round.
 
         That function gives each batch's scores in order. It reattaches to the jobs that
-        `run.journal` knows, and charges `run.usage` before each new submission; if the budget is
+        the journal knows, and charges the usage before each new submission; if the budget is
         spent, it still yields every batch already submitted before it raises.
         """
-
-    def capacity_in_version_1(self, states: tuple[InputState, ...] | None) -> tuple[int, int]:
-        """The capacity that cut the jobs of a fit whose journal has version 1, which lacks it."""
-        return self.capacity(states)
 
 
 def thread_count() -> int:

@@ -6,7 +6,7 @@ The classifier calls `build_runner` when it is built or copied. Nothing is submi
 import logging
 from collections.abc import Callable
 from concurrent.futures import Executor
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, cast
 
@@ -14,22 +14,26 @@ from qiskit.transpiler import generate_preset_pass_manager
 
 from .._circuits.wires import walk
 from .._model.error_models import ERROR_MODELS
+from .._model.inputs import InputState
 from .._model.model import Model
 from .._model.readout import ObservableReadout
 from .._numbers import whole_number
-from .base import Copies, Engine
+from .._storage.identity import EngineDescription
+from .._storage.schemas import StoredEngine
+from .base import Copies, Engine, Pace, RemoteEngine, thread_count
+from .device.adapter import Adapter
 from .device.compiling import CompiledModel
 from .device.copies import placed
 from .device.engine import CompiledEngine
 from .device.placement import TRANSPILER_SEED, best_layout, plain_target
 from .device.target import Device
-from .runner import Runner
 from .runtime import RuntimeEngine
 from .samplers.aer import AerAdapter, FakeBackendAdapter
 from .samplers.aer_ideal import IdealAerAdapter
 from .samplers.choose import adapt
 from .samplers.engine import SamplerEngine, SplitEngine
 from .samplers.ibm import RuntimeAdapter
+from .samplers.reference import StatevectorAdapter
 from .simulator.noisy import NoisySimulator, adapter_for, noisy_engine
 from .simulator.noisy.engine import NoisyEngine
 from .simulator.noisy.simulator import modelled
@@ -41,69 +45,184 @@ DEFAULT_SHOTS = 1024
 MAX_SHOTS = 10_000_000
 
 
-def build_runner(
-    model: Model,
-    *,
-    sampler: Any = None,
-    shots: int | str | None = "auto",
-    pass_manager: Any = None,
-    pool: Executor | None = None,
-    draws_per_job: int | None = None,
-    copies: Copies = Copies(),  # noqa: B008
-    precision: float | None = None,
-) -> Runner:
-    """Check where and how a model is to run; nothing is submitted.
+@dataclass(frozen=True, eq=False)
+class RunOptions:
+    """Where and how the user wants a model to run."""
 
-    Without a device, `copies` have no effect and are kept for later. `precision` limits the
-    built-in simulator's rounding of values.
-    """
-    if isinstance(shots, str) and shots != "auto":
-        raise ValueError(f'shots must be a whole number, None or "auto"; got {shots!r}')
-    count = None if shots in (None, "auto") else whole_number("shots", shots, most=MAX_SHOTS)
-    if draws_per_job is not None:
-        draws_per_job = whole_number("draws_per_job", draws_per_job)
-    if pool is not None and not isinstance(pool, Executor):
-        raise TypeError(
-            f"pool must be a concurrent.futures.Executor, got {type(pool).__name__}; "
-            "for Dask, pass client.get_executor()"
+    sampler: Any = None
+    shots: int | str | None = "auto"
+    pass_manager: Any = None
+    pool: Executor | None = None
+    draws_per_job: int | None = None
+    copies: Copies = field(default_factory=Copies)
+    """Without a device they have no effect, and are kept for later."""
+    precision: float | None = None
+    """Limits the built-in simulator's rounding of values."""
+    saved_engine: StoredEngine | None = None
+    """Where a loaded classifier ran, with what its pass manager made of the circuit there."""
+
+
+@dataclass(frozen=True, eq=False)
+class Runner:
+    """A model with its engine. A classifier has one, and never changes it."""
+
+    model: Model
+    options: RunOptions
+    """With the layouts of any copies filled in."""
+    engine: Engine
+    first_copy: Engine
+    """The engine without any further copies of the circuit."""
+    shots: int | None
+    fallback_reason: str | None = None
+    """Why the built-in simulator is not used, if the user chose no sampler."""
+
+    @property
+    def single(self) -> "Runner":
+        """The runner for the bare circuit, which has no draws to deal out to copies."""
+        return replace(self, engine=self.first_copy)
+
+    @property
+    def remote(self) -> bool:
+        return isinstance(self.engine, RemoteEngine)
+
+    @property
+    def simulated_shots(self) -> int | None:
+        """The shots to sample from the engine's scores, if those have no shot noise yet."""
+        return self.shots if self.engine.info.exact else None
+
+    def capacity(self, states: tuple[InputState, ...] | None) -> tuple[int, int]:
+        """The most rows, and the most inputs, for one chunk."""
+        rows, inputs = self.engine.capacity(states)
+        return min(rows, self.options.draws_per_job or rows), inputs
+
+    def pace(self, states: tuple[InputState, ...] | None, *, noisy: bool = True) -> Pace | None:
+        """How fast draws are taken, and why; it refuses `noisy` ones that cannot be simulated."""
+        try:
+            pace = self.engine.pace(states, thread_count())
+        except ValueError:
+            if noisy:
+                raise
+            return None  # The bare angles may make a Clifford circuit, which Aer runs at any width.
+        if pace is None:
+            return None
+        reason = pace.reason
+        if self.fallback_reason is not None:
+            reason += f" (the faster built-in simulator is not used, since {self.fallback_reason})"
+        if self.options.pool is not None:
+            reason += ", unless the pool has more cores than this machine"
+        return pace._replace(reason=reason)
+
+    def describe(self, states: tuple[InputState, ...] | None) -> EngineDescription:
+        engine = self.engine
+        details = tuple(engine.details(states))
+        return EngineDescription(engine.info.name, self.shots, engine.settings() or {}, details)
+
+    def on_recorded_engine(self, recorded: dict[str, Any]) -> "Runner":
+        """A run that was left to choose its engine goes on where it began."""
+        began_on_aer = recorded.get("engine") == IdealAerAdapter.name
+        if not began_on_aer or not isinstance(self.engine, StatevectorEngine):
+            return self
+        if self.options.shots is None:
+            return self
+        from qiskit_aer import AerSimulator
+
+        return build_runner(self.model, replace(self.options, sampler=AerSimulator()))
+
+    def to_stored(self) -> StoredEngine | None:
+        """What a saved classifier must say of its engine; nothing if any ideal one will do."""
+        if not isinstance(self.first_copy, CompiledEngine) or self.options.sampler is None:
+            return None
+        compiled, device = self.first_copy.compiled, self.first_copy.compiled.adapter.device
+        is_ideal = isinstance(compiled.adapter, IdealAerAdapter | StatevectorAdapter)
+        if is_ideal and not compiled.pass_manager_ran:
+            return None
+        compilation = compiled.stored() if compiled.pass_manager_ran else None
+        return StoredEngine(
+            name=self.engine.info.name,
+            device=None if device is None else device.name,
+            compilation=None if compilation is None else compilation.replace(layouts=[]),
+            lost_pass_manager=compiled.pass_manager_ran and compilation is None,
         )
+
+
+def build_runner(model: Model, options: RunOptions) -> Runner:
+    """Check the options, and choose and compile for an engine; nothing is submitted."""
+    options = _checked(options)
+    sampler, copies = options.sampler, options.copies
+    shots = options.shots if isinstance(options.shots, int) else None
     engine_for: Callable[[CompiledModel], Any] = _sampler_engine
-    if (reason := _why_a_sampler_is_needed(model, sampler, count)) is None:
+    if (reason := _why_a_sampler_is_needed(model, sampler, shots)) is None:
         compiled = None
     elif isinstance(sampler, NoisySimulator):
-        count = DEFAULT_SHOTS if shots == "auto" else count
-        adapter = adapter_for(sampler, model)
-        compiled = CompiledModel.compile(model, adapter, count or DEFAULT_SHOTS, pass_manager)
-        engine_for = partial(noisy_engine, exact_votes=count is None)
-    elif shots is None:
+        shots = DEFAULT_SHOTS if options.shots == "auto" else shots
+        compiled = _compile(model, adapter_for(sampler, model), shots or DEFAULT_SHOTS, options)
+        engine_for = partial(noisy_engine, exact_votes=shots is None)
+    elif options.shots is None:
         raise ValueError(
             f"shots=None asks for exact votes, which only the built-in simulator gives, but "
             f"{reason}; pass shots={DEFAULT_SHOTS}"
         )
     else:
-        count = count or DEFAULT_SHOTS
-        compiled = _compiled_for(model, sampler, count, pass_manager)
+        shots = shots or DEFAULT_SHOTS
+        compiled = _compile(model, _adapter_for_sampler(model, sampler), shots, options)
     engine: Engine
     first_copy: Engine
     if compiled is None:
-        engine = first_copy = StatevectorEngine(model, precision)
+        engine = first_copy = StatevectorEngine(model, options.precision)
     elif copies.asked == 1 or (device := compiled.adapter.device) is None:
         engine = first_copy = engine_for(compiled)
     else:
         copies = placed(copies, compiled, device)
         engine, first_copy = _copies_engine(compiled.on(copies.layouts), engine_for)
-    _log.info("Running on %s, since %s", engine.info.name, reason or "no sampler is needed")
-    fallback = reason if sampler is None else None
-    runner = Runner(model, engine, first_copy, copies, count, pool, draws_per_job, fallback)
-    if runner.remote and pool is not None:
+    if isinstance(engine, RemoteEngine) and options.pool is not None:
         raise ValueError(
             "a pool cannot be used with an IBM service, whose jobs already run side by side and "
             "whose credentials must stay in this process; pass pool=None"
         )
-    return runner
+    _log.info("Running on %s, since %s", engine.info.name, reason or "no sampler is needed")
+    fallback = reason if sampler is None else None
+    return Runner(model, replace(options, copies=copies), engine, first_copy, shots, fallback)
 
 
-def model_of_device(runner: Runner, most_copies: int) -> Runner:
+def _checked(options: RunOptions) -> RunOptions:
+    shots, draws_per_job = options.shots, options.draws_per_job
+    if isinstance(shots, str) and shots != "auto":
+        raise ValueError(f'shots must be a whole number, None or "auto"; got {shots!r}')
+    if shots not in (None, "auto"):
+        shots = whole_number("shots", shots, most=MAX_SHOTS)
+    if draws_per_job is not None:
+        draws_per_job = whole_number("draws_per_job", draws_per_job)
+    if options.pool is not None and not isinstance(options.pool, Executor):
+        raise TypeError(
+            f"pool must be a concurrent.futures.Executor, got {type(options.pool).__name__}; "
+            "for Dask, pass client.get_executor()"
+        )
+    return replace(options, shots=shots, draws_per_job=draws_per_job)
+
+
+def _compile(model: Model, adapter: Adapter, shots: int, options: RunOptions) -> CompiledModel:
+    """On the device where it was saved, a loaded classifier keeps its pass manager's work."""
+    saved, device = options.saved_engine, adapter.device
+    if (
+        saved is None
+        or options.sampler is None
+        or saved.device != (None if device is None else device.name)
+        or not (saved.compilation or saved.lost_pass_manager)
+    ):
+        return CompiledModel.compile(model, adapter, shots, options.pass_manager)
+    problem = "the file could not keep its work for these sites"
+    if saved.compilation is not None:
+        violation = device and device.violation(saved.compilation.qpy.circuit())
+        if not violation:
+            return CompiledModel.from_stored(model, adapter, shots, saved.compilation)
+        problem = f"its work no longer fits: {violation}"
+    raise ValueError(
+        f"a pass manager compiled the classifier for {saved.name}, and {problem}; pass it, or None "
+        "for the preset one, as in load(path).with_options(sampler=..., pass_manager=...)"
+    )
+
+
+def model_of_device(runner: Runner, max_copies: int) -> Runner:
     """The noisy simulator of the runner's device, with its good copies up to a number."""
     engine = runner.first_copy
     if not isinstance(engine, CompiledEngine) or not engine.info.queued:
@@ -123,11 +242,11 @@ def model_of_device(runner: Runner, most_copies: int) -> Runner:
             f"the pilot needs exact probabilities from NoisySimulator, but {reason}; ask "
             "advise(X, executions=...) and plan(X) instead"
         ) from None
-    layouts = placed(Copies("auto"), compiled, device).layouts if most_copies > 1 else ()
+    layouts = placed(Copies("auto"), compiled, device).layouts if max_copies > 1 else ()
     if len(layouts) < 2:  # A single copy stays where it was compiled.
-        return Runner(own.model, first, first, Copies(), own.shots)
-    engines = _copies_engine(compiled.on(layouts[:most_copies]), noisy_engine)
-    return Runner(own.model, *engines, Copies(), own.shots)
+        return Runner(own.model, RunOptions(), first, first, own.shots)
+    engines = _copies_engine(compiled.on(layouts[:max_copies]), noisy_engine)
+    return Runner(own.model, RunOptions(), *engines, own.shots)
 
 
 def for_pricing(runner: Runner, simulator: Runner, shots: int, copies: int) -> Runner:
@@ -154,8 +273,8 @@ def _why_a_sampler_is_needed(model: Model, sampler: Any, shots: int | None) -> s
     return unsupported_reason(model)
 
 
-def _compiled_for(model: Model, sampler: Any, shots: int, pass_manager: Any) -> CompiledModel:
-    """Check and compile a model for a sampler, a backend or (None) Aer."""
+def _adapter_for_sampler(model: Model, sampler: Any) -> Adapter:
+    """That for a sampler, a backend or (None) Aer."""
     adapter = None if sampler is None else adapt(sampler)
     if adapter is None or (isinstance(adapter, AerAdapter) and adapter.untuned):
         adapter = IdealAerAdapter(model.template)
@@ -164,7 +283,7 @@ def _compiled_for(model: Model, sampler: Any, shots: int, pass_manager: Any) -> 
             f"{type(sampler).__name__} wraps a sampler of an IBM service, whose paid jobs could "
             "then not be journalled or resumed; pass that sampler or its backend directly"
         )
-    return CompiledModel.compile(model, adapter, shots, pass_manager)
+    return adapter
 
 
 def _sampler_engine(compiled: CompiledModel) -> Engine:
@@ -189,7 +308,7 @@ def _copies_engine(
     return split, split.engines[0]
 
 
-def compiler_for(spec: Model, noise_on: str, sampler: Any) -> Any:
+def compiler_for(model: Model, noise_on: str, sampler: Any) -> Any:
     """A pass manager for the sampler's device, if calibration sites need one that is not given.
 
     A circuit that has such sites already is kept wherever its gates fit, as sigma was set for them.
@@ -198,7 +317,7 @@ def compiler_for(spec: Model, noise_on: str, sampler: Any) -> Any:
         return None
     if (device := adapt(sampler).device) is None:
         return None
-    circuit = spec.placement.circuit if spec.noise_on == noise_on else spec.circuit
+    circuit = model.placement.circuit if model.noise_on == noise_on else model.circuit
     target, gates = plain_target(device.target), {step.name for step, _, _ in walk(circuit)}
     if gates <= {*target.operation_names, "barrier"} and (
         best_layout(circuit, set(), target) is not None

@@ -1,15 +1,26 @@
 """The QPU time of a run: each job's estimate, and what the service later reported of it.
 
-`Run` has one `Usage`, from which the budget and the receipt are both read. All of it goes into the
-journal, so that it is whole when the run is resumed.
+The budget and the receipt are both read from one `Usage`. All of it goes into the journal, so that
+it is whole when the run is resumed.
 """
 
-from collections import Counter
-from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from typing import NamedTuple
 
 from .._storage.journal import Journal
+from .._storage.schemas import ChargeLine, JobReport, UsageLine
+
+
+class BudgetSpent(RuntimeError):
+    """The next job would pass the budget. Nothing of that job was submitted."""
+
+    remedy = "a larger budget"
+
+
+class AllowanceSpent(BudgetSpent):
+    """The next job would pass the limit of the user's instance, where it would be cut off."""
+
+    remedy = "more time on the instance"
 
 
 class Attempt(NamedTuple):
@@ -17,23 +28,6 @@ class Attempt(NamedTuple):
 
     chunk: str
     number: int = 0
-
-
-@dataclass(frozen=True, kw_only=True)
-class JobReport:
-    """What is known of a job that has ended. Its times are from `timestamp`."""
-
-    completed: bool
-    ran: bool = True
-    """False for a job that ended in the queue, which costs nothing."""
-    seconds: float | None = None
-    """The usage that the service reported, if it has."""
-    final: bool = True
-    """False while the service is still working out the usage."""
-    started: str | None = None
-    finished: str | None = None
-    calibration: str | None = None
-    """When the calibration that the job ran under was last updated."""
 
 
 def timestamp(time: datetime) -> str:
@@ -51,34 +45,33 @@ class Usage:
         self._charged_at: dict[Attempt, str | None] = {}
         if journal is None:
             return
-        # The charges of a version 1 journal have neither a number nor a time.
-        seen = Counter[str]()
-        for record in journal.records("charge"):
-            attempt = Attempt(chunk := record["chunk"], record.get("attempt", seen[chunk]))
-            seen[chunk] += 1
-            self.estimates[attempt] = record["seconds"]
-            self._charged_at[attempt] = record.get("time")
-        for record in journal.records("usage"):
-            self.reports[Attempt(record["chunk"], record["attempt"])] = JobReport(**record["job"])
+        for charge in journal.lines(ChargeLine):
+            attempt = Attempt(charge.name, charge.attempt)
+            self.estimates[attempt] = charge.seconds
+            self._charged_at[attempt] = charge.time
+        for usage in journal.lines(UsageLine):
+            self.reports[Attempt(usage.name, usage.attempt)] = usage.job
 
     def charge(self, attempt: Attempt, seconds: float) -> None:
         if attempt in self.estimates:
             return
         now = timestamp(datetime.now(UTC))
         if self._journal is not None:
-            fields = {"attempt": attempt.number, "seconds": seconds, "time": now}
-            self._journal.append("charge", attempt.chunk, **fields)
-        self.estimates[attempt], self._charged_at[attempt] = seconds, now
+            line = ChargeLine(name=attempt.chunk, attempt=attempt.number, seconds=seconds, time=now)
+            self._journal.append(line)
+        self.estimates[attempt] = seconds
+        self._charged_at[attempt] = now
 
     def add(self, seconds: float) -> None:
         """Charge a job that will be neither reported nor resumed. All such share one entry."""
-        self.charge(together := Attempt(""), 0.0)
+        together = Attempt("")
+        self.charge(together, 0.0)
         self.estimates[together] += seconds
 
     def report(self, attempt: Attempt, report: JobReport) -> None:
         """Record a job's report, in place of any earlier one."""
         if self._journal is not None and report != self.reports.get(attempt):
-            self._journal.append("usage", attempt.chunk, attempt=attempt.number, job=asdict(report))
+            self._journal.append(UsageLine(name=attempt.chunk, attempt=attempt.number, job=report))
         self.reports[attempt] = report
 
     def end_local_jobs(self, calibration: str | None) -> None:
@@ -94,7 +87,10 @@ class Usage:
     def jobs(self) -> list[tuple[float, JobReport]]:
         """The estimate and the report of each job, but for those that never started."""
         unknown = JobReport(completed=False, final=False)
-        jobs = ((seconds, self.reports.get(a, unknown)) for a, seconds in self.estimates.items())
+        jobs = (
+            (seconds, self.reports.get(attempt, unknown))
+            for attempt, seconds in self.estimates.items()
+        )
         return [(seconds, report) for seconds, report in jobs if report.ran]
 
     @property
@@ -102,19 +98,27 @@ class Usage:
         return sum(seconds for seconds, _ in self.jobs())
 
     @property
-    def most_ever_spent(self) -> float:
+    def peak_spent(self) -> float:
         """What `spent` would be if no report had brought it down."""
-        reported = {a: report.seconds or 0.0 for a, report in self.reports.items()}
-        return max(self.spent, sum(max(s, reported.get(a, 0.0)) for a, s in self.estimates.items()))
+        reported = {attempt: report.seconds or 0.0 for attempt, report in self.reports.items()}
+        peaks = (max(self.estimates[each], reported.get(each, 0.0)) for each in self.estimates)
+        return max(self.spent, sum(peaks))
 
     @property
     def overrun(self) -> float:
         """The factor, at least 1, by which completed jobs have outlasted their estimates."""
-        known = [(s, r.seconds) for s, r in self.jobs() if r.completed and r.seconds is not None]
-        return max(1.0, sum(r for _, r in known) / sum(s for s, _ in known)) if known else 1.0
+        estimated = reported = 0.0
+        for estimate, report in self.jobs():
+            if report.completed and report.seconds is not None:
+                estimated += estimate
+                reported += report.seconds
+        return max(1.0, reported / estimated) if estimated else 1.0
 
     @property
     def spent(self) -> float:
         """The reported seconds, with the best guess for each job that has none."""
         overrun = self.overrun
-        return sum(overrun * s if r.seconds is None else r.seconds for s, r in self.jobs())
+        return sum(
+            overrun * estimate if report.seconds is None else report.seconds
+            for estimate, report in self.jobs()
+        )

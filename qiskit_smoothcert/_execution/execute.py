@@ -1,161 +1,263 @@
-"""The context of one call that draws: its seed, identity, journal, budget and cancellation.
+"""Takes every call to its engine, with the checks, budget, journal, progress and receipt of all.
 
-Certifying, predicting and fitting each make one `Run` and hand it to the engine. A run that goes
-on from a journal or a checkpoint must have the identity that is recorded there, so that votes or
-losses from two different experiments are never mixed.
+`Execution` refuses what can be refused, and opens the journal, on the caller's thread and before
+any work. `plan` makes the same checks, and gives the price instead.
 """
 
-import math
-import secrets
-import tempfile
 import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, NamedTuple, TypeVar, cast
 
-from .._engines.usage import Attempt, Usage
-from .._numbers import resolve_seed
-from .._storage.files import FilePath
+import numpy as np
+
+from .._engines.base import Footprint, LocalEngine, PaidCall, RemoteEngine
+from .._engines.usage import Usage
+from .._notes import warn
+from .._storage.files import FilePath, has_content, private_temporary_file
 from .._storage.journal import Journal
+from .._storage.migrations import Unidentifiable
+from .._storage.schemas import CompiledLine, DoneLine, Line, Receipt
+from . import dispatch
+from .budget import Budget, Plan, price
+from .progress import Forecast, Progress
 from .streams import Seed
+from .task import ResumableTask, RunRound, Session, Task
+
+Result = TypeVar("Result")
 
 
-class BudgetSpent(RuntimeError):
-    """The next job would pass the budget. Nothing of that job was submitted."""
-
-    remedy = "a larger budget"
-
-
-class AllowanceSpent(BudgetSpent):
-    """The next job would pass the limit of the user's instance, where it would be cut off."""
-
-    remedy = "more time on the instance"
-
-
-@dataclass(eq=False)
-class Run:
-    """What steers one call, from the checks before its first draw until its journal is closed."""
+@dataclass(frozen=True, eq=False)
+class Controls:
+    """How the user steers one call."""
 
     seed: Seed
     budget: float | None = None
-    """The most QPU seconds that the run may use: as reported, or until then as estimated."""
+    path: FilePath | None = None
+    """The journal or checkpoint."""
+    progress: bool | None = False
     save_classifier: Callable[[Path], None] | None = None
     """Given for a classifier that building it again might not give back, as after compiling."""
     cancelled: threading.Event = field(default_factory=threading.Event)
-    journal: Journal | None = None
-    usage: Usage = field(default_factory=Usage)
-    spent_before: float = 0.0
-    """The QPU seconds that a checkpoint has recorded, as far as `usage` does not have them."""
-    still_to_send: Callable[[], tuple[float, float]] = lambda: (0.0, 0.0)
-    """The least and the most estimated QPU seconds of the jobs that the call has yet to send."""
-    shortfall: BudgetSpent | None = None
-    """What ended the run early, if it ran out of QPU time."""
-    run_id: str = field(default_factory=lambda: secrets.token_hex(8))
-    """Names this run in job tags; a resumed run keeps it."""
-    temporary: bool = False
-    """Whether the journal is one that the user did not ask for, to be deleted after success."""
-    part: str = ""
-    """If the call runs several models in turn, the prefix of the current one's records."""
 
-    def adopt_seed(self, recorded: dict[str, Any]) -> None:
-        """Go on with the seed in a recorded identity, unless the user chose one."""
-        if not self.seed.given:
-            self.seed = Seed(resolve_seed(recorded.get("seed", self.seed.value)), given=False)
+    def __post_init__(self) -> None:
+        if self.progress is not None and not isinstance(self.progress, bool | np.bool_):
+            raise TypeError(f"progress must be True, False or None, got {self.progress!r}")
 
-    def open_journal(
-        self,
-        path: FilePath | None,
-        identity: Callable[[dict[str, Any]], dict[str, Any]],
-        *,
-        durable: bool,
+
+class Outcome(NamedTuple, Generic[Result]):
+    result: Result
+    receipt: Receipt
+    """The cost and the times of the whole call, with this task's jobs and layouts."""
+
+
+def execute(task: Task[Result], controls: Controls) -> Outcome[Result]:
+    """Run a call that has one task, here and now."""
+    return Execution([task], controls).perform()[0]
+
+
+def plan(tasks: Sequence[Task[Any]], largest_radius: float | None = None) -> Plan:
+    """What the tasks would cost at most. Nothing is submitted."""
+    _check_angles(tasks)
+    return price(tasks, largest_radius)
+
+
+class Execution(Generic[Result]):
+    """A call that is ready to run. Its tasks run in turn, and share one journal and budget."""
+
+    def __init__(
+        self, tasks: Sequence[Task[Result]], controls: Controls, circuits: Sequence[Line] = ()
     ) -> None:
-        """Start a journal, or resume it if it is of this very run. None makes a temporary one.
+        """A paid run's journal also keeps the `circuits`, which resuming needs before any task."""
+        self._tasks, self._controls, self._seed = tasks, controls, controls.seed
+        self._resumable = [task for task in tasks if isinstance(task, ResumableTask)]
+        self._journal: Journal | None = None
+        self._path = None if controls.path is None else Path(controls.path).expanduser()
+        self._is_temporary = False
 
-        `identity` is given what the journal has recorded, if anything, and describes this run.
-        """
-        self.temporary = path is None
-        path = (
-            Path(tempfile.gettempdir(), f"smoothcert-{self.run_id}.journal")
-            if path is None
-            else path
-        )
-        self.journal = journal = Journal(path, durable=durable)
-        try:
-            self.adopt_seed(recorded := journal.header["settings"] if journal.header else {})
-            with resuming(journal.path, recorded, current := identity(recorded)):
-                journal.begin(current)
-        except BaseException:
-            journal.close()
-            raise
-        self.run_id = journal.run_id
-        self.usage = Usage(journal)
-        self.spent_before = max(0.0, self.spent_before - self.usage.most_ever_spent)
+        _check_angles(tasks)
+        self._forecasts = [_forecast(task) for task in tasks]
+        self._budget = Budget(controls.budget, tasks)
+        is_paid = any(task.runner.remote for task in tasks)
+        with self._closing_on_error(note=False):
+            if self._path is None and is_paid:  # Paid work is kept even if nobody asked for that.
+                self._path = private_temporary_file(f".{self._resumable[0].keyword}")
+                self._is_temporary = True
+            if self._path is not None and tasks:
+                self._open_files(self._path, is_paid)
+            for line in circuits if is_paid and self._journal else ():
+                self._keep(line)
+            for task, forecast in zip(tasks, self._forecasts, strict=True):
+                forecast.expect(*task.outlook())
 
-    def keep_classifier(self, beside: FilePath) -> None:
-        """Save the classifier next to a new journal or checkpoint, if resuming may need it."""
-        if self.save_classifier is not None:
-            self.save_classifier(_classifier_beside(beside))
+    def perform(self) -> list[Outcome[Result]]:
+        """Run the tasks, on any thread. If the budget runs out, warn and give what is complete."""
+        results, sessions = [], []
+        with self._closing_on_error(note=True):
+            for part, task in enumerate(self._tasks):
+                with self._session(part) as session:
+                    results.append(task.perform(session))
+                sessions.append(session)
+                if session.shortfall is not None:
+                    self._report_shortfall(cast(ResumableTask[Any], task), session)
+            footprints = [task.runner.engine.footprint() for task in self._tasks]
+            if footprints and not any(task.runner.remote for task in self._tasks):
+                self._budget.usage.end_local_jobs(footprints[0] and footprints[0].calibration)
+            receipts = list(map(self._receipt, sessions, footprints))
+        self._close(finished=all(receipt.complete for receipt in receipts))
+        return list(map(Outcome, results, receipts))
 
-    def close(self, *, finished: bool) -> bool:
-        """Release the journal, and tell whether it remains for the user to resume from."""
-        if self.journal is None:
-            return False
-        self.journal.close()
-        if needless := self.temporary and (finished or not self.journal.records("charge")):
-            self.journal.path.unlink()
-            _classifier_beside(self.journal.path).unlink(missing_ok=True)
-        return not needless
+    def _open_files(self, path: Path, is_paid: bool) -> None:
+        tasks, is_new = self._resumable, not has_content(path)
+        journal_path = tasks[0].journal_beside(path) if is_paid else path
+        if is_paid or tasks[0].keyword == "journal":
+            if self._is_temporary:
+                journal_path.touch(0o600)
+            try:
+                with explaining_refusal(path):
+                    self._open_journal(journal_path)
+            except Unidentifiable:
+                cast(Journal, self._journal).close()
+                self._path = restart_beside(path, "journal")
+                self._open_files(self._path, is_paid)
+                return
+        journal = self._journal
+        self._budget.resume(journal and Usage(journal), tasks[0].spent_before)
+        if journal is not None:  # Until it has circuits or votes, the run takes the present ones.
+            is_new = not (journal.lines(CompiledLine) or journal.lines(DoneLine))
+        if is_new and self._controls.save_classifier is not None:
+            if self._is_temporary:
+                _classifier_beside(path).touch(0o600)
+            self._controls.save_classifier(_classifier_beside(path))
+        for task in tasks:
+            task.keep_at(path)
+
+    def _open_journal(self, path: Path) -> None:
+        tasks = self._resumable
+        self._journal = journal = Journal(path, durable=tasks[0].runner.engine.info.queued)
+        if earlier := journal.earlier_identities():
+            self._seed = self._seed.resuming(earlier[0])
+            for task, identity in zip(tasks, earlier, strict=False):
+                task.rebind(task.runner.on_recorded_engine(identity), self._seed.value)
+            journal.resume([task.caller() for task in tasks])
+        else:
+            journal.begin([task.journal_part() for task in tasks])
+        for part, task in enumerate(tasks):
+            engine = task.runner.engine
+            if isinstance(engine, RemoteEngine):
+                resumed = engine.resumed(journal, part)
+                if resumed is not engine:
+                    task.rebind(replace(task.runner, engine=resumed), self._seed.value)
+            task.attach(journal, part)
+
+    def _keep(self, line: Line) -> None:
+        journal = cast(Journal, self._journal)
+        if journal.first(type(line), line.name) is None:
+            journal.append(line)
 
     @contextmanager
-    def closed_on_error(self) -> Iterator[None]:
-        """For a step between opening the journal and drawing, which must not leave it locked."""
+    def _session(self, part: int) -> Iterator[Session]:
+        task, wanted = self._tasks[part], self._controls.progress
+        _, draws = task.outlook()
+        progress = Progress(self._forecasts[part], wanted, task.title, draws, task.steps)
+        with progress.bar, self._dispatch(part, progress) as run_round:
+            yield Session(run_round, progress, self._journal, self._budget.spent)
+
+    def _dispatch(self, part: int, progress: Progress) -> AbstractContextManager[RunRound]:
+        task, budget, cancelled = self._tasks[part], self._budget, self._controls.cancelled
+        engine, pool = task.runner.engine, task.runner.options.pool
+        if isinstance(engine, LocalEngine):
+            charge = partial(budget.charge, engine)
+            return dispatch.locally(engine, task.work, pool, charge, progress, cancelled)
+        journal = cast(Journal, self._journal)
+        call = PaidCall(journal, part, budget.usage, budget.check, budget.seconds_ahead, cancelled)
+        return dispatch.remotely(cast(RemoteEngine, engine), task.work, call, progress)
+
+    def _report_shortfall(self, task: ResumableTask[Any], session: Session) -> None:
+        spent = session.shortfall
+        assert spent is not None
+        advice = f"call again with {spent.remedy}"
+        if self._path is not None:
+            advice = f"{self._resuming_call()} and {spent.remedy}"
+        if (consequence := task.consequence_of_shortfall()) is None:
+            raise RuntimeError(f"{spent}; see plan(), then ask for less or {advice}")
+        warn(f"{spent}{consequence}, {advice}")
+
+    def _resuming_call(self) -> str:
+        return f"repeat the call with {self._resumable[0].keyword}={str(self._path)!r}"
+
+    def _receipt(self, session: Session, footprint: Footprint | None) -> Receipt:
+        job_ids, complete = list(session.job_ids), session.shortfall is None
+        return _receipt(self._seed.value, self._budget.usage, job_ids, footprint, complete=complete)
+
+    @contextmanager
+    def _closing_on_error(self, *, note: bool) -> Iterator[None]:
         try:
             yield
-        except BaseException:
-            self.close(finished=False)
+        except BaseException as error:
+            if self._close(finished=False) and note:
+                error.add_note(f"Finished work is kept. To go on, {self._resuming_call()}")
             raise
 
-    def check_cancelled(self) -> None:
-        if self.cancelled.is_set():
-            raise CancelledError("the job was cancelled")
+    def _close(self, *, finished: bool) -> bool:
+        """Release the journal, and tell whether files remain for the user to resume from."""
+        if self._journal is not None:
+            self._journal.close()
+        if self._path is None or not self._resumable:
+            return False
+        if not self._is_temporary or (self._budget.usage.estimates and not finished):
+            return has_content(self._path)
+        journal = self._resumable[0].journal_beside(self._path)
+        for file in (self._path, journal, _classifier_beside(self._path)):
+            file.unlink(missing_ok=True)
+        return False
 
-    @property
-    def spent(self) -> float:
-        """The QPU seconds so far, those before a restart included."""
-        return self.spent_before + self.usage.spent
 
-    def expect(self, seconds: float) -> None:
-        """Note the estimate of a call that sends all its jobs, whatever they show."""
-        self.still_to_send = lambda: (left := seconds - self.usage.estimated, left)
+def free_receipt(seed: int) -> Receipt:
+    """That of an answer which an exact simulator has put together from many calls."""
+    return _receipt(seed, Usage(), [], None, complete=True)
 
-    def seconds_ahead(self) -> tuple[float, float]:
-        """The least and the most QPU seconds that the call would still use, within its budget."""
-        room = math.inf if self.budget is None else self.budget - self.spent
-        least, most = (min(self.usage.overrun * each, room) for each in self.still_to_send())
-        return least, most
 
-    def check_budget(self, estimate: float) -> None:
-        if self.budget is None:
-            return
-        spent, needed = self.spent, self.usage.overrun * estimate
-        # A plan adds up the same estimates in another order, and its total must be enough.
-        if spent + needed > self.budget * (1 + 1e-9):
-            raise BudgetSpent(
-                f"the budget of {self.budget:g} QPU seconds is spent: {spent:.1f} s are used "
-                f"and the next job needs {needed:.1f} s"
-            )
+def _receipt(
+    seed: int, usage: Usage, job_ids: list[str], footprint: Footprint | None, *, complete: bool
+) -> Receipt:
+    reports = [report for _, report in usage.jobs()]
+    # A job that failed is paid for, but the results are about those that cast votes.
+    voted = [report for report in reports if report.completed or not report.final]
+    return Receipt(
+        seed=seed,
+        job_ids=job_ids,
+        complete=complete,
+        qpu_seconds=usage.estimated if reports else None,
+        reported_qpu_seconds=_of_all(sum, [report.seconds for report in reports]),
+        started=_of_all(min, [report.started for report in voted]),
+        finished=_of_all(max, [report.finished for report in voted]),
+        calibrations=sorted({report.calibration for report in voted if report.calibration}),
+        layouts=[] if footprint is None else footprint.layouts,
+        depth=None if footprint is None else footprint.depth,
+    )
 
-    def spend(self, chunk: str, estimate: float) -> None:
-        """Charge a chunk that is about to run in this process, or raise `BudgetSpent`."""
-        if self.journal is None:
-            self.check_budget(estimate)
-            self.usage.add(estimate)
-        elif (attempt := Attempt(chunk)) not in self.usage.estimates:
-            self.check_budget(estimate)
-            self.usage.charge(attempt, estimate)
+
+def _check_angles(tasks: Sequence[Task[Any]]) -> None:
+    """Refuse noise or errors that the engine cannot inject, and would otherwise ignore."""
+    for task in tasks:
+        for values, sigma in task.angles():
+            task.runner.engine.check_noise(values, sigma)
+
+
+def _forecast(task: Task[Any]) -> Forecast:
+    """This also refuses a circuit that is too large to simulate."""
+    pace = task.runner.pace(task.states, noisy=task.noisy)
+    if pace is not None and pace.seconds:
+        pace = pace._replace(seconds=pace.seconds * task.cost_of_a_draw)
+    return Forecast(pace, task.advice)
+
+
+def _of_all(combine: Callable[[list[Any]], Any], values: list[Any]) -> Any:
+    return combine(values) if values and None not in values else None
 
 
 def _classifier_beside(path: FilePath) -> Path:
@@ -163,20 +265,29 @@ def _classifier_beside(path: FilePath) -> Path:
 
 
 @contextmanager
-def resuming(path: FilePath, recorded: dict[str, Any], current: dict[str, Any]) -> Iterator[None]:
-    """If `path` is refused for its `recorded` identity, say how to get that classifier back."""
+def explaining_refusal(path: FilePath) -> Iterator[None]:
+    """If `path` is refused as another run's, say how to get that run's classifier back."""
     try:
         yield
     except ValueError as error:
-        # Without a sampler, an earlier release may have chosen Aer where this one does not.
-        if (recorded.get("engine"), current.get("engine")) == (
-            "aer_simulator",
-            "built-in simulator",
-        ):
-            error.add_note("To go on where it began, use clf.with_options(sampler=AerSimulator())")
         if (kept := _classifier_beside(path)).exists():
             error.add_note(
                 "If the circuit was compiled differently this time, or a head rounds differently, "
                 f"repeat the call on SmoothedClassifier.load({str(kept)!r}, sampler=...)"
             )
         raise
+
+
+def restart_beside(path: Path, kind: str) -> Path:
+    """Where a run is kept whose own file is `Unidentifiable`."""
+    beside = Path(f"{path}.restarted")
+    if not beside.exists():
+        warn_of_restart(f"the {kind} {path}", str(beside))
+    return beside
+
+
+def warn_of_restart(old: str, new: str) -> None:
+    warn(
+        f"{old} does not record enough to tell its experiment from this one, so it is left as it "
+        f"is, and the call starts again in {new}"
+    )

@@ -1,6 +1,6 @@
 """Spreads chunks over any ``concurrent.futures.Executor``.
 
-The runner uses it for threads and for a user's pool. Results come in submission order.
+`dispatch` uses it for threads and for a user's pool. Results come in submission order.
 """
 
 import itertools
@@ -14,16 +14,18 @@ from concurrent.futures import Executor, Future
 from contextlib import suppress
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from .execute import BudgetSpent, Run
+from .._engines.base import check_cancelled
+from .._engines.usage import BudgetSpent
 
-Task = TypeVar("Task")
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _CALLS_KEPT_BY_A_WORKER = 4
-_FIRST_IN_FLIGHT, _MOST_IN_FLIGHT = 8, 512
-_MOST_TASKS_A_SUBMISSION = 32
+_FIRST_IN_FLIGHT = 8  # Until the workers have answered.
+_MAX_IN_FLIGHT = 512
+_MAX_TASKS_A_SUBMISSION = 32
 
-POOL_WINDOW = _MOST_IN_FLIGHT * _MOST_TASKS_A_SUBMISSION
+POOL_WINDOW = _MAX_IN_FLIGHT * _MAX_TASKS_A_SUBMISSION
 
 _HOST_TOKEN = secrets.token_hex(4)
 _held: dict[str, Callable[[Any], Any]] = {}
@@ -31,13 +33,13 @@ _held_lock = threading.Lock()
 
 
 def in_order(
-    submit: Callable[[Task], "Future[Any]"],
-    collect: Callable[[Task, "Future[Any]"], Result],
-    tasks: Iterable[Task],
+    submit: Callable[[Item], "Future[Any]"],
+    collect: Callable[[Item, "Future[Any]"], Result],
+    tasks: Iterable[Item],
     window: int,
 ) -> Iterator[Result]:
     """Keep up to `window` tasks running; taking results as they finish would bias a stop."""
-    running: deque[tuple[Task, Future[Any]]] = deque()
+    running: deque[tuple[Item, Future[Any]]] = deque()
     spent = None
     try:
         try:
@@ -80,7 +82,7 @@ class _Submission(NamedTuple):
     delivers_to: str | None = None
 
 
-class PoolClient(Generic[Task, Result]):
+class PoolClient(Generic[Item, Result]):
     """Runs one function on a pool, sending it only when a worker says that it lacks it.
 
     An Executor cannot address its workers, so this is what keeps the model from travelling with
@@ -88,11 +90,13 @@ class PoolClient(Generic[Task, Result]):
     milliseconds, so few are made until workers answer, and a long backlog goes in bundles.
     """
 
-    def __init__(self, pool: Executor, function: Callable[[Task], Result], run: Run):
-        self._pool, self._function, self._run = pool, function, run
+    def __init__(
+        self, pool: Executor, function: Callable[[Item], Result], cancelled: threading.Event
+    ):
+        self._pool, self._function, self._cancelled = pool, function, cancelled
         self._key = secrets.token_hex(16)
         self._attempts = itertools.count()
-        self._backlog: deque[tuple[Task, Future[Result]]] = deque()
+        self._backlog: deque[tuple[Item, Future[Result]]] = deque()
         self._room = _FIRST_IN_FLIGHT
         self._answered = 0
         self._sent: dict[Future[Any], _Submission] = {}
@@ -100,13 +104,13 @@ class PoolClient(Generic[Task, Result]):
         # What a worker turned down, held until the function that is on its way arrives.
         self._parked: dict[str, list[_Submission]] = {}
 
-    def submit(self, task: Task) -> "Future[Result]":
+    def submit(self, task: Item) -> "Future[Result]":
         self._backlog.append((task, answer := Future[Result]()))
         return answer
 
-    def collect(self, _: Task, answer: "Future[Result]") -> Result:
+    def collect(self, _: Item, answer: "Future[Result]") -> Result:
         while not answer.done():
-            self._run.check_cancelled()
+            check_cancelled(self._cancelled)
             self._send_backlog()
             with suppress(queue.Empty):
                 self._settle(self._finished.get(timeout=0.2))
@@ -120,7 +124,7 @@ class PoolClient(Generic[Task, Result]):
 
     def _send_backlog(self) -> None:
         while self._backlog and self._room:
-            size = min(1 + len(self._backlog) // 128, _MOST_TASKS_A_SUBMISSION)
+            size = min(1 + len(self._backlog) // 128, _MAX_TASKS_A_SUBMISSION)
             tasks, answers = zip(*(self._backlog.popleft() for _ in range(size)), strict=True)
             self._room -= 1
             self._send(_Submission(list(tasks), list(answers)))
@@ -140,7 +144,7 @@ class PoolClient(Generic[Task, Result]):
                 if not answer.cancelled():
                     answer.set_result(result)
             self._answered += 1
-            self._room += 2 if _FIRST_IN_FLIGHT + self._answered <= _MOST_IN_FLIGHT else 1
+            self._room += 2 if _FIRST_IN_FLIGHT + self._answered <= _MAX_IN_FLIGHT else 1
             for parked in self._parked.pop(submission.delivers_to or "", ()):
                 self._send(parked)
         elif outcome.worker in self._parked:

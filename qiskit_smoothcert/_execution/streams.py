@@ -1,18 +1,22 @@
-"""The source of every random number in the package.
+"""The source of every random number in a call.
 
-A stream depends on its seed, purpose and key alone, never on threads or restarts. That is what lets
-a journal or a checkpoint resume with the same draws, so a released key must not change.
+A stream depends on its seed, purpose and key alone, never on threads or restarts. No file rests on
+these keys: a journal notices if they have changed, and goes on with a `fresh_seed`.
 """
 
 from dataclasses import dataclass
 from enum import IntEnum, unique
+from typing import Any
 
 import numpy as np
+
+from .._circuits.fingerprint import digest
+from .._numbers import resolve_seed
 
 
 @unique
 class Purpose(IntEnum):
-    """Streams of different purposes are independent. Journals rest on these numbers."""
+    """Streams of different purposes are independent."""
 
     CERTIFICATION = 0
     PREDICTION = 1
@@ -39,10 +43,25 @@ def sampler_seed(seed: int, purpose: Purpose, *key: int) -> int:
     return int(stream(seed, purpose, *key).integers(2**62))
 
 
+def fresh_seed(seed: int, key: int) -> int:
+    """A seed whose streams are independent of those for any other key; key 0 is the seed itself."""
+    return int(digest([seed, key])[:32], 16) if key else seed
+
+
 @dataclass(frozen=True)
 class Seed:
     """A classifier's seed, and whether the user chose it."""
 
     value: int
     given: bool
-    """If not, a journal's seed takes its place."""
+    """If not, the seed of a run that is resumed takes its place."""
+
+    @classmethod
+    def of(cls, seed: object) -> "Seed":
+        return cls(resolve_seed(seed), given=seed is not None)
+
+    def resuming(self, recorded: dict[str, Any]) -> "Seed":
+        """The seed with which to go on from a recorded identity."""
+        if self.given:
+            return self
+        return Seed(resolve_seed(recorded.get("seed", self.value)), given=False)

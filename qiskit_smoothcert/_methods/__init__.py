@@ -1,7 +1,6 @@
-"""Certification: draw noise, collect votes, and bound their probabilities.
+"""What the primitives' methods compute: each reads a request, and hands its work to `execute`.
 
-The classifier calls `certify`, which checks a call and builds its certificates. `draws`,
-`statistic` and `loop` hold the logic that the guarantee rests on, and `cost` and `stress_test`
-reuse them. `bare` and `rates` bound the circuit without smoothing, `search` looks for errors that
-change an answer, and both run their trial errors through `trials`.
+`sampling` and `statistic` hold the logic that the guarantee rests on, and `certify`, `estimate`,
+`advice` and `stress` are built on them. `bare` and `rates` bound the circuit without smoothing,
+`search` looks for errors that change an answer, and both run their trial errors through `trials`.
 """

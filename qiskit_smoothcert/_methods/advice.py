@@ -16,29 +16,34 @@ from scipy.special import ndtr
 from .._engines.base import Scores
 from .._engines.device.copies import copy_of_each_draw
 from .._engines.device.target import SECONDS_PER_JOB
-from .._engines.runner import Runner
-from .._engines.select import build_runner, for_pricing, model_of_device
-from .._execution.execute import Run
+from .._engines.select import Runner, RunOptions, build_runner, for_pricing, model_of_device
+from .._execution.budget import estimate_seconds
+from .._execution.chunks import Chunk, Summary
+from .._execution.execute import Controls, execute
 from .._execution.streams import Purpose, Seed, stream
+from .._execution.task import Session
 from .._model.pubs import InputTable
 from .._model.votes import sample_shots
 from .._numbers import Floats, Ints
 from ..stats._procedure import Procedure
 from .certify import CertifyOptions, procedure_setting, seconds_a_draw
-from .draws import Chunk, Draws, check_noise
-from .evidence import gather
+from .sampling import Draws, Sampling
+from .statistic import Votes
 
-_PILOT_INPUTS, _PILOT_DRAWS, _MOST_SHOTS = 20, 1000, 4096
-
-_NOISY_PILOT_INPUTS, _FEWEST_PILOT_DRAWS, _PILOT_SECONDS = 64, 100, 10.0
-_CLOSER_LOOK, _MOST_PILOT_SCORES = 8, 2**22
-"""The best choices get up to so many times the pilot's draws: luck has helped them to be best."""
+_PILOT_DRAWS = 1000  # For each input and setting.
+_MIN_PILOT_DRAWS = 100  # A slow circuit gets fewer inputs, rather than fewer draws than this.
+_IDEAL_PILOT_INPUTS = 20
+_NOISY_PILOT_INPUTS = 64
+_PILOT_SECONDS = 10.0  # By the simulator's estimate.
+_MAX_PILOT_SCORES = 2**22  # Those of one setting are held at once.
+_MAX_SHOTS = 4096
+_RETEST_FACTOR = 8  # Retest the best settings with more draws, to reduce selection bias.
 _SHOTS = (1, 3, 7, 15, 31, 63, 127, 255, 511, 1023)
 """Odd, so that two classes never tie."""
 _RADII = (0.15, 0.25, 0.4, 0.6, 0.85, 1.2, 1.7, 2.3)
 """Sigma is scaled so that the tolerance needs each of these in turn."""
 _SHARES_OF_THE_BUDGET = (1, 0.7, 0.5, 0.35, 0.25, 0.12, 0.06, 0.03, 0.01)
-_MOST_DRAWS = 100_000
+_MAX_DRAWS = 100_000
 _REHEARSALS = 50
 _MARGIN = 1.02
 """For the call's own deal to the copies, and for gate times that a new calibration changes."""
@@ -85,7 +90,7 @@ def advise_for_executions(
 ) -> Advice:
     """Measure vote shares at each number of shots in a pilot, and scale them to the budget."""
     readout, for_each = runner.model.voter, executions // len(table)
-    pilot = _some_inputs(table, _PILOT_INPUTS)
+    pilot = _some_inputs(table, _IDEAL_PILOT_INPUTS)
 
     def fixed(draws: int, level: float) -> Procedure:
         return Procedure.choose(
@@ -96,7 +101,7 @@ def advise_for_executions(
         )
 
     expected: dict[int, float] = {}
-    for shots in (2**power for power in range(_MOST_SHOTS.bit_length())):
+    for shots in (2**power for power in range(_MAX_SHOTS.bit_length())):
         try:
             full = fixed(min(for_each // shots, 10_000_000), alpha)
         except ValueError as error:
@@ -106,11 +111,10 @@ def advise_for_executions(
                 f"{executions} executions leave {for_each} for each input, too few even at one "
                 f"shot a draw: {error}"
             ) from None
-        simulator = build_runner(runner.model, shots=shots)
-        trial = fixed(_PILOT_DRAWS, 0.5)
-        draws = Draws.on(simulator, pilot, trial, seed.value, Purpose.PILOT)
-        capacity = simulator.capacity(pilot.states)
-        counts = gather(simulator, draws, capacity, Run(seed), False).decision.counts
+        simulator = build_runner(runner.model, RunOptions(shots=shots))
+        votes = Votes(runner.model, fixed(_PILOT_DRAWS, 0.5))
+        task = Sampling(simulator, pilot, votes, Purpose.PILOT, seed.value)
+        counts = execute(task, Controls(seed)).result.counts
         scaled = counts * full.num_samples // _PILOT_DRAWS
         # A unanimous pilot does not promise a unanimous run: expect half a dissent in as many.
         ranked, rows = np.argsort(counts, axis=1), np.arange(len(counts))
@@ -135,22 +139,23 @@ class _Choice(NamedTuple):
     def draws_in(self, seconds: float, seconds_a_shot: float) -> int:
         """The most draws that the time could hold, if a shot for every input takes so long."""
         a_draw = self.shots * seconds_a_shot / self.copies
-        return int(min((seconds - SECONDS_PER_JOB) / a_draw, _MOST_DRAWS))
+        return int(min((seconds - SECONDS_PER_JOB) / a_draw, _MAX_DRAWS))
 
 
 def advise_for_tolerance(
-    runner: Runner, table: InputTable, options: CertifyOptions, seed: Seed
+    runner: Runner, table: InputTable, options: CertifyOptions, budget: float, seed: Seed
 ) -> Advice:
     """The cheapest choice that certifies about as many inputs as any that fits the budget."""
     # More copies than inputs would make certificates assume that copies never err together.
     simulator = model_of_device(runner, len(table) if table.states is None else 1)
-    goal, budget = options.goal(table), cast(float, options.budget)
+    goal = options.goal(table)
     sigmas, rng = _scaled_sigmas(runner, table, goal), stream(seed.value, Purpose.PILOT)
     some, count, more = _pilot_size(simulator, table, len(sigmas))
 
     @lru_cache(1)
-    def pilot(radius: float, draws: int) -> _Pilot:
-        return _Pilot(simulator, _with_sigma(some, sigmas[radius]), draws, seed)
+    def pilot(radius: float, draws: int) -> _PilotScores:
+        task = _Pilot(simulator, _with_sigma(some, sigmas[radius]), draws, seed.value)
+        return cast(_PilotScores, execute(task, Controls(seed)).result)
 
     every = simulator.engine.info.copies
     labels = pilot(next(iter(sigmas)), count).chances(None, every, rng).argmax(axis=1)
@@ -170,9 +175,9 @@ def advise_for_tolerance(
         )
         device, scaled = pricing(best.shots, best.copies), _with_sigma(table, sigmas[best.radius])
         longest = replace(options, num_samples=best.draws_in(seconds, a_shot))
-        if draws := _draws_within(seconds, device, scaled, longest, seed):
+        if sampling := _sampling_within(seconds, device, scaled, longest, seed):
             chances = pilot(best.radius, more).chances(best.shots, best.copies, rng)
-            found.append(_rehearsed(best._replace(chances=chances), device, draws, labels, rng))
+            found.append(_rehearse(best._replace(chances=chances), sampling, labels, rng))
     most = max((advice.certified_share or 0 for advice in found), default=0)
     if most < _NEGLIGIBLE_SHARE:
         raise ValueError(
@@ -194,7 +199,8 @@ def _scaled_sigmas(runner: Runner, table: InputTable, goal: Floats) -> dict[floa
     for scale in (1, *(_needed(table, goal, sigma) / np.array(_RADII))):
         scaled = np.where(ceilings > 0, np.minimum(scale * sigma, ceilings), sigma)
         if not np.isclose(radius := _needed(table, goal, scaled), [*found], rtol=0.1).any():
-            check_noise(runner, _with_sigma(table, scaled))
+            for rows in table.slices():
+                runner.engine.check_noise(table.values_of(rows), scaled)
             found[radius] = scaled
     return found
 
@@ -212,38 +218,57 @@ def _pilot_size(simulator: Runner, table: InputTable, sigmas: int) -> tuple[Inpu
     """The pilot's inputs, the draws of each at every sigma, and those for a closer look."""
     pace = simulator.engine.pace(table.states, 1)
     affordable = int(_PILOT_SECONDS / ((pace and pace.seconds) or 1e-9) / sigmas)
-    some = _some_inputs(table, np.clip(affordable // _FEWEST_PILOT_DRAWS, 10, _NOISY_PILOT_INPUTS))
-    most = min(affordable, _MOST_PILOT_SCORES // table.model.readout.num_classes) // len(some)
-    count = int(np.clip(most, _FEWEST_PILOT_DRAWS, _PILOT_DRAWS))
-    return some, count, int(np.clip(most, count, _CLOSER_LOOK * count))
+    some = _some_inputs(table, np.clip(affordable // _MIN_PILOT_DRAWS, 10, _NOISY_PILOT_INPUTS))
+    most = min(affordable, _MAX_PILOT_SCORES // table.model.readout.num_classes) // len(some)
+    count = int(np.clip(most, _MIN_PILOT_DRAWS, _PILOT_DRAWS))
+    return some, count, int(np.clip(most, count, _RETEST_FACTOR * count))
 
 
-class _Pilot:
+class _PilotScores(NamedTuple):
     """The exact probabilities of some draws for each input, and the copy that each draw ran on."""
 
-    def __init__(self, simulator: Runner, table: InputTable, count: int, seed: Seed) -> None:
-        setting = procedure_setting(simulator, "votes")
-        procedure = Procedure.choose(num_samples=count, alpha=0.5, **setting)
-        draws = Draws.on(simulator, table, procedure, seed.value, Purpose.PILOT)
-        self._copies, self._draws = draws.copies, replace(draws, copies=1)  # Input by input.
-        self.batch, self.outline = self._draws.batch, self._draws.outline
-        wanted = self._draws.chunks(0, np.arange(len(table)), simulator.capacity(table.states))
-        with simulator.open(self, Run(seed)) as run_round:
-            results = zip(*(done.result for done in run_round(wanted)), strict=True)
-            self._scores, self._copy = map(np.concatenate, results)
-
-    def reduce(self, chunk: Chunk, answer: Scores) -> tuple[Floats, Ints]:
-        return answer.values, copy_of_each_draw(self.outline(chunk), self._copies)
+    votes: Votes
+    scores: Floats
+    """Shape (inputs, draws, classes)."""
+    copy: Ints
+    """Shape (inputs, draws)."""
 
     def chances(self, shots: int | None, copies: int, rng: np.random.Generator) -> Floats:
         """Those of each input's vote for each class, on the first so many copies."""
-        seen = self._scores[kept := self._copy < copies]
-        seen = seen if shots is None else sample_shots(seen, shots, rng)
-        repeats = kept.reshape(len(self._draws.table), -1).sum(axis=1)
-        votes = self._draws.statistic.summarize(seen, repeats, rng, 0.0)
+        kept = self.copy < copies
+        seen = self.scores[kept] if shots is None else sample_shots(self.scores[kept], shots, rng)
+        repeats = kept.sum(axis=1)
+        votes = self.votes.summarize(seen, repeats, rng, 0.0)
         # A unanimous pilot does not promise a unanimous run: expect half a dissent.
         votes = votes + 0.5 / (votes.shape[1] - 1) * (votes < repeats[:, None])
         return np.asarray(votes / np.maximum(votes.sum(axis=1), repeats)[:, None])
+
+
+class _UnreducedDraws(Draws):
+    def reduce(self, chunk: Chunk, answer: Scores) -> Summary:
+        return Summary(answer.values)
+
+
+class _Pilot(Sampling):
+    """Keeps its draws' scores, so that votes can be cast on them for any shots and copies."""
+
+    def __init__(self, simulator: Runner, table: InputTable, count: int, seed: int) -> None:
+        setting = procedure_setting(simulator, "votes")
+        votes = Votes(table.model, Procedure.choose(num_samples=count, alpha=0.5, **setting))
+        super().__init__(simulator, table, votes, Purpose.PILOT, seed)
+        self.work = _UnreducedDraws(**vars(self.work) | {"apart": False})  # Input by input.
+
+    def perform(self, session: Session) -> _PilotScores:
+        chunks, copies = (
+            list(self.chunks(0, np.arange(len(self.table)))),
+            self.runner.engine.info.copies,
+        )
+        scores = np.concatenate([summary.values for summary, _ in session.run(chunks)])
+        copy = np.concatenate([copy_of_each_draw(self.work.outline(c), copies) for c in chunks])
+        shape = len(self.table), self.statistic.looks[-1]
+        return _PilotScores(
+            cast(Votes, self.statistic), scores.reshape(*shape, -1), copy.reshape(shape)
+        )
 
 
 def _rough_share(choice: _Choice, labels: Ints, draws: int, alpha: float) -> float:
@@ -256,29 +281,29 @@ def _rough_share(choice: _Choice, labels: Ints, draws: int, alpha: float) -> flo
     return float(binom.sf(enough, draws, choice.chances[np.arange(len(labels)), labels]).mean())
 
 
-def _draws_within(
+def _sampling_within(
     seconds: float, device: Runner, table: InputTable, options: CertifyOptions, seed: Seed
-) -> Draws | None:
-    """Those of ``certify``, made so few that they fit in the seconds even if no input stops."""
-    capacity = device.capacity(table.states)
+) -> Sampling | None:
+    """That of ``certify``, with so few draws that it fits in the seconds even if no input stops."""
     while True:
         try:
             procedure = options.procedure(device, table)
         except ValueError:  # So few draws cannot reach the radius.
             return None
-        draws = Draws.on(device, table, procedure, seed.value, Purpose.CERTIFICATION)
-        looks = range(len(procedure.looks))
-        most = _MARGIN * sum(draws.seconds(device, look, len(table), capacity) for look in looks)
-        if most <= seconds:
-            return draws
-        options = replace(options, num_samples=int(options.num_samples * min(0.98, seconds / most)))
+        votes = Votes(table.model, procedure)
+        sampling = Sampling(device, table, votes, Purpose.CERTIFICATION, seed.value)
+        needed = _MARGIN * sum(estimate_seconds(device.engine, each) for each in sampling.rounds())
+        if needed <= seconds:
+            return sampling
+        fewer = int(options.num_samples * min(0.98, seconds / needed))
+        options = replace(options, num_samples=fewer)
 
 
-def _rehearsed(
-    choice: _Choice, device: Runner, draws: Draws, labels: Ints, rng: np.random.Generator
+def _rehearse(
+    choice: _Choice, sampling: Sampling, labels: Ints, rng: np.random.Generator
 ) -> Advice:
     """Run the procedure many times on votes with the pilot's chances."""
-    procedure, capacity = cast(Procedure, draws.procedure), device.capacity(draws.table.states)
+    procedure, table = cast(Votes, sampling.statistic).procedure, sampling.table
     chances = np.tile(choice.chances, (_REHEARSALS, 1))
     with_none = np.column_stack([chances, np.zeros(len(chances))])
     tracker, seconds = procedure.start(len(chances), np.empty((len(chances), 0))), 0.0
@@ -286,8 +311,12 @@ def _rehearsed(
         if not (active := np.asarray(tracker.active)).size:
             break
         runs = len(np.unique(active // len(labels)))
-        inputs = round(len(draws.table) * len(active) / (runs * len(labels)))
-        seconds += runs / _REHEARSALS * draws.seconds(device, look, inputs, capacity)
+        inputs = round(len(table) * len(active) / (runs * len(labels)))
+        seconds += (
+            runs
+            / _REHEARSALS
+            * estimate_seconds(sampling.runner.engine, sampling.round(look, np.arange(inputs)))
+        )
         tracker.observe(rng.multinomial(count, with_none[active])[:, :-1])
     decision = tracker.decision()
     kept = (decision.status == "certified") & (decision.label == np.tile(labels, _REHEARSALS))
@@ -295,7 +324,7 @@ def _rehearsed(
         choice.shots,
         procedure.num_samples,
         {choice.shots: float(decision.radius.mean())},
-        {"sigma": draws.table.sigma[0].copy(), "shots": choice.shots, "copies": choice.copies},
+        {"sigma": table.sigma[0].copy(), "shots": choice.shots, "copies": choice.copies},
         seconds,
         float(kept.mean()),
     )

@@ -1,66 +1,55 @@
-"""The way from checked PUBs to their certificates.
+"""The way from checked PUBs to their certificates, or to their predicted classes.
 
-The classifier builds a `Certification` for ``certify`` and ``run``. Whatever can be refused is
-refused by its constructor, so that no error comes after a draw has been paid for.
+The classifier builds a `Certification` for ``certify`` and ``run``. Its constructor validates the
+arguments, so that no error comes after a draw has been paid for.
 """
 
 import math
 from dataclasses import dataclass, fields
-from functools import cache, partial
-from importlib import metadata as installed
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
 
 from .._engines.base import Batch
 from .._engines.device.target import SECONDS_PER_JOB
-from .._engines.runner import Runner
-from .._execution.execute import Run
+from .._engines.select import Runner
+from .._execution.budget import Plan
+from .._execution.execute import Controls, Execution, execute, plan
 from .._execution.streams import Purpose
 from .._model.arguments import read_goal
 from .._model.head import Head
 from .._model.labels import Labels
-from .._model.model import Model
 from .._model.noise import Noise
 from .._model.pubs import InputTable, Pub
 from .._model.readout import ObservableReadout
-from .._notes import warn
-from .._numbers import Bools, Floats, real_array, real_number
+from .._notes import Note, announce
+from .._numbers import Floats, real_number
 from .._results.certificates import Certificates
-from .._results.receipt import as_run, recalibration_note
 from .._results.record import Record, procedure_metadata
-from .._storage.files import FilePath
-from .._version import __version__
+from .._storage.schemas import (
+    CertificateMetadata,
+)
 from ..stats._procedure import Decision, Procedure
 from ..stats._settings import FIXED_METHODS
-from .evidence import EvidenceCollector
+from .sampling import Sampling
+from .statistic import Votes
+from .subject import Description, checked_angle_lengths, unsmoothed_notes
 
 
 @dataclass(frozen=True, kw_only=True)
 class CertifyOptions:
-    """The keywords of `SmoothedClassifier.certify`, whose signature has their defaults."""
+    """The statistical keywords of `SmoothedClassifier.certify`, which has their defaults."""
 
     num_samples: int
     alpha: float
     method: str | None
     target_radius: float | None
-    journal: FilePath | None
     precision: float | None
     bound: str | None
     rule: str
     simultaneous: bool
-    budget: float | None
-    progress: bool | None
     tolerance: Any
-
-    @classmethod
-    def of(cls, options: dict[str, Any], defaults: dict[str, Any]) -> "CertifyOptions":
-        if unknown := sorted(set(options) - set(defaults)):
-            raise TypeError(
-                f"{unknown[0]!r} is not an option of certify, which takes {', '.join(defaults)}; "
-                "set shots or the sampler with clf.with_options(...)"
-            )
-        return cls(**defaults | options)
 
     def goal(self, table: InputTable) -> Floats:
         """The tolerance at each site."""
@@ -85,12 +74,12 @@ class CertifyOptions:
         info = runner.engine.info
         if info.queued and (self.tolerance is not None or info.copies > 1):
             seconds = seconds_a_draw(runner, table) * len(table) / info.copies
-            choose = partial(choose, least_round=least_round(seconds))
+            # The fewest draws that are worth a job's overhead.
+            choose = partial(choose, least_round=max(1, math.ceil(2 * SECONDS_PER_JOB / seconds)))
         if self.tolerance is None:
             return choose(target_radius=self.target_radius)
-        noise = table.model.noise(table.sigma)
-        error = noise.worst_error(self.goal(table))
-        needed = np.concatenate([Noise(table.sigma[s]).length(error) for s in table.slices()])
+        error = table.model.noise(table.sigma).worst_error(self.goal(table))
+        needed = np.concatenate([Noise(table.sigma[rows]).length(error) for rows in table.slices()])
         # A procedure has one target. For several, all draws are taken, and each radius is compared.
         one_target = needed.min() == needed.max() and self.method not in FIXED_METHODS
         if self.method == "spending" and not one_target:
@@ -107,6 +96,10 @@ class CertifyOptions:
             )
         return choose(target_radius=float(needed[0])) if one_target else best
 
+    def sampling(self, runner: Runner, table: InputTable, seed: int) -> Sampling:
+        votes = Votes(runner.model, self.procedure(runner, table))
+        return Sampling(runner, table, votes, Purpose.CERTIFICATION, seed)
+
 
 def seconds_a_draw(runner: Runner, table: InputTable) -> float:
     """What one draw adds to a job on a device without copies; infinite if there is no device."""
@@ -114,11 +107,6 @@ def seconds_a_draw(runner: Runner, table: InputTable) -> float:
     inputs = table.values_of(some), table.states_of(some), np.ones_like(some)
     cost = runner.first_copy.cost(Batch(*inputs, none, np.empty((len(some), 0)), 0, ""))
     return math.inf if cost is None else (cost.seconds - SECONDS_PER_JOB) / len(some)
-
-
-def least_round(seconds: float) -> int:
-    """The fewest draws that are worth a job's overhead, if one for every input takes so long."""
-    return max(1, math.ceil(2 * SECONDS_PER_JOB / seconds))
 
 
 def prediction_procedure(runner: Runner, num_samples: int, alpha: float, rule: str) -> Procedure:
@@ -150,157 +138,79 @@ def procedure_setting(runner: Runner, rule: str) -> dict[str, Any]:
     }
 
 
-def site_angles(table: InputTable) -> Floats:
-    """Each input's value at each site. Noise that is added to a far larger float is refused."""
-    model = table.model
-    if model.error_model.on_weights and not table.theta.strides[0]:
-        angles = np.broadcast_to(model.site_angles(table.values_of(slice(1))), table.sigma.shape)
-    else:
-        angles = np.empty(table.sigma.shape)
-        for rows in table.slices():
-            angles[rows] = real_array(
-                "the angle at a site", model.site_angles(table.values_of(rows))
-            )
-    for rows in table.slices():
-        sigma = table.sigma[rows]
-        lost = (sigma > 0) & (np.spacing(np.abs(angles[rows])) > 1e-3 * sigma)
-        for row, site in np.argwhere(lost)[:1] + (rows.start, 0):  # noqa: RUF005
-            raise ValueError(
-                f"sigma {table.sigma[row, site]:g} is lost in the rounding of "
-                f"{model.site_names[site]}, which is at {angles[row, site]:g} for input {row}; "
-                "raise sigma, or set it to 0"
-            )
-    return angles
+def predict(
+    runner: Runner, table: InputTable, procedure: Procedure, controls: Controls
+) -> Decision:
+    votes = Votes(runner.model, procedure)
+    task = Sampling(runner, table, votes, Purpose.PREDICTION, controls.seed.value)
+    return cast(Decision, execute(task, controls).result)
+
+
+def plan_certification(
+    runner: Runner, table: InputTable, options: CertifyOptions, seed: int
+) -> Plan:
+    """The cost if every input draws up to the cap."""
+    task = options.sampling(runner, table, seed)
+    return plan([task], cast(Votes, task.statistic).procedure.largest_radius)
 
 
 class Certification:
     """A checked snapshot of what is to be certified, which `perform` carries out on any thread."""
 
     def __init__(
-        self, runner: Runner, pubs: list[Pub], options: CertifyOptions, classes: Labels, run: Run
+        self,
+        runner: Runner,
+        pubs: list[Pub],
+        options: CertifyOptions,
+        classes: Labels,
+        controls: Controls,
     ) -> None:
         table = InputTable.of(runner.model, pubs)
-        procedure = options.procedure(runner, table)
-        self._pubs, self._classes, self._progress = pubs, classes, options.progress
-        self._angles, self._layouts = site_angles(table), [*map(list, runner.engine.info.layouts)]
-        self._descriptions = [describe(runner, pub) for pub in pubs]
-        for note in dict.fromkeys(unsmoothed_note(runner.model, pub) for pub in pubs):
-            if note is not None:
-                warn(note)
+        self._task = options.sampling(runner, table, controls.seed.value)
+        self._pubs, self._classes = pubs, classes
+        self._angle_lengths = checked_angle_lengths(table)
+        self._descriptions = [Description(self._task, pub) for pub in pubs]
+        announce(note for pub in pubs for note in unsmoothed_notes(runner.model, pub))
         self._level = {
             "tolerance": None if options.tolerance is None else options.goal(table).tolist(),
             "alpha": float(options.alpha),
             "simultaneous_inputs": len(table) if options.simultaneous else None,
         }
-        self._collector = EvidenceCollector(
-            runner, table, procedure, Purpose.CERTIFICATION, run, options.journal
-        )
+        self._execution = Execution([self._task], controls)
 
     def perform(self) -> list[Certificates]:
-        evidence, draws = self._collector.collect(self._progress), self._collector.draws
-        decision, made, first = evidence.decision, [], 0
-        procedure = cast(Procedure, draws.procedure)
-        ran_on = self._collector.receipt["layouts"]
-        late = [recalibration_note(self._collector.receipt), _layouts_note(self._layouts, ran_on)]
-        for note in filter(None, late):
-            warn(note)
+        ((decision, receipt),) = self._execution.perform()
+        procedure = cast(Votes, self._task.statistic).procedure
+        certificates, first = [], 0
         for pub, description in zip(self._pubs, self._descriptions, strict=True):
-            rows, first = slice(first, first + pub.size), first + pub.size
-            metadata = {
+            rows = slice(first, first + pub.size)
+            first = rows.stop
+            own = Decision(**{f.name: getattr(decision, f.name)[rows] for f in fields(decision)})
+            metadata = CertificateMetadata(
+                **description.completed(receipt, _precision_notes(procedure, own)),
                 **self._level,
                 **procedure_metadata(procedure),
-                **description,
-                **self._collector.receipt,
-                "notes": [*description["notes"], *filter(None, late), *draws.notes],
-                "site_qubits": as_run(description["site_qubits"], self._layouts, ran_on),
-                "seed": draws.seed,
-                "job_ids": evidence.job_ids,
-                "complete": evidence.budget_spent is None,
-            }
-            own = Decision(**{f.name: getattr(decision, f.name)[rows] for f in fields(decision)})
-            if rough := np.count_nonzero(procedure.misses_precision(own)):
-                metadata["notes"].append(
-                    f"The precision of {procedure.precision:g} was not reached for {rough} "
-                    f"of {pub.size} inputs, whose R is proven but may be further below the true "
-                    "one; raise num_samples."
-                )
-                warn(metadata["notes"][-1])
+            )
             record = Record(
                 shape=pub.shape,
                 classes=self._classes,
                 procedure=procedure,
                 decision=own,
-                uniforms=evidence.uniforms[rows],
-                site_angles=self._angles[rows],
+                uniforms=self._task.uniforms[rows],
+                angle_lengths=self._angle_lengths[rows],
                 metadata=metadata,
             )
-            made.append(Certificates(record.settled()))
-        return made
+            certificates.append(Certificates(record.settled()))
+        return certificates
 
 
-def _layouts_note(own: list[list[int]], ran_on: list[list[int]]) -> str | None:
-    if own == ran_on or len(ran_on) < 2:
-        return None
-    return (
-        "The run kept the layouts that it began with, which are not this classifier's. To rely on "
-        "its certificates, predict with the classifier that is saved beside the journal."
+def _precision_notes(procedure: Procedure, decision: Decision) -> list[Note]:
+    missed = procedure.misses_precision(decision)
+    if not missed.any():
+        return []
+    text = (
+        f"The precision of {procedure.precision:g} was not reached for {missed.sum()} of "
+        f"{missed.size} inputs, whose R is proven but may be further below the true one; raise "
+        "num_samples."
     )
-
-
-def describe(runner: Runner, pub: Pub) -> dict[str, Any]:
-    """The metadata that is known before any draw, and so cannot fail after one is paid for."""
-    model, compiled_gates = runner.model, runner.engine.info.compiled_gates
-    placed = runner.engine.info.device_qubits
-    inert, unsmoothed = _inert_sites(model, pub), unsmoothed_note(model, pub)
-    return {
-        "shots": runner.shots,
-        "theta": pub.theta,
-        "sigma": pub.sigma,
-        "noise_on": model.noise_on,
-        "weights": [weight.name for weight in model.weights],
-        "sites": list(model.site_names),
-        "site_kinds": list(model.site_kinds),
-        "site_qubits": [[placed[q] if placed else q for q in site.qubits] for site in model.sites],
-        "inert_sites": [name for name, idle in zip(model.site_names, inert, strict=True) if idle],
-        "uncovered_gates": model.uncovered_gates(np.asarray(pub.flat(pub.sigma).all(axis=0))),
-        "uncovered_physical_gates": None if compiled_gates is None else list(compiled_gates),
-        "shared_gates": model.shared_gates,
-        "scaled_gates": model.scaled_gates,
-        "prepares_states": pub.inputs.states is not None,
-        "disproportionate_angle": model.disproportionate_angle,
-        "input_shape": list(pub.inputs.shape),
-        "input_fingerprint": pub.inputs.fingerprint,
-        "fingerprint": model.fingerprint,
-        "engine": runner.engine.info.name,
-        "engine_settings": runner.engine.settings() or {},
-        "notes": [
-            *(n.text for n in (*model.all_notes, *pub.inputs.notes, *runner.engine.info.notes)),
-            *filter(None, [unsmoothed]),
-        ],
-        "versions": dict(_versions()),
-    }
-
-
-def _inert_sites(model: Model, pub: Pub) -> Bools:
-    return model.inert_columns(starts_in_zero=pub.inputs.states is None)[model.site_columns]
-
-
-def unsmoothed_note(model: Model, pub: Pub) -> str | None:
-    live = ~_inert_sites(model, pub)
-    if (pub.sigma[..., live] if live.any() else pub.sigma).any(axis=-1).all():
-        return None
-    return (
-        "Where sigma is 0 on every site that can affect the answer, nothing is smoothed, so no "
-        "error there is certified; give those sites a positive sigma."
-    )
-
-
-@cache
-def _versions() -> dict[str, str]:
-    versions = {"qiskit_smoothcert": __version__}
-    for name in ("qiskit", "qiskit-aer", "qiskit-ibm-runtime", "numpy", "scipy", "numba"):
-        try:
-            versions[name] = installed.version(name)
-        except installed.PackageNotFoundError:
-            continue
-    return versions
+    return [Note("precision-missed", text)]

@@ -14,7 +14,7 @@ from qiskit import QuantumCircuit
 from qiskit.circuit import CircuitInstruction, Parameter
 
 from .._circuits.expressions import AngleFunction, parameters_of, value_at
-from .._engines.runner import Runner
+from .._engines.select import Runner
 from .._engines.simulator.statevector import StatevectorEngine
 from .._engines.simulator.statevector.light_cone import light_cone
 from .._model.model import Model

@@ -11,8 +11,8 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from .._engines.runner import Runner
-from .._execution.execute import Run
+from .._engines.select import Runner
+from .._execution.execute import Controls, execute, free_receipt
 from .._execution.streams import Purpose, Seed, stream
 from .._model.labels import Labels
 from .._model.noise import Noise
@@ -20,16 +20,16 @@ from .._model.pubs import InputTable, Pub
 from .._model.readout import ObservableReadout
 from .._model.sites import AMPLITUDE
 from .._model.votes import TIE_TOLERANCE, sample_shots
+from .._notes import Note
 from .._numbers import Bools, Floats, Ints, real_number
-from .._results.bare import FoundErrors
+from .._results.bare import FoundErrors, SearchMetadata
 from ..stats._procedure import Procedure
 from ..stats._settings import checked_alpha
-from .bare import describe_bare
-from .certify import describe, prediction_procedure
-from .draws import bare_scores, check_errors
-from .evidence import EvidenceCollector
+from .certify import predict, prediction_procedure
 from .rates import site_rates
-from .trials import Trials, groups, open_trials
+from .sampling import class_scores
+from .subject import describe
+from .trials import Trials, check_movable, groups
 
 
 class _Stage(NamedTuple):
@@ -42,10 +42,11 @@ class _Stage(NamedTuple):
 
 _BARE_STAGES = _Stage(32, 1, 24), _Stage(4, 1, 40)
 _SMOOTHED_STAGES = _Stage(24, 4, 20), _Stage(4, 32, 12), _Stage(1, 192, 14)
-_CHECKS, _SMOOTHED_CHECKS = 24, 8
-_MOST_RIVALS = 3
-_LEAST_FACTOR = 1e-3
-_DIFFERENCE = 1e-3
+_BARE_CHECKS = 24  # Steps of the bisection that confirms a guess.
+_SMOOTHED_CHECKS = 8  # Fewer, since each takes a share of alpha.
+_MAX_RIVALS = 3  # The classes that a search aims at.
+_LEAST_FACTOR = 1e-3  # Of an amplitude.
+_DIFFERENCE = 1e-3  # The step of a finite difference.
 
 _Answer: TypeAlias = Callable[[InputTable], tuple[Ints, Bools]]
 """Runs a table's inputs under its errors, and gives each one's class and whether it is clear."""
@@ -55,41 +56,48 @@ def find_error(
     runner: Runner,
     pub: Pub,
     classes: Labels,
-    seed: Seed,
+    controls: Controls,
     *,
     smoothed: bool,
     max_size: float,
     num_samples: int,
     alpha: float,
     rule: str,
-    progress: bool | None,
 ) -> FoundErrors:
     _require_exact(runner)
     max_size, alpha = real_number("max_size", max_size), checked_alpha(alpha)
-    table, prediction = InputTable.of(runner.model, [pub]), None
-    check_errors(runner, replace(table, error=np.broadcast_to(_DIFFERENCE, table.error.shape)))
-    stages, checks = (_SMOOTHED_STAGES, _SMOOTHED_CHECKS) if smoothed else (_BARE_STAGES, _CHECKS)
+    table, seed = InputTable.of(runner.model, [pub]), controls.seed
+    check_movable(runner, table, _DIFFERENCE)
+    stages, checks, prediction = _BARE_STAGES, _BARE_CHECKS, None
     if smoothed:
+        stages, checks = _SMOOTHED_STAGES, _SMOOTHED_CHECKS
         # The answer without an error takes one share of alpha, and each check another.
         prediction = prediction_procedure(runner, num_samples, alpha / (checks + 1), rule)
-        metadata = describe(runner, pub)
-        metadata.update(alpha=alpha, rule=rule)
-    else:
-        metadata = describe_bare(runner, pub)
-    metadata.update(smoothed=smoothed, max_size=max_size, seed=seed.value)
+    subject = describe(runner, pub, runner.engine.info.notes, bare=not smoothed)
     answer = _answering(runner, seed, prediction)
     label, clear = answer(table)
     if smoothed and not clear.all():
-        metadata["notes"].append(
+        text = (
             f"Even without an error, {num_samples} draws give no clear answer for "
             f"{np.count_nonzero(~clear)} of the inputs, so those were not searched."
         )
+        subject = subject.replace(notes=[*subject.notes, Note("not-searched", text)])
+    metadata = SearchMetadata(
+        **dict(subject),
+        **dict(free_receipt(seed.value)),
+        alpha=alpha if smoothed else 0.0,
+        rule=rule if smoothed else None,
+        smoothed=smoothed,
+        max_size=max_size,
+    )
+
     inputs, guesses = np.flatnonzero(clear | (not smoothed)), np.zeros(table.error.shape)
-    rows = sum(s.starts * s.steps * _rows(runner, s.draws) for s in stages)
-    numbers = max(s.starts * _rows(runner, s.draws) for s in stages) * len(classes)
-    numbers += max(s.starts * s.draws for s in stages) * len(runner.model.sites)
-    scores, units = bare_scores(runner.single, table, seed), _units(runner.single, table)
-    with open_trials(runner.single, table, seed, "Search", rows * len(inputs), progress) as trials:
+    rows = sum(stage.starts * stage.steps * _rows(runner, stage.draws) for stage in stages)
+    numbers = max(stage.starts * _rows(runner, stage.draws) for stage in stages) * len(classes)
+    numbers += max(stage.starts * stage.draws for stage in stages) * len(runner.model.sites)
+    scores, units = class_scores(runner.single, table, Controls(seed)), _units(runner.single, table)
+
+    def descend(trials: Trials[None]) -> None:
         for some in (inputs[places] for places in groups(len(inputs), numbers)):
             descent = _Descent(runner, trials, table, some, label[some], prediction, max_size, seed)
             try:
@@ -97,6 +105,8 @@ def find_error(
             except ValueError as error:
                 error.add_note(f"The search tries errors up to {max_size:.3g}; lower max_size")
                 raise
+
+    execute(Trials(runner.single, table, "Search", rows * len(inputs), descend), controls)
     errors, new_label = _confirmed(table, guesses, label, answer, checks, max_size)
     flat = {
         "found": new_label != label,
@@ -106,7 +116,7 @@ def find_error(
         "new_label": classes[new_label],
     }
     shaped = {name: array.reshape(*pub.shape, *array.shape[1:]) for name, array in flat.items()}
-    return FoundErrors(**shaped, metadata=metadata)
+    return FoundErrors(**shaped, metadata=metadata.view())
 
 
 def _require_exact(runner: Runner) -> None:
@@ -137,11 +147,10 @@ def _answering(runner: Runner, seed: Seed, prediction: Procedure | None) -> _Ans
 
     def answer(table: InputTable) -> tuple[Ints, Bools]:
         if prediction is None:
-            scores = bare_scores(runner, table, seed)
+            scores = class_scores(runner, table, Controls(seed))
             second, first = np.sort(scores, axis=1)[:, -2:].T
             return scores.argmax(axis=1), first - second > tie
-        collector = EvidenceCollector(runner, table, prediction, Purpose.PREDICTION, Run(seed))
-        decision = collector.collect(False).decision
+        decision = predict(runner, table, prediction, Controls(seed))
         return decision.label, ~decision.abstained
 
     return answer
@@ -201,7 +210,7 @@ class _Descent:
     """
 
     runner: Runner
-    trials: Trials
+    trials: Trials[None]
     table: InputTable
     inputs: Ints
     label: Ints
@@ -213,7 +222,7 @@ class _Descent:
         """Each input's most promising error, given its bare scores and its `_units`."""
         count, width, rows = stages[0].starts, self.table.error.shape[1], np.arange(len(scores))
         order = np.argsort(np.where(np.eye(scores.shape[1])[self.label], np.inf, -scores), axis=1)
-        num_rivals = min(_MOST_RIVALS, scores.shape[1] - 1)
+        num_rivals = min(_MAX_RIVALS, scores.shape[1] - 1)
         rivals = order[:, np.arange(count) % num_rivals]
         # One start for each rival follows the slope, and the others leave from random corners.
         corners = stream(self.seed.value, Purpose.SEARCH).choice([-1.0, 1.0], (count, width))

@@ -1,13 +1,13 @@
 """What the scores of a draw add to the evidence, and how that evidence is gathered over the looks.
 
-`Draws.reduce` has a `Statistic` summarize each chunk, on any thread or worker, and `gather` hands
+`Draws.reduce` has a `Statistic` summarize each chunk, on any thread or worker, and `Sampling` hands
 the summaries to its `Accumulator`. Every draw must count once, whatever its scores are.
 """
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, cast
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NamedTuple, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -19,7 +19,7 @@ from .._model.readout import ObservableReadout
 from .._model.votes import cast_votes
 from .._numbers import Floats, Ints
 from ..stats._median import MedianBand
-from ..stats._procedure import AnyProcedure, Decision, Procedure
+from ..stats._procedure import Decision, Procedure
 
 
 class Accumulator(ABC):
@@ -34,13 +34,12 @@ class Accumulator(ABC):
     def add(self, inputs: Ints, repeats: Ints, summary: NDArray[Any]) -> None:
         """Take in the summary of a chunk that has `repeats` draws for each of `inputs`."""
 
-    @abstractmethod
-    def end_look(self) -> None:
+    def end_look(self) -> None:  # noqa: B027
         """Note that every active input has all the draws of this look."""
 
     @abstractmethod
     def decision(self, complete: Ints | None = None) -> Any:
-        """What the evidence proves, with each input's ``num_samples``.
+        """What the evidence proves.
 
         If a look was broken off, `complete` lists the inputs that have all its draws.
         """
@@ -49,12 +48,29 @@ class Accumulator(ABC):
 class Statistic(ABC):
     """Joins a model to a procedure. It holds no evidence itself, so a pool's workers can use it."""
 
-    entry: ClassVar[str]
-    """The name of a chunk's summary in a journal."""
-    asked: ClassVar[tuple[str, ...]]
-    """The procedure's fields that the user chose, which a journal compares."""
+    takes_one_row: ClassVar[bool] = False
+    """Whether an input has one row without noise, which `summarize_rows` takes."""
 
-    @abstractmethod
+    @property
+    def looks(self) -> tuple[int, ...]:
+        """The numbers of rows at which an input may stop."""
+        return (1,)
+
+    @property
+    def num_uniforms(self) -> int:
+        return 0
+
+    def request(self) -> dict[str, Any]:
+        """What the user chose of the procedure, which is part of a run's identity."""
+        return {}
+
+    def to_stored(self) -> dict[str, Any] | None:
+        """The whole procedure, as a journal keeps it."""
+        return None
+
+    def with_stored(self, procedure: dict[str, Any] | None) -> Self:
+        return self
+
     def summarize(
         self, scores: Floats, repeats: ArrayLike, rng: np.random.Generator, rounding: float
     ) -> NDArray[Any]:
@@ -63,6 +79,10 @@ class Statistic(ABC):
         `rounding` is the largest of `Scores.rounding` in these rows. The summary of a chunk is
         that of its parts, joined along the first axis.
         """
+        raise NotImplementedError
+
+    def summarize_rows(self, scores: Floats) -> NDArray[Any]:
+        raise NotImplementedError
 
     @abstractmethod
     def start(self, num_inputs: int, uniforms: Floats) -> Accumulator:
@@ -80,8 +100,23 @@ class Votes(Statistic):
     model: Model
     procedure: Procedure
 
-    entry = "tallies"
-    asked = ("num_samples", "alpha", "method", "target_radius", "precision", "bound", "rule")
+    @property
+    def looks(self) -> tuple[int, ...]:
+        return self.procedure.looks
+
+    @property
+    def num_uniforms(self) -> int:
+        return self.procedure.num_uniforms
+
+    def request(self) -> dict[str, Any]:
+        names = ("num_samples", "alpha", "method", "target_radius", "precision", "bound", "rule")
+        return {name: getattr(self.procedure, name) for name in names}
+
+    def to_stored(self) -> dict[str, Any]:
+        return self.procedure.to_dict()
+
+    def with_stored(self, procedure: dict[str, Any] | None) -> Self:
+        return replace(self, procedure=Procedure.from_dict(procedure or {}))
 
     def summarize(
         self, scores: Floats, repeats: ArrayLike, rng: np.random.Generator, rounding: float
@@ -92,6 +127,19 @@ class Votes(Statistic):
 
     def start(self, num_inputs: int, uniforms: Floats) -> Accumulator:
         return _Tallies(self.procedure, num_inputs, uniforms)
+
+
+class ShotCounts(Votes):
+    """Each shot votes for its outcome's class, and an input's shots are those of one row."""
+
+    takes_one_row = True
+
+    @property
+    def looks(self) -> tuple[int, ...]:
+        return (1,)
+
+    def summarize_rows(self, scores: Floats) -> Ints:
+        return np.rint(scores * self.procedure.num_samples).astype(np.int64)
 
 
 class _Tallies(Accumulator):
@@ -129,8 +177,12 @@ class Values(Statistic):
     model: Model
     procedure: MedianBand
 
-    entry = "values"
-    asked = ("num_samples", "alpha", "radius")
+    @property
+    def looks(self) -> tuple[int, ...]:
+        return (self.procedure.num_samples,)
+
+    def request(self) -> dict[str, Any]:
+        return self.procedure.to_dict()
 
     def summarize(
         self, scores: Floats, repeats: ArrayLike, rng: np.random.Generator, rounding: float
@@ -155,8 +207,6 @@ class Bands(NamedTuple):
 
     fields: Floats
     """Shape (4, inputs, observables), in the order of `MedianBand.measure`."""
-    num_samples: Ints
-    """0 for an input that lacks some of its draws, and so has no band."""
     rounding: Floats
     """By how much each input's bands were widened at either end, as a share of their scale."""
 
@@ -188,19 +238,38 @@ class _Samples(Accumulator):
                 fields = self._band.measure(values) + np.outer([0, 0, -1, 1], slack)
                 self._fields[:, index] = np.clip(fields, -self._scales, self._scales)
 
-    def end_look(self) -> None:
-        """There is only one look, and each band was made when its last draw came."""
-
     def decision(self, complete: Ints | None = None) -> Bands:
-        drawn = self._drawn * (self._drawn == self._band.num_samples)
-        return Bands(self._fields, drawn, self._rounding)
+        return Bands(self._fields, self._rounding)
 
 
-def statistic_for(model: Model, procedure: AnyProcedure) -> Statistic:
-    """The statistic whose evidence the procedure judges."""
-    if isinstance(procedure, MedianBand):
-        return Values(model, procedure)
-    return Votes(model, cast(Procedure, procedure))
+@dataclass(frozen=True, eq=False)
+class ClassScores(Statistic):
+    """The class scores of the bare circuit, as they are."""
+
+    model: Model
+
+    takes_one_row = True
+
+    def summarize_rows(self, scores: Floats) -> Floats:
+        return self.model.class_scores(scores)
+
+    def start(self, num_inputs: int, uniforms: Floats) -> Accumulator:
+        return _Rows(num_inputs, self.model.voter.num_classes)
+
+
+class _Rows(Accumulator):
+    def __init__(self, num_inputs: int, num_classes: int) -> None:
+        self._scores = np.full((num_inputs, num_classes), np.nan)
+
+    @property
+    def active(self) -> Ints:
+        return np.arange(len(self._scores))
+
+    def add(self, inputs: Ints, repeats: Ints, summary: Floats) -> None:
+        self._scores[inputs] = summary
+
+    def decision(self, complete: Ints | None = None) -> Floats:
+        return self._scores
 
 
 def slices(repeats: ArrayLike) -> list[slice]:

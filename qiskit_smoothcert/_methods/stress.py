@@ -4,14 +4,15 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .._engines.runner import Runner
-from .._execution.execute import Run
-from .._execution.streams import Purpose, Seed, stream
+from .._engines.select import Runner
+from .._execution.execute import Controls, execute
+from .._execution.streams import Purpose, stream
 from .._model.noise import Noise
 from .._model.pubs import InputTable
 from .._numbers import Floats, Ints
 from ..stats._procedure import Procedure
-from .evidence import EvidenceCollector
+from .sampling import Sampling
+from .statistic import Votes
 
 _ERRORS = 99  # Apart from the keys that the draws use.
 
@@ -65,8 +66,7 @@ def stress_test(
     *,
     trials: int,
     prediction: Procedure,
-    seed: Seed,
-    progress: bool | None,
+    controls: Controls,
 ) -> StressTest:
     """Draw one fixed Gaussian error for each trial, and classify every input under it."""
     if runner.remote:
@@ -74,7 +74,7 @@ def stress_test(
             "a stress test takes many predictions and has no budget or journal, so it is not run "
             "on an IBM service; use clf.with_options(sampler=None), or a fake backend"
         )
-    size = len(table)
+    size, seed = len(table), controls.seed
     errors = Noise(tau).draw(stream(seed.value, Purpose.INJECTION, _ERRORS), trials)
     faulty = table.take(np.tile(np.arange(size), trials))
     faulty = replace(faulty, error=np.repeat(errors, size, axis=0))
@@ -86,10 +86,11 @@ def stress_test(
     )
 
     def accuracy(devices: InputTable, procedure: Procedure) -> Floats:
-        collector = EvidenceCollector(runner, devices, procedure, Purpose.INJECTION, Run(seed))
-        decision = collector.collect(progress).decision
+        votes = Votes(runner.model, procedure)
+        task = Sampling(runner, devices, votes, Purpose.INJECTION, seed.value)
+        decision = execute(task, controls).result
         labels = np.where(decision.counts.any(axis=1), decision.label, -1)
         return np.asarray((labels.reshape(trials, size) == targets).mean(axis=1))
 
-    bare = accuracy(replace(faulty, sigma=np.zeros_like(faulty.sigma)), one_vote)
+    bare = accuracy(faulty.without_noise(), one_vote)
     return StressTest(bare, accuracy(faulty, prediction), errors)

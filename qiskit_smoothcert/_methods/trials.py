@@ -5,30 +5,32 @@ Their errors are made one batch at a time, so that memory does not grow with the
 number of sites.
 """
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from .._engines.base import Batch, Scores
-from .._engines.runner import ChunkResult, Runner
-from .._execution.execute import Run
-from .._execution.progress import DrawCounter, Forecast, progress_bar
-from .._execution.streams import Seed
+from .._engines.select import Runner
+from .._execution.chunks import Chunk, cut_by_input
+from .._execution.task import Round, Session, Task
 from .._model.pubs import InputTable
 from .._numbers import Floats, Ints
-from .draws import Chunk, chunks
+from .._storage.schemas import (
+    Span,
+)
 
-_MOST_NUMBERS = 2**21
+_MAX_NUMBERS = 2**21
+
+Result = TypeVar("Result")
 
 ErrorsOf: TypeAlias = Callable[[Ints, Ints], Floats]
 """Gives the errors of some rows, from each row's place among the inputs and its number there."""
 
 
-class _Rows(NamedTuple):
+class _TrialRows(NamedTuple):
     chunk: Chunk
     inputs: Ints
     """The input of each row."""
@@ -38,10 +40,10 @@ class _Rows(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class _Work:
+class _TrialWork:
     table: InputTable
 
-    def batch(self, rows: _Rows) -> Batch:
+    def batch(self, rows: _TrialRows) -> Batch:
         table, columns, name = self.table, self.table.model.site_columns, rows.chunk.name
         if rows.precise:
             # An engine gives its full precision to rows that are inputs of their own.
@@ -59,7 +61,7 @@ class _Work:
 
     outline = batch
 
-    def reduce(self, rows: _Rows, scores: Scores) -> Scores:
+    def reduce(self, rows: _TrialRows, scores: Scores) -> Scores:
         return scores._replace(values=self.table.model.class_scores(scores.values))
 
 
@@ -67,13 +69,39 @@ def _contrasts_of(contrasts: Floats, scores: Floats, rows: slice) -> Floats:
     return contrasts[rows]
 
 
-@dataclass(frozen=True, eq=False)
-class Trials:
-    """An open engine. Its answers have the shape (inputs, rows of each, ...)."""
+class Trials(Task[Result]):
+    """Gives `use` an open engine for about so many `rows`.
 
-    capacity: tuple[int, int]
-    run_round: Callable[[Iterable[_Rows]], Iterator[ChunkResult[Scores]]]
-    counter: DrawCounter
+    Its answers have the shape (inputs, rows of each, ...).
+    """
+
+    advice = "pass fewer inputs, or fewer sites="
+
+    def __init__(
+        self,
+        runner: Runner,
+        table: InputTable,
+        title: str,
+        rows: int,
+        use: "Callable[[Trials[Any]], Result]",
+    ) -> None:
+        self.runner, self.states, self.title = runner, table.states, title
+        self.work = _TrialWork(table)
+        self._table, self._rows, self._use = table, rows, use
+        max_rows, max_inputs = runner.capacity(table.states)
+        # An engine that rehearses a device would take a whole job at once.
+        fitting_rows = max(1, _MAX_NUMBERS // len(runner.model.columns))
+        self._capacity = min(max_rows, fitting_rows), max_inputs
+
+    def angles(self) -> Iterator[tuple[Floats, Floats]]:
+        return iter(())  # The errors are not known yet; see `check_movable`.
+
+    def rounds(self) -> list[Round]:
+        return [Round(self._rows, lambda: iter(()))]
+
+    def perform(self, session: Session) -> Result:
+        self._session = session
+        return self._use(self)
 
     def scores(
         self, inputs: Ints, count: int, errors: ErrorsOf, *, precise: bool = False
@@ -92,42 +120,32 @@ class Trials:
     def _run(
         self, inputs: Ints, count: int, errors: ErrorsOf, precise: bool, contrasts: ErrorsOf | None
     ) -> Iterator[Scores]:
-        most_rows, most_inputs = self.capacity
-        capacity = min(most_rows, most_inputs) if precise else most_rows, most_inputs
+        max_rows, max_inputs = self._capacity
+        capacity = min(max_rows, max_inputs) if precise else max_rows, max_inputs
 
-        def rows_of(chunk: Chunk) -> _Rows:
+        def rows_of(spans: list[Span]) -> _TrialRows:
+            chunk = Chunk("trial", spans)
             places = np.repeat(chunk.inputs, chunk.repeats)
-            numbers = np.concatenate([np.arange(start, stop) for _, start, stop in chunk.spans])
+            numbers = np.concatenate([np.arange(start, stop) for _, start, stop in spans])
             own = contrasts and contrasts(places, numbers)
-            return _Rows(chunk, inputs[places], errors(places, numbers), precise, own)
+            return _TrialRows(chunk, inputs[places], errors(places, numbers), precise, own)
 
-        wanted = chunks(0, np.arange(len(inputs)), 0, count, capacity)
-        for done in self.run_round(map(rows_of, wanted)):
-            self.counter.finished(len(done.result.values))
-            yield done.result
+        cut = cut_by_input(np.arange(len(inputs)), 0, count, capacity)
+        return (scores for scores, _ in self._session.run(map(rows_of, cut)))
+
+
+def check_movable(runner: Runner, table: InputTable, error: float) -> None:
+    """Refuse if the engine cannot put this error on every site, and so would ignore it."""
+    moved = replace(table, error=np.broadcast_to(error, table.error.shape))
+    for rows in table.slices():
+        runner.engine.check_noise(moved.values_of(rows), np.zeros(table.sigma[rows].shape))
 
 
 def _joined(parts: list[Any], count: int) -> Floats:
     return np.concatenate(parts).reshape(-1, count, parts[0].shape[1])
 
 
-@contextmanager
-def open_trials(
-    runner: Runner, table: InputTable, seed: Seed, task: str, rows: int, progress: bool | None
-) -> Iterator[Trials]:
-    """Open the engine for about so many `rows`, with a progress bar that names the `task`."""
-    most_rows, most_inputs = runner.capacity(table.states)
-    # An engine that rehearses a device would take a whole job at once.
-    capacity = min(most_rows, max(1, _MOST_NUMBERS // len(runner.model.columns))), most_inputs
-    forecast = Forecast(runner.pace(table.states), "pass fewer inputs, or fewer sites=")
-    forecast.expect(rows, rows)
-    with progress_bar(progress, task, rows, " draws") as bar:
-        counter = DrawCounter(bar, forecast)
-        with runner.open(_Work(table), Run(seed), counter.scored) as run_round:
-            yield Trials(capacity, run_round, counter)
-
-
 def groups(size: int, numbers_each: int) -> Iterator[Ints]:
     """The indices of all inputs, in runs whose working arrays take little memory."""
-    step = max(1, _MOST_NUMBERS // numbers_each)
+    step = max(1, _MAX_NUMBERS // numbers_each)
     return (np.arange(first, min(first + step, size)) for first in range(0, size, step))

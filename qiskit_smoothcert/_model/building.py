@@ -3,13 +3,12 @@
 Everything that can be wrong with either is refused here, before an engine is chosen.
 """
 
-from collections.abc import Iterable, Sequence
-from itertools import chain
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from qiskit import QuantumCircuit
-from qiskit.circuit import Parameter, ParameterVector
+from qiskit.circuit import Parameter
 
 from .._circuits.amplitude_encoding import without_amplitude_encoding
 from .._circuits.definitions import approximations
@@ -24,7 +23,7 @@ from .._circuits.wires import (
 )
 from .._notes import Note, announce, warn
 from . import constant_readout
-from .arguments import misordered
+from .arguments import misordered, parameter_names
 from .head import Head, HeadFunction
 from .model import Model
 from .readout import Interpret, ObservableReadout, Readout, observable_readout, outcome_readout
@@ -97,16 +96,10 @@ def _features(circuit: QuantumCircuit, input_params: Any) -> tuple[Parameter, ..
     """Match by name, so that a circuit read from a file takes the parameters it was built with."""
     if isinstance(input_params, set | frozenset):
         raise TypeError("input_params must be in the order of X's columns, but a set has no order")
-    listed: Sequence[Any] = (
-        [input_params]
-        if isinstance(input_params, Parameter | str)
-        else list(() if input_params is None else input_params)
-    )
     by_name = {parameter.name: parameter for parameter in circuit.parameters}
     features: dict[str, Parameter] = {}
-    for given in chain.from_iterable(p if isinstance(p, ParameterVector) else [p] for p in listed):
-        name = given.name if isinstance(given, Parameter) else given
-        if not isinstance(name, str) or name not in by_name:
+    for name in parameter_names(() if input_params is None else input_params, "input_params"):
+        if name not in by_name:
             raise ValueError(
                 f"input_params has {name!r}, which is not a parameter of the circuit; choose "
                 f"among circuit.parameters, such as {list(by_name)[:4]}"

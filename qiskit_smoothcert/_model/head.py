@@ -83,7 +83,7 @@ class Head:
 
     def given(self, function: HeadFunction, readout: Readout) -> "Head | None":
         """This head with its function again, or None if that gives other values."""
-        same = self._agrees(Head.of(function, readout).values, slice(None))
+        same = self.agrees(Head.of(function, readout).values, self.values)
         return replace(self, function=function) if same else None
 
     @property
@@ -134,7 +134,7 @@ class Head:
             raise RuntimeError("the head of this classifier has not been given back to it")
         rows = np.concatenate([np.round(scores, self.decimals) + 0.0, self.probes[probes]])
         found = _called(self.function, rows).astype(float)
-        if not self._agrees(found[len(scores) :], probes):
+        if not self.agrees(found[len(scores) :], self.values[probes]):
             raise ValueError(
                 "head must give a row the same class scores in any batch and at any time, but its "
                 "values on fixed probes have changed; switch off dropout and batch statistics "
@@ -143,8 +143,8 @@ class Head:
             )
         return found[: len(scores)]
 
-    def _agrees(self, found: Floats, probes: slice) -> bool:
-        known = self.values[probes]
+    def agrees(self, found: Floats, known: Floats) -> bool:
+        """Whether class scores are the `known` ones, but for rounding."""
         slack = _TIES_IN_A_CHANGE * self.rounding * np.maximum(np.abs(known), self.scale)
         return found.shape == known.shape and bool((np.abs(found - known) <= slack).all())
 

@@ -1,12 +1,7 @@
-"""Finds the quantum states in X, whatever holds them, and turns each into amplitudes.
+"""Reads X in every ordinary form: rows of features, quantum states, or nothing.
 
-`read_inputs` calls it. A density matrix must never be read as a batch of state vectors, or the
-reverse. They cannot be confused: the rows of a density matrix cannot all have norm 1.
-
-Reads X in every ordinary form: rows of features, quantum states, or nothing.
-
-The classifier calls `read_inputs` before any work. What it returns is checked, and shares no memory
-with the user's arrays.
+What `read_inputs` returns is checked, and shares no memory with the user's arrays. A density matrix
+is never taken for a batch of state vectors, since its rows cannot all have norm 1.
 """
 
 from collections.abc import Iterator, Sequence
@@ -139,7 +134,7 @@ class InputState:
         return np.ascontiguousarray(given.data, dtype=np.complex128)
 
     @cached_property
-    def identity(self) -> bytes:
+    def stream_hash(self) -> bytes:
         """A hash that keys the state's draws. Neither rounding nor a global phase changes it.
 
         Nor does the form in which the state was given, as long as it is quick to simulate.

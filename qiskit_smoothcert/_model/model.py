@@ -31,7 +31,7 @@ from .error_models import ERROR_MODELS
 from .head import HEAD_NOTE, Head, Voter
 from .inert import effective_parameters
 from .noise import Noise
-from .readout import ObservableReadout, Readout, describe_readout
+from .readout import ObservableReadout, OutcomeReadout, Readout, describe_readout
 from .sites import (
     AMPLITUDE,
     SIGMAS_INSIDE_LIMITS,
@@ -92,6 +92,11 @@ class Model:
     def input_qubits(self) -> tuple[int, ...]:
         """The template's qubit for each qubit of an input state; the others start in 0."""
         return original_qubits(self.circuit)[0]
+
+    @cached_property
+    def num_active_qubits(self) -> int:
+        """Those that have a gate; a circuit that was compiled for a device leaves most idle."""
+        return len({qubit for angle in self.placement.gate_angles for qubit in angle.qubits})
 
     @property
     def all_notes(self) -> tuple[Note, ...]:
@@ -189,6 +194,11 @@ class Model:
         return scores if self.head is None else self.head(scores)
 
     @property
+    def has_wide_interpret(self) -> bool:
+        """Whether outcomes are too many to tabulate, so that the user's function is called."""
+        return isinstance(self.readout, OutcomeReadout) and self.readout.interpret is not None
+
+    @property
     def reads_values(self) -> bool:
         """Whether the scores are the result. An engine then reports how far it has rounded them."""
         return isinstance(self.readout, ObservableReadout) and self.readout.as_values
@@ -217,6 +227,11 @@ class Model:
     @cached_property
     def site_kinds(self) -> tuple[str, ...]:
         return tuple(site.kind for site in self.sites)
+
+    @property
+    def site_table(self) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        """The sites' names and kinds, by which users give values for them."""
+        return self.site_names, self.site_kinds
 
     @cached_property
     def fingerprint(self) -> str:

@@ -1,12 +1,7 @@
-"""Checks PUBs, and broadcasts them into one table of inputs, each with its theta and sigma.
+"""Checks the PUBs of the classifier and the estimator, and broadcasts them into tables of inputs.
 
-The classifier builds the `InputTable`, and certification draws from it. No two inputs of a table
-may have the same key, or they would share their noise.
-
-Cuts an Estimator PUB into requests, each of which one model can answer.
-
-The estimator calls `requests_of`. All observables that a PUB pairs with one set of parameter values
-are read from the same draws, and no pair is computed that the PUB's broadcasting does not ask for.
+Each input of an `InputTable` has its own theta and sigma. No two may have the same stream key, or
+they would share their noise.
 """
 
 import hashlib
@@ -22,7 +17,6 @@ from qiskit import QuantumCircuit
 from qiskit.primitives.containers.estimator_pub import EstimatorPub
 from qiskit.quantum_info import SparseObservable, SparsePauliOp
 
-from .._circuits.fingerprint import digest
 from .._numbers import Floats, Ints, real_array
 from .arguments import broadcast_shape, per_site, read_theta, warn_of_misordered_weights
 from .inputs import Inputs, InputState, matched_to, read_inputs
@@ -47,7 +41,7 @@ class Pub:
     def of(cls, model: Model, X: Any, theta: Any, sigma: Any) -> "Pub":
         inputs = read_inputs(X, model)
         theta = read_theta(theta, model, leading_axes=True)
-        sigma = per_site("sigma", sigma, model.site_names, leading_axes=True)
+        sigma = per_site("sigma", sigma, model.site_table, leading_axes=True)
         leading = inputs.shape, theta.shape[:-1], sigma.shape[:-1]
         try:
             shape = np.broadcast_shapes(*leading)
@@ -165,6 +159,9 @@ class InputTable:
         step = max(1, 2**20 // len(self.model.columns))
         return (slice(first, first + step) for first in range(0, len(self), step))
 
+    def without_noise(self) -> "InputTable":
+        return replace(self, sigma=np.broadcast_to(0.0, self.sigma.shape))
+
     def take(self, indices: Ints) -> "InputTable":
         arrays = self.features, self.theta, self.sigma, self.error
         features, theta, sigma, error = (array[indices] for array in arrays)
@@ -184,7 +181,7 @@ class InputTable:
             for row, state in zip(table, states, strict=False):
                 # Without zeros, so that a site with sigma 0 is the same as one that is left out.
                 content = row[:given].tobytes() + row[given:][row[given:] != 0].tobytes()
-                content += b"" if state is None else state.identity
+                content += b"" if state is None else state.stream_hash
                 hashes += hashlib.blake2b(content, digest_size=16).digest()
         _, group = np.unique(np.frombuffer(hashes, "V16"), return_inverse=True)
         order = np.argsort(group, kind="stable")
@@ -192,16 +189,14 @@ class InputTable:
         ranks[order] = np.arange(len(self)) - np.searchsorted(group[order], group[order])
         return np.column_stack([np.frombuffer(hashes, "<u4").reshape(-1, 4), ranks])
 
-    def identity(self) -> dict[str, str]:
-        """Hashes of the parts, so that a journal can name the one that differs."""
-        states = chain.from_iterable(state.describe() for state in self.states or ())
+    def digests(self) -> tuple[str, str]:
+        """Hashes of each input's theta with its error, and of each input's sigma."""
         given = len(self.model.features)
         weights = (self.values_of(rows)[:, given:] for rows in self.slices())
-        return {
-            "X": digest(chain([self.positions, self.features], states)),
-            "theta": _table_digest(weights, len(self) * (len(self.model.columns) - given)),
-            "sigma": _table_digest((self.sigma[rows] for rows in self.slices()), self.sigma.size),
-        }
+        return (
+            _table_digest(weights, len(self) * (len(self.model.columns) - given)),
+            _table_digest((self.sigma[rows] for rows in self.slices()), self.sigma.size),
+        )
 
 
 def _joined(arrays: list[Floats]) -> Floats:
@@ -233,6 +228,11 @@ class Request(NamedTuple):
 
 
 def requests_of(pub: EstimatorPub) -> Iterator[Request]:
+    """Cut a PUB into requests that one model each can answer.
+
+    The observables that it pairs with one set of values are read from the same draws, and no pair
+    is computed that its broadcasting does not ask for.
+    """
     if not pub.size:
         return
     bindings, parameters = pub.parameter_values, pub.circuit.parameters

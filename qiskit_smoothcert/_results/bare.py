@@ -1,26 +1,35 @@
-"""What is proven about the circuit without smoothing, and the questions that it answers.
+"""What is proven about the circuit without smoothing, and the errors that a search has found.
 
-`_certify.bare` builds the `Limits`. An error within a tolerance b *turns* the state by at most
-``s = rates @ b``, and both bounds are inequalities in s.
-
-The errors that a search found. It must never present a failed search as a proof.
+An error within a tolerance b *turns* the state by at most ``s = rates @ b``, and both of the
+`Limits` are inequalities in s. A failed search must never be presented as a proof.
 """
 
-import copy
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from .._model.arguments import broadcast_shape, per_site_or_kind
+from .._model.arguments import broadcast_shape
 from .._model.error_models import ERROR_MODELS
 from .._model.labels import Labels
 from .._numbers import Bools, Floats
+from .._storage.schemas import Array, Metadata
 from . import table
-from .verdict import Verdict, verdict_on
+from .verdict import Verdict, read_tolerances, verdict_on
 
 _INSIDE = 1 - 1e-12
 """Keeps the largest error within the strict inequalities, whatever the order of the sums."""
+
+
+class BareMetadata(Metadata):
+    counts: Array | None = None
+    """From a sampler, the shots for each class."""
+
+
+class SearchMetadata(Metadata):
+    smoothed: bool
+    max_size: float
+    rule: str | None
 
 
 def turn_to_tie(top: Floats, rival: Floats) -> Floats:
@@ -85,12 +94,12 @@ class BareCertificates:
     metadata: dict[str, Any]
 
     def __init__(
-        self, label: Labels, limits: Limits, shape: tuple[int, ...], metadata: dict[str, Any]
+        self, label: Labels, limits: Limits, shape: tuple[int, ...], metadata: Metadata
     ) -> None:
         self._limits, self._shape, self._metadata = limits, shape, metadata
         self.label = label.reshape(*shape, *label.shape[1:])
         self.abstained = self.largest_error() == 0
-        self.metadata = copy.deepcopy(metadata)
+        self.metadata = metadata.view()
 
     def largest_error(self, *, order: int | None = None) -> Floats:
         """For each input, the largest tolerance that is covered on every site at once.
@@ -98,12 +107,18 @@ class BareCertificates:
         Args:
             order: 1 for the first-order (Lipschitz) bound alone, or 2 for the second-order one.
                 By default, the better of the two.
+
+        Returns:
+            The tolerances, in the shape of the inputs; 0 where nothing is proven.
+
+        Raises:
+            ValueError: If the second order is asked for and the engine gave no slopes.
         """
         if order not in (None, 1, 2):
             raise ValueError(f"order must be 1, 2 or None, got {order!r}")
         if order == 2 and self._limits.slopes is None:
             raise ValueError(
-                f"the second-order bound needs exact slopes, which {self._metadata['engine']} does "
+                f"the second-order bound needs exact slopes, which {self._metadata.engine} does "
                 "not give for these sites; leave order out, or use a built-in simulator"
             )
         ones = np.ones(self._limits.rates.shape[1])
@@ -114,31 +129,37 @@ class BareCertificates:
 
         Args:
             tolerance: In any form that :meth:`.Certificates.covers_error` takes.
+
+        Returns:
+            Which inputs are covered, and what the answer leaves out.
+
+        Raises:
+            ValueError: If the tolerance does not fit the sites or the inputs.
         """
         metadata, shape = self._metadata, self._shape
-        sites, kinds = metadata["sites"], metadata["site_kinds"]
-        sizes = np.abs(per_site_or_kind("tolerance", tolerance, sites, kinds, leading_axes=True))
+        sites, kinds = metadata.sites, metadata.site_kinds
+        sizes = read_tolerances(tolerance, metadata)
         whole = broadcast_shape("tolerance", sizes, shape)
         inputs = np.broadcast_to(np.arange(self.abstained.size).reshape(shape), whole).ravel()
         parts = (part if part is None else part[inputs] for part in vars(self._limits).values())
         flat = np.broadcast_to(sizes, (*whole, len(sites))).reshape(-1, len(sites))
         covered = (Limits(*parts).multiples(flat) > 1).reshape(whole)  # type: ignore[arg-type]
-        noun = ERROR_MODELS[metadata["noise_on"]].site_noun
+        noun = ERROR_MODELS[metadata.noise_on].site_noun
         where = f"1 {noun}" if len(sites) == 1 else f"{len(sites)} {noun}s at once"
         error = f"Without smoothing, an error of {table.sizes_in_words(sizes, kinds)} on {where}"
         return verdict_on(metadata, error, covered)
 
     def __repr__(self) -> str:
         metadata, proven = self._metadata, self.largest_error()[~self.abstained]
-        level = f"alpha {metadata['alpha']:g} for each input" if metadata["alpha"] else "certain"
+        level = f"alpha {metadata.alpha:g} for each input" if metadata.alpha else "certain"
         lines = [
             f"Bare circuit: {proven.size} of {self.abstained.size} certified, {level}",
-            f"errors on {metadata['noise_on']}, {metadata['engine']}",
-            *metadata["notes"],
+            f"errors on {metadata.noise_on}, {metadata.engine}",
+            *(note.text for note in metadata.notes),
         ]
         if proven.size:
             lines.insert(1, f"largest tolerance: {table.spread_in_words(proven, np.floor)}")
-        if not metadata["complete"]:
+        if not metadata.complete:
             lines.append("The budget ran out before all inputs were decided.")
         return "\n".join(map(table.printable, lines))
 

@@ -1,6 +1,5 @@
 """The result of a certification, and the questions that it answers."""
 
-import copy
 import math
 from dataclasses import replace
 from itertools import compress
@@ -9,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from qiskit.primitives import DataBin, PubResult
 
-from .._model.arguments import broadcast_shape, per_site, per_site_or_kind, read_tolerance
+from .._model.arguments import SiteTable, broadcast_shape, per_site
 from .._model.error_models import ERROR_MODELS
 from .._model.labels import Labels, class_indices
 from .._model.noise import Noise
@@ -17,10 +16,10 @@ from .._model.sites import AMPLITUDE
 from .._numbers import Bools, Floats, real_number, whole_number
 from .._storage.files import FilePath
 from ..stats import _ellipsoid, _over_rotation
-from . import certificate_file, report, table
+from . import report, table
 from .metrics import Metrics, measure
-from .record import Record
-from .verdict import Verdict, verdict_on
+from .record import Record, read_record, write_record
+from .verdict import Verdict, read_tolerances, verdict_on
 
 
 class Certificates(PubResult):  # type: ignore[misc]
@@ -64,7 +63,7 @@ class Certificates(PubResult):  # type: ignore[misc]
         shaped = {name: self._shaped(array) for name, array in flat.items()}
         semi_axes = record.noise.semi_axes(decision.radius)
         shaped["semi_axes"] = semi_axes.reshape(*record.shape, semi_axes.shape[1])
-        super().__init__(DataBin(**shaped, shape=record.shape), copy.deepcopy(record.metadata))
+        super().__init__(DataBin(**shaped, shape=record.shape), record.metadata.view())
 
     @property
     def classes(self) -> Labels:
@@ -76,27 +75,33 @@ class Certificates(PubResult):  # type: ignore[misc]
 
         Args:
             delta: Each site's shift, in the units of sigma's entries: radians, or on an amplitude
-                site the logarithm of the factor. It is a scalar for all,
-                a mapping by site for some, or an array
-                whose leading axes broadcast against the inputs.
+                site the logarithm of the factor. It is a scalar for all, a mapping by site or kind
+                for some, or an array whose leading axes broadcast against the inputs.
+
+        Returns:
+            An array with the shape that the inputs and the leading axes of ``delta`` make.
+
+        Raises:
+            ValueError: If ``delta`` does not fit the sites or the inputs.
         """
         return self._noise.covers(self._radius, self._error("delta", delta))
 
-    def covers_error(self, radians: Any = None, *, tolerance: Any = None) -> Verdict:
+    def covers_error(self, tolerance: Any) -> Verdict:
         """Whether errors up to a tolerance, of either sign, on all sites at once are covered.
 
         Args:
-            radians: The tolerance, given by position.
             tolerance: One size for all sites, one for each, or a mapping by site name or kind, in
                 which the rest are 0. It is in radians, but a fraction on amplitude sites.
+
+        Returns:
+            Which inputs are covered, and what the answer leaves out.
+
+        Raises:
+            ValueError: If the tolerance does not fit the sites or the inputs.
         """
-        if (radians is None) == (tolerance is None):
-            raise TypeError("covers_error takes one tolerance, as in covers_error(0.02)")
-        metadata, noise = self._record.metadata, self._noise
-        name, given = ("tolerance", tolerance) if radians is None else ("radians", radians)
-        kinds = metadata["site_kinds"]
-        sizes = np.abs(per_site_or_kind(name, given, metadata["sites"], kinds, leading_axes=True))
-        broadcast_shape(name, sizes, self._record.shape)
+        kinds, noise = self._record.metadata.site_kinds, self._noise
+        sizes = read_tolerances(tolerance, self._record.metadata)
+        broadcast_shape("tolerance", sizes, self._record.shape)
         size = table.sizes_in_words(sizes, kinds)
         if sizes.min() < sizes.max() and len(set(kinds)) == 1:
             size = f"the given size, from {size},"
@@ -104,7 +109,11 @@ class Certificates(PubResult):  # type: ignore[misc]
         return self._verdict(f"An error of {size} on {self._all_sites}", covered)
 
     def largest_error(self) -> Floats:
-        """For each input, the largest tolerance that is covered on every site at once."""
+        """For each input, the largest tolerance that is covered on every site at once.
+
+        Returns:
+            The tolerances, in the shape of the inputs; 0 where it abstains.
+        """
         return self._noise.largest_tolerance(self._radius)
 
     def covers_over_rotation(self, fraction: Any) -> Verdict:
@@ -116,20 +125,26 @@ class Certificates(PubResult):  # type: ignore[misc]
         Under ``noise_on="calibration"`` it is about the drive pulses, and each qubit may have a
         factor of its own. ``fraction`` may then also be one for each amplitude site, or a mapping.
 
+        Args:
+            fraction: The relative error, such as 0.01 for 1%.
+
+        Returns:
+            Which inputs are covered, and what the answer leaves out.
+
         Raises:
             ValueError: If a site has sigma 0, or a gate angle is not proportional to its sites.
         """
-        if ERROR_MODELS[self._record.metadata["noise_on"]].calibrated:
+        if ERROR_MODELS[self._record.metadata.noise_on].calibrated:
             return self._covers_amplitudes(fraction)
         fraction = real_number("fraction (0.01 for 1%)", fraction, zero=True, below=1)
         record, decision = self._record, self._record.decision
-        if angle := record.metadata["disproportionate_angle"]:
+        if angle := record.metadata.disproportionate_angle:
             raise ValueError(
                 f"the angle of {angle} is not known to be proportional to its weights, so scaling "
                 'them may differ from over-rotating the gate; certify with noise_on="angles"'
             )
         if not record.sigma.all():
-            site = record.metadata["sites"][np.argmin(record.sigma.all(axis=0))]
+            site = record.metadata.sites[np.argmin(record.sigma.all(axis=0))]
             raise ValueError(
                 f"over-rotation moves every site, but {site} has sigma 0; give it a positive "
                 "sigma, or leave it out with sites="
@@ -137,7 +152,8 @@ class Certificates(PubResult):  # type: ignore[misc]
         covered = _over_rotation.covers_over_rotation(
             decision.p_top_lower,
             decision.p_rival_upper,
-            record.site_angles / record.sigma,
+            record.angle_lengths,
+            len(record.metadata.sites),
             fraction,
         )
         error = f"Over- or under-rotation of {self._all_sites} by {100 * fraction:g}%"
@@ -149,6 +165,12 @@ class Certificates(PubResult):  # type: ignore[misc]
         Args:
             tau: The standard deviation of the error in radians, for all sites or for each. The
                 error is independent between sites and stays fixed during a prediction.
+
+        Returns:
+            The bounds, in the shape of the inputs.
+
+        Raises:
+            ValueError: If ``tau`` is negative, or does not fit the sites or the inputs.
         """
         alpha = self._record.procedure.alpha
         tau = self._error("tau", tau)
@@ -160,15 +182,33 @@ class Certificates(PubResult):  # type: ignore[misc]
         """The sites that tolerate the least, with their mean semi-axis in radians.
 
         Sites differ only by their sigma, so this is informative after sigma has been trained.
+
+        Args:
+            count: How many to list. Inert sites are left out.
+
+        Returns:
+            The semi-axis by site name, the smallest first.
         """
         record = self._record
         semi_axes = record.noise.semi_axes(record.decision.radius).mean(axis=0)
         order = np.lexsort((record.sigma.mean(axis=0), semi_axes))
         ranked = order[~record.inert[order]][: whole_number("count", count)]
-        return {record.metadata["sites"][site]: float(semi_axes[site]) for site in ranked}
+        return {record.metadata.sites[site]: float(semi_axes[site]) for site in ranked}
 
     def certified_accuracy(self, y: Any, radius: float = 0.0, *, tolerance: Any = None) -> float:
-        """The share of inputs that are right and certified, to ``radius`` or to ``tolerance``."""
+        """The share of inputs that are right and certified, to ``radius`` or to ``tolerance``.
+
+        Args:
+            y: The true labels.
+            radius: The least R that counts.
+            tolerance: An error that must be covered too, as for :meth:`covers_error`.
+
+        Returns:
+            A share between 0 and 1.
+
+        Raises:
+            ValueError: If ``y`` does not have one of the classes for each input.
+        """
         return float(self._certified_correct(y, radius, tolerance).mean())
 
     def population_accuracy(
@@ -178,6 +218,18 @@ class Certificates(PubResult):  # type: ignore[misc]
 
         A ``tolerance`` may take the radius's place. The inputs must be an independent random
         sample of that population.
+
+        Args:
+            y: The true labels.
+            radius: The least R that counts.
+            confidence: The least probability that the bound holds.
+            tolerance: An error that must be covered too, as for :meth:`covers_error`.
+
+        Returns:
+            A share between 0 and 1.
+
+        Raises:
+            ValueError: If the certificates are for several theta or sigma, or ``y`` does not fit.
         """
         gamma = 1 - real_number("confidence", confidence, below=1)
         record, passed = self._record, self._certified_correct(y, radius, tolerance)
@@ -196,18 +248,35 @@ class Certificates(PubResult):  # type: ignore[misc]
             y: The true labels.
             include_inert: Whether to count sites that cannot affect the outcome. Any sigma is free
                 for those, so they inflate the figures.
+
+        Returns:
+            The figures of Tecot, Luo and Hsieh, and the smallest semi-axis.
+
+        Raises:
+            ValueError: If ``y`` does not have one of the classes for each input.
         """
         record = self._record
         left_out = record.inert & (not include_inert)
         return measure(self._correct(y), record.decision.radius, record.sigma, left_out)
 
     def to_table(self) -> dict[str, Any]:
-        """Columns with one entry for each input: ``pandas.DataFrame(result.to_table())``."""
+        """Columns with one entry for each input: ``pandas.DataFrame(result.to_table())``.
+
+        Returns:
+            Flat arrays by name, with the inputs in row-major order.
+        """
         return table.columns(self._record)
 
     def save(self, path: FilePath) -> None:
-        """Write a JSON file with the raw counts, from which anyone can recompute each radius."""
-        certificate_file.write_record(self._record, path)
+        """Write a JSON file with the raw counts, from which anyone can recompute each radius.
+
+        Args:
+            path: The file to write.
+
+        Raises:
+            OSError: If it cannot be written. An existing file then stays as it was.
+        """
+        write_record(self._record, path)
 
     def save_report(self, path: FilePath, y: Any = None) -> None:
         """Write one self-contained HTML page that explains these certificates to a reader.
@@ -227,10 +296,16 @@ class Certificates(PubResult):  # type: ignore[misc]
 
         This checks the arithmetic, not that the votes were honestly taken.
 
+        Args:
+            path: A file that :meth:`save` wrote, in this release or an earlier one.
+
+        Returns:
+            Certificates that answer as the saved ones did.
+
         Raises:
             ValueError: If one does not, or the file is truncated, foreign or too new.
         """
-        return cls(certificate_file.read_record(path))
+        return cls(read_record(path))
 
     def __repr__(self) -> str:
         return table.as_text(self._record)
@@ -251,19 +326,21 @@ class Certificates(PubResult):  # type: ignore[misc]
     @property
     def _noise(self) -> Noise:
         """With sigma in the PUB's shape, so that errors broadcast against the inputs."""
-        return replace(self._record.noise, sigma=self._record.metadata["sigma"])
+        return replace(self._record.noise, sigma=self._record.metadata.sigma)
+
+    @property
+    def _sites(self) -> SiteTable:
+        return self._record.metadata.sites, self._record.metadata.site_kinds
 
     @property
     def _all_sites(self) -> str:
         """In words that say what a site is: an error in a weight is not one in its gates."""
         metadata = self._record.metadata
-        kind, count = ERROR_MODELS[metadata["noise_on"]].site_noun, len(metadata["sites"])
+        kind, count = ERROR_MODELS[metadata.noise_on].site_noun, len(metadata.sites)
         return f"1 {kind}" if count == 1 else f"{count} {kind}s at once"
 
     def _error(self, name: str, given: Any) -> Floats:
-        error = per_site(
-            name, given, self._record.metadata["sites"], leading_axes=True, signed=True
-        )
+        error = per_site(name, given, self._sites, default=0, signed=True, leading_axes=True)
         broadcast_shape(name, error, self._record.shape)
         return error
 
@@ -273,7 +350,7 @@ class Certificates(PubResult):  # type: ignore[misc]
     def _correct(self, y: Any) -> Bools:
         """`y` has a label for each input of X, flat or in X's shape."""
         record = self._record
-        shape = tuple(record.metadata["input_shape"])
+        shape = tuple(record.metadata.input_shape)
         if len(shape) > 1 and np.shape(y)[: len(shape)] == shape:
             y = np.reshape(np.asarray(y), (-1, *np.shape(y)[len(shape) :]))
         truth = class_indices(y, record.classes, math.prod(shape)).reshape(shape)
@@ -282,23 +359,21 @@ class Certificates(PubResult):  # type: ignore[misc]
         return np.asarray(agrees & record.decision.counts.any(axis=1))
 
     def _certified_correct(self, y: Any, radius: float, tolerance: Any) -> Bools:
-        record, metadata = self._record, self._record.metadata
+        record = self._record
         passed = record.decision.radius >= real_number("radius", radius, zero=True)
         if tolerance is not None:
-            passed &= record.covers(
-                read_tolerance(tolerance, metadata["sites"], metadata["site_kinds"])
-            )
+            passed &= record.covers(per_site("tolerance", tolerance, self._sites, default=0))
         return self._correct(y) & ~record.decision.abstained & passed
 
     def _covers_amplitudes(self, fraction: Any) -> Verdict:
         """The noise of an amplitude is log-normal, so a factor on it is a plain shift."""
         metadata, is_drive = self._record.metadata, np.asarray(self._noise.logarithmic)
-        if not (drives := list(compress(metadata["sites"], is_drive))):
+        if not (drives := list(compress(metadata.sites, is_drive))):
             raise ValueError(
                 "over-rotation moves the amplitude sites, but these certificates have none; "
                 "certify without leaving them out in sites="
             )
-        own = read_tolerance(fraction, drives, [AMPLITUDE] * len(drives))
+        own = per_site("fraction", fraction, (drives, [AMPLITUDE] * len(drives)), default=0)
         real_number("fraction (0.01 for 1%)", own.max(), zero=True, below=1)
         tolerance = np.zeros(len(is_drive))
         tolerance[is_drive] = own

@@ -55,7 +55,7 @@ def accuracy_curve(
         label=None if label is None else canvas.verbatim(label),
     )
     if band:
-        alpha = record.metadata["alpha"]
+        alpha = record.metadata.alpha
         low = population_accuracy(counts, len(passed), alpha, _EACH_TAIL)
         high = 1 - _clopper_pearson.lower(len(passed) - counts, len(passed), _EACH_TAIL)
         ax.fill_between(edges, low, high, step="post", color=line.get_color(), alpha=0.15, lw=0)
@@ -72,7 +72,7 @@ def accuracy_curve(
 
 def has_map(record: Record) -> bool:
     """Whether any site lies on a qubit or a coupler."""
-    return any(len(qubits) in (1, 2) for qubits in record.metadata["site_qubits"])
+    return any(len(qubits) in (1, 2) for qubits in record.metadata.site_qubits)
 
 
 def device_map(record: Record, rows: slice | list[int], ax: Axes | None) -> Axes:
@@ -106,7 +106,7 @@ def device_map(record: Record, rows: slice | list[int], ax: Axes | None) -> Axes
     ax.set_aspect("equal", adjustable="datalim")
     ax.margins(0.12)
     ax.set_axis_off()
-    drives = AMPLITUDE in record.metadata["site_kinds"]
+    drives = AMPLITUDE in record.metadata.site_kinds
     unit = "a fraction for qubits, else rad" if drives else "rad"
     ax.figure.colorbar(scale, ax=ax, label=f"Error tolerated alone\n({unit})")
     return ax
@@ -119,7 +119,7 @@ def _tolerated(
     metadata = record.metadata
     lengths = np.median(record.noise.semi_axes(record.decision.radius)[rows], axis=0)
     parts: dict[tuple[bool, tuple[int, ...]], float] = {}
-    sites = zip(metadata["site_kinds"], metadata["site_qubits"], lengths, strict=True)
+    sites = zip(metadata.site_kinds, metadata.site_qubits, lengths, strict=True)
     for kind, qubits, length in sites:
         if len(qubits) in (1, 2):
             part = (True, tuple(qubits)) if kind == "phase" else (False, tuple(sorted(qubits)))

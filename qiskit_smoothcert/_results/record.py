@@ -1,16 +1,36 @@
-"""A PUB's record: the evidence, and everything that defines its claim."""
+"""A PUB's record: the evidence, and everything that defines its claim.
 
+Its file has the raw counts and the procedure, and reading one recomputes every result from them.
+"""
+
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._model.labels import Labels
+from .._model.arguments import per_site
+from .._model.error_models import ERROR_MODELS
+from .._model.labels import Labels, classes_from_json, classes_to_json
 from .._model.noise import Noise
 from .._model.sites import AMPLITUDE
-from .._numbers import Bools, Floats
+from .._numbers import Bools, Floats, one_of, real_array, whole_number
+from .._storage import migrations
+from .._storage.files import FilePath, read_document, reading, write_document
+from .._storage.schemas import (
+    CertificateMetadata,
+    CertificatesFile,
+    StoredCertificate,
+    StoredClasses,
+    parse,
+)
+from ..stats._over_rotation import angle_lengths
 from ..stats._procedure import Decision, Procedure
+
+_EXACT = ("label", "abstained", "status", "counts", "num_samples")
+_ROUNDED = ("radius", "p_top_lower", "p_rival_upper")
+_MAX_FAULTS = 20  # So many are named when a file is refused.
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,31 +42,30 @@ class Record:
     procedure: Procedure
     decision: Decision
     uniforms: Floats
-    site_angles: Floats
-    metadata: dict[str, Any]
-    from_version_1: bool = False
-    """Whether it was read from a file that records less of what is not covered."""
+    angle_lengths: Floats
+    """Of the values at the sites, in units of sigma, which is all that over-rotation needs."""
+    metadata: CertificateMetadata
 
     @property
     def has_one_classifier(self) -> bool:
         """Whether all inputs were certified with the same theta and sigma."""
-        return bool(self.metadata["theta"].ndim <= 1 and self.metadata["sigma"].ndim <= 1)
+        return bool(self.metadata.theta.ndim <= 1 and self.metadata.sigma.ndim <= 1)
 
     @property
     def sigma(self) -> Floats:
         """Sigma for each input, shape (inputs, sites)."""
-        sigma = self.metadata["sigma"]
+        sigma = self.metadata.sigma
         width = sigma.shape[-1]
         return np.broadcast_to(sigma, (*self.shape, width)).reshape(-1, width)
 
     @property
     def noise(self) -> Noise:
-        return Noise(self.sigma, np.equal(self.metadata["site_kinds"], AMPLITUDE))
+        return Noise(self.sigma, np.equal(self.metadata.site_kinds, AMPLITUDE))
 
     @property
     def inert(self) -> Bools:
         """The sites that cannot affect the outcome of the ideal circuit."""
-        return np.isin(self.metadata["sites"], self.metadata["inert_sites"])
+        return np.isin(self.metadata.sites, self.metadata.inert_sites)
 
     def covers(self, tolerance: ArrayLike) -> Bools:
         return self.noise.covers(self.decision.radius, self.noise.worst_error(tolerance))
@@ -58,7 +77,7 @@ class Record:
         """
         decision, smoothed = self.decision, self.sigma.any(axis=1)
         status = np.where(smoothed, decision.status, "undecided")
-        if (tolerance := self.metadata["tolerance"]) is not None:
+        if (tolerance := self.metadata.tolerance) is not None:
             status[(status == "certified") & ~self.covers(tolerance)] = "undecided"
         radius = np.where(smoothed, decision.radius, 0.0)
         return replace(
@@ -70,3 +89,109 @@ def procedure_metadata(procedure: Procedure) -> dict[str, Any]:
     """The entries of the metadata that repeat the procedure for the reader."""
     names = ("method", "rule", "bound", "num_samples", "target_radius", "precision")
     return {name: getattr(procedure, name) for name in names}
+
+
+def write_record(record: Record, path: FilePath) -> None:
+    decision = record.decision
+    columns = {
+        **{name: np.asarray(getattr(decision, name)).tolist() for name in _EXACT + _ROUNDED},
+        "semi_axes": record.noise.semi_axes(decision.radius).tolist(),
+        "tallies": [tallies.tolist() for tallies in decision.tallies],
+        "uniforms": record.uniforms.tolist(),
+        "angle_length": [x if math.isfinite(x) else None for x in record.angle_lengths.tolist()],
+    }
+    rows = zip(*columns.values(), strict=True)
+    document = CertificatesFile(
+        shape=list(record.shape),
+        classes=StoredClasses(**classes_to_json(record.classes)),
+        metadata=record.metadata,
+        procedure=record.procedure.to_dict(),
+        inputs=[StoredCertificate(**dict(zip(columns, row, strict=True))) for row in rows],
+    )
+    write_document(path, document)
+
+
+def read_record(path: FilePath) -> Record:
+    """Read certificates, recomputing every one from its counts."""
+    content, version = read_document(path, CertificatesFile.kind)
+    with reading(path, "Restore it or certify again"):
+        document = parse(CertificatesFile, migrations.upgrade_certificates(content, version))
+        record = _recomputed(document).settled()
+        faults = [_fault(record, index, stated) for index, stated in enumerate(document.inputs)]
+    if found := [fault for fault in faults if fault is not None]:
+        if len(found) > _MAX_FAULTS:
+            found[_MAX_FAULTS:] = [f"... and {len(found) - _MAX_FAULTS} more"]
+        raise ValueError(
+            f"{path} has certificates that do not follow from their counts; do not rely on it.\n"
+            + "\n".join(found)
+        )
+    return record
+
+
+def _recomputed(document: CertificatesFile) -> Record:
+    inputs, metadata, shape = document.inputs, document.metadata, tuple(document.shape)
+    if math.prod(shape) != len(inputs):
+        raise ValueError(f"it has {len(inputs)} inputs but its shape is {shape}")
+    procedure = Procedure.from_dict(document.procedure)
+    _check_sites(metadata)
+    _check_request(metadata, procedure, len(inputs))
+    classes = classes_from_json(document.classes.model_dump())
+    if len(classes) != procedure.num_classes:
+        raise ValueError(f"it names {len(classes)} of {procedure.num_classes} classes")
+    uniforms = real_array("uniforms", [stated.uniforms for stated in inputs])
+    lengths = np.array([stated.angle_length for stated in inputs], dtype=float)
+    decision = procedure.replay([stated.tallies for stated in inputs], uniforms)
+    record = Record(shape, classes, procedure, decision, uniforms, lengths, metadata)
+    if ERROR_MODELS[metadata.noise_on].on_weights:
+        column = {name: index for index, name in enumerate(metadata.weights)}
+        at_sites = metadata.theta[..., [column[name] for name in metadata.sites]]
+        angles = np.broadcast_to(at_sites, (*shape, len(metadata.sites))).reshape(len(inputs), -1)
+        if not same_lengths(lengths, angle_lengths(angles, record.sigma)).all():
+            raise ValueError("its angle_length is not that of its theta")
+    return record
+
+
+def same_lengths(stated: Floats, derived: Floats) -> Bools:
+    """Compare `angle_lengths`, of which all that are not finite mean the same."""
+    neither_is_finite = ~np.isfinite(stated) & ~np.isfinite(derived)
+    return np.asarray(neither_is_finite | np.isclose(stated, derived, rtol=1e-9, atol=1e-12))
+
+
+def _check_sites(metadata: CertificateMetadata) -> None:
+    one_of("noise_on", metadata.noise_on, ERROR_MODELS)
+    if not len(metadata.sites) == len(metadata.site_kinds) == len(metadata.site_qubits):
+        raise ValueError("its site_kinds and site_qubits are not one for each site")
+    if not (metadata.sigma.ndim and metadata.theta.ndim):
+        raise ValueError("its sigma and theta are not both lists")
+    sites = metadata.sites, metadata.site_kinds
+    per_site("sigma", metadata.sigma, sites, leading_axes=True)
+    if metadata.tolerance is not None:
+        per_site("tolerance", metadata.tolerance, sites)
+    if metadata.layouts and metadata.depth is None:
+        raise ValueError("it has layouts but no depth")
+
+
+def _check_request(metadata: CertificateMetadata, procedure: Procedure, num_inputs: int) -> None:
+    for name, used in procedure_metadata(procedure).items():
+        if (stated := getattr(metadata, name)) != used:
+            raise ValueError(f"it states {name}={stated!r} but was computed with {used!r}")
+    alpha = metadata.alpha
+    if metadata.simultaneous_inputs is not None:
+        alpha /= whole_number("simultaneous_inputs", metadata.simultaneous_inputs, least=num_inputs)
+    if not math.isclose(alpha, procedure.alpha, rel_tol=1e-12):
+        raise ValueError(f"it states alpha={alpha:g} an input but used {procedure.alpha:g}")
+
+
+def _fault(record: Record, index: int, stored: StoredCertificate) -> str | None:
+    decision = record.decision
+    derived = {name: getattr(decision, name)[index] for name in _ROUNDED + _EXACT}
+    derived["semi_axes"] = decision.radius[index] * record.sigma[index]
+    for name, value in derived.items():
+        stated, expected = getattr(stored, name), np.asarray(value).tolist()
+        if name in _EXACT or np.shape(stated) != np.shape(expected):
+            follows = stated == expected
+        else:
+            follows = np.allclose(stated, expected, rtol=1e-9, atol=1e-12)
+        if not follows:
+            return f"input {index}: {name} is {stated!r:.60}, but the counts give {expected!r:.60}"
+    return None

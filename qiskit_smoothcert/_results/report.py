@@ -23,11 +23,10 @@ from .._storage.files import FilePath, check_writable, write_text
 from ..stats._ellipsoid import population_accuracy
 from ..stats._settings import FIXED_METHODS
 from . import figures, table
-from .receipt import receipt_lines
 from .record import Record
-from .verdict import named, verdict_on
+from .verdict import first_names, verdict_on
 
-_MOST_ROWS = 60
+_MAX_ROWS = 60
 """A longer table is folded away, and its weakest rows are shown in its place."""
 _WEAKEST_ROWS = 25
 _CONFIDENCE = 0.95
@@ -102,7 +101,7 @@ def _verdict(record: Record, correct: Bools | None) -> Iterator[str]:
         "verdict",
     )
     facts = []
-    if not metadata["complete"]:
+    if not metadata.complete:
         facts.append("The budget ran out before all inputs were decided, so this run is partial.")
     if not record.has_one_classifier:
         facts.append(
@@ -133,18 +132,22 @@ def _verdict(record: Record, correct: Bools | None) -> Iterator[str]:
                 "inputs are an independent random sample of it that neither training nor the "
                 "pilot of advise() saw, which this page cannot check."
             )
-    yield _list([*facts, f"The circuits ran on this simulator or device: {metadata['engine']}."])
+    yield _list([*facts, f"The circuits ran on this simulator or device: {metadata.engine}."])
 
 
 def _goal(record: Record) -> str:
     """The errors that the status "certified" is about."""
     metadata, target = record.metadata, record.procedure.target_radius
-    sites = _count(len(metadata["sites"]), ERROR_MODELS[metadata["noise_on"]].site_noun)
-    if metadata["tolerance"] is not None:
-        size = table.sizes_in_words(metadata["tolerance"], metadata["site_kinds"])
-        if len(metadata["sites"]) > 1:
+    sites = _count(len(metadata.sites), ERROR_MODELS[metadata.noise_on].site_noun)
+    if metadata.tolerance is not None:
+        size = table.sizes_in_words(metadata.tolerance, metadata.site_kinds)
+        if len(metadata.sites) > 1:
             sites += " at once"
-        own = " Each site has its own tolerance" if _varies_within_a_kind(metadata) else ""
+        own = (
+            " Each site has its own tolerance"
+            if _varies_within_a_kind(metadata.tolerance, metadata.site_kinds)
+            else ""
+        )
         return f"errors of up to {size}, of either sign, on {sites}" + (own and f".{own}")
     if target is not None:
         return f"errors on {sites} up to a radius of R = {target:g}, in units of sigma"
@@ -159,16 +162,14 @@ def _goal(record: Record) -> str:
 
 def _claim(record: Record) -> Iterator[str]:
     metadata = record.metadata
-    scores = (
-        "exact class scores" if metadata["shots"] is None else _count(metadata["shots"], "shot")
-    )
-    error_model = ERROR_MODELS[metadata["noise_on"]]
+    scores = "exact class scores" if metadata.shots is None else _count(metadata.shots, "shot")
+    error_model = ERROR_MODELS[metadata.noise_on]
     site = f"a {error_model.site_noun}"
     if error_model.calibrated:
         site = "a qubit's drive amplitude, or a coupler's strength or one of its phases"
     answer = (
         "answers with the class whose probability is the largest on average"
-        if metadata["rule"] == "mean"
+        if metadata.rule == "mean"
         else "gives each draw one vote, and answers with the class that is most likely to get it"
     )
     yield _tag(
@@ -179,48 +180,42 @@ def _claim(record: Record) -> Iterator[str]:
         "A certificate says that this answer stays the same under every fixed error at the sites "
         "whose length, in units of sigma, is at most the input's radius R.",
     )
-    risk = f"For each input, the chance of a false certificate is at most {metadata['alpha']:g}."
-    if (together := metadata["simultaneous_inputs"]) is not None:
+    risk = f"For each input, the chance of a false certificate is at most {metadata.alpha:g}."
+    if (together := metadata.simultaneous_inputs) is not None:
         risk = (
             f"The chance of any false certificate among the call's {_count(together, 'input')} is "
-            f"at most {metadata['alpha']:g}."
+            f"at most {metadata.alpha:g}."
         )
     elif (size := len(record.uniforms)) > 1:
-        risk += f" Among {size:,}, up to {size * metadata['alpha']:g} false ones are expected."
+        risk += f" Among {size:,}, up to {size * metadata.alpha:g} false ones are expected."
     yield _tag("p", f"The draws are random, so a certificate can be false. {risk}")
 
 
 def _limits(record: Record) -> Iterator[str]:
     metadata = record.metadata
     verdict = verdict_on(metadata, "", _certified(record))
-    predict = 'predict(rule="mean")' if metadata["rule"] == "mean" else "predict()"
+    predict = 'predict(rule="mean")' if metadata.rule == "mean" else "predict()"
     yield (
         "The bare circuit, without the added noise, is not certified. To rely on a certificate, "
         f"answer with the classifier's {predict}, with the same shots."
     )
     yield "A certificate says that an answer is stable, not that it is right."
     yield (
-        f"The claim is about the engine that took the votes ({metadata['engine']}), with the noise "
+        f"The claim is about the engine that took the votes ({metadata.engine}), with the noise "
         "that it had then. It does not cover another simulator or device, or drift during the run."
     )
-    if gates := Counter(map(gate_of, map(str, verdict.uncovered_gates))):
+    if gates := Counter(map(gate_of, verdict.uncovered_gates)):
         yield f"These gates are assumed exact: {', '.join(f'{n} {k}' for k, n in gates.items())}."
     if bare := np.flatnonzero(~record.sigma.all(axis=0)).tolist():
-        names = named([str(metadata["sites"][site]) for site in bare])
+        names = first_names([metadata.sites[site] for site in bare])
         yield f"No error is covered where sigma is 0, as it is on: {names}."
     yield from verdict.notes
-    if record.from_version_1:
-        yield (
-            "The file has format version 1, which does not record gates that share or scale a "
-            "weight, the preparation of input states, or the gates that a compiler added. None of "
-            "those is covered by itself; verify --model names the first two."
-        )
 
 
 def _sizes(record: Record, correct: Bools | None) -> Iterator[str]:
     procedure, metadata = record.procedure, record.metadata
     if procedure.target_radius is not None and procedure.method not in FIXED_METHODS:
-        goal = "target radius" if metadata["tolerance"] is None else "tolerance"
+        goal = "target radius" if metadata.tolerance is None else "tolerance"
         yield _tag(
             "p",
             f"A call with a {goal} stops early: each input draws only until that is decided. So "
@@ -242,7 +237,7 @@ def _sizes(record: Record, correct: Bools | None) -> Iterator[str]:
             "How far each part may be off while all the others are exact, at the median over the "
             "inputs. A disc is a qubit, a line is a coupler, and a diamond is the phase that a "
             "coupler puts on the nearer qubit. Grey parts have no site."
-            + (" The map shows the first copy." if len(metadata["layouts"]) > 1 else ""),
+            + (" The map shows the first copy." if len(metadata.layouts) > 1 else ""),
             height=2.8,
         )
 
@@ -275,7 +270,7 @@ def _inputs(record: Record, correct: Bools | None) -> Iterator[str]:
         header.insert(2, "right")
         for row, right, votes in zip(rows, correct, record.decision.num_samples, strict=True):
             row.insert(2, "yes" if right else "no" if votes else "")
-    has_drives = AMPLITUDE in record.metadata["site_kinds"]
+    has_drives = AMPLITUDE in record.metadata.site_kinds
     as_log = " (for an amplitude, as the logarithm of its factor)" if has_drives else ""
     yield _tag(
         "p",
@@ -285,7 +280,7 @@ def _inputs(record: Record, correct: Bools | None) -> Iterator[str]:
         f"tolerance is how far all may be off at once, {_unit(record)}. R follows from the bounds "
         "on the top class and its rivals. Every bound is rounded to its safe side.",
     )
-    if size <= _MOST_ROWS:
+    if size <= _MAX_ROWS:
         yield _table([header, *rows])
         return
     weakest = np.lexsort((record.decision.radius, _certified(record)))[:_WEAKEST_ROWS]
@@ -302,27 +297,25 @@ def _inputs(record: Record, correct: Bools | None) -> Iterator[str]:
 
 def _receipt(record: Record) -> Iterator[tuple[str, Any]]:
     metadata, draws = record.metadata, record.decision.num_samples
-    yield "Engine", metadata["engine"]
-    for index, line in enumerate(receipt_lines(metadata)):
+    yield "Engine", metadata.engine
+    for index, line in enumerate(table.receipt_lines(metadata)):
         yield "" if index else "Run", line
-    yield "Method", f"{metadata['method']}, {metadata['bound']} bound, rule {metadata['rule']}"
-    yield "Draws", f"{draws.sum():,} in all, of at most {metadata['num_samples']:,} an input"
-    yield "Noise on", metadata["noise_on"]
-    yield "Shots a draw", metadata["shots"] or "none, since the scores are exact"
+    yield "Method", f"{metadata.method}, {metadata.bound} bound, rule {metadata.rule}"
+    yield "Draws", f"{draws.sum():,} in all, of at most {metadata.num_samples:,} an input"
+    yield "Noise on", metadata.noise_on
+    yield "Shots a draw", metadata.shots or "none, since the scores are exact"
     low, high = record.sigma.min(axis=0), record.sigma.max(axis=0)
     sigmas = [
         f"{site} = {' to '.join(dict.fromkeys([f'{least:.3g}', f'{most:.3g}']))}"
-        for site, least, most in zip(metadata["sites"], low, high, strict=True)
+        for site, least, most in zip(metadata.sites, low, high, strict=True)
     ]
-    yield "Sigma", named(sigmas, _MOST_ROWS)
-    # Reading a file does not check the remaining entries, so they may be absent or of any type.
-    if isinstance(jobs := metadata.get("job_ids"), list) and jobs:
-        yield "Jobs", named([*map(str, jobs)], _MOST_ROWS)
-    yield "Seed", metadata.get("seed")
-    yield "Circuit's hash", metadata["fingerprint"]
-    yield "Inputs' hash", metadata.get("input_fingerprint")
-    if isinstance(versions := metadata.get("versions"), dict):
-        yield "Software", ", ".join(f"{name} {version}" for name, version in versions.items())
+    yield "Sigma", first_names(sigmas, _MAX_ROWS)
+    if metadata.job_ids:
+        yield "Jobs", first_names(metadata.job_ids, _MAX_ROWS)
+    yield "Seed", metadata.seed
+    yield "Circuit's hash", metadata.fingerprint
+    yield "Inputs' hash", metadata.input_fingerprint
+    yield "Software", ", ".join(f"{name} {number}" for name, number in metadata.versions.items())
 
 
 def _how_to_verify() -> Iterator[str]:
@@ -345,13 +338,12 @@ def _certified(record: Record) -> Bools:
     return np.asarray(record.decision.status == "certified")
 
 
-def _varies_within_a_kind(metadata: dict[str, Any]) -> bool:
-    kinds = metadata["site_kinds"]
-    return len(set(zip(kinds, metadata["tolerance"], strict=True))) > len(set(kinds))
+def _varies_within_a_kind(tolerance: list[float], kinds: list[str]) -> bool:
+    return len(set(zip(kinds, tolerance, strict=True))) > len(set(kinds))
 
 
 def _unit(record: Record) -> str:
-    has_drives = AMPLITUDE in record.metadata["site_kinds"]
+    has_drives = AMPLITUDE in record.metadata.site_kinds
     return "as a fraction on amplitudes and in radians elsewhere" if has_drives else "in radians"
 
 

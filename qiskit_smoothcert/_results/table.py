@@ -5,6 +5,7 @@ A printed bound is rounded to its safe side, and a user's text is escaped.
 
 import html
 from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from .._model.sites import AMPLITUDE
 from .._numbers import Floats
-from .receipt import receipt_lines
+from .._storage.schemas import Receipt
 from .record import Record
 
 _SHOWN_AT_EACH_END = 30
@@ -64,22 +65,22 @@ def html_table(cells: list[list[str]]) -> str:
 
 def _caption(record: Record) -> list[str]:
     metadata, certified = record.metadata, ~record.decision.abstained
-    scope = "for each input" if metadata["simultaneous_inputs"] is None else "for all together"
-    draw = "exact draws" if metadata["shots"] is None else f"{metadata['shots']} shots a draw"
+    scope = "for each input" if metadata.simultaneous_inputs is None else "for all together"
+    draw = "exact draws" if metadata.shots is None else f"{metadata.shots} shots a draw"
     target = record.procedure.target_radius
     goal = "" if target is None else f" at R = {target:g}"
-    if metadata["tolerance"] is not None:
-        goal = f" at a tolerance of {sizes_in_words(metadata['tolerance'], metadata['site_kinds'])}"
+    if metadata.tolerance is not None:
+        goal = f" at a tolerance of {sizes_in_words(metadata.tolerance, metadata.site_kinds)}"
     count = np.count_nonzero(record.decision.status == "certified")
     lines = [
-        f"{count} of {certified.size} certified{goal}, alpha {metadata['alpha']:g} {scope}",
-        f"{metadata['method']}, {draw}, noise on {metadata['noise_on']}, {metadata['engine']}",
+        f"{count} of {certified.size} certified{goal}, alpha {metadata.alpha:g} {scope}",
+        f"{metadata.method}, {draw}, noise on {metadata.noise_on}, {metadata.engine}",
         *receipt_lines(metadata),
-        *metadata["notes"],
+        *(note.text for note in metadata.notes),
     ]
-    if metadata["rule"] == "mean":
+    if metadata.rule == "mean":
         lines.append(MEAN_RULE)
-    if not metadata["complete"]:
+    if not metadata.complete:
         lines.append("The budget ran out before all inputs were decided.")
     return [printable(line) for line in lines]
 
@@ -154,3 +155,33 @@ def sizes_in_words(sizes: ArrayLike, kinds: Sequence[str]) -> str:
 
 def printable(text: str) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+
+
+def receipt_lines(receipt: Receipt) -> list[str]:
+    """Where, for how much and when, as far as each is known."""
+    lines, when = [], []
+    if layouts := receipt.layouts:
+        opening = "Qubits" if len(layouts) == 1 else f"{len(layouts)} copies on qubits"
+        lines.append(f"{opening} {', '.join(map(str, layouts))}, depth {receipt.depth}")
+    if (estimate := receipt.qpu_seconds) is not None:
+        lines.append(f"About {estimate:,.1f} QPU s by estimate")
+        if (reported := receipt.reported_qpu_seconds) is not None:
+            lines[-1] += f", {reported:,.1f} s as the service reported"
+    if receipt.started and receipt.finished:
+        when.append(f"ran from {_period(receipt.started, receipt.finished)}")
+    if len(calibrations := receipt.calibrations) > 1:
+        when.append(f"calibrations from {_period(calibrations[0], calibrations[-1])}")
+    elif calibrations:
+        when.append(f"calibration of {_minute(calibrations[0])} UTC")
+    if times := "; ".join(when):
+        lines.append(times[0].upper() + times[1:])
+    return lines
+
+
+def _period(start: str, end: str) -> str:
+    first, last = _minute(start), _minute(end)
+    return f"{first} to {last.removeprefix(first[: len('2000-01-01 ')])} UTC"
+
+
+def _minute(time: str) -> str:
+    return f"{datetime.fromisoformat(time).astimezone(UTC):%Y-%m-%d %H:%M}"

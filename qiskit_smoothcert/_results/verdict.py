@@ -10,12 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from .._model.arguments import per_site
 from .._model.error_models import ERROR_MODELS
 from .._model.sites import VIRTUAL_GATE, gate_of
-from .._numbers import Bools
+from .._numbers import Bools, Floats
+from .._storage.schemas import Metadata
 from .table import printable
 
-_MOST_NAMED = 6
+_MAX_NAMED = 6
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -49,23 +51,33 @@ class Verdict:
         return "\n  ".join(map(printable, [answer, *self.notes]))
 
 
-def verdict_on(metadata: dict[str, Any], error: str, covered: Bools) -> Verdict:
-    error_model = ERROR_MODELS[metadata["noise_on"]]
+def verdict_on(metadata: Metadata, error: str, covered: Bools) -> Verdict:
+    error_model = ERROR_MODELS[metadata.noise_on]
     notes = list(error_model.caveats)
-    if gates := metadata["shared_gates"]:
-        notes.append(f"These gates share a weight, and may only err together: {named(gates)}.")
-    if gates := metadata["scaled_gates"]:
-        notes.append(f"These gates scale a weight, and its error with it: {named(gates)}.")
-    if metadata["prepares_states"]:
+    if gates := metadata.shared_gates:
+        notes.append(
+            f"These gates share a weight, and may only err together: {first_names(gates)}."
+        )
+    if gates := metadata.scaled_gates:
+        notes.append(f"These gates scale a weight, and its error with it: {first_names(gates)}.")
+    if metadata.prepares_states:
         notes.append("The preparation of the input states is assumed exact.")
-    if (uncovered := metadata["uncovered_physical_gates"]) is None:
-        uncovered = metadata["uncovered_gates"]
-    if error_model.physical:  # Released files of pulses list these too.
+    if (uncovered := metadata.uncovered_physical_gates) is None:
+        uncovered = metadata.uncovered_gates
+    if error_model.physical:  # A device does this gate in software, without error.
         uncovered = [gate for gate in uncovered if gate_of(gate) != VIRTUAL_GATE]
-    return Verdict(error, covered, tuple(uncovered), (*notes, *metadata["notes"]))
+    return Verdict(
+        error, covered, tuple(uncovered), (*notes, *(note.text for note in metadata.notes))
+    )
 
 
-def named(names: list[str], most: int = _MOST_NAMED) -> str:
+def first_names(names: list[str], limit: int = _MAX_NAMED) -> str:
     """The first few of some names, and the number of the rest."""
-    more = len(names) - most
-    return "; ".join(names[:most]) + (f" and {more} more" if more > 0 else "")
+    more = len(names) - limit
+    return "; ".join(names[:limit]) + (f" and {more} more" if more > 0 else "")
+
+
+def read_tolerances(given: Any, metadata: Metadata) -> Floats:
+    """The sizes of errors of either sign, with any leading axes; 0 where a mapping has none."""
+    sites = metadata.sites, metadata.site_kinds
+    return np.abs(per_site("tolerance", given, sites, default=0, signed=True, leading_axes=True))

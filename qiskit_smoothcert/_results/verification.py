@@ -6,11 +6,13 @@ either compared here or named in the report as taken on trust.
 
 import unicodedata
 from collections.abc import Iterator
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from .._circuits.expressions import parameters_of, value_at
+from .._circuits.fingerprint import details, digest, outline
 from .._engines.select import DEFAULT_SHOTS
 from .._engines.simulator.statevector import StatevectorEngine
 from .._model.inputs import read_inputs
@@ -18,9 +20,9 @@ from .._model.labels import Labels
 from .._model.model import Model
 from .._model.readout import Interpret
 from .._numbers import Floats
-from .._storage import classifier as _classifier_file
-from .certificate_file import read_record
-from .record import Record
+from .._storage.classifier import ReadoutNeeded, read_classifier
+from ..stats._over_rotation import angle_lengths
+from .record import Record, read_record, same_lengths
 from .table import MEAN_RULE
 
 _CIRCUIT = "circuit, readout or noise sites"
@@ -32,8 +34,8 @@ def verify(path: str, model_path: str | None, interpret: Interpret | None) -> st
     status, metadata = record.decision.status, record.metadata
     lines = [
         f"All {len(status)} results follow from their counts: {np.sum(status == 'certified')} "
-        f"certified, by {metadata['method']} at alpha {metadata['alpha']:g}.",
-        *([MEAN_RULE] if metadata["rule"] == "mean" else []),
+        f"certified, by {metadata.method} at alpha {metadata.alpha:g}.",
+        *([MEAN_RULE] if metadata.rule == "mean" else []),
     ]
     if model_path is None:
         trusted = (
@@ -43,22 +45,30 @@ def verify(path: str, model_path: str | None, interpret: Interpret | None) -> st
         )
     else:
         model = _check_against(record, path, model_path, interpret)
-        shots = metadata["shots"]
+        votes = "exact votes" if metadata.shots is None else f"{metadata.shots} shots a vote"
         lines.append(
             f"They have the circuit, readout, sites, theta, sigma and classes of {model_path}, "
-            f"with {'exact votes' if shots is None else f'{shots} shots a vote'}."
+            f"with {votes}."
         )
         lines += [
             f"The file's verdicts leave out that this classifier has {name}={own!r:.200}."
-            for name, own in _since_version_2(record, model).items()
-            if own and not metadata[name]
+            for name, own in _caveats(record, model).items()
+            if own and not getattr(metadata, name)
         ]
-        compiled = "" if _is_simulated(record) else ", and what was compiled for it"
-        varying = len(model.sites) - len(_fixed_sites(model))
-        angles = f" and the angles that they give to {varying} of the sites" if varying else ""
-        trusted = f"the inputs{angles}; the engine, {metadata['engine']}{compiled}; the notes."
+        trusted = "; ".join(_taken_on_trust(record, model)) + "."
     lines.append("This checks the arithmetic, not that the votes were honestly taken.")
     return "\n".join([*lines, f"Also taken on trust: {trusted}"])
+
+
+def _taken_on_trust(record: Record, model: Model) -> Iterator[str]:
+    varying = len(model.sites) - len(_fixed_sites(model))
+    angles = f" and the angles that they give to {varying} of the sites" if varying else ""
+    yield f"the inputs{angles}"
+    compiled = "" if _is_simulated(record) else ", and what was compiled for it"
+    yield f"the engine, {record.metadata.engine}{compiled}"
+    if record.metadata.fingerprint_is_outline and any(details(model.describe())):
+        yield "the circuit's matrices and the form of its angles, which the file does not record"
+    yield "the notes"
 
 
 def differences(
@@ -72,21 +82,25 @@ def differences(
 ) -> Iterator[tuple[str, str]]:
     """What makes some `rows` of certificates those of another classifier: its name, and how."""
     claim = record.metadata
-    if claim["fingerprint"] != model.fingerprint:
-        yield _CIRCUIT, _both(claim["fingerprint"][:12], model.fingerprint[:12])
-    if claim["shots"] != shots:
-        yield "shots", _both(claim["shots"], shots)
+    fingerprint = model.fingerprint
+    if claim.fingerprint_is_outline:
+        fingerprint = digest(outline(model.describe()))
+    if claim.fingerprint != fingerprint:
+        yield _CIRCUIT, _both(claim.fingerprint[:12], fingerprint[:12])
+    if claim.shots != shots:
+        yield "shots", _both(claim.shots, shots)
     if not np.array_equal(record.classes, classes):
         yield "classes", _both(record.classes.tolist(), classes.tolist())
     weights = [weight.name for weight in model.weights]
     for name, own, names in (("theta", theta, weights), ("sigma", sigma, model.site_names)):
+        stated = getattr(claim, name)
         if own is None:
             yield name, "the classifier has none; save it after fitting"
-        elif claim[name].shape[-1:] != own.shape:
-            yield name, f"its length is {_both(np.atleast_1d(claim[name]).shape[-1], len(own))}"
+        elif stated.shape[-1:] != own.shape:
+            yield name, f"its length is {_both(stated.shape[-1], len(own))}"
         else:
-            flat = np.broadcast_to(claim[name], (*record.shape, len(own)))
-            claimed = flat.reshape(len(record.site_angles), len(own))[rows]
+            flat = np.broadcast_to(stated, (*record.shape, len(own)))
+            claimed = flat.reshape(len(record.angle_lengths), len(own))[rows]
             yield from _unequal(name, names, claimed, own, claimed != own)
 
 
@@ -95,19 +109,17 @@ def _check_against(
 ) -> Model:
     # Not `SmoothedClassifier.load`, which would choose an engine and compile for it.
     try:
-        saved = _classifier_file.read(model_path, interpret)
-    except ValueError as error:
-        if isinstance(error.__context__, _classifier_file.ReadoutNeeded):
-            raise ValueError(f"{error}, or here with --interpret MODULE:FUNCTION") from None
-        raise
-    model, shots = saved.spec, saved.shots
+        saved = read_classifier(model_path, interpret)
+    except ReadoutNeeded as error:
+        raise ValueError(f"{error}, or here with --interpret MODULE:FUNCTION") from None
+    model, shots = saved.model, saved.shots
     if shots == "auto":
         shots = None if _is_simulated(record) else DEFAULT_SHOTS
     classes = np.arange(model.voter.num_classes) if saved.classes is None else saved.classes
     found = dict(differences(record, model, saved.theta, saved.sigma, shots, classes))
-    ran_on, own = record.metadata["layouts"], [*map(list, saved.copies.layouts)]
+    ran_on, own = record.metadata.layouts, [] if saved.copies is None else saved.copies.layouts
     # A single layout is not saved, but chosen anew for each calibration.
-    if ran_on and ran_on != own and (len(ran_on) > 1 or saved.copies.asked != 1):
+    if ran_on and ran_on != own and (len(ran_on) > 1 or saved.copies is not None):
         found["layouts"] = _both(ran_on, own)
     if not found and saved.theta is not None:
         found = dict(_misdescribed(record, model, saved.theta, saved.sigma))
@@ -126,36 +138,41 @@ def _misdescribed(
 ) -> Iterator[tuple[str, str]]:
     """What certificates of this very classifier say of it, although it is not so."""
     claim, names = record.metadata, model.site_names
-    states = _has_states(record, model)
-    inert = model.inert_columns(starts_in_zero=not states)[model.site_columns]
     follows: dict[str, Any] = {
         "noise_on": model.noise_on,
         "weights": [weight.name for weight in model.weights],
         "sites": list(names),
         "site_kinds": list(model.site_kinds),
-        "inert_sites": [name for name, idle in zip(names, inert, strict=True) if idle],
         "uncovered_gates": model.uncovered_gates(sigma > 0),
     }
-    # An empty entry is as in version 1, and `verify` reports what it leaves out.
-    follows |= {name: own for name, own in _since_version_2(record, model).items() if claim[name]}
+    # A caveat that the file does not mention passes, and `verify` says that it is left out.
+    follows |= {name: own for name, own in _caveats(record, model).items() if getattr(claim, name)}
     if _is_simulated(record):
         follows["uncovered_physical_gates"] = None
     for name, own in follows.items():
-        if claim[name] != own:
-            yield name, _both(claim[name], own)
-    # Only whether there is one: Qiskit may print an expression otherwise once it was saved.
-    if bool(angle := claim["disproportionate_angle"]) != bool(model.disproportionate_angle):
-        yield "disproportionate_angle", _both(angle, model.disproportionate_angle)
+        if getattr(claim, name) != own:
+            yield name, _both(getattr(claim, name), own)
+    # The file may name fewer, since the analysis that finds them can get sharper.
+    is_inert = model.inert_columns(starts_in_zero=not _has_states(record, model))
+    inert = list(compress(names, is_inert[model.site_columns]))
+    if not set(claim.inert_sites) <= set(inert):
+        yield "inert_sites", _both(claim.inert_sites, inert)
+    # Qiskit may print an angle otherwise once it was saved, and naming one only refuses more.
+    if model.disproportionate_angle and not claim.disproportionate_angle:
+        yield "disproportionate_angle", _both(None, model.disproportionate_angle)
     if record.procedure.exhaustive != model.voter.exhaustive:
         yield "exhaustive", _both(record.procedure.exhaustive, model.voter.exhaustive)
     fixed, point = _fixed_sites(model), dict(zip(model.weights, theta.tolist(), strict=True))
     angles = np.array([value_at(model.sites[site].nominal, point) for site in fixed])
-    claimed = record.site_angles[:, fixed]
-    wrong = ~np.isclose(claimed, angles, rtol=1e-9, atol=1e-12)
-    yield from _unequal("site_angles", [names[site] for site in fixed], claimed, angles, wrong)
+    least, stated = angle_lengths(angles, sigma[fixed]), record.angle_lengths
+    wrong = ~same_lengths(stated, least)
+    if len(fixed) < len(names):  # The angles that follow from X can only add to it.
+        wrong &= stated < least
+    if wrong.any():
+        yield "angle_length", _both(float(stated[wrong.argmax()]), float(least))
 
 
-def _since_version_2(record: Record, model: Model) -> dict[str, Any]:
+def _caveats(record: Record, model: Model) -> dict[str, Any]:
     return {
         "shared_gates": model.shared_gates,
         "scaled_gates": model.scaled_gates,
@@ -164,12 +181,12 @@ def _since_version_2(record: Record, model: Model) -> dict[str, Any]:
 
 
 def _has_states(record: Record, model: Model) -> bool:
-    stated = record.metadata.get("input_fingerprint")
+    stated = record.metadata.input_fingerprint
     return not model.features and stated != read_inputs(None, model).fingerprint
 
 
 def _is_simulated(record: Record) -> bool:
-    return bool(record.metadata["engine"] == StatevectorEngine.info.name)
+    return record.metadata.engine == StatevectorEngine.info.name
 
 
 def _fixed_sites(model: Model) -> list[int]:

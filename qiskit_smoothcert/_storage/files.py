@@ -1,40 +1,27 @@
-"""What all of the package's files share: versioned JSON, digests, and circuits as text.
+"""Reads and writes files: atomically, within one size limit, and with locks where one is needed.
 
-A document is written atomically, and names its format and version so that a foreign or newer file
-is refused, before much of it is in memory. Stored files rest on the bytes of `digest`, so it must
-never change.
-
-Locks on files, which keep a second writer out of a journal or a sweep's storage.
-
-The system holds a lock for an open file, so it ends when that is closed or its process is killed.
+A file names its format and version, so that a foreign or newer one is refused and left as it is.
 """
 
-import base64
-import io
 import json
 import os
 import secrets
 import shutil
 import sys
+import tempfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from io import FileIO
 from pathlib import Path
-from typing import Any, BinaryIO, TypeAlias
+from typing import Any, TypeAlias
 from weakref import WeakSet
 
-from qiskit import QuantumCircuit, qpy
+from qiskit.exceptions import QiskitError
 
-# Fixed, so that every supported Qiskit reads what any other wrote.
-QPY_VERSION = 17
-
-BLOCK_BYTES = 4 << 20
-"""The most that is read at once from a file that is not yet known to be one of ours."""
-_SEARCHED_BYTES = 256 << 20
-_MOST_INFLATED_BYTES = 2 << 30
-
+from . import schemas
+from .schemas import VERSIONS, Document
 
 FilePath: TypeAlias = str | os.PathLike[str]
 
@@ -63,23 +50,64 @@ def writing(name: object, remedy: str) -> Iterator[None]:
         raise (OSError(error.errno, message) if error.errno else OSError(message)) from None
 
 
-def write_document(path: FilePath, kind: str, version: int, content: dict[str, Any]) -> None:
-    document = {"format": f"qiskit_smoothcert.{kind}", "version": version, **content}
-    write_text(path, json.dumps(document, allow_nan=False))
+@contextmanager
+def reading(path: FilePath, remedy: str) -> Iterator[None]:
+    """Report content that makes no sense as damage to the file, with a remedy."""
+    try:
+        yield
+    except Refusal:
+        raise
+    except (
+        LookupError, TypeError, ValueError, AttributeError, OverflowError, zlib.error, QiskitError
+    ) as error:  # fmt: skip
+        cause = f"it lacks the entry {error}" if isinstance(error, KeyError) else error
+        raise ValueError(f"{path} is damaged: {cause}. {remedy}") from error
+
+
+class Refusal(ValueError):
+    """A file is whole, but does not go with the call."""
+
+
+def private_temporary_file(suffix: str) -> Path:
+    """A new, empty file that only its owner can read."""
+    descriptor, name = tempfile.mkstemp(suffix, "smoothcert-")
+    os.close(descriptor)
+    return Path(name)
+
+
+def has_content(path: FilePath) -> bool:
+    return Path(path).exists() and Path(path).stat().st_size > 0
+
+
+def heading(kind: str) -> dict[str, Any]:
+    """The entries with which a file of this kind begins."""
+    return {"format": f"qiskit_smoothcert.{kind}", "version": VERSIONS[kind]}
+
+
+def write_document(path: FilePath, document: Document, **more: Any) -> None:
+    content = {**heading(document.kind), **document.model_dump(), **more}
+    write_text(path, json.dumps(content, allow_nan=False))
 
 
 def write_text(path: FilePath, text: str) -> None:
     """Write `text` so that a crash leaves the old file or the new one, never a part."""
+    data = f"{text}\n".encode()
     target = check_writable(path).resolve()
-    draft, replacing = target.with_name(f".{secrets.token_hex(8)}.tmp"), target.exists()
-    create = partial(os.open, mode=target.stat().st_mode & 0o600 if replacing else 0o666)
+    if len(data) > schemas.MAX_FILE_BYTES:
+        raise ValueError(
+            f"{target} would have {len(data):,} bytes, past the limit of "
+            f"{schemas.MAX_FILE_BYTES:,}; split the inputs over several calls"
+        )
+    draft = target.with_name(f".{secrets.token_hex(8)}.tmp")
+    exists = target.exists()
+    create = partial(os.open, mode=target.stat().st_mode & 0o600 if exists else 0o666)
     remedy = "it is as it was, so free some space there or choose another path, and try again"
     with writing(target, remedy):
         try:
-            with open(draft, "x", encoding="utf-8", opener=create) as stream:
-                if replacing:
+            with open(draft, "xb", opener=create) as stream:
+                if exists:
                     _copy_access(target, draft)
-                stream.write(text + "\n")
+                stream.write(data)
                 stream.flush()
                 os.fsync(stream.fileno())
             draft.replace(target)
@@ -101,121 +129,54 @@ def _copy_access(target: Path, draft: Path) -> None:
             draft.chmod(old.st_mode & 0o707 | (old.st_mode & 0o007) << 3)
 
 
-def read_document(path: FilePath, kind: str, newest: int) -> dict[str, Any]:
-    """Read a document of this `kind`, refusing a truncated, foreign or newer file."""
-    with Path(path).expanduser().open("rb") as file:
-        try:
-            data = file.read(BLOCK_BYTES)
-            if len(data) == BLOCK_BYTES:
-                _check_large(file, data, kind)
-                data += file.read()
-            # Given bytes, json detects UTF-16 and byte order marks, which editors may add.
-            document = json.loads(data)
-        except (ValueError, RecursionError) as error:
-            cause = error if isinstance(error, _Foreign) else f"it is not complete JSON ({error})"
-            raise ValueError(
-                f"{path} is truncated or is not a {kind} file: {cause}; check the path, restore "
-                "the file or save it again"
-            ) from None
-        except MemoryError:
-            raise OSError(
-                f"{path} does not fit in memory; check the path, or open it on a larger machine"
-            ) from None
-    check_header(document, path, kind, newest)
-    return dict(document)
+def read_document(path: FilePath, kind: str) -> tuple[dict[str, Any], int]:
+    """The entries of a document of this kind, and its version. Any other file is refused."""
+    file = Path(path).expanduser()
+    check_size(file, kind)
+    try:
+        # Given bytes, json detects UTF-16 and byte order marks, which editors may add.
+        content = json.loads(file.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise ValueError(
+            f"{path} is truncated or is not a {kind} file: it is not complete JSON ({error}); "
+            "check the path, restore the file or save it again"
+        ) from None
+    version = pop_heading(content, path, kind)
+    return content, version
 
 
-class _Foreign(ValueError):
-    """Why a large file cannot be a document."""
-
-
-def _check_large(file: BinaryIO, first: bytes, kind: str) -> None:
-    """Look a file over in blocks, and leave it at the end of the `first`, where it was."""
-
-    def plain(start: int, length: int) -> bytes:
-        file.seek(start)
-        return file.read(length).translate(None, b"\0")  # ASCII in UTF-16 then reads as in UTF-8.
-
-    if not first.lstrip(b"\xef\xbb\xbf\xfe\xff\0 \t\r\n").startswith(b"{"):
-        raise _Foreign("it does not begin as a JSON object does")
-    if not file.seekable():
-        return
-    size, name = file.seek(0, os.SEEK_END), f"qiskit_smoothcert.{kind}"
-    if not plain(size - BLOCK_BYTES, BLOCK_BYTES).rstrip().endswith(b"}"):
-        raise _Foreign(f"its {size:,} bytes do not end as a JSON object does")
-    # An editor may have put the entries in another order.
-    starts = range(0, size, BLOCK_BYTES)
-    near_an_end = (start for start in starts if min(start, size - start) < _SEARCHED_BYTES)
-    if not any(name.encode() in plain(start, BLOCK_BYTES + 4 * len(name)) for start in near_an_end):
-        raise _Foreign(
-            f"the format {name!r} is not named within {_SEARCHED_BYTES >> 20} MB of either end "
-            f"of its {size:,} bytes"
+def check_size(path: Path, kind: str) -> None:
+    if (size := path.stat().st_size) > schemas.MAX_FILE_BYTES:
+        raise ValueError(
+            f"{path} is not a {kind} file: it has {size:,} bytes, and the limit is "
+            f"{schemas.MAX_FILE_BYTES:,}; check the path"
         )
-    file.seek(len(first))
 
 
-def first_difference(recorded: dict[str, Any], current: dict[str, Any]) -> str | None:
-    """The first of the `current` settings that a file records otherwise, in words."""
-    for name, value in current.items():
-        if (old := recorded.get(name)) != value:
-            inner = None
-            if isinstance(old, dict) and isinstance(value, dict):
-                inner = first_difference(old, dict.fromkeys(old) | value)
-            return (
-                f"{name} > {inner}" if inner else f"{name} ({old!r:.70} there, {value!r:.70} here)"
-            )
-    return None
-
-
-def check_header(header: object, path: FilePath, kind: str, newest: int) -> None:
-    """Refuse a header of another format, or of a version that this release cannot read."""
-    expected = f"qiskit_smoothcert.{kind}"
-    found = header.get("format") if isinstance(header, dict) else None
-    if not isinstance(header, dict) or found != expected:
+def pop_heading(content: Any, path: FilePath, kind: str) -> int:
+    """Take the `heading` out of a file's entries, and return a version that this release reads."""
+    expected = heading(kind)["format"]
+    found = content.pop("format", None) if isinstance(content, dict) else None
+    if found != expected:
         raise ValueError(
             f"{path} is not a {kind} file: its format is {found!r:.60}, not {expected!r}; "
             "check the path"
         )
-    version = header.get("version")
+    return checked_version(content.pop("version", None), path, kind)
+
+
+def checked_version(version: object, name: object, kind: str) -> int:
     if type(version) is not int or version < 1:
-        raise ValueError(f"{path} is damaged: its version is {version!r:.60}; restore it")
-    if version > newest:
+        raise ValueError(f"{name} is damaged: its version is {version!r:.60}; restore it")
+    if version > VERSIONS[kind]:
         raise ValueError(
-            f"{path} has format version {version}, newer than the {newest} that this release "
-            "reads; upgrade qiskit_smoothcert"
+            f"{name} has format version {version}, newer than the {VERSIONS[kind]} that this "
+            "release reads; upgrade qiskit_smoothcert"
         )
+    return version
 
 
-def compressed_text(data: bytes) -> str:
-    return base64.b64encode(zlib.compress(data)).decode()
-
-
-def decompressed(text: str) -> bytes:
-    """The inverse of `compressed_text`, once the data is known to have a size that makes sense."""
-    packed, inflater = base64.b64decode(text), zlib.decompressobj()
-    # Only a circuit takes more than a block. One that hardly compresses is as large as its file.
-    is_circuit = zlib.decompressobj().decompress(packed, 6) == b"QISKIT"
-    size, most = 0, max(_MOST_INFLATED_BYTES, 100 * len(packed)) if is_circuit else BLOCK_BYTES
-    step = 1024  # zlib inflates about a thousandfold at most.
-    for start in range(0, len(packed), step):
-        if (size := size + len(inflater.decompress(packed[start : start + step]))) > most:
-            raise ValueError(
-                f"a compressed part of {len(packed):,} bytes inflates to more than the limit of "
-                f"{most:,}"
-            )
-    return zlib.decompress(packed)
-
-
-def circuit_to_qpy(circuit: QuantumCircuit) -> bytes:
-    qpy.dump(circuit, file := io.BytesIO(), version=QPY_VERSION)
-    return file.getvalue()
-
-
-def circuit_from_qpy(data: bytes) -> QuantumCircuit:
-    (circuit,) = qpy.load(io.BytesIO(data))
-    return circuit
-
-
+# The system holds a lock for an open file, so it ends when that is closed or its process is killed.
 _locked: WeakSet[FileIO] = WeakSet()
 
 
@@ -244,7 +205,7 @@ def lock_file(path: Path) -> Iterator[bool]:
         with FileIO(path, "a") as file:
             if not try_lock(file):
                 break
-            if not _is_at(file, path):
+            if not is_at(file, path):
                 continue  # Its last holder removed it after it was opened here.
             try:
                 yield True
@@ -255,7 +216,7 @@ def lock_file(path: Path) -> Iterator[bool]:
     yield False
 
 
-def _is_at(file: FileIO, path: Path) -> bool:
+def is_at(file: FileIO, path: Path) -> bool:
     try:
         return os.path.samestat(os.fstat(file.fileno()), path.stat())
     except FileNotFoundError:

@@ -1,7 +1,7 @@
 """An append-only record of one run, from which repeating the call resumes it.
 
-`Run.open_journal` opens it, and `Journal.begin` checks that it belongs to this very run. A record
-is on disk before anything relies on it, and a refused file is left as it is.
+`Execution` opens it. A line is on disk before anything relies on it, and a refused file is left as
+it is. All that resuming needs is in the lines, so nothing here depends on how draws are made or cut.
 """
 
 import json
@@ -9,91 +9,125 @@ import os
 import secrets
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from typing import Any, BinaryIO
+from io import FileIO
+from typing import Any, TypeVar, cast
 
+from qiskit import QuantumCircuit
+
+from .._model.model import Model
 from .._notes import warn
+from . import migrations, schemas
 from .files import (
-    BLOCK_BYTES,
     FilePath,
-    check_header,
+    Refusal,
+    check_size,
     check_writable,
-    first_difference,
+    heading,
+    is_at,
+    pop_heading,
+    reading,
     try_lock,
+    write_text,
     writing,
 )
+from .identity import require_witnesses
+from .migrations import Caller
+from .schemas import (
+    LINES,
+    VERSIONS,
+    DoneLine,
+    JournalHeader,
+    JournalPart,
+    Line,
+    parse,
+)
 
-VERSION = 2
-_FORMAT = "qiskit_smoothcert.journal"
-_OPENING = f'{{"format": "{_FORMAT}"'.encode()
+AnyLine = TypeVar("AnyLine", bound=Line)
+
+_OPENING = json.dumps(heading("journal")).partition(",")[0].encode()
+_DAMAGE_REMEDY = "Restore it, or give the call a new path, which does all its work again"
 
 
 class Journal:
-    """JSON lines: a header with the run's settings, then records that each name a chunk.
+    """JSON lines: a header that says which run it is, and then a line for each event.
 
     The file is locked until `close`, or until the process ends in any way.
     """
 
+    header: JournalHeader
+    """Set by `begin` or `resume`."""
+
     def __init__(self, path: FilePath, *, durable: bool = True) -> None:
         self.path = check_writable(path)
-        self.header: dict[str, Any] | None = None
         self._durable = durable
-        self._records: dict[str, dict[str, list[dict[str, Any]]]] = defaultdict(dict)
-        # Without a buffer, no part of a write that failed can reach the file later.
-        with self._writing():
-            self._file = self.path.open("a+b", buffering=0)
+        self._version = VERSIONS["journal"]
+        self._stored: list[dict[str, Any]] = []
+        """The header and the lines as they were read, until `resume` has checked them."""
+        self._lines: dict[type[Line], dict[str, list[Line]]] = defaultdict(dict)
+        self._file = self._locked_file()
         try:
-            if not try_lock(self._file):
-                raise RuntimeError(
-                    f"another run is writing the journal {self.path}; wait for it or stop it, or "
-                    "give this one a different path"
-                )
-            with open(self._file.fileno(), "rb", closefd=False) as buffered:
-                self._intact, self._unterminated = self._read(buffered)
+            self._intact_bytes, self._lacks_newline = self._read()
         except BaseException:
             self._file.close()
             raise
 
-    @property
-    def run_id(self) -> str:
-        return str((self.header or {})["run_id"])
+    def earlier_identities(self) -> list[dict[str, Any]]:
+        """For each part, at least its recorded seed and engine; nothing if the journal is new."""
+        with reading(self.path, _DAMAGE_REMEDY):
+            return migrations.journal_identities(self._stored, self._version)
 
-    @property
-    def version(self) -> int:
-        """That of the release that began the journal, whose draws a resumed run must repeat."""
-        return int(self.header["version"]) if self.header else VERSION
+    def earlier_transpilation(self, model: Model) -> QuantumCircuit | None:
+        """What the run has compiled the model's circuit to before placing sites, if it has."""
+        with reading(self.path, _DAMAGE_REMEDY):
+            return migrations.journal_transpilation(self._stored, self._version, model)
 
-    def begin(self, settings: dict[str, Any]) -> None:
-        """Start a new run, or check that the recorded one had the same settings."""
-        plain = json.loads(json.dumps(settings))
-        if self.header is not None and (change := first_difference(self.header["settings"], plain)):
-            raise ValueError(
-                f"the journal {self.path} belongs to a run that differs in {change}; repeat the "
-                "original call (a transpiler needs seed_transpiler to repeat itself), or give "
-                "this one a new path"
-            )
-        self._extend(b"\n" if self._unterminated else b"")
-        if self.header is None:
-            self.header = {
-                "format": _FORMAT,
-                "version": VERSION,
-                "run_id": secrets.token_hex(8),
-                "settings": settings,
-            }
-            self._write(self.header)
+    def begin(self, parts: list[JournalPart]) -> None:
+        self.header = JournalHeader(run_id=secrets.token_hex(8), parts=parts)
+        self._extend(_encoded(heading("journal") | self.header.model_dump()))
 
-    def append(self, kind: str, chunk: str, **fields: Any) -> None:
-        """Add a record of plain JSON values; it is on disk when this returns."""
-        record = {"kind": kind, "chunk": chunk, **fields}
-        self._write(record)
-        self._records[kind].setdefault(chunk, []).append(record)
+    def resume(self, callers: Sequence[Caller]) -> None:
+        """Take up the recorded run, or refuse it unless it is that of these `callers`."""
+        name = f"the journal {self.path}"
+        with reading(self.path, _DAMAGE_REMEDY):
+            if (count := len(self.earlier_identities())) != len(callers):
+                raise Refusal(
+                    f"{name} belongs to a run that differs in its number of models ({count} "
+                    f"there, {len(callers)} here); repeat the original call, or give a new path"
+                )
+            stored = migrations.upgrade_journal(self._stored, self._version, callers, name)
+            self.header = parse(JournalHeader, stored[0])
+            for part, caller in zip(self.header.parts, callers, strict=True):
+                caller.identity.require(part.identity, name)
+            lines = [_parsed(entries) for entries in stored[1:]]
+            for number, caller in enumerate(callers):
+                done = (line for line in lines if isinstance(line, DoneLine))
+                witnesses = (line.witness for line in done if line.part == number)
+                require_witnesses(caller.identity.model, witnesses, name)
+        for line in lines:
+            self._remember(line)
+        if stored is not self._stored:
+            self._rewrite(lines)
+        self._stored = []
+        self._extend(b"\n" if self._lacks_newline else b"")
 
-    def records(self, kind: str, chunk: str | None = None) -> list[dict[str, Any]]:
-        """The records of one kind, for one chunk or all; a chunk's come oldest first."""
-        if chunk is not None:
-            return list(self._records[kind].get(chunk, ()))
-        return [record for records in self._records[kind].values() for record in records]
+    def append(self, line: Line) -> None:
+        """Add a line; it is on disk when this returns."""
+        if isinstance(line, DoneLine) and self._intact_bytes > schemas.MAX_FILE_BYTES // 4:
+            line = line.replace(witness=None)  # The votes need the remaining room more.
+        self._extend(_encoded_line(line))
+        self._remember(line)
+
+    def lines(self, kind: type[AnyLine], name: str | None = None) -> list[AnyLine]:
+        """The lines of one kind, for one name or all; those of a name come oldest first."""
+        by_name = cast(dict[str, list[AnyLine]], self._lines[kind])
+        if name is not None:
+            return list(by_name.get(name, ()))
+        return [line for lines in by_name.values() for line in lines]
+
+    def first(self, kind: type[AnyLine], name: str) -> AnyLine | None:
+        return next(iter(self.lines(kind, name)), None)
 
     def close(self) -> None:
         """Release the file. A failure is only a warning, since the run has its results."""
@@ -105,21 +139,52 @@ class Journal:
                 "space there before you resume from it"
             )
 
-    def _write(self, record: dict[str, Any]) -> None:
-        line = json.dumps({**record, "crc": _checksum(record)}, allow_nan=False)
-        self._extend(line.encode() + b"\n")
+    def _remember(self, line: Line) -> None:
+        if isinstance(line, DoneLine):
+            line = line.replace(witness=None)  # It is large, and is needed only when resuming.
+        self._lines[type(line)].setdefault(line.name, []).append(line)
+
+    def _locked_file(self) -> FileIO:
+        # Without a buffer, no part of a write that failed can reach the file later.
+        with self._writing():
+            file = self.path.open("a+b", buffering=0)
+        # An upgrade replaces the file, and a lock on the one that it replaced holds nothing.
+        if try_lock(file) and is_at(file, self.path):
+            return file
+        file.close()
+        raise RuntimeError(
+            f"another run is writing the journal {self.path}; wait for it or stop it, or give "
+            "this one a different path"
+        )
+
+    def _rewrite(self, lines: list[Line]) -> None:
+        data = _encoded(heading("journal") | self.header.model_dump())
+        data += b"".join(map(_encoded_line, lines))
+        if os.name == "nt":  # Windows replaces no open file.
+            self._file.close()
+        write_text(self.path, data.decode().removesuffix("\n"))
+        self._file.close()
+        self._file = self._locked_file()
+        if self.path.stat().st_size != len(data):
+            raise RuntimeError(f"another run has written to the journal {self.path}; try again")
+        self._intact_bytes, self._lacks_newline = len(data), False
 
     def _extend(self, data: bytes) -> None:
         """Write after what is intact, in place of any line that a crash or a full disk tore."""
+        if self._intact_bytes + len(data) > schemas.MAX_FILE_BYTES:
+            raise ValueError(
+                f"the journal {self.path} would pass the limit of {schemas.MAX_FILE_BYTES:,} "
+                "bytes; split the inputs over several calls, each with its own journal"
+            )
         with self._writing():
-            if self._file.seek(0, os.SEEK_END) != self._intact:
-                self._file.truncate(self._intact)
+            if self._file.seek(0, os.SEEK_END) != self._intact_bytes:
+                self._file.truncate(self._intact_bytes)
             written = 0
             while written < len(data):
                 written += self._file.write(data[written:])
             if self._durable:
                 os.fsync(self._file.fileno())
-        self._intact += len(data)
+        self._intact_bytes += len(data)
 
     def _writing(self) -> AbstractContextManager[None]:
         return writing(
@@ -128,53 +193,53 @@ class Journal:
             "the call",
         )
 
-    def _read(self, file: BinaryIO) -> tuple[int, bool]:
-        """Load the records; give the size of what is intact, and whether its newline is missing."""
-        file.seek(0)
-        intact, unterminated = 0, False
-        for number, line in enumerate(self._lines(file), start=1):
-            try:
-                record = json.loads(line) if line.strip() else {}
-            except (ValueError, RecursionError):
-                ours = self.header is not None or _OPENING.startswith(line[: len(_OPENING)])
-                if ours and not line.endswith(b"\n"):
-                    break  # A crash tore the last line, so nothing has relied on it.
-                record = None
-            if line.strip():
-                self._accept(record, number)
-            intact, unterminated = file.tell(), not line.endswith(b"\n")
-        return intact, unterminated
+    def _read(self) -> tuple[int, bool]:
+        """Load the lines; give the size of what is intact, and whether its newline is missing."""
+        check_size(self.path, "journal")
+        intact_bytes, lacks_newline = 0, False
+        with open(self._file.fileno(), "rb", closefd=False) as file:
+            file.seek(0)
+            for number, text in enumerate(file, start=1):
+                try:
+                    entries = json.loads(text) if text.strip() else {}
+                except (ValueError, RecursionError):
+                    is_ours = bool(self._stored) or _OPENING.startswith(text[: len(_OPENING)])
+                    if is_ours and not text.endswith(b"\n"):
+                        break  # A crash tore the last line, so nothing has relied on it.
+                    entries = None
+                if text.strip():
+                    self._accept(entries, number)
+                intact_bytes += len(text)
+                lacks_newline = not text.endswith(b"\n")
+        return intact_bytes, lacks_newline
 
-    def _lines(self, file: BinaryIO) -> Iterator[bytes]:
-        """The lines, with a stand-in that is no JSON for a long one that cannot be a record."""
-        while block := file.readline(BLOCK_BYTES):
-            if len(block) == BLOCK_BYTES and self.header is None and _FORMAT.encode() not in block:
-                yield b"\0\n"
-            blocks, garbled = [block], False
-            while len(block) == BLOCK_BYTES and not block.endswith(b"\n"):
-                garbled = garbled or b"\0" in block
-                block = file.readline(BLOCK_BYTES)
-                blocks = [b"\0", block] if garbled else [*blocks, block]
-            yield b"".join(blocks)
-
-    def _accept(self, record: Any, number: int) -> None:
-        if self.header is None:
-            check_header(record, self.path, "journal", VERSION)
-        if not isinstance(record, dict) or record.pop("crc", None) != _checksum(record):
-            remedy = (
-                "give the call a new path, which does all its work again"
-                if self.header is None
-                else "delete that line to have its work fetched or done again"
-            )
+    def _accept(self, entries: Any, number: int) -> None:
+        is_intact = isinstance(entries, dict) and entries.pop("crc", None) == _checksum(entries)
+        remedy = "delete that line to have its work fetched or done again"
+        if not self._stored:
+            self._version = pop_heading(entries, self.path, "journal")
+            remedy = "give the call a new path, which does all its work again"
+        if not is_intact:
             raise ValueError(
                 f"line {number} of the journal {self.path} is damaged; restore the file, or "
                 f"{remedy}"
             )
-        if self.header is None:
-            self.header = record
-        else:
-            self._records[record["kind"]].setdefault(record["chunk"], []).append(record)
+        self._stored.append(entries)
 
 
-def _checksum(record: dict[str, Any]) -> int:
-    return zlib.crc32(json.dumps(record, sort_keys=True).encode())
+def _parsed(entries: dict[str, Any]) -> Line:
+    if (kind := entries["kind"]) not in LINES:
+        raise ValueError(f"it has a line of the kind {kind!r}, which may need a newer release")
+    return parse(LINES[kind], {name: entries[name] for name in entries.keys() - {"kind"}})
+
+
+def _encoded_line(line: Line) -> bytes:
+    return _encoded({"kind": line.kind, **line.model_dump()})
+
+
+def _encoded(entries: dict[str, Any]) -> bytes:
+    return json.dumps({**entries, "crc": _checksum(entries)}, allow_nan=False).encode() + b"\n"
+
+
+def _checksum(entries: dict[str, Any]) -> int:
+    return zlib.crc32(json.dumps(entries, sort_keys=True).encode())

@@ -26,10 +26,17 @@ _MARGIN = 1e-9  # Relative, and far above the error of the distribution function
 _MAX_NONCENTRALITY = 1e7  # Their series grow slow and lose digits beyond this.
 
 
+def angle_lengths(angles: Floats, sigma: Floats) -> Floats:
+    """The length of the unreduced angles in units of sigma; not finite if a site has sigma 0."""
+    with np.errstate(all="ignore"):
+        return np.asarray(np.hypot.reduce(angles / sigma, axis=-1, initial=0.0))
+
+
 def covers_over_rotation(
     p_top_lower: ArrayLike,
     p_rival_upper: ArrayLike,
-    angles_over_sigma: ArrayLike,
+    angle_length: ArrayLike,
+    num_sites: int,
     fraction: ArrayLike,
 ) -> Bools:
     """Return whether the class is kept for every factor in ``[1 - fraction, 1 + fraction]``.
@@ -37,18 +44,17 @@ def covers_over_rotation(
     Args:
         p_top_lower: A lower bound on the class's probability.
         p_rival_upper: An upper bound on that of every other class.
-        angles_over_sigma: The unreduced angles in units of sigma, with the sites on the last axis.
+        angle_length: As `angle_lengths` gives it.
+        num_sites: How many angles that is the length of.
         fraction: The relative error of the angles. From 1 on nothing is covered.
     """
-    angles = np.asarray(angles_over_sigma, dtype=np.float64)
     with np.errstate(all="ignore"):
-        length = np.hypot.reduce(angles, axis=-1, initial=0.0)
-        arrays = np.broadcast_arrays(p_top_lower, p_rival_upper, length, np.abs(fraction))
+        arrays = np.broadcast_arrays(p_top_lower, p_rival_upper, angle_length, np.abs(fraction))
         top, rival, length, size = (array.astype(np.float64).ravel() for array in arrays)
         covered = (top > rival) & (size < 1) & np.isfinite(length)
         for sign in (1, -1):
-            at = np.flatnonzero(covered & (size > 0) & (angles.shape[-1] > 0))
-            covered[at] = _covers(top[at], rival[at], length[at], angles.shape[-1], size[at], sign)
+            at = np.flatnonzero(covered & (size > 0) & (num_sites > 0))
+            covered[at] = _covers(top[at], rival[at], length[at], num_sites, size[at], sign)
     return np.asarray(covered.reshape(arrays[0].shape))
 
 

@@ -1,29 +1,29 @@
 """The engine work of a training iteration: its chunks, their draws, and their losses.
 
-The runner calls `Evaluation` on any thread or worker, so its results must depend on the seed and
-the chunk alone.
+`Evaluation` runs on any thread or worker, so its results must depend on the seed and the chunk
+alone.
 """
 
-from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
 from .._engines.base import Batch, Scores
-from .._engines.runner import ChunkResult, Runner
+from .._engines.select import Runner
 from .._execution.streams import Purpose, sampler_seed, stream
 from .._model.inputs import Inputs
 from .._model.model import Model
 from .._model.noise import Noise
 from .._model.votes import cast_votes, sample_shots
 from .._numbers import Floats, Ints
+from .._storage.identity import witness
+from .._storage.schemas import Witness
 from ._objectives import CoverageLoss, Loss, PaperLoss
 
-# Checkpoints rest on these keys of the random streams.
-NOISE, VOTES, SAMPLER, ORDER, START = range(5)
+NOISE, VOTES, SAMPLER, ORDER, START = range(5)  # The first key of each kind of stream.
 
-_MOST_PARTS = 32
+_MAX_PARTS = 32
 _UPDATES_IN_A_PART = 2**28
 """Amplitude updates that are worth a chunk of their own: a few milliseconds."""
 _LANES = 16
@@ -31,19 +31,59 @@ _LANES = 16
 _SAMPLED_ROWS_IN_A_PART = 256
 
 
-ChunkSpans: TypeAlias = list[tuple[slice, int, int]]
-"""For each chunk, some of an iteration's inputs, and the start and stop of their draws."""
+class Piece(NamedTuple):
+    """Some of a round's inputs, and some of the draws of each."""
+
+    first_input: int
+    last_input: int
+    start: int
+    stop: int
+
+
+class TrainingRound(NamedTuple):
+    """The engine work of an iteration, or of a check on the validation data."""
+
+    purpose: Purpose
+    iteration: int
+    inputs: Ints
+    draws: int
+    normals: Floats | None
+    """The draws that all inputs share under sNES, which ranks them; else each has its own."""
+    cut: list[Piece]
+    theta: Floats
+    scale: Floats
+
+    @property
+    def name(self) -> str:
+        return f"{self.purpose.name.lower()}-{self.iteration}"
+
+    def chunks(self) -> "list[TrainingChunk]":
+        return [
+            TrainingChunk(
+                f"{self.name}-{part}",
+                self.purpose,
+                self.iteration,
+                part,
+                self.inputs[first:last],
+                stop - start,
+                None if self.normals is None else self.normals[start:stop],
+                self.theta,
+                self.scale,
+            )
+            for part, (first, last, start, stop) in enumerate(self.cut)
+        ]
 
 
 class TrainingChunk(NamedTuple):
-    """The draws from `start` up to `stop` for each of some inputs."""
+    """One `Piece` of a round."""
 
+    name: str
     purpose: Purpose
     iteration: int
     part: int
     inputs: Ints
-    start: int
-    stop: int
+    draws: int
+    normals: Floats | None
     theta: Floats
     scale: Floats
 
@@ -57,39 +97,29 @@ class Losses(NamedTuple):
     """The summed slopes of the losses in the centers and in ln scale; 0 without gradients."""
     row_slopes: Floats
     """Those slopes for each input and draw, for a loss that weighs them afterwards; else empty."""
+    witnesses: tuple[Witness, ...] = ()
 
 
-def divide(runner: Runner, capacity: tuple[int, int], num_inputs: int, draws: int) -> ChunkSpans:
-    """Cut inputs by draws into even parts. The cut never depends on the threads or the pool."""
-    rows, circuit = num_inputs * draws, runner.model.template
-    if runner.remote or runner.engine.info.queued:
+def divide(runner: Runner, capacity: tuple[int, int], num_inputs: int, draws: int) -> list[Piece]:
+    """Cut inputs by draws into even pieces. The cut never depends on the threads or the pool."""
+    rows, info = num_inputs * draws, runner.engine.info
+    if runner.remote or info.queued:
         wanted = 1
-    elif runner.engine.info.fast:
-        updates = rows * len(circuit) * 2 ** min(_width(runner.model), 30)
+    elif info.fast:
+        updates = rows * len(runner.model.template) * 2 ** min(runner.model.num_active_qubits, 30)
         pairs = min(1 + updates // (2 * _UPDATES_IN_A_PART), rows // (2 * _LANES))
-        wanted = min(_MOST_PARTS, 2 * max(1, pairs))
+        wanted = min(_MAX_PARTS, 2 * max(1, pairs))
     else:
-        wanted = min(_MOST_PARTS, max(2, rows // _SAMPLED_ROWS_IN_A_PART))
-    most_rows, most_inputs = capacity
-    cuts = min(draws, max(-(-draws // most_rows), wanted // num_inputs))
-    fitting = min(most_inputs, most_rows // -(-draws // cuts))
+        wanted = min(_MAX_PARTS, max(2, rows // _SAMPLED_ROWS_IN_A_PART))
+    max_rows, max_inputs = capacity
+    slices = min(draws, max(-(-draws // max_rows), wanted // num_inputs))
+    fitting = min(max_inputs, max_rows // -(-draws // slices))
     groups = min(num_inputs, max(wanted, -(-num_inputs // fitting)))
     return [
-        (slice(*group), *span)
+        Piece(*group, *span)
         for group in _even_spans(num_inputs, groups)
-        for span in _even_spans(draws, cuts)
+        for span in _even_spans(draws, slices)
     ]
-
-
-def _width(model: Model) -> int:
-    """A circuit that was compiled for a device leaves most of its qubits idle.
-
-    The parts name the random streams, so the kinds of site that checkpoints of version 1 know
-    must go on counting those qubits.
-    """
-    if model.error_model.calibrated:
-        return len({qubit for angle in model.placement.gate_angles for qubit in angle.qubits})
-    return int(model.template.num_qubits)
 
 
 def _even_spans(total: int, count: int) -> list[tuple[int, int]]:
@@ -110,6 +140,8 @@ class Evaluation:
     screens: bool
     """Whether the first iteration tries random weights, to start from the best of them."""
     simulated_shots: int | None
+    witnessed: bool
+    """Whether a checkpoint needs to know what the user's functions were given."""
 
     def __post_init__(self) -> None:
         if self.model.head is None:
@@ -121,29 +153,24 @@ class Evaluation:
             )
         self.model.head.check()
 
-    def _differentiates(self, chunk: TrainingChunk) -> bool:
-        screening = self.screens and chunk.iteration == 0
-        return self.differentiated and chunk.purpose == Purpose.TRAINING and not screening
-
     def normals(self, chunk: TrainingChunk) -> Floats:
         """Standard normal draws, shape (inputs, draws, columns)."""
-        shape = len(chunk.inputs), chunk.stop - chunk.start, len(self.columns)
+        shape = len(chunk.inputs), chunk.draws, len(self.columns)
+        if chunk.normals is not None:
+            return np.broadcast_to(chunk.normals, shape)
         noise = Noise(chunk.scale)
         if chunk.purpose == Purpose.VALIDATION:
             # The same at every check, so that two checks differ by what was learned alone.
             return noise.normals(stream(self.seed, chunk.purpose, NOISE, chunk.part), *shape[:2])
-        if self._differentiates(chunk):
-            rng = stream(self.seed, chunk.purpose, NOISE, chunk.iteration, chunk.part)
-            return noise.normals(rng, *shape[:2], mirrored=self.mirrored)
-        # sNES ranks whole draws, so all inputs share the ones that its `ask` makes.
-        rng = stream(self.seed, chunk.purpose, NOISE, chunk.iteration)
-        shared = noise.normals(rng, chunk.stop, mirrored=self.mirrored)
-        return np.broadcast_to(shared[chunk.start :], shape)
+        rng = stream(self.seed, chunk.purpose, NOISE, chunk.iteration, chunk.part)
+        return noise.normals(rng, *shape[:2], mirrored=self.mirrored)
 
     def batch(self, chunk: TrainingChunk) -> Batch:
         inputs, labels = self.data[chunk.purpose]
-        chosen, count = inputs.take(chunk.inputs), chunk.stop - chunk.start
+        chosen, count = inputs.take(chunk.inputs), chunk.draws
         targets = np.repeat(labels[chunk.inputs], count)
+
+        needs_gradients = chunk.purpose == Purpose.TRAINING and chunk.normals is None
 
         def cotangent(scores: Floats, rows: slice) -> Floats:
             return self.loss(scores, targets[rows])[1]
@@ -155,19 +182,21 @@ class Evaluation:
             varying=self.columns,
             offsets=(self.normals(chunk) * chunk.scale).reshape(len(targets), len(self.columns)),
             seed=sampler_seed(self.seed, chunk.purpose, SAMPLER, chunk.iteration, chunk.part),
-            name=f"{chunk.purpose.name.lower()}-{chunk.iteration}-{chunk.part}",
-            cotangent=cotangent if self._differentiates(chunk) else None,
+            name=chunk.name,
+            cotangent=cotangent if needs_gradients else None,
+            lists_outcomes=self.witnessed and self.model.has_wide_interpret,
         )
 
     outline = batch
 
     def reduce(self, chunk: TrainingChunk, answer: Scores) -> Losses:
-        shape, model = (len(chunk.inputs), chunk.stop - chunk.start), self.model
+        shape, model = (len(chunk.inputs), chunk.draws), self.model
         scores, gradients = answer.values, answer.gradients
         rng = stream(self.seed, chunk.purpose, VOTES, chunk.iteration, chunk.part)
         seen = scores
         if self.simulated_shots is not None:
             seen = sample_shots(scores, self.simulated_shots, rng)
+        witnesses = (witness(model, seen, answer.outcomes),) if self.witnessed else ()
         if model.head is not None:  # No closed form says what it makes of shot noise.
             scores = seen = model.head(seen)
         votes = cast_votes(seen, model.voter, rng)
@@ -185,22 +214,22 @@ class Evaluation:
             slopes[0] = gradients.sum(axis=0)
             slopes[1] = (gradients * self.normals(chunk).reshape(gradients.shape)).sum(axis=0)
             slopes[1] *= chunk.scale
-        return Losses(losses.reshape(shape), votes.reshape(shape), targets, slopes, row_slopes)
+        return Losses(
+            losses.reshape(shape), votes.reshape(shape), targets, slopes, row_slopes, witnesses
+        )
 
 
-def assemble(parts: ChunkSpans, results: Iterable[ChunkResult[Losses]]) -> Losses:
-    """Join the results of all parts, in their order."""
-    shape = parts[-1][0].stop, parts[-1][2]
-    losses, votes, slopes = np.empty(shape), np.empty(shape, dtype=np.int64), []
+def assemble(cut: list[Piece], answers: list[Losses]) -> Losses:
+    """Join the results of all the pieces of a round."""
+    shape = cut[-1].last_input, cut[-1].stop
+    losses, votes = np.empty(shape), np.empty(shape, dtype=np.int64)
     targets = np.empty(shape[0], dtype=np.int64)
-    answers = [result for result, _ in results]
     row_slopes = np.empty((*shape, *answers[0].row_slopes.shape[2:]))
-    for (group, start, stop), result in zip(parts, answers, strict=True):
-        row_slopes[group, start:stop] = result.row_slopes
-        losses[group, start:stop], votes[group, start:stop] = result.losses, result.votes
-        targets[group] = result.targets
-        slopes.append(result.slopes)
-    return Losses(losses, votes, targets, np.sum(slopes, axis=0), row_slopes)
-
-
-RunRound: TypeAlias = Callable[[Iterable[TrainingChunk]], Iterator[ChunkResult[Losses]]]
+    for (first, last, start, stop), answer in zip(cut, answers, strict=True):
+        place = np.s_[first:last, start:stop]
+        losses[place], votes[place] = answer.losses, answer.votes
+        row_slopes[place] = answer.row_slopes
+        targets[first:last] = answer.targets
+    slopes = np.sum([answer.slopes for answer in answers], axis=0)
+    witnesses = tuple(each for answer in answers for each in answer.witnesses)
+    return Losses(losses, votes, targets, slopes, row_slopes, witnesses)

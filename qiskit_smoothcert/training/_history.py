@@ -67,7 +67,11 @@ class History:
         return f"History({', '.join(parts)})"
 
     def to_dict(self) -> dict[str, Any]:
-        """Give the history in plain JSON values, with ``None`` in place of NaN."""
+        """Give the history in plain JSON values, with ``None`` in place of NaN.
+
+        Returns:
+            A dictionary that :meth:`from_dict` takes.
+        """
         return {
             "iteration": self.iteration.tolist(),
             **{
@@ -81,7 +85,17 @@ class History:
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> "History":
-        """Rebuild the history that :meth:`to_dict` described."""
+        """Rebuild the history that :meth:`to_dict` described.
+
+        Args:
+            data: What :meth:`to_dict` returned.
+
+        Returns:
+            The history.
+
+        Raises:
+            ValueError: If an entry is missing or does not fit the others.
+        """
         try:
             history = cls(
                 iteration=np.array(data["iteration"], dtype=np.int64),

@@ -1,11 +1,9 @@
-"""The objective of ``fit(tolerance=)``: the share of inputs that are right and covered.
+"""The loss of each draw, and its slope in the class scores. No certificate rests on any of it.
 
-An input is covered if its radius R reaches ``||tolerance / sigma||``. Counting votes would take
-thousands of draws to see an R of 2, so R is estimated as the mean of the true class's lead over its
-standard deviation, which a few draws give. `Fit` calls `assess` on each iteration's leads. This
-only steers training: no certificate rests on it.
-
-The loss of each draw, and its slope in the class scores.
+Under ``fit(tolerance=)`` the objective is the share of inputs that are right and covered, which an
+input is if its radius R reaches ``||tolerance / sigma||``. Counting votes would take thousands of
+draws to see an R of 2, so R is estimated as the mean of the true class's lead over its standard
+deviation, which a few draws give.
 """
 
 from dataclasses import dataclass
@@ -14,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from scipy.special import expit, log_softmax, ndtri, softmax
 
-from .._engines.runner import Runner
+from .._engines.select import Runner
 from .._model.readout import ObservableReadout
 from .._numbers import Floats, Ints
 

@@ -1,8 +1,6 @@
-"""What the optimizers share: the worth of a larger sigma, its bounds, and annealing.
+"""The optimizers of weights and their noise scales, in NumPy alone: sNES, and Adam on gradients.
 
-Separable natural evolution strategies for weights and their noise scales, in NumPy alone.
-
-Adam on theta and ln sigma, with gradients taken through ``theta + sigma * s``.
+Both value a larger sigma alike, keep it within the same bounds, and anneal in the same way.
 """
 
 from collections.abc import Callable
@@ -107,6 +105,12 @@ class SNES:
             frozen: A mask of the weights that keep their value and still learn a sigma.
             regularized: A mask of the weights whose sigma the regularizer grows.
             robustness: A factor on the regularizer's strength.
+
+        Returns:
+            The running search.
+
+        Raises:
+            ValueError: If an argument is not finite, or has neither one value nor one a weight.
         """
         center = np.array(theta, dtype=np.float64)
         if center.ndim != 1 or not np.isfinite(center).all():
@@ -211,7 +215,14 @@ class SNESSearch:
     """The fitness that each ln sigma is worth, where an objective replaces the regularizer."""
 
     def ask(self, rng: np.random.Generator) -> Floats:
-        """Draw the points to evaluate, one in each row."""
+        """Draw the points to evaluate, one in each row.
+
+        Args:
+            rng: The source of the draws.
+
+        Returns:
+            ``population`` points, to be scored and passed to :meth:`tell` in this order.
+        """
         settings = self._settings
         self._draws = Noise(self.sigma).normals(
             rng, settings.population, mirrored=settings.mirrored
@@ -224,6 +235,10 @@ class SNESSearch:
         Args:
             fitness: One value for each point of the last :meth:`ask`; larger is better.
             progress: The share of the run that is over, from 0 to 1, for annealing.
+
+        Raises:
+            RuntimeError: If there was no :meth:`ask` before it.
+            ValueError: If ``fitness`` is not one finite number for each point.
         """
         if self._draws is None:
             raise RuntimeError("there are no points to rank; call ask before each tell")
@@ -301,7 +316,7 @@ class Gradient:
 
 
 @dataclass(eq=False)
-class Descent:
+class AdamDescent:
     """A running descent. A step replaces its arrays and never changes them in place."""
 
     settings: Gradient

@@ -1,15 +1,15 @@
 """The options of one fit, checked before any work."""
 
-import os
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from qiskit.circuit import Parameter, ParameterVector
 
+from .._model.arguments import parameter_names
 from .._numbers import Bools, one_of, real_number, whole_number
-from .._storage.files import FilePath, check_writable
+from .._storage.schemas import FitDefaults
 from ._objectives import OBJECTIVES
 from ._optimizers import SNES, Gradient
 
@@ -18,20 +18,17 @@ _BY_NAME: dict[str, SNES | Gradient] = {"snes": SNES(), "gradient": Gradient()}
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class FitOptions:
-    """The keywords of ``fit``; docs/training.md describes each."""
+    """The keywords of `SmoothedClassifier.fit` that shape the training."""
 
     optimizer: str | SNES | Gradient = "snes"
+    tolerance: Any = None
     iterations: int | None = None
     robustness: float = 1.0
     objective: str = "log-loss"
     batch_size: int | None = None
     frozen: Any = None
     patience: int | None = None
-    checkpoint: FilePath | None = None
     callback: Callable[[dict[str, Any]], Any] | None = None
-    budget: float | None = None
-    progress: bool | None = None
-    tolerance: Any = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.optimizer, str | SNES | Gradient):
@@ -49,20 +46,29 @@ class FitOptions:
         }
         checked["robustness"] = real_number("robustness", self.robustness, zero=True)
         checked["frozen"] = _names_or_mask(self.frozen)
-        if self.checkpoint is not None:
-            if not isinstance(self.checkpoint, str | os.PathLike):
-                raise TypeError(f"checkpoint must be the path of a file, got {self.checkpoint!r}")
-            checked["checkpoint"] = check_writable(self.checkpoint)
         if self.callback is not None and not callable(self.callback):
             raise TypeError(f"callback must be a function of one record, got {self.callback!r}")
-        if self.progress is not None and not isinstance(self.progress, bool | np.bool_):
-            raise TypeError(f"progress must be True, False or None, got {self.progress!r}")
         for name, value in checked.items():
             object.__setattr__(self, name, value)
 
     @property
     def settings(self) -> SNES | Gradient:
         return _BY_NAME[self.optimizer] if isinstance(self.optimizer, str) else self.optimizer
+
+    def with_defaults(self, defaults: FitDefaults) -> "FitOptions":
+        """With the values that an earlier release gave to the options which are left out."""
+        optimizer, recorded = self.optimizer, dict(defaults.optimizer or {})
+        if (
+            isinstance(optimizer, str)
+            and recorded.pop("name", None) == type(self.settings).__name__
+        ):
+            optimizer = replace(self.settings, **recorded)
+        return replace(
+            self,
+            optimizer=optimizer,
+            iterations=self.iterations or defaults.iterations,
+            batch_size=self.batch_size or defaults.batch_size,
+        )
 
     def frozen_mask(self, weights: tuple[Parameter, ...]) -> Bools:
         """Which of the weights keep their value."""
@@ -93,16 +99,12 @@ def _names_or_mask(frozen: Any) -> bool | tuple[str, ...] | tuple[bool, ...]:
             "give their values with theta="
         )
     several = isinstance(frozen, Iterable | ParameterVector) and not isinstance(frozen, str)
-    listed = [
-        member
-        for item in (frozen if several else [frozen])
-        for member in (item if isinstance(item, ParameterVector) else [item])
-    ]
+    listed = list(frozen) if several else [frozen]
     if all(isinstance(item, bool | np.bool_) for item in listed):
         return tuple(map(bool, listed))
-    if all(isinstance(item, Parameter | str) for item in listed):
+    if all(isinstance(item, Parameter | ParameterVector | str) for item in listed):
         # Sorted, because a sweep records them and a set has another order in each process.
-        return tuple(sorted({i.name if isinstance(i, Parameter) else str(i) for i in listed}))
+        return tuple(sorted(set(parameter_names(listed, "frozen"))))
     raise TypeError(
         "frozen must be True, Parameters, their names, or a mask of True and False; got "
         f"{frozen!r:.80}. For positions, build a mask"

@@ -5,33 +5,36 @@ chunks of each iteration. No sigma may pass what the engine can run.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import compress
-from typing import NamedTuple, TypeAlias, cast
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from .._circuits.expressions import parameters_of
-from .._engines.base import RemoteEngine
-from .._engines.runner import Runner
+from .._engines.select import Runner
 from .._execution.streams import Purpose, stream
 from .._model.arguments import read_goal
 from .._model.inputs import Inputs
 from .._model.model import Model
+from .._model.noise import Noise
 from .._numbers import Bools, Floats, Ints
-from ._evaluation import ORDER, START, ChunkSpans, Evaluation, TrainingChunk, divide
+from ._evaluation import NOISE, ORDER, START, Evaluation, TrainingRound, divide
 from ._objectives import build_loss
 from ._optimizers import Gradient
 from ._options import FitOptions
 
 Labelled: TypeAlias = tuple[Inputs, Ints]
 
-SNES_ITERATIONS, SNES_BATCH = 3000, 16
-GRADIENT_ITERATIONS, GRADIENT_BATCH = 1500, 32
-SAMPLER_ITERATIONS = 200
+SNES_ITERATIONS = 3000
+SNES_BATCH = 16
+GRADIENT_ITERATIONS = 1500
+GRADIENT_BATCH = 32
+SAMPLER_ITERATIONS = 200  # Where a draw takes milliseconds, or costs money.
 VALIDATION_DRAWS = 16
-SCREENED_DRAWS = 32
-DRAWS_FOR_A_SPREAD = 8
+SCREENED_DRAWS = 32  # The random starts that the gradient optimizer chooses among.
+SCREENING_SCALE = 2.0  # Wide enough for those starts to be unrelated.
+DRAWS_FOR_A_SPREAD = 8  # The least that show the spread of a lead, which a tolerance needs.
 SEARCH_SCALE = 0.1
 """The first scale at which sNES searches a weight that has no sigma."""
 
@@ -73,12 +76,11 @@ class SearchSpace:
         sigma: Floats,
         frozen_weights: Bools,
         *,
-        starts_in_zero: bool,
+        inert: Bools,
         inert_sigma: float | None,
         site_ceilings: Floats,
     ) -> "SearchSpace":
         """Start at `theta` and `sigma`; inert sites are raised to `inert_sigma`, if it is given."""
-        inert = model.inert_columns(starts_in_zero=starts_in_zero)
         centers, scales = np.zeros((2, len(model.columns)))
         centers[model.weight_columns], scales[model.site_columns] = theta, sigma
         learned, smoothed = np.zeros(len(model.columns), dtype=bool), scales > 0
@@ -137,7 +139,9 @@ class TrainingProblem:
         sigma: Floats,
         seed: int,
         options: FitOptions,
+        columns: list[int] | None = None,
     ) -> "TrainingProblem":
+        """A fit that is resumed goes on with the `columns` that it began with."""
         settings, inputs = options.settings, data[Purpose.TRAINING][0]
         fast = runner.engine.info.fast
         model, error = runner.model, None
@@ -155,7 +159,7 @@ class TrainingProblem:
                     "with_options(sampler=None), with shots=None if it reads observables"
                 )
             iterations, batch_size = GRADIENT_ITERATIONS, GRADIENT_BATCH
-        space = _space(runner, data, theta, sigma, seed, options)
+        space = _space(runner, data, theta, sigma, seed, options, columns)
         work = Evaluation(
             model=runner.model,
             data=data,
@@ -166,20 +170,12 @@ class TrainingProblem:
             differentiated=isinstance(settings, Gradient),
             screens=theta is None,
             simulated_shots=runner.simulated_shots,
+            witnessed=False,
         )
         capacity = {purpose: runner.capacity(given.states) for purpose, (given, _) in data.items()}
         batch_size = min(options.batch_size or batch_size, len(inputs))
         iterations = options.iterations or iterations
         return cls(runner, options, space, work, iterations, batch_size, capacity)
-
-    def cut_as_in_version_1(self) -> "TrainingProblem":
-        """With the chunks under which a journal of that version has recorded its jobs."""
-        engine, most = cast(RemoteEngine, self.runner.engine), self.runner.draws_per_job
-        capacity = {}
-        for purpose, (given, _) in self.work.data.items():
-            rows, inputs = engine.capacity_in_version_1(given.states)
-            capacity[purpose] = min(rows, most or rows), inputs
-        return replace(self, capacity=capacity)
 
     @property
     def check_every(self) -> int:
@@ -199,36 +195,27 @@ class TrainingProblem:
             0, center, scale, np.zeros((2, 2, len(center) * self.work.differentiated))
         )
 
-    def check_start(self) -> None:
-        """Refuse a start that the engine cannot run, before anything is paid for."""
-        _, center, scale, _ = self.first_state()
-        theta, sigma = self.space.theta(center), self.space.sigma(scale)
-        for inputs, _ in self.work.data.values():
-            self.runner.engine.check_noise(self.runner.model.values(inputs.features, theta), sigma)
-
-    def round(
-        self, purpose: Purpose, state: OptimizerState
-    ) -> tuple[ChunkSpans, list[TrainingChunk]]:
+    def round(self, purpose: Purpose, state: OptimizerState) -> TrainingRound:
         """The engine work of the iteration that starts at `state`, or of a check of it."""
-        settings, scale = self.options.settings, state.scale
+        settings, scale, normals = self.options.settings, state.scale, None
         if purpose == Purpose.VALIDATION:
-            chosen, draws = np.arange(len(self.work.data[purpose][0])), VALIDATION_DRAWS
+            inputs, draws = np.arange(len(self.work.data[purpose][0])), VALIDATION_DRAWS
             scale = scale * self.space.smoothed
         else:
-            chosen, screening = self._mini_batch(state.iteration), self.is_screening(state)
+            inputs, screening = self._mini_batch(state.iteration), self.is_screening(state)
             if isinstance(settings, Gradient):
                 least = 0 if self.options.tolerance is None else DRAWS_FOR_A_SPREAD
                 draws = SCREENED_DRAWS if screening else max(settings.draws, least)
             else:
                 draws = settings.population
             if screening:
-                scale = np.where(self.space.frozen, scale, 2.0)
-        parts = divide(self.runner, self.capacity[purpose], len(chosen), draws)
+                scale = np.where(self.space.frozen, scale, SCREENING_SCALE)
+            if screening or not isinstance(settings, Gradient):
+                rng = stream(self.work.seed, purpose, NOISE, state.iteration)
+                normals = Noise(scale).normals(rng, draws, mirrored=settings.mirrored)
+        cut = divide(self.runner, self.capacity[purpose], len(inputs), draws)
         theta = self.space.theta(state.center)
-        return parts, [
-            TrainingChunk(purpose, state.iteration, part, chosen[group], start, stop, theta, scale)
-            for part, (group, start, stop) in enumerate(parts)
-        ]
+        return TrainingRound(purpose, state.iteration, inputs, draws, normals, cut, theta, scale)
 
     def _mini_batch(self, iteration: int) -> Ints:
         """Each class gets a share that goes as the root of its size, or noise drowns rare ones."""
@@ -250,6 +237,7 @@ def _space(
     sigma: Floats,
     seed: int,
     options: FitOptions,
+    columns: list[int] | None,
 ) -> SearchSpace:
     model, settings = runner.model, options.settings
     frozen = options.frozen_mask(model.weights)
@@ -268,7 +256,10 @@ def _space(
     learns_sigma = settings.eta_sigma or getattr(settings, "eta_r", None)
     cap = settings.max_sigma if learns_sigma else None
     from_zero = data[Purpose.TRAINING][0].states is None
-    moving = ~frozen & ~model.inert_columns(starts_in_zero=from_zero)[model.weight_columns]
+    inert = model.inert_columns(starts_in_zero=from_zero)
+    if columns is not None:
+        inert = ~np.isin(np.arange(len(model.columns)), columns)
+    moving = ~frozen & ~inert[model.weight_columns]
     ceilings = sigma_ceilings(runner, (given.features for given, _ in data.values()), theta, moving)
     if model.error_model.calibrated and cap == type(settings)().max_sigma:
         # On every engine, so that the model can move to a device. Another max_sigma lifts them.
@@ -280,7 +271,7 @@ def _space(
         theta,
         sigma,
         frozen,
-        starts_in_zero=from_zero,
+        inert=inert,
         inert_sigma=cap,
         site_ceilings=ceilings,
     )

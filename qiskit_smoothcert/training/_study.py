@@ -4,22 +4,39 @@
 in an SQLite file. Other storages have no lock, so their sweeps leave running trials to each other.
 """
 
-import json
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._circuits.fingerprint import digest
-from .._numbers import resolve_seed
-from .._storage.files import check_writable, first_difference, lock_file, writing
+from .._execution.execute import warn_of_restart
+from .._execution.streams import Seed
+from .._storage import migrations
+from .._storage.files import check_writable, checked_version, lock_file, reading, writing
+from .._storage.identity import Identity
+from .._storage.migrations import Unidentifiable
+from .._storage.schemas import VERSIONS, SweepHeader, SweepResult, parse
 
-VERSION = 1
 _SECONDS_TO_OPEN = 60
 _REMEDY = "free some space there, or move it to another disk, and repeat the call"
+
+
+_DAMAGE_REMEDY = "Restore it, or give the sweep another storage or study_name"
+
+
+class SweepCaller(NamedTuple):
+    """The call that would go on with a study."""
+
+    identify: Callable[[int], Identity]
+    """Gives its identity under a seed."""
+    seed: Seed
+    given: list[Any]
+    """Its first theta, and its inputs and labels as the user gave them."""
+    paid: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,11 +44,17 @@ class Study:
     """The trials of one sweep by their numbers, which are not Optuna's."""
 
     optuna: Any
-    seed: int
+    header: SweepHeader
     trials: int
 
-    def results(self) -> dict[int, dict[str, Any]]:
-        return {found["result"]["number"]: found["result"] for found in self._recorded("COMPLETE")}
+    @property
+    def seed(self) -> int:
+        return int(self.header.identity["seed"])
+
+    def results(self) -> dict[int, SweepResult]:
+        with reading(f"the study {self.optuna.study_name!r}", _DAMAGE_REMEDY):
+            results = [parse(SweepResult, found["result"]) for found in self._recorded("COMPLETE")]
+        return {result.number: result for result in results}
 
     def missing(self) -> list[int]:
         """The trials to do. Those that seem to be running come last: they may have been killed."""
@@ -47,9 +70,9 @@ class Study:
         trial.set_user_attr("number", number)
         return trial
 
-    def complete(self, trial: Any, result: dict[str, Any]) -> None:
-        trial.set_user_attr("result", result)
-        self.optuna.tell(trial, [result["metrics"][name] for name in ("accuracy", "volume_root")])
+    def complete(self, trial: Any, result: SweepResult) -> None:
+        trial.set_user_attr("result", result.model_dump())
+        self.optuna.tell(trial, [result.metrics[name] for name in ("accuracy", "volume_root")])
 
     def fail(self, trial: Any) -> None:
         from optuna.trial import TrialState
@@ -71,10 +94,8 @@ def storage_file(storage: Any) -> Path | None:
 
 
 @contextmanager
-def open_study(
-    storage: Any, name: str, described: dict[str, Any], seed: int | None, trials: int
-) -> Iterator[Study]:
-    """The study of the sweep that is `described`, locked if it has trials to do."""
+def open_study(storage: Any, name: str, caller: SweepCaller, trials: int) -> Iterator[Study]:
+    """The caller's study, locked if it has trials to do."""
     from sqlalchemy.engine import URL
 
     if not isinstance(name, str):
@@ -83,12 +104,12 @@ def open_study(
     if (file := storage_file(storage)) is not None:
         storage = URL.create("sqlite", database=str(file)).render_as_string()
     elif (file := _sqlite_file(storage)) is None:
-        yield Study(*_checked_study(storage, name, described, seed), trials)
+        yield _checked_study(storage, name, caller, trials)
         return
     with _explaining(file), ExitStack() as held:
         # Optuna fails if two processes create its tables at once, whatever their studies.
         with _opening(file):
-            study = Study(*_checked_study(storage, name, described, seed), trials)
+            study = _checked_study(storage, name, caller, trials)
         if study.missing() and not _hold(held, file, f".{digest([name])[:12]}.lock"):
             raise RuntimeError(
                 f"another sweep is writing the study {name!r} in {file}; wait for it or stop it, "
@@ -145,10 +166,8 @@ def _explaining(file: Path) -> Iterator[None]:
         ) from error
 
 
-def _checked_study(
-    storage: Any, name: str, described: dict[str, Any], seed: int | None
-) -> tuple[Any, int]:
-    """Record what defines the sweep, or check it against the record; give the study and seed."""
+def _checked_study(storage: Any, name: str, caller: SweepCaller, trials: int) -> Study:
+    """Record what defines the sweep, or check it against the record."""
     import optuna
 
     verbosity = optuna.logging.get_verbosity()
@@ -160,14 +179,36 @@ def _checked_study(
     finally:
         optuna.logging.set_verbosity(verbosity)
     recorded = study.user_attrs.get("sweep")
-    if seed is None:
-        seed = resolve_seed(None if recorded is None else recorded.get("seed"))
-    described = json.loads(json.dumps({"version": VERSION, **described, "seed": seed}))
-    if recorded is None and not study.trials:
-        study.set_user_attr("sweep", recorded := described)
-    if change := first_difference(recorded or {}, described):
+    if recorded is not None:
+        try:
+            header = _recorded_header(recorded, name, caller)
+        except Unidentifiable:
+            beside = f"{name}.restarted"
+            if beside not in optuna.get_all_study_names(storage):
+                warn_of_restart(f"the study {name!r}", repr(beside))
+            return _checked_study(storage, beside, caller, trials)
+    elif study.trials:
         raise ValueError(
-            f"the study {name!r} holds a sweep that differs in {change}; repeat the original "
-            "call, or give this one another storage or study_name"
+            f"the study {name!r} has trials of something else than a sweep; give this one another "
+            "storage or study_name"
         )
-    return study, seed
+    else:
+        identity = caller.identify(caller.seed.value).recorded()
+        header = SweepHeader(identity=identity, folder_key=digest([name, identity])[:12])
+    if (newest := {"version": VERSIONS["sweep"], **header.model_dump()}) != recorded:
+        study.set_user_attr("sweep", newest)
+    return Study(study, header, trials)
+
+
+def _recorded_header(recorded: Any, name: str, caller: SweepCaller) -> SweepHeader:
+    file = f"the study {name!r}"
+    version = checked_version(recorded.get("version"), file, "sweep")
+    with reading(file, _DAMAGE_REMEDY):
+        seed = caller.seed.resuming(migrations.sweep_identity(recorded, version))
+        identity = caller.identify(seed.value)
+        content = migrations.upgrade_sweep(
+            recorded, version, identity, caller.given, name, caller.paid
+        )
+        header = parse(SweepHeader, {key: content[key] for key in content.keys() - {"version"}})
+        identity.require(header.identity, file)
+    return header

@@ -7,27 +7,28 @@ is missing. `_study.py` keeps the trials.
 import shutil
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from qiskit import QuantumCircuit
-from qiskit.quantum_info import Statevector
 from qiskit.utils import LazyImportTester
 
-from .._circuits.fingerprint import describe_circuit, digest
-from .._circuits.flatten import flattened
 from .._execution.progress import progress_bar
-from .._execution.streams import Purpose, stream
+from .._execution.streams import Purpose, Seed, stream
 from .._model.arguments import read_goal
-from .._model.labels import read_labels
 from .._numbers import Floats, one_of, resolve_seed, whole_number
+from .._storage.identity import Hashed
+from .._storage.schemas import SweepResult
+from ._loop import Fit, identify_training
 from ._optimizers import SNES
 from ._options import FitOptions
-from ._study import open_study, storage_file
+from ._study import SweepCaller, open_study, storage_file
 
 _ROBUSTNESS = ("volume_root", "semi_axis_mean", "smallest_semi_axis", "mean_radius")
 METRICS = ("accuracy", *_ROBUSTNESS, "semi_axis_std")
+
+_SHARED_OPTIONS = ("iterations", "robustness", "objective", "batch_size", "frozen")
 
 _LOG_UNIFORM = {
     "eta_theta": (0.02, 1.0),
@@ -134,79 +135,83 @@ def sweep(
         progress: Whether to show a bar; by default only on long work that someone watches.
         **fit_options: Passed to ``fit``, such as ``iterations`` or ``objective``. An
             ``optimizer=SNES(...)`` gives the settings that are not searched.
+
+    Returns:
+        All the trials, those that were in ``storage`` included.
+
+    Raises:
+        ValueError: If an argument is invalid, or the study holds another sweep.
+        RuntimeError: If another sweep is writing the study.
     """
     _HAS_OPTUNA.require_now("sweep")
     trials, num_samples = whole_number("trials", trials), whole_number("num_samples", num_samples)
-    seed = None if seed is None else resolve_seed(seed)
     if not isinstance(validation, tuple | list) or len(validation) != 2:
         raise TypeError("validation must be a pair of inputs and labels; pass validation=(X, y)")
-    data = [list(part) if isinstance(part, Iterator) else part for part in (X, y, *validation)]
+    given = [list(part) if isinstance(part, Iterator) else part for part in (X, y, *validation)]
+    X, y, validation_X, validation_y = given
     if unshared := sorted({"checkpoint", "patience", "budget"} & set(fit_options)):
         raise ValueError(
             f"{unshared[0]} belongs to a single fit, not to a sweep; leave it out, and pass "
             "storage= to make the sweep resumable"
         )
     classes = fit_options.pop("classes", None)
-    options = FitOptions(**fit_options, progress=False)
+    options = FitOptions(**fit_options)
     if not isinstance(base := options.settings, SNES):
         raise ValueError(f'a sweep searches sNES, not {options.optimizer!r}; pass optimizer="snes"')
-    keywords = vars(options) | {"classes": classes}
     # Bad data is found here, before a long trial and before it is recorded.
-    _, classes, _ = classifier._checked_fit(*data[:2], classes, data[2:], options)
-    runner = classifier._runner
-    described = {
-        **runner.identity(),
-        "theta": digest(describe_inputs(classifier.theta)),
-        "smoothed sites": np.flatnonzero(classifier.sigma).tolist(),
-        "shots": classifier.shots,
-        "inputs": digest(describe_inputs(data[::2])),
-        "labels": digest(read_labels(labels).tolist() for labels in data[1::2]),
-        "classes": repr(classes.tolist()),
+    data, names, _ = classifier._labelled(X, y, classes, (validation_X, validation_y))
+    runner, theta, sigma = classifier._runner, classifier.theta, classifier.sigma
+    Fit(runner, data, theta, sigma, options, classifier.seed)
+    request = {
+        "theta": Hashed((None if theta is None else theta + 0.0,)),
+        "smoothed sites": np.flatnonzero(sigma).tolist(),
+        "classes": repr(names.tolist()),
         "num_samples": num_samples,
         "optimizer": asdict(base),
-        **{key: getattr(options, key) for key in ("iterations", "robustness", "objective")},
-        **{key: getattr(options, key) for key in ("batch_size", "frozen")},
+        **{key: getattr(options, key) for key in _SHARED_OPTIONS},
     }
-    if options.tolerance is not None:  # An entry for None would rename released sweeps.
-        goal = read_goal(options.tolerance, runner.model, classifier.sigma)
-        described["tolerance"] = goal.tolist()
+    if options.tolerance is not None:
+        request["tolerance"] = read_goal(options.tolerance, runner.model, sigma).tolist()
+    identify = partial(identify_training, runner, data, request=request)
+    caller = SweepCaller(identify, Seed.of(seed), [theta, *given], runner.remote)
     file = storage_file(storage) if runner.remote else None
 
     def train_and_certify(
-        settings: dict[str, Any], own_seed: int, folder: Path | None
-    ) -> dict[str, Any]:
+        number: int, settings: dict[str, Any], own_seed: int, folder: Path | None
+    ) -> SweepResult:
         checkpoint = journal = None
         if folder is not None:
             folder.mkdir(exist_ok=True)
             checkpoint, journal = folder / "fit.json", folder / "certify.journal"
         searched = {key: value for key, value in settings.items() if key != "first_sigma"}
-        sigma = settings["first_sigma"] * (np.asarray(classifier.sigma) > 0)
-        model = classifier.with_options(sigma=sigma, seed=own_seed)
-        own = {"optimizer": replace(base, **searched), "checkpoint": checkpoint}
-        model.fit(*data[:2], **keywords | own)
-        result = model.certify(data[2], num_samples=num_samples, journal=journal, progress=False)
-        found = result.metrics(data[3])
-        return {
-            "settings": settings,
-            "seed": own_seed,
-            "theta": np.asarray(model.theta).tolist(),
-            "sigma": np.asarray(model.sigma).tolist(),
-            "metrics": {name: float(getattr(found, name)) for name in METRICS},
-        }
+        model = classifier.with_options(sigma=settings["first_sigma"] * (sigma > 0), seed=own_seed)
+        keywords = vars(options) | {"optimizer": replace(base, **searched)}
+        model.fit(X, y, classes=classes, checkpoint=checkpoint, progress=False, **keywords)
+        result = model.certify(
+            validation_X, num_samples=num_samples, journal=journal, progress=False
+        )
+        found = result.metrics(validation_y)
+        return SweepResult(
+            number=number,
+            settings=settings,
+            seed=own_seed,
+            theta=model.theta,
+            sigma=model.sigma,
+            metrics={name: float(getattr(found, name)) for name in METRICS},
+        )
 
     with (
-        open_study(storage, study_name, described, seed, trials) as study,
+        open_study(storage, study_name, caller, trials) as study,
         progress_bar(progress, "Sweep", len(study.missing()), " trials") as bar,
     ):
         while missing := study.missing():
             number = missing[0]
             rng = stream(study.seed, Purpose.SWEEP, number)
             # A trial's jobs are paid for, so they are kept until the storage has its result.
-            key = digest([study_name, study.seed, described])[:12]
-            folder = None if file is None else Path(f"{file}.{key}-{number}")
+            folder = None if file is None else Path(f"{file}.{study.header.folder_key}-{number}")
             trial = study.begin(number, int(rng.integers(2**32)))
             try:
-                result = train_and_certify(_suggest(trial), resolve_seed(rng), folder)
+                result = train_and_certify(number, _suggest(trial), resolve_seed(rng), folder)
             except BaseException as error:
                 if runner.remote:
                     error.add_note(
@@ -215,12 +220,12 @@ def sweep(
                     )
                 study.fail(trial)
                 raise
-            study.complete(trial, {"number": number, **result})
+            study.complete(trial, result)
             if folder is not None:
                 shutil.rmtree(folder, ignore_errors=True)
             bar.update()
         results = study.results()
-    return Sweep(tuple(_trial(results[number]) for number in range(trials)))
+    return Sweep(tuple(Trial(**dict(results[number])) for number in range(trials)))
 
 
 def _suggest(trial: Any) -> dict[str, Any]:
@@ -229,25 +234,3 @@ def _suggest(trial: Any) -> dict[str, Any]:
         "regularizer": trial.suggest_categorical("regularizer", ["area", "l2"]),
         **{key: trial.suggest_float(key, *ends, log=True) for key, ends in _LOG_UNIFORM.items()},
     }
-
-
-def _trial(result: dict[str, Any]) -> Trial:
-    arrays: dict[str, Any] = {key: np.array(result[key], float) for key in ("theta", "sigma")}
-    return Trial(**result | arrays)
-
-
-def describe_inputs(given: Any) -> Iterator[object]:
-    """The content of inputs in any form, for a hash."""
-    if isinstance(given, QuantumCircuit):
-        yield from describe_circuit(flattened(given), {})
-    elif given is None or np.isscalar(given):
-        yield given
-    else:
-        given = given.data if isinstance(given, Statevector) else given
-        given = given.toarray() if hasattr(given, "toarray") else given
-        members = list(given.to_numpy() if hasattr(given, "to_numpy") else given)
-        if members and np.isscalar(members[0]):
-            yield np.round(np.array(members, dtype=complex), 8) + 0j
-        else:
-            for member in members:
-                yield from describe_inputs(member)

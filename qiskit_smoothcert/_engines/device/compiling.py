@@ -1,12 +1,8 @@
-"""Compiles for a device or a simulator: the model's circuit, input states and changes of basis.
+"""Compiles a model for one sampler: its circuit, the input states and the changes of basis.
 
-`CompiledModel` calls it. Each rewriting is exact for all parameter values and input states, and a
-circuit with physical sites is never optimized.
-
-A model compiled for one sampler: the circuits that each input runs.
-
-`select` builds it, and both sampler engines read it. A resumed run on a device builds it from the
-circuits in its journal, since a new calibration would compile others.
+Each rewriting is exact for all parameter values and input states, and a circuit with physical sites
+is never optimized. A resumed run and a loaded classifier take the compiled circuit from their file,
+since a new calibration would give another.
 """
 
 import threading
@@ -32,6 +28,7 @@ from ..._model.inputs import InputState
 from ..._model.model import Model
 from ..._model.readout import OutcomeReadout
 from ..._model.sites import AMPLITUDE
+from ..._storage.schemas import Blob, StoredCompilation
 from .adapter import Adapter
 from .binding import BindableCircuit, SideBySide
 from .measure import (
@@ -40,6 +37,7 @@ from .measure import (
     OutcomeMeasurement,
     basis_measurements,
     free_name,
+    measurement_bases,
     with_plain_registers,
 )
 from .placement import TRANSPILER_SEED, injectable_sites, moved, on_device, used_qubits
@@ -56,6 +54,8 @@ class CompiledCircuit(NamedTuple):
     ends: tuple[int, ...]
     assumes_zeros: bool = False
     """Whether the user's pass manager made it wrong for input states."""
+    by_pass_manager: bool = False
+    """Whether the user's pass manager has made it."""
 
 
 def compile_circuit(model: Model, adapter: Adapter, pass_manager: Any) -> CompiledCircuit:
@@ -73,15 +73,17 @@ def compile_circuit(model: Model, adapter: Adapter, pass_manager: Any) -> Compil
             circuit = compiled_for_any_state(pass_manager, circuit)
     elif not laid_out or device.violation(circuit):
         circuit = _for_device(circuit, device, pass_manager, laid_out)
-    (starts, ends), zeros = original_qubits(circuit), False
+    starts, ends = original_qubits(circuit)
+    zeros = by_pass_manager = False
     if not model.error_model.physical:
-        if pass_manager is not None and circuit is not given and not model.features:
+        by_pass_manager = pass_manager is not None and circuit is not given
+        if by_pass_manager and not model.features:
             measured = isinstance(model.readout, OutcomeReadout)
             zeros = assumes_zeros(pass_manager, given, circuit, measured=measured)
         circuit = translated(circuit, adapter)
     if adapter.noise is not None:
         adapter.noise.check_compiled(model.template, circuit)
-    return CompiledCircuit(widened(circuit, device), starts, ends, zeros)
+    return CompiledCircuit(widened(circuit, device), starts, ends, zeros, by_pass_manager)
 
 
 def widened(circuit: QuantumCircuit, device: Device | None) -> QuantumCircuit:
@@ -304,6 +306,7 @@ class CompiledModel:
         names: Sequence[str] | None = None,
         prepared: Callable[[InputState], QuantumCircuit | None] | None = None,
         layouts: Sequence[Sequence[int]] = (),
+        bases: list[list[str]] | None = None,
     ) -> None:
         self.model, self.adapter, self.shots, self.base = model, adapter, shots, base
         self._late_passes, self._prepared = late_passes, prepared
@@ -318,7 +321,10 @@ class CompiledModel:
         if isinstance(model.readout, OutcomeReadout):
             self.measurements.append(OutcomeMeasurement(model.readout, base.circuit))
         else:
-            self.measurements += basis_measurements(model.readout, free_name(base.circuit, "basis"))
+            bases = bases or measurement_bases(model.readout)
+            register = free_name(base.circuit, "basis")
+            self.measurements += basis_measurements(model.readout, bases, register)
+        self._bases = bases
         name_of = dict(zip(model.columns, self.names, strict=True))
         self.pulses = [name_of[s.parameter] for s in model.sites if model.error_model.physical]
         self._core = self._prepare(base.circuit)
@@ -338,6 +344,56 @@ class CompiledModel:
             base = CompiledCircuit(with_plain_registers(model.template), qubits, qubits)
             return cls(model, adapter, shots, base, pass_manager)
         return cls(model, adapter, shots, compile_circuit(model, adapter, pass_manager))
+
+    @classmethod
+    def from_stored(
+        cls,
+        model: Model,
+        adapter: Adapter,
+        shots: int,
+        stored: StoredCompilation,
+        prepared: Callable[[InputState], QuantumCircuit | None] | None = None,
+    ) -> "CompiledModel":
+        places = tuple(stored.starts), tuple(stored.ends)
+        circuit = stored.qpy.circuit()
+        if adapter.device is None:  # This simulator may have other gates than that one had.
+            circuit = translated(circuit, adapter)
+        base = CompiledCircuit(circuit, *places, stored.assumes_zeros, by_pass_manager=True)
+        return cls(
+            model,
+            adapter,
+            shots,
+            base,
+            names=stored.columns,
+            prepared=prepared,
+            layouts=stored.layouts,
+            bases=stored.bases,
+        )
+
+    def stored(self) -> StoredCompilation | None:
+        """The inverse of `from_stored`; None if each input's circuit is compiled by itself."""
+        if self._late_passes is not None:
+            return None
+        return StoredCompilation(
+            qpy=Blob.of_circuit(self.base.circuit),
+            starts=list(self.base.starts),
+            ends=list(self.base.ends),
+            columns=list(self.names),
+            layouts=[list(layout) for layout in self._layouts],
+            bases=self._bases,
+            assumes_zeros=self.base.assumes_zeros,
+        )
+
+    @property
+    def pass_manager_ran(self) -> bool:
+        return self.base.by_pass_manager or self._late_passes is not None
+
+    @property
+    def after_passes(self) -> QuantumCircuit:
+        """The circuit after any pass manager, without a preparation or a change of basis."""
+        if self._late_passes is None:
+            return self.base.circuit
+        return compiled_for_any_state(self._late_passes, self.base.circuit)
 
     @cached_property
     def layout(self) -> Layout:

@@ -1,13 +1,8 @@
-"""Chooses the qubits for copies of a circuit, and checks those that were chosen earlier.
+"""Runs copies of a circuit side by side: chooses their qubits, and deals draws to them.
 
-`select` calls it. A *layout* lists one copy's physical qubits. No two layouts share a qubit and no
-coupler joins two, since certificates assume that no copy feels what another one runs.
-
-Deals a batch's draws to copies of the circuit, and to the rows in which a device runs them.
-
-`packing` calls it for a device, and `split` for a simulation of one. Copies differ in their noise,
-so each draw picks its copy at random: only then are an input's votes identically distributed.
-The deal must never change, because a resumed run repeats it to read a job that it sent earlier.
+A *layout* lists one copy's physical qubits. No two layouts share a qubit and no coupler joins two,
+since certificates assume that no copy feels what another one runs. Copies differ in their noise, so
+each draw picks its copy at random: only then are an input's votes identically distributed.
 """
 
 import math
@@ -106,7 +101,6 @@ _CHANCE_OF_TOO_MANY_ROWS = 1e-9
 
 def copy_of_each_draw(batch: Batch, copies: int) -> Ints:
     """Independent and uniform. It depends on the batch's seed alone, and so not on any angle."""
-    # Raw numbers, since NumPy promises to keep only those the same in every release.
     raw = np.random.PCG64([batch.seed, 1]).random_raw(int(batch.repeats.sum()))
     return (raw % np.uint64(copies)).astype(np.int64)
 
@@ -137,7 +131,7 @@ def deal(batch: Batch, copies: int) -> tuple[Ints, Ints]:
 def _colour_edges(inputs: Ints, copy: Ints, num_rows: int, copies: int) -> Ints:
     """The input in each row and copy, or -1; by Kőnig's colouring of a bipartite graph's edges.
 
-    A library's colouring could differ in its next release, and give one input another's bits.
+    That of rustworkx takes a minute for 20,000 inputs.
     """
     grid = [[-1] * copies for _ in range(num_rows)]
     maybe_free = [list(range(num_rows)) for _ in range(copies)]

@@ -13,13 +13,13 @@ import numpy as np
 from qiskit import QuantumCircuit
 
 from ..._circuits.expressions import parameters_of
-from ..._circuits.fingerprint import describe_circuit, digest
+from ..._circuits.fingerprint import Detail, describe_circuit, details, digest, outline
 from ..._circuits.wires import walk
-from ..._execution.execute import Run
 from ..._model.inputs import InputState
 from ..._model.sites import SIGMAS_INSIDE_LIMITS, physical_gates
 from ..._notes import Note, warn
 from ..._numbers import Bools, Floats
+from ..._storage.schemas import StoredCompilation
 from ..base import Batch, Cost, Engine, EngineInfo, Footprint
 from .compiling import CompiledModel
 from .copies import most_draws
@@ -123,14 +123,31 @@ class CompiledEngine(Engine):
         settings = adapter.settings()
         if self.info.copies > 1:  # A remote engine keeps the layouts in the journal.
             settings["copies"] = "several"
-        # A remote engine keeps the compiled circuit in the journal instead, and an ideal
-        # simulator gives the same votes however the circuit was compiled.
         if not adapter.remote and (self.info.queued or settings.get("noise")):
-            circuit, model = self.compiled.base.circuit, self.compiled.model
-            column = {parameter.name: i for i, parameter in enumerate(model.columns)}
-            columns = {parameter: column[parameter.name] for parameter in circuit.parameters}
-            settings["compiled_circuit"] = digest(describe_circuit(circuit, columns))
+            settings["compiled_circuit"] = digest(
+                outline(self._describe(self.compiled.base.circuit))
+            )
         return settings
+
+    def details(self, states: tuple[InputState, ...] | None) -> Iterator[Detail]:
+        compiled = self.compiled
+        if compiled.adapter.remote:  # Its journal keeps the compiled circuits instead.
+            yield from compiled.adapter.details([compiled.base.circuit])
+            return
+        if "compiled_circuit" in self.settings():
+            yield from details(self._describe(compiled.base.circuit))
+        elif compiled.pass_manager_ran:  # It may be meant to change what the circuit computes.
+            yield Detail("pass manager", digest(self._describe(compiled.after_passes)))
+        inputs = [compiled.circuits(state) for state in dict.fromkeys(states or [None])]
+        circuits = [bindable.circuit for each in inputs for bindable in each.bindables]
+        yield from compiled.adapter.details(circuits)
+
+    def _describe(self, circuit: QuantumCircuit) -> Iterator[object]:
+        column_of = self.compiled.column_of
+        return describe_circuit(circuit, {p: column_of[p.name] for p in circuit.parameters})
+
+    def compilation(self) -> StoredCompilation | None:
+        return self.compiled.stored()
 
     def capacity(self, states: tuple[InputState, ...] | None) -> tuple[int, int]:
         compiled, device = self.compiled, self.compiled.adapter.device
@@ -160,8 +177,16 @@ class CompiledEngine(Engine):
     def cost(self, batch: Batch) -> Cost | None:
         return job_cost(self.compiled, batch) if self.info.queued else None
 
-    def footprint(self, run: Run) -> Footprint | None:
-        return footprint_of(self.compiled)
+    def footprint(self) -> Footprint | None:
+        return self._footprint
+
+    @cached_property
+    def _footprint(self) -> Footprint | None:
+        compiled = self.compiled
+        if (device := compiled.adapter.device) is None:
+            return None
+        depth = max(bindable.circuit.depth() for bindable in compiled.circuits(None).bindables)
+        return Footprint([*map(list, compiled.layouts)], depth, device.calibration)
 
     def sigma_limits(self, values: Floats) -> Floats | None:
         """The largest sigma of each site in each row, if the device limits its pulses."""
@@ -179,7 +204,8 @@ class CompiledEngine(Engine):
             )
         if (limits := self.sigma_limits(values)) is None:
             return
-        for row, index in np.argwhere(~(sigma <= limits))[:1]:
+        if not (sigma <= limits).all():
+            row, index = np.argwhere(~(sigma <= limits))[0]
             site, given = model.sites[index], sigma[row, index]
             if model.error_model.calibrated:
                 raise ValueError(
@@ -232,10 +258,3 @@ def refuse_states(states: tuple[InputState, ...] | None) -> None:
             "copies share one circuit, but each input state needs a circuit of its own; pass "
             "copies=1, or encode the inputs with parameters and pass rows of features"
         )
-
-
-def footprint_of(compiled: CompiledModel) -> Footprint | None:
-    if (device := compiled.adapter.device) is None:
-        return None
-    depth = max(bindable.circuit.depth() for bindable in compiled.circuits(None).bindables)
-    return Footprint([*map(list, compiled.layouts)], depth, device.calibration)

@@ -90,6 +90,12 @@ class OutcomeMeasurement:
             shares.append(counts[:, 1:] / shots)
         return np.concatenate(shares)
 
+    def outcomes(self, registers: Registers) -> NDArray[np.uint8]:
+        """The pattern of measured bits of every shot, packed into a row of bytes."""
+        width = len(self._places)
+        parts = _bits(registers, self._places, width)
+        return np.concatenate([np.packbits(bits.reshape(-1, width), axis=1) for bits in parts])
+
 
 @dataclass(frozen=True, eq=False)
 class BasisMeasurement:
@@ -117,15 +123,21 @@ class BasisMeasurement:
 Measurement: TypeAlias = OutcomeMeasurement | BasisMeasurement
 
 
-def basis_measurements(readout: ObservableReadout, register: str) -> list[BasisMeasurement]:
+def measurement_bases(readout: ObservableReadout) -> list[list[str]]:
     """The observables' terms in groups that commute qubit by qubit."""
+    labels = {label for operator in readout.operators for label in operator.paulis.to_labels()}
+    return [group.to_labels() for group in PauliList(sorted(labels)).group_qubit_wise_commuting()]
+
+
+def basis_measurements(
+    readout: ObservableReadout, bases: list[list[str]], register: str
+) -> list[BasisMeasurement]:
     terms: dict[str, Floats] = {}
     for index, operator in enumerate(readout.operators):
         for label, coefficient in operator.to_list():
             terms.setdefault(label, np.zeros(readout.num_classes))[index] += coefficient.real
     measurements = []
-    for group in PauliList(sorted(terms)).group_qubit_wise_commuting():
-        labels = group.to_labels()
+    for labels in bases:
         letters = {q: p for label in labels for q, p in enumerate(reversed(label)) if p != "I"}
         letters = dict(sorted(letters.items())) or {0: "Z"}
         supports = np.array([[label[-1 - q] != "I" for label in labels] for q in letters], "f4")

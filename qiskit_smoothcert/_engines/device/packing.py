@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._numbers import Floats, Ints
-from ..base import Batch, Cost
+from ..base import Batch, Cost, Scores
 from .adapter import Registers
 from .binding import BindableCircuit, SideBySide
 from .compiling import CompiledModel
 from .copies import count_rows, deal
-from .measure import Measurement
+from .measure import Measurement, OutcomeMeasurement
 from .target import SECONDS_PER_JOB
 
 
@@ -29,13 +29,18 @@ class PubLayout(NamedTuple):
     """With copies, each draw's row and copy. Otherwise the draws are the rows."""
 
 
-def pack(compiled: CompiledModel, batch: Batch) -> tuple[list[PubLayout], list[Floats]]:
-    """The PUBs of a batch, and the table of parameter values of each."""
+def pack(
+    compiled: CompiledModel, batch: Batch, places: tuple[Ints, Ints] | None = None
+) -> tuple[list[PubLayout], list[Floats]]:
+    """The PUBs of a batch, and the table of parameter values of each.
+
+    With copies, a job that was sent earlier comes with the `places` that its draws had.
+    """
     table, layouts, tables, first = batch.rows(), [], [], 0
     if not np.isfinite(table).all():
         raise ValueError("a draw has an angle that is not finite; check X, theta and sigma")
     if len(compiled.layouts) > 1:
-        return _pack_copies(compiled, batch, table)
+        return _pack_copies(compiled, table, places or deal(batch, len(compiled.layouts)))
     repeats = [len(table)] if batch.states is None else batch.repeats.tolist()
     for state, count in zip(batch.states or [None], repeats, strict=True):
         bindables = compiled.circuits(state).bindables
@@ -49,11 +54,10 @@ def pack(compiled: CompiledModel, batch: Batch) -> tuple[list[PubLayout], list[F
 
 
 def _pack_copies(
-    compiled: CompiledModel, batch: Batch, table: Floats
+    compiled: CompiledModel, table: Floats, places: tuple[Ints, Ints]
 ) -> tuple[list[PubLayout], list[Floats]]:
-    places = deal(batch, copies := len(compiled.layouts))
     # A spare place runs the angles of some draw again, and its bits are never read.
-    draw_at = np.resize(np.arange(len(table)), (places[0].max() + 1, copies))
+    draw_at = np.resize(np.arange(len(table)), (places[0].max() + 1, len(compiled.layouts)))
     draw_at[places] = np.arange(len(table))
     layouts, tables = [], []
     for wide, measurement in zip(compiled.side_by_side, compiled.measurements, strict=True):
@@ -64,26 +68,34 @@ def _pack_copies(
 
 
 def unpack(
-    compiled: CompiledModel, layouts: list[PubLayout], results: Iterable[Iterable[Registers]]
-) -> Floats:
+    compiled: CompiledModel,
+    batch: Batch,
+    layouts: list[PubLayout],
+    results: Iterable[Iterable[Registers]],
+) -> Scores:
     """Each draw's class scores. The bits of a PUB may come in several slices of its rows."""
     scores = np.zeros((layouts[-1].draws.stop, compiled.model.readout.num_classes))
+    outcomes = []
     for layout, slices in zip(layouts, results, strict=True):
-        found = np.concatenate([_row_scores(layout, registers) for registers in slices])
-        own = found if layout.places is None else found[layout.places]
-        scores[layout.draws.start : layout.draws.stop] += own
-    return scores
+        measurement, by_slice = layout.measurement, []
+        for registers in slices:
+            copies = _by_copy(layout, registers)
+            by_slice.append(np.stack([measurement.scores(copy) for copy in copies], axis=1))
+            if batch.lists_outcomes and isinstance(measurement, OutcomeMeasurement):
+                outcomes += map(measurement.outcomes, copies)
+        by_place = np.concatenate(by_slice)
+        by_draw = by_place[:, 0] if layout.places is None else by_place[layout.places]
+        scores[layout.draws.start : layout.draws.stop] += by_draw
+    return Scores(scores, outcomes=np.unique(np.vstack(outcomes), axis=0) if outcomes else None)
 
 
-def _row_scores(layout: PubLayout, registers: Registers) -> Floats:
-    """Shape (rows, classes), or with copies (rows, copies, classes)."""
+def _by_copy(layout: PubLayout, registers: Registers) -> list[Registers]:
     if not isinstance(layout.bindable, SideBySide):
-        return layout.measurement.scores(registers)
-    by_copy = [
-        layout.measurement.scores({name: registers[here] for name, here in names.items()})
+        return [registers]
+    return [
+        {name: registers[here] for name, here in names.items()}
         for names in layout.bindable.register_names
     ]
-    return np.stack(by_copy, axis=1)
 
 
 def job_cost(compiled: CompiledModel, batch: Batch) -> Cost:

@@ -17,9 +17,9 @@ from typing import Any, NamedTuple, TypeVar
 
 from qiskit.exceptions import QiskitError
 
-from ..._execution.execute import Run
 from ..._internals.runtime import instance_of, usage_of_instance
 from ..._notes import warn
+from ..base import PaidCall
 from ..samplers.ibm import RuntimeAdapter
 from ..usage import timestamp
 
@@ -55,7 +55,7 @@ def is_transient(error: BaseException | None, earlier: BaseException | None = No
     return False
 
 
-def retried(request: Callable[[], Answer], purpose: str, run: Run) -> Answer:
+def with_retries(request: Callable[[], Answer], purpose: str, call: PaidCall) -> Answer:
     """Repeat a request, which must be safe to repeat, with growing pauses."""
     pauses, earlier = iter(RETRY_PAUSES), sys.exception()
     while True:
@@ -72,10 +72,12 @@ def retried(request: Callable[[], Answer], purpose: str, run: Run) -> Answer:
             _log.warning(
                 "Could not %s (%s); next try in %g s", purpose, type(error).__name__, seconds
             )
-        pause(seconds, run)
+        pause(seconds, call)
 
 
-def within(seconds: float, request: Callable[[], Answer], run: Run | None = None) -> Answer:
+def with_deadline(
+    seconds: float, request: Callable[[], Answer], call: PaidCall | None = None
+) -> Answer:
     """Abandon a request at a deadline, or on cancellation: IBM's client would wait for ever."""
     answer: Future[Answer] = Future()
 
@@ -89,24 +91,24 @@ def within(seconds: float, request: Callable[[], Answer], run: Run | None = None
     threading.Thread(target=ask, name="smoothcert-request", daemon=True).start()
     deadline = time.monotonic() + seconds
     while not wait([answer], _FIRST_POLL).done:
-        if run is not None:
-            run.check_cancelled()
+        if call is not None:
+            call.check_cancelled()
         if time.monotonic() > deadline:
             raise TimeoutError(f"the service gave no answer in {seconds:g} s")
     return answer.result()
 
 
-def asked(
-    request: Callable[[], Answer], purpose: str, run: Run, *, download: bool = False
+def query(
+    request: Callable[[], Answer], purpose: str, call: PaidCall, *, download: bool = False
 ) -> Answer:
     """Repeat a request that only reads, with a deadline on each try."""
     seconds = DOWNLOAD_DEADLINE if download else ANSWER_DEADLINE
-    return retried(lambda: within(seconds, request, run), purpose, run)
+    return with_retries(lambda: with_deadline(seconds, request, call), purpose, call)
 
 
-def pause(seconds: float, run: Run) -> None:
-    run.cancelled.wait(seconds)
-    run.check_cancelled()
+def pause(seconds: float, call: PaidCall) -> None:
+    call.cancelled.wait(seconds)
+    call.check_cancelled()
 
 
 def polling_pauses() -> Iterator[float]:
@@ -215,7 +217,7 @@ class ServiceClient:
         batch, self._batch = self._batch, None
         if batch is not None:
             with suppress(QiskitError, OSError):
-                within(CANCEL_DEADLINE, batch.close)
+                with_deadline(CANCEL_DEADLINE, batch.close)
 
     def _run(self, pubs: list[Any], tags: tuple[str, ...], alone: bool) -> Any:
         sampler = self._adapter.configured(self._shots, tags, self._mode(alone))
@@ -266,9 +268,9 @@ def cancel(jobs: Sequence[Any]) -> list[str]:
 def _stop(job: Any) -> bool:
     status = None
     with suppress(QiskitError, OSError):
-        status = within(CANCEL_DEADLINE, job.status)
+        status = with_deadline(CANCEL_DEADLINE, job.status)
     if status in ("DONE", "ERROR"):
         return False
     if status != "CANCELLED":
-        within(CANCEL_DEADLINE, job.cancel)
+        with_deadline(CANCEL_DEADLINE, job.cancel)
     return True

@@ -11,22 +11,23 @@ from functools import partial
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
-from ..._execution.execute import BudgetSpent, Run
-from ..._model.inputs import InputState
 from ..._numbers import Floats
-from ..base import Batch, Footprint, RemoteEngine, Scores
+from ..._storage.journal import Journal
+from ..base import Batch, PaidCall, RemoteEngine, Scores
 from ..device.adapter import UnusableResult, checked_registers
 from ..device.binding import BindableCircuit
 from ..device.compiling import CompiledModel
-from ..device.engine import CompiledEngine, footprint_of
+from ..device.engine import CompiledEngine
 from ..device.packing import PubLayout, job_cost, pack, unpack
 from ..samplers.ibm import RuntimeAdapter
+from ..usage import BudgetSpent
 from .client import ServiceClient
-from .job_log import JobLog
+from .job_log import JobLog, Places
 from .jobs import Jobs
 
 JOBS_IN_FLIGHT = 4
-_MAX_TAGS, _OUR_TAGS = 8, 2
+_MAX_TAGS = 8  # IBM's limit for one job.
+_OUR_TAGS = 2  # One for the run, and one for the attempt.
 
 
 class RuntimeEngine(CompiledEngine, RemoteEngine):
@@ -41,32 +42,26 @@ class RuntimeEngine(CompiledEngine, RemoteEngine):
                 f"but environment.job_tags got {count}; give it at most {_MAX_TAGS - _OUR_TAGS}"
             )
 
-    def footprint(self, run: Run) -> Footprint | None:
-        return footprint_of(JobLog(run).resumed(self.compiled))
+    def resumed(self, journal: Journal, part: int) -> RemoteEngine:
+        compiled = JobLog(journal, part).resumed(self.compiled)
+        return self if compiled is self.compiled else RuntimeEngine(compiled, self._adapter)
 
-    def capacity_in_version_1(self, states: tuple[InputState, ...] | None) -> tuple[int, int]:
-        inputs = [self.compiled.estimate(state) for state in states or [None]]
-        slowest = max(inputs, key=lambda circuits: circuits.seconds).bindables
-        if (device := self._adapter.device) is None:
-            return self.capacity(states)
-        rows = device.most_rows_allowed(slowest, self.compiled.shots)
-        return rows, rows if states is None else self.capacity(states)[1]
+    def has_job(self, journal: Journal, chunk: str) -> bool:
+        job_log = JobLog(journal)
+        return bool(job_log.submission(chunk) or job_log.job_id(chunk, "submitted"))
 
     @contextmanager
-    def open(self, run: Run) -> Iterator[Callable[[Iterable[Batch]], Iterator[Scores]]]:
-        job_log = JobLog(run)
-        compiled = job_log.resumed(self.compiled)
-        service = ServiceClient(self._adapter, compiled.shots)
-        jobs = Jobs(service, job_log, run)
-        finished = False
+    def open(self, call: PaidCall) -> Iterator[Callable[[Iterable[Batch]], Iterator[Scores]]]:
+        job_log = JobLog(call.journal, call.part)
+        service = ServiceClient(self._adapter, self.compiled.shots)
+        jobs = Jobs(service, job_log, call)
         with closing(service):
             try:
-                yield _Rounds(compiled, self._adapter, service, job_log, jobs).run
+                yield _Rounds(self.compiled, self._adapter, service, job_log, jobs).run
                 jobs.meter.finish()
-                finished = not jobs.in_flight
             finally:
-                # After an error the jobs run on, unless no journal could lead back to them.
-                if run.cancelled.is_set() or not (finished or job_log.durable):
+                # After an error the jobs run on, since the journal leads back to them.
+                if call.cancelled.is_set():
                     jobs.cancel_all()
 
 
@@ -104,8 +99,8 @@ class _Rounds(NamedTuple):
                     if not sent:
                         raise
                 except Exception as error:
-                    # What was sent is paid for, so it is collected wherever it can be kept.
-                    if isinstance(error, CancelledError) or not self.job_log.durable:
+                    # What was sent is paid for, so it is collected first.
+                    if isinstance(error, CancelledError):
                         raise
                     batch, stop = None, error
                     continue
@@ -118,18 +113,29 @@ class _Rounds(NamedTuple):
             raise stop
 
     def _send(self, batch: Batch) -> _SentJob:
-        layouts, tables = pack(self.compiled, batch)
+        layouts, tables = pack(self.compiled, batch, self._recorded_places(batch))
         seconds = job_cost(self.compiled, batch).seconds
         order = partial(self._order, batch, seconds, [each.bindable for each in layouts], tables)
-        obtain = partial(self.jobs.obtain, batch, seconds, order)
+        obtain = partial(self.jobs.obtain, batch, layouts[0].places, seconds, order)
         sent = _SentJob(obtain(), batch, layouts, [len(table) for table in tables])
-        if self.job_log.find("unread", batch.name, self.job_log.tag(batch)) is not None:
+        if self.job_log.job_id(batch.name, "unread") is not None:
             try:
                 return sent._replace(scores=self._read(sent))
             except UnusableResult:
                 self.job_log.note_job("lost", sent.job.job_id(), "no usable result")
                 return sent._replace(job=obtain())
         return sent
+
+    def _recorded_places(self, batch: Batch) -> Places:
+        """A job must never be read by another deal than the one that it was sent with."""
+        places = self.job_log.places(batch.name)
+        job_id = self.job_log.job_id(batch.name, "submitted")
+        if places is None and job_id is not None and len(self.compiled.layouts) > 1:
+            raise ValueError(
+                f"the journal lists the job {job_id}, but has lost the line that says where its "
+                "draws lie; restore the file, or delete that job's lines to have it found again"
+            )
+        return places
 
     def _order(
         self, batch: Batch, seconds: float, bindables: list[BindableCircuit], tables: list[Floats]
@@ -172,5 +178,6 @@ class _Rounds(NamedTuple):
         asked = list(zip(circuits, sent.rows, strict=True))
         self.adapter.refuse_dry_run(sent.job)
         results = checked_registers(self.jobs.result(sent.job), asked, self.compiled.shots)
-        scores = unpack(self.compiled, sent.layouts, ([registers] for registers in results))
-        return Scores(scores, (sent.job.job_id(),))
+        whole = ([registers] for registers in results)
+        scores = unpack(self.compiled, sent.batch, sent.layouts, whole)
+        return scores._replace(job_ids=(sent.job.job_id(),))

@@ -1,113 +1,111 @@
-"""What a run's journal says about each chunk's jobs; without one, it is kept in memory."""
+"""What a paid run's journal says about its circuits, and about each chunk's jobs."""
 
-from typing import Any
+from typing import Literal, TypeAlias
 
 from qiskit import QuantumCircuit
 
 from ..._circuits.fingerprint import digest
-from ..._execution.execute import Run
 from ..._model.inputs import InputState
-from ..._storage.files import circuit_from_qpy, circuit_to_qpy, compressed_text, decompressed
+from ..._numbers import Ints
+from ..._storage.identity import state_key
+from ..._storage.journal import Journal
+from ..._storage.schemas import Blob, CompiledLine, JobLine, PreparedLine, SubmittingLine
 from ..base import Batch
-from ..device.compiling import CompiledCircuit, CompiledModel
+from ..device.compiling import CompiledModel
 from ..usage import Attempt
+
+JobState: TypeAlias = Literal["submitted", "missing", "unread", "lost"]
+Places: TypeAlias = tuple[Ints, Ints] | None
+"""With copies, each draw's row and copy."""
 
 
 class JobLog:
     """A chunk's attempts are numbered from 0, and each has at most one job that counts.
 
-    An attempt is ``submitting`` once it is charged, ``submitted`` once its job is known,
-    ``unread`` if that job finished but its result could not be read, and ``lost`` once it can
-    give no result, which starts the next attempt.
+    An attempt is *submitting* once it is charged, ``submitted`` once its job is known, ``unread``
+    if that job finished but its result could not be read, and ``lost`` once it can give no result,
+    which starts the next attempt. Unless it says otherwise, a method is about the current one.
     """
 
-    def __init__(self, run: Run) -> None:
-        self._in_memory: dict[tuple[str, str], list[dict[str, Any]]] = {}
-        self._journal, self._circuit = run.journal, f"{run.part}circuit"
-        self.run_tag = f"smoothcert-{run.run_id}"
-
-    @property
-    def durable(self) -> bool:
-        return self._journal is not None
-
-    def tag(self, batch: Batch) -> str:
-        """Names the chunk's current attempt on the service, and no other draws."""
-        draws = digest([batch.name, batch.seed, batch.repeats.tolist()])[:16]
-        return f"{self.run_tag}-{draws}-{self.attempt(batch.name).number}"
+    def __init__(self, journal: Journal, part: int = 0) -> None:
+        self._journal, self._part = journal, str(part)
+        self.run_tag = f"smoothcert-{journal.header.run_id}"
 
     def attempt(self, chunk: str) -> Attempt:
-        return Attempt(chunk, len(self._records("lost", chunk)))
+        lost = {
+            line.attempt for line in self._journal.lines(JobLine, chunk) if line.state == "lost"
+        }
+        return Attempt(chunk, len(lost))
 
     def attempts(self) -> dict[str, Attempt]:
         """The attempt of each job that was submitted, by the job's id."""
-        return {
-            record["job_id"]: Attempt(record["chunk"], int(record["tag"].rpartition("-")[2]))
-            for record in self._records("submitted", None)
-        }
+        submitted = (line for line in self._journal.lines(JobLine) if line.state == "submitted")
+        return {line.job_id: Attempt(line.name, line.attempt) for line in submitted}
 
-    def find(self, kind: str, chunk: str, tag: str) -> dict[str, Any] | None:
-        return next((r for r in self._records(kind, chunk) if r["tag"] == tag), None)
+    def submission(self, chunk: str) -> SubmittingLine | None:
+        number = self.attempt(chunk).number
+        lines = self._journal.lines(SubmittingLine, chunk)
+        return next((line for line in lines if line.attempt == number), None)
 
-    def note(self, kind: str, chunk: str, tag: str, **fields: Any) -> None:
-        if self.find(kind, chunk, tag) is not None:
-            return
-        if self._journal is not None:
-            self._journal.append(kind, chunk, tag=tag, **fields)
-        else:
-            record = {"chunk": chunk, "tag": tag, **fields}
-            self._in_memory.setdefault((kind, chunk), []).append(record)
+    def places(self, chunk: str) -> Places:
+        """Those with which the attempt was sent, if it was."""
+        if (line := self.submission(chunk)) is None or line.places is None:
+            return None
+        rows, copies = line.places.array("<i8").reshape(2, -1)
+        return rows, copies
 
-    def note_job(self, kind: str, job_id: str, reason: str) -> None:
-        for record in self._records("submitted", None):
-            if record["job_id"] == job_id:
-                self.note(kind, record["chunk"], record["tag"], job_id=job_id, reason=reason)
+    def submission_of(self, batch: Batch, places: Places) -> SubmittingLine:
+        """The recorded line, or else a new one whose tag names these draws on the service."""
+        if (recorded := self.submission(batch.name)) is not None:
+            return recorded
+        number = self.attempt(batch.name).number
+        packed = None if places is None else Blob.of_array(places, "<i8")
+        draws = digest([batch.name, batch.seed, batch.repeats.tolist(), packed and packed.sha256])
+        tag = f"{self.run_tag}-{draws[:16]}-{number}"
+        return SubmittingLine(name=batch.name, attempt=number, tag=tag, places=packed)
+
+    def note_submission(self, line: SubmittingLine) -> None:
+        if self.submission(line.name) is None:
+            self._journal.append(line)
+
+    def job_id(self, chunk: str, state: JobState) -> str | None:
+        """That of the attempt's job, if it has been in this state."""
+        return self._job_id(self.attempt(chunk), state)
+
+    def _job_id(self, attempt: Attempt, state: JobState) -> str | None:
+        for line in self._journal.lines(JobLine, attempt.chunk):
+            if (line.attempt, line.state) == (attempt.number, state):
+                return line.job_id
+        return None
+
+    def note(self, attempt: Attempt, state: JobState, job_id: str, reason: str = "") -> None:
+        if self._job_id(attempt, state) is None:
+            chunk, number = attempt
+            line = JobLine(name=chunk, attempt=number, state=state, job_id=job_id, reason=reason)
+            self._journal.append(line)
+
+    def note_job(self, state: JobState, job_id: str, reason: str) -> None:
+        """Note the fate of a job of any attempt, unless it is a duplicate, which never counted."""
+        if (attempt := self.attempts().get(job_id)) is not None:
+            self.note(attempt, state, job_id, reason)
 
     def resumed(self, compiled: CompiledModel) -> CompiledModel:
         """With the circuits that the run began with: a new calibration would compile others."""
-        if not (records := self._records("compiled", self._circuit)):
+        if (line := self._journal.first(CompiledLine, self._part)) is None:
             return compiled
-        record = records[0]
-        base = CompiledCircuit(
-            _decoded(record["qpy"]), tuple(record["starts"]), tuple(record["ends"])
-        )
-        return CompiledModel(
-            compiled.model,
-            compiled.adapter,
-            compiled.shots,
-            base,
-            names=record["columns"],
-            prepared=self._recorded_preparation,
-            layouts=record.get("layouts", ()),
+        return CompiledModel.from_stored(
+            compiled.model, compiled.adapter, compiled.shots, line.compilation, self._preparation
         )
 
     def note_circuits(self, compiled: CompiledModel, states: tuple[InputState, ...] | None) -> None:
-        if self._journal is None:
-            return
-        if not self._records("compiled", self._circuit):
-            circuit, starts, ends, _ = compiled.base
-            fields = {"starts": starts, "ends": ends, "columns": compiled.names}
-            fields["layouts"] = compiled.layouts
-            self._journal.append("compiled", self._circuit, qpy=_encoded(circuit), **fields)
+        if self._journal.first(CompiledLine, self._part) is None:
+            self._journal.append(CompiledLine(name=self._part, compilation=compiled.stored()))
         for state in states or ():
-            if not self._records("prepared", name := digest(state.describe())):
-                self._journal.append("prepared", name, qpy=_encoded(compiled.circuits(state).start))
+            name = state_key(state)
+            if self._journal.first(PreparedLine, name) is None:
+                gates = Blob.of_circuit(compiled.circuits(state).start)
+                self._journal.append(PreparedLine(name=name, qpy=gates))
 
-    def _recorded_preparation(self, state: InputState) -> QuantumCircuit | None:
-        records = self._records("prepared", digest(state.describe()))
-        return _decoded(records[0]["qpy"]) if records else None
-
-    def _records(self, kind: str, chunk: str | None) -> list[dict[str, Any]]:
-        if self._journal is not None:
-            return self._journal.records(kind, chunk)
-        keys = (
-            [key for key in self._in_memory if key[0] == kind] if chunk is None else [(kind, chunk)]
-        )
-        return [record for key in keys for record in self._in_memory.get(key, ())]
-
-
-def _encoded(circuit: QuantumCircuit) -> str:
-    return compressed_text(circuit_to_qpy(circuit))
-
-
-def _decoded(text: str) -> QuantumCircuit:
-    return circuit_from_qpy(decompressed(text))
+    def _preparation(self, state: InputState) -> QuantumCircuit | None:
+        line = self._journal.first(PreparedLine, state_key(state))
+        return None if line is None else line.qpy.circuit()

@@ -12,21 +12,22 @@ from typing import Any
 
 from qiskit.exceptions import QiskitError
 
-from ..._execution.execute import Run
-from ..base import Batch
+from ..._storage.schemas import SubmittingLine
+from ..base import Batch, PaidCall
 from ..device.adapter import UnusableResult
+from ..usage import Attempt
 from .client import (
     ANSWER_DEADLINE,
     CANCEL_DEADLINE,
     ServiceClient,
-    asked,
     cancel,
     pause,
     polling_pauses,
-    retried,
-    within,
+    query,
+    with_deadline,
+    with_retries,
 )
-from .job_log import JobLog
+from .job_log import JobLog, JobState, Places
 from .meter import Meter
 
 _log = logging.getLogger(__name__)
@@ -34,48 +35,51 @@ _EMPTY_RESULT_PAUSES = (1, 4, 15, 40)
 _DEAD = ("ERROR", "CANCELLED")
 _ENDED = ("DONE", *_DEAD)
 _POLLS_BETWEEN_LISTINGS = 8
-_MOST_EXPIRIES = 2
+_MAX_EXPIRIES = 2
 """After so many, a chunk is sent in job mode, where nothing expires."""
 
 
 class Jobs:
     """The jobs of one call. Whatever is interrupted here, a chunk is not paid for twice."""
 
-    def __init__(self, service: ServiceClient, job_log: JobLog, run: Run) -> None:
-        self._service, self._job_log, self._run = service, job_log, run
+    def __init__(self, service: ServiceClient, job_log: JobLog, call: PaidCall) -> None:
+        self._service, self._job_log, self._call = service, job_log, call
         self._in_flight: dict[str, Any] = {}
         self._counted: dict[str, str] = {}
         """For each tag, the id of the one job that counts."""
         self._expiries = Counter[str]()
-        self.meter = Meter(service, job_log, run)
+        self.meter = Meter(service, job_log, call)
 
     @property
     def in_flight(self) -> bool:
         return bool(self._in_flight)
 
-    def obtain(self, batch: Batch, seconds: float, order: Callable[[], list[Any]]) -> Any:
+    def obtain(
+        self, batch: Batch, places: Places, seconds: float, order: Callable[[], list[Any]]
+    ) -> Any:
         """The chunk's job; its PUBs are ordered and submitted only if the service has none."""
-        self._run.check_cancelled()
-        job_log, tag = self._job_log, self._job_log.tag(batch)
-        found = self._tagged(tag) if job_log.durable else []
-        if (record := job_log.find("submitted", batch.name, tag)) is not None:
-            job_id = record["job_id"]
-            job = next((job for job in found if job.job_id() == job_id), None) or asked(
-                lambda: self._service.job(job_id), f"find the job {job_id}", self._run
+        self._call.check_cancelled()
+        job_log, attempt = self._job_log, self._job_log.attempt(batch.name)
+        submission = job_log.submission_of(batch, places)
+        found = self._tagged(submission.tag)
+        if (job_id := job_log.job_id(batch.name, "submitted")) is not None:
+            job = next((job for job in found if job.job_id() == job_id), None) or query(
+                lambda: self._service.job(job_id), f"find the job {job_id}", self._call
             )
             if job is None:
-                self._give_up_missing(batch.name, tag, job_id)
-                return self.obtain(batch, seconds, order)
+                self._give_up_missing(attempt, job_id)
+                return self.obtain(batch, places, seconds, order)
         else:
-            found = found or self._submit(batch.name, tag, seconds, order)
+            found = found or self._submit(submission, seconds, order)
             # The client repeats a request that seemed to fail, which can leave several jobs.
             # The oldest counts, whatever their states and results.
             job = found[0]
-            job_log.note("submitted", batch.name, tag, job_id=job.job_id())
+            job_log.note_submission(submission)
+            job_log.note(attempt, "submitted", job.job_id())
         self._in_flight[job.job_id()] = job
-        self._counted[tag] = job.job_id()
-        self.meter.watch(job.job_id(), attempt := job_log.attempt(batch.name))
-        self._run.usage.charge(attempt, seconds)  # In case its line was deleted from the journal.
+        self._counted[submission.tag] = job.job_id()
+        self.meter.watch(job.job_id(), attempt)
+        self._call.usage.charge(attempt, seconds)  # In case its line was deleted from the journal.
         cancel([other for other in found if other.job_id() != job.job_id()])
         return job
 
@@ -86,16 +90,16 @@ class Jobs:
                 break
             if polls % _POLLS_BETWEEN_LISTINGS == 0:
                 self._cancel_duplicates()
-            pause(seconds, self._run)
+            pause(seconds, self._call)
         self._cancel_duplicates()
 
     def write_off_if_expired(self, chunk: str, job: Any) -> bool:
         """Whether the job's Batch ended before its turn. Its chunk may then be sent again."""
-        if self._status(job) not in _DEAD or self._expiries[chunk] >= _MOST_EXPIRIES:
+        if self._status(job) not in _DEAD or self._expiries[chunk] >= _MAX_EXPIRIES:
             return False
         if (report := self.meter.read(job, insist=True)) is None or report.ran:
             return False
-        if not asked(lambda: self._service.left_behind(job), "ask after a Batch", self._run):
+        if not query(lambda: self._service.left_behind(job), "ask after a Batch", self._call):
             return False
         _log.warning("The job %s never started in its Batch, and is sent again", job.job_id())
         self._service.abandon_batch_of(job)
@@ -126,20 +130,18 @@ class Jobs:
         except RuntimeInvalidStateError as error:
             raise self.lose(job, f"was cancelled{unstarted}") from error
 
-    def lose(self, job: Any, fate: str, kind: str = "lost") -> RuntimeError:
+    def lose(self, job: Any, fate: str, state: JobState = "lost") -> RuntimeError:
         """Note the job's fate, write off any others that are dead, and give the error to raise."""
         self._in_flight.pop(job.job_id(), None)
-        self._job_log.note_job(kind, job.job_id(), "no usable result")
+        self._job_log.note_job(state, job.job_id(), "no usable result")
         others = []
         for job_id, other in list(self._in_flight.items()):
             with suppress(QiskitError, OSError):
-                if (status := within(CANCEL_DEADLINE, other.status)) in _DEAD:
+                if (status := with_deadline(CANCEL_DEADLINE, other.status)) in _DEAD:
                     self._job_log.note_job("lost", job_id, status.lower())
                     others.append(self._in_flight.pop(job_id).job_id())
         also = f" These jobs did not finish either: {', '.join(others)}." if others else ""
-        if not self._job_log.durable:
-            advice = "Repeat the call, from the checkpoint if one is named below."
-        elif kind == "lost":
+        if state == "lost":
             advice = "Repeat the call with the same journal to submit only the missing draws again."
         else:
             advice = (
@@ -153,7 +155,7 @@ class Jobs:
         jobs, self._in_flight = self._in_flight, {}
         self._cancel_and_note(list(jobs.values()))
         with suppress(QiskitError, OSError):
-            pending = within(CANCEL_DEADLINE, self._pending)
+            pending = with_deadline(CANCEL_DEADLINE, self._pending)
             self._cancel_and_note([job for job in pending if job.job_id() not in jobs])
 
     def _cancel_and_note(self, jobs: list[Any]) -> None:
@@ -163,7 +165,7 @@ class Jobs:
     def _cancel_duplicates(self) -> None:
         """The service's list can lag, and so miss a duplicate just after it was submitted."""
         with suppress(QiskitError, OSError):
-            pending = within(ANSWER_DEADLINE, self._pending, self._run)
+            pending = with_deadline(ANSWER_DEADLINE, self._pending, self._call)
             cancel([job for job in pending if self._is_duplicate(job)])
 
     def _is_duplicate(self, job: Any) -> bool:
@@ -173,10 +175,10 @@ class Jobs:
         """A finished job's result can be empty or cut short at first."""
         self._in_flight.pop(job.job_id(), None)
         for seconds in (0, *_EMPTY_RESULT_PAUSES):
-            pause(seconds, self._run)
+            pause(seconds, self._call)
             garbled, purpose = None, f"fetch the job {job.job_id()}"
             try:
-                if (result := asked(job.result, purpose, self._run, download=True)) is not None:
+                if (result := query(job.result, purpose, self._call, download=True)) is not None:
                     return result
             except (TypeError, ValueError, LookupError, AttributeError) as error:
                 garbled = error
@@ -185,27 +187,28 @@ class Jobs:
         return None
 
     def _status(self, job: Any) -> str:
-        return str(asked(job.status, f"ask after the job {job.job_id()}", self._run))
+        return str(query(job.status, f"ask after the job {job.job_id()}", self._call))
 
     def _pending(self) -> list[Any]:
         return self._service.tagged(self._job_log.run_tag, pending=True)
 
     def _tagged(self, tag: str) -> list[Any]:
-        return asked(lambda: self._service.tagged(tag), "list the run's jobs", self._run)
+        return query(lambda: self._service.tagged(tag), "list the run's jobs", self._call)
 
     def _tagged_once(self, tag: str) -> list[Any]:
-        return within(ANSWER_DEADLINE, lambda: self._service.tagged(tag), self._run)
+        return with_deadline(ANSWER_DEADLINE, lambda: self._service.tagged(tag), self._call)
 
     def _submit(
-        self, chunk: str, tag: str, seconds: float, order: Callable[[], list[Any]]
+        self, submission: SubmittingLine, seconds: float, order: Callable[[], list[Any]]
     ) -> list[Any]:
+        chunk, tag = submission.name, submission.tag
         attempt = self._job_log.attempt(chunk)
         # First, whatever might be wrong with the order.
         self.meter.admit(attempt, seconds, list(self._in_flight))
         pubs = order()
-        self._run.usage.charge(attempt, seconds)
-        self._job_log.note("submitting", chunk, tag)
-        alone = self._expiries[chunk] >= _MOST_EXPIRIES
+        self._call.usage.charge(attempt, seconds)
+        self._job_log.note_submission(submission)
+        alone = self._expiries[chunk] >= _MAX_EXPIRIES
         tried = False
 
         def once() -> Any:
@@ -216,17 +219,17 @@ class Jobs:
             tried = True
             return self._service.submit(pubs, (self._job_log.run_tag, tag), alone=alone)
 
-        job = retried(once, "submit a job", self._run)
+        job = with_retries(once, "submit a job", self._call)
         try:
             listed = self._tagged_once(tag)
         except (QiskitError, OSError, CancelledError):
             listed = []
         return listed if job.job_id() in [other.job_id() for other in listed] else [*listed, job]
 
-    def _give_up_missing(self, chunk: str, tag: str, job_id: str) -> None:
+    def _give_up_missing(self, attempt: Attempt, job_id: str) -> None:
         """Only the second time: the first may be no more than the wrong account."""
-        if self._job_log.find("missing", chunk, tag) is None:
-            self._job_log.note("missing", chunk, tag, job_id=job_id)
+        if self._job_log.job_id(attempt.chunk, "missing") is None:
+            self._job_log.note(attempt, "missing", job_id)
             raise RuntimeError(
                 f"The service does not know the job {job_id}, which the journal lists. Repeat "
                 "the call with the account and instance that submitted it; if the job is still "

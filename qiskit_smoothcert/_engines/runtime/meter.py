@@ -7,14 +7,22 @@ extras: a service that does not give them must never cost a result or stop a run
 import logging
 from collections.abc import Callable
 from concurrent.futures import CancelledError
-from dataclasses import replace
 from datetime import datetime
 from typing import Any, TypeVar
 
-from ..._execution.execute import AllowanceSpent, Run
 from ..._notes import warn
-from ..usage import Attempt, JobReport, timestamp
-from .client import CANCEL_DEADLINE, Allowance, ServiceClient, asked, is_transient, pause, within
+from ..._storage.schemas import JobReport
+from ..base import PaidCall
+from ..usage import AllowanceSpent, Attempt, timestamp
+from .client import (
+    CANCEL_DEADLINE,
+    Allowance,
+    ServiceClient,
+    is_transient,
+    pause,
+    query,
+    with_deadline,
+)
 from .job_log import JobLog
 
 Answer = TypeVar("Answer")
@@ -28,8 +36,8 @@ _RECENT_JOBS = 8
 class Meter:
     """The usage of one call's jobs, and of those that earlier calls left without a report."""
 
-    def __init__(self, service: ServiceClient, job_log: JobLog, run: Run) -> None:
-        self._service, self._run, self._usage = service, run, run.usage
+    def __init__(self, service: ServiceClient, job_log: JobLog, call: PaidCall) -> None:
+        self._service, self._call, self._usage = service, call, call.usage
         self._attempts = job_log.attempts()
         self._from_earlier_calls = [i for i in self._attempts if not self._is_final(i)]
         self._unreported: dict[str, Any] = {}
@@ -44,7 +52,7 @@ class Meter:
         """Refuse a job that the budget or the instance cannot pay for, after those in flight."""
         self._catch_up(list(self._unreported)[-_RECENT_JOBS:])
         if attempt not in self._usage.estimates:
-            self._run.check_budget(seconds)
+            self._call.check_budget(seconds)
         if (allowance := self._optional(self._service.allowance)) is None:
             return
         if not self._call_checked:
@@ -73,7 +81,8 @@ class Meter:
         calibration = known.calibration if known else None
         if report.completed and (started := report.started) and not calibration:
             calibration = self._optional(lambda: self._service.calibration_at(started))
-        self._usage.report(attempt, report := replace(report, calibration=calibration))
+        report = report.replace(calibration=calibration)
+        self._usage.report(attempt, report)
         if report.final:
             del self._unreported[job_id]
         return report
@@ -83,12 +92,12 @@ class Meter:
         self._catch_up(list(self._unreported))
         for seconds in USAGE_PAUSES:
             if pending := [i for i in self._unreported if self._attempts[i] in self._usage.reports]:
-                pause(seconds, self._run)
+                pause(seconds, self._call)
                 self._catch_up(pending)
 
     def _check_call(self, allowance: Allowance) -> None:
         """Before its first job is sent, compare all that the call has yet to send."""
-        least, most = self._run.seconds_ahead()
+        least, most = self._call.seconds_ahead()
         left = f"{allowance.seconds:,.1f} s left"
         if allowance.enforced and least > allowance.seconds:
             raise RuntimeError(
@@ -123,8 +132,8 @@ class Meter:
     def _optional(self, request: Callable[[], Answer], *, insist: bool = False) -> Answer | None:
         try:
             if insist:
-                return asked(request, "read a job's usage", self._run)
-            return within(CANCEL_DEADLINE, request, self._run)
+                return query(request, "read a job's usage", self._call)
+            return with_deadline(CANCEL_DEADLINE, request, self._call)
         except CancelledError:
             raise
         except Exception as error:

@@ -54,7 +54,7 @@ class SamplerEngine(CompiledEngine, LocalEngine):
             compiled.adapter.sample(layout.bindable, table, compiled.shots, rng, advance=count)
             for layout, table in zip(layouts, tables, strict=True)
         )
-        return Scores(unpack(compiled, layouts, results))
+        return unpack(compiled, batch, layouts, results)
 
 
 class SplitEngine(CompiledEngine, LocalEngine):
@@ -91,6 +91,8 @@ class SplitEngine(CompiledEngine, LocalEngine):
         ]
         order = np.argsort(np.argsort(copy, kind="stable"))
         values = np.concatenate([part.values for part in parts])[order]
+        if parts[0].outcomes is not None:
+            return Scores(values, outcomes=np.concatenate([part.outcomes for part in parts]))
         if parts[0].rounding is None:
             return Scores(values)
         return Scores(values, rounding=np.concatenate([part.rounding for part in parts])[order])

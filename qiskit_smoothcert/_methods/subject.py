@@ -1,0 +1,167 @@
+"""Says what a result is about: the classifier, its inputs, its engine and what they leave out."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache
+from importlib import metadata as installed
+from typing import Any
+
+import numpy as np
+
+from .._engines.select import Runner
+from .._execution.task import Task
+from .._model.model import Model
+from .._model.pubs import InputTable, Pub
+from .._notes import Note, announce
+from .._numbers import Bools, Floats, real_array
+from .._storage.schemas import Receipt, Subject
+from .._version import __version__
+from ..stats._over_rotation import angle_lengths
+
+_UNSMOOTHED = Note(
+    "unsmoothed",
+    "Where sigma is 0 on every site that can affect the answer, nothing is smoothed, so no error "
+    "there is certified; give those sites a positive sigma.",
+)
+
+
+class Description:
+    """Describes a PUB before any draw, so that this cannot fail after one is paid for."""
+
+    def __init__(self, task: Task[Any], pub: Pub, *, bare: bool = False) -> None:
+        self._task, self._pub, self._bare, self._own = task, pub, bare, task.runner
+        self._subject = describe(task.runner, pub, task.notes(), bare=bare)
+
+    def completed(self, receipt: Receipt, notes: Iterable[Note] = ()) -> dict[str, Any]:
+        """The entries of the result's `Metadata`. It warns of what the run itself has shown."""
+        subject, ran_on = self._subject, self._task.runner
+        if ran_on.engine is not self._own.engine:
+            subject = describe(ran_on, self._pub, self._task.notes(), bare=self._bare)
+        late = announce([*_recalibration_notes(receipt), *_moved_notes(self._own, ran_on), *notes])
+        return {**dict(subject), **dict(receipt), "notes": [*subject.notes, *late]}
+
+
+def describe(runner: Runner, pub: Pub, engine_notes: Iterable[Note], *, bare: bool) -> Subject:
+    """In a statement about the `bare` circuit sigma plays no part, so every site counts."""
+    model, info = runner.model, runner.engine.info
+    smoothed = np.ones(len(model.sites), dtype=bool)
+    notes = [*model.all_notes, *pub.inputs.notes, *engine_notes]
+    if bare:
+        notes += _bare_notes(runner)
+    else:
+        smoothed = np.asarray(pub.flat(pub.sigma).all(axis=0))
+        notes += unsmoothed_notes(model, pub)
+    places, inert = info.device_qubits, _inert_sites(model, pub)
+    return Subject(
+        shots=runner.shots,
+        theta=pub.theta,
+        sigma=None if bare else pub.sigma,
+        noise_on=model.noise_on,
+        weights=[weight.name for weight in model.weights],
+        sites=list(model.site_names),
+        site_kinds=list(model.site_kinds),
+        site_qubits=[[places[q] if places else q for q in site.qubits] for site in model.sites],
+        inert_sites=[name for name, idle in zip(model.site_names, inert, strict=True) if idle],
+        uncovered_gates=model.uncovered_gates(smoothed),
+        uncovered_physical_gates=None if info.compiled_gates is None else list(info.compiled_gates),
+        shared_gates=model.shared_gates,
+        scaled_gates=model.scaled_gates,
+        prepares_states=pub.inputs.states is not None,
+        disproportionate_angle=model.disproportionate_angle,
+        input_shape=list(pub.inputs.shape),
+        input_fingerprint=pub.inputs.fingerprint,
+        fingerprint=model.fingerprint,
+        engine=info.name,
+        engine_settings=runner.engine.settings() or {},
+        notes=notes,
+        versions=_versions(),
+    )
+
+
+def _inert_sites(model: Model, pub: Pub) -> Bools:
+    return model.inert_columns(starts_in_zero=pub.inputs.states is None)[model.site_columns]
+
+
+def unsmoothed_notes(model: Model, pub: Pub) -> list[Note]:
+    effective = ~_inert_sites(model, pub)
+    sigma = pub.sigma[..., effective] if effective.any() else pub.sigma
+    return [] if sigma.any(axis=-1).all() else [_UNSMOOTHED]
+
+
+def _bare_notes(runner: Runner) -> list[Note]:
+    notes, layouts = [], runner.options.copies.layouts
+    if runner.engine.info.layouts and len(layouts) > 1:
+        text = f"This is about the first copy alone, on the qubits {list(layouts[0])}."
+        notes.append(Note("first-copy", text))
+    if runner.shots is not None:
+        text = f"This is about the most probable class, not the plurality of {runner.shots} shots."
+        notes.append(Note("most-probable", text))
+    return notes
+
+
+def _recalibration_notes(receipt: Receipt) -> list[Note]:
+    if (count := len(receipt.calibrations)) < 2:
+        return []
+    text = (
+        f"The device was recalibrated during the run, whose jobs ran under {count} calibrations. "
+        "The certificates assume that it behaved alike under all; to do without that, certify "
+        "again in fewer and shorter jobs, or in a Session."
+    )
+    return [Note("recalibrated", text)]
+
+
+def _moved_notes(own: Runner, ran_on: Runner) -> list[Note]:
+    """A resumed run keeps the engine and the qubits that it began on."""
+    own_layouts, info = own.engine.info.layouts, ran_on.engine.info
+    if info.name != own.engine.info.name:
+        text = (
+            f"The run went on where it began, on {info.name} with {ran_on.shots} shots a vote. To "
+            f"rely on its results, predict with with_options(shots={ran_on.shots})."
+        )
+    elif info.layouts == own_layouts:
+        return []
+    elif len(info.layouts) > 1:
+        text = (
+            "The run kept the layouts that it began with, which are not this classifier's. To rely "
+            "on its certificates, predict with the classifier that is saved beside the journal."
+        )
+    else:
+        text = (
+            f"The run kept the qubits {list(info.layouts[0])} that it began on, so the result is "
+            f"about those, and not about this classifier's {list(own_layouts[0])}."
+        )
+    return [Note("resumed-elsewhere", text)]
+
+
+def checked_angle_lengths(table: InputTable) -> Floats:
+    """The length of each input's values at the sites, in units of sigma.
+
+    Noise that would be lost in the rounding of a far larger value is refused.
+    """
+    model, lengths = table.model, np.empty(len(table))
+    # Then one row stands for all, which spares a table of all inputs by all sites.
+    is_shared = model.error_model.on_weights and not (
+        table.theta.strides[0] or table.sigma.strides[0]
+    )
+    for rows in [slice(0, 1)] if is_shared else table.slices():
+        angles = real_array("the angle at a site", model.site_angles(table.values_of(rows)))
+        sigma = table.sigma[rows]
+        lost = (sigma > 0) & (np.spacing(np.abs(angles)) > 1e-3 * sigma)
+        if lost.any():
+            row, site = np.argwhere(lost)[0]
+            raise ValueError(
+                f"sigma {sigma[row, site]:g} is lost in the rounding of {model.site_names[site]}, "
+                f"which is at {angles[row, site]:g} for input {rows.start + row}; raise sigma, or "
+                "set it to 0"
+            )
+        lengths[slice(None) if is_shared else rows] = angle_lengths(angles, sigma)
+    return lengths
+
+
+@cache
+def _versions() -> dict[str, str]:
+    versions = {"qiskit_smoothcert": __version__}
+    for name in ("qiskit", "qiskit-aer", "qiskit-ibm-runtime", "numpy", "scipy", "numba"):
+        with suppress(installed.PackageNotFoundError):
+            versions[name] = installed.version(name)
+    return versions
