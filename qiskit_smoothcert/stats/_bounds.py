@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._numbers import Floats, Ints, one_of, real_number
-from . import _betting, _bounded_mean, _clopper_pearson, _spending
+from . import _clopper_pearson, _sequential
 from ._ellipsoid import radius_from, two_largest
-from ._settings import MAX_TRIALS, METHODS, checked_alpha, checked_looks
+from ._settings import MAX_SPENDING_TRIALS, MAX_TRIALS, METHODS, checked_alpha, checked_looks
 
 _NO_SINGLE_BOUND = {
     "union-bound": "its level depends on which look this is; at look j pass "
@@ -50,13 +50,18 @@ def lower_bound(
     Returns:
         A float, or an array of the arguments' broadcast shape.
 
+    Raises:
+        TypeError: If a count, ``alpha`` or ``w`` is not made of real numbers.
+        ValueError: If one is out of range, ``successes`` exceeds ``trials``, the method is none of
+            the three, or ``w`` is given for a method that is not randomized.
+
     Example:
         >>> round(float(lower_bound(91, 100, alpha=0.001)), 4)
         0.7885
     """
-    k, n, level, uniform = _checked(successes, trials, alpha, method, w)
+    k, n, level, uniform = _read_counts(successes, trials, alpha, method, w)
     if method == "betting":
-        return _betting.lower(k, n, level)[()]
+        return _sequential.betting_lower(k, n, level)[()]
     return _clopper_pearson.lower(k, n, level, uniform)[()]
 
 
@@ -70,11 +75,25 @@ def upper_bound(
 ) -> Any:
     """Return a bound that is below the probability of success with probability at most ``alpha``.
 
-    It is 1 minus the :func:`lower_bound` on the failures, and takes the same arguments.
+    It is 1 minus the :func:`lower_bound` on the failures.
+
+    Args:
+        successes: How many trials succeeded.
+        trials: How many independent trials there were.
+        alpha: The one-sided error probability.
+        method: As for :func:`lower_bound`.
+        w: As for :func:`lower_bound`.
+
+    Returns:
+        A float, or an array of the arguments' broadcast shape.
+
+    Raises:
+        TypeError: If a count, ``alpha`` or ``w`` is not made of real numbers.
+        ValueError: As for :func:`lower_bound`.
     """
-    k, n, level, uniform = _checked(successes, trials, alpha, method, w)
+    k, n, level, uniform = _read_counts(successes, trials, alpha, method, w)
     if method == "betting":
-        return _betting.upper(k, n, level)[()]
+        return _sequential.betting_upper(k, n, level)[()]
     return _clopper_pearson.upper(k, n, level, uniform)[()]
 
 
@@ -89,24 +108,39 @@ def mean_lower_bound(observations: ArrayLike, *, alpha: float) -> Any:
 
     Returns:
         A float, or an array with the leading axes of ``observations``.
+
+    Raises:
+        TypeError: If an argument is not made of real numbers.
+        ValueError: If there are no observations, or one of them or ``alpha`` is out of range.
     """
-    values = probabilities("observations", observations)
+    values = _read_probabilities("observations", observations)
     if values.ndim == 0 or values.shape[-1] == 0:
         raise ValueError(f"observations must have a nonempty last axis, got shape {values.shape}")
-    level = float(levels(real_number("alpha", alpha, below=1)))
-    return _bounded_mean.lower(values, np.ones(values.shape, dtype=np.int64), level)[()]
+    level = float(_read_levels(real_number("alpha", alpha, below=1)))
+    return _sequential.mean_lower(values, np.ones(values.shape, dtype=np.int64), level)[()]
 
 
 def mean_upper_bound(observations: ArrayLike, *, alpha: float) -> Any:
     """Return a bound that is ever below the true mean with probability at most ``alpha``.
 
-    It is the mirror image of :func:`mean_lower_bound`, and takes the same arguments.
+    It is the mirror image of :func:`mean_lower_bound`.
+
+    Args:
+        observations: Independent, identically distributed numbers from 0 to 1, on the last axis.
+        alpha: The one-sided error probability.
+
+    Returns:
+        A float, or an array with the leading axes of ``observations``.
+
+    Raises:
+        TypeError: If an argument is not made of real numbers.
+        ValueError: If there are no observations, or one of them or ``alpha`` is out of range.
     """
-    values = probabilities("observations", observations)
+    values = _read_probabilities("observations", observations)
     return 1 - mean_lower_bound(1 - values, alpha=alpha)
 
 
-def _checked(
+def _read_counts(
     successes: ArrayLike, trials: ArrayLike, alpha: ArrayLike, method: str, w: ArrayLike | None
 ) -> tuple[Ints, Ints, Floats, Floats]:
     if one_of("method", method, METHODS) in _NO_SINGLE_BOUND:
@@ -119,10 +153,10 @@ def _checked(
             f"w is only for method='randomized-clopper-pearson', got method={method!r}; leave w out"
         )
     k, n, level, uniform = np.broadcast_arrays(
-        whole_numbers("successes", successes),
-        whole_numbers("trials", trials),
-        levels(alpha),
-        probabilities("w", 1.0 if w is None else w),
+        _read_whole_numbers("successes", successes),
+        _read_whole_numbers("trials", trials),
+        _read_levels(alpha),
+        _read_probabilities("w", 1.0 if w is None else w),
     )
     if (k > n).any():
         raise ValueError(f"successes must be at most trials, got {k[k > n][0]} of {n[k > n][0]}")
@@ -144,9 +178,14 @@ def certified_radius(p_top_lower: ArrayLike, p_rival_upper: ArrayLike) -> Any:
 
     Returns:
         A float, or an array of the arguments' broadcast shape.
+
+    Raises:
+        TypeError: If a bound is not made of real numbers.
+        ValueError: If a bound is not from 0 to 1.
     """
-    top = probabilities("p_top_lower", p_top_lower)
-    return radius_from(top, probabilities("p_rival_upper", p_rival_upper))[()]
+    top = _read_probabilities("p_top_lower", p_top_lower)
+    rival = _read_probabilities("p_rival_upper", p_rival_upper)
+    return radius_from(top, rival)[()]
 
 
 def top_class_bounds(
@@ -168,16 +207,21 @@ def top_class_bounds(
     Returns:
         ``p_top_lower`` and ``p_rival_upper``, the arguments of :func:`certified_radius`.
 
+    Raises:
+        TypeError: If ``counts``, ``trials`` or ``alpha`` is not made of real numbers.
+        ValueError: If the counts are not whole numbers for two or more classes, ``trials`` is
+            below their sum, ``alpha`` is not from 1e-30 to 0.5, or ``bound`` is unknown.
+
     Example:
         >>> round(float(certified_radius(*top_class_bounds([1000, 0], alpha=0.001))), 2)
         2.46
     """
-    votes = whole_numbers("counts", counts)
+    votes = _read_whole_numbers("counts", counts)
     if votes.ndim == 0 or votes.shape[-1] < 2:
         raise ValueError(
             f"counts must have at least two classes on its last axis, got shape {votes.shape}"
         )
-    draws = whole_numbers("trials", votes.sum(axis=-1) if trials is None else trials)
+    draws = _read_whole_numbers("trials", votes.sum(axis=-1) if trials is None else trials)
     if (draws < votes.sum(axis=-1)).any():
         raise ValueError(f"trials must be at least the sum of counts, got {trials!r:.80}")
     if bound is None:
@@ -206,23 +250,31 @@ def spending_thresholds(looks: Iterable[int], p: float, *, alpha: float) -> tupl
         For each look, the least count that shows the probability to be above ``p``, and the
         largest that shows it to be below.
 
+    Raises:
+        TypeError: If a look, ``p`` or ``alpha`` is not a number.
+        ValueError: If the looks are not 1 to 256 increasing whole numbers up to 100,000,000, ``p``
+            is not between 0 and 1, or ``alpha`` is not from 1e-30 to 0.5.
+
     Example:
         >>> spending_thresholds([100, 200, 400, 800], 0.91, alpha=0.001)[0].tolist()
         [100, 195, 382, 755]
     """
     trials = checked_looks(tuple(looks))
-    if trials[-1] > _spending.MAX_TRIALS:
+    if trials[-1] > MAX_SPENDING_TRIALS:
         raise ValueError(
-            f"looks must be at most {_spending.MAX_TRIALS:,}, got {trials[-1]:,}; "
+            f"looks must be at most {MAX_SPENDING_TRIALS:,}, got {trials[-1]:,}; "
             "for more trials use lower_bound with method='betting'"
         )
     if 1 - real_number("p", p, below=1) == 1:
         raise ValueError(f"p must be at least 1e-16, got {p!r}")
-    arguments = trials, _spending.shares_for(trials), float(p), checked_alpha(alpha)
-    return _spending.upper_thresholds(*arguments), _spending.lower_thresholds(*arguments)
+    shares = _sequential.shares_for(trials)
+    level = checked_alpha(alpha)
+    above = _sequential.upper_thresholds(trials, shares, float(p), level)
+    below = _sequential.lower_thresholds(trials, shares, float(p), level)
+    return above, below
 
 
-def numbers(name: str, value: ArrayLike) -> Floats:
+def _read_numbers(name: str, value: ArrayLike) -> Floats:
     """Return `value` as an array of floats."""
     try:
         array = np.asarray(value)
@@ -233,9 +285,9 @@ def numbers(name: str, value: ArrayLike) -> Floats:
     raise TypeError(f"{name} must be a real number or an array of them, got {value!r:.80}")
 
 
-def whole_numbers(name: str, value: ArrayLike) -> Ints:
+def _read_whole_numbers(name: str, value: ArrayLike) -> Ints:
     """Return `value` as an array of counts."""
-    array = numbers(name, value)
+    array = _read_numbers(name, value)
     wrong = ~((array >= 0) & (array <= MAX_TRIALS) & (array == np.floor(array)))
     if wrong.any():
         raise ValueError(
@@ -244,18 +296,18 @@ def whole_numbers(name: str, value: ArrayLike) -> Ints:
     return array.astype(np.int64)
 
 
-def probabilities(name: str, value: ArrayLike) -> Floats:
+def _read_probabilities(name: str, value: ArrayLike) -> Floats:
     """Return `value` as an array of numbers from 0 to 1."""
-    array = numbers(name, value)
+    array = _read_numbers(name, value)
     wrong = ~((array >= 0) & (array <= 1))
     if wrong.any():
         raise ValueError(f"{name} must be from 0 to 1, got {array[wrong][0]}")
     return array
 
 
-def levels(value: ArrayLike) -> Floats:
+def _read_levels(value: ArrayLike) -> Floats:
     """Return `value` as an array of error probabilities."""
-    array = numbers("alpha", value)
+    array = _read_numbers("alpha", value)
     wrong = ~((array >= 1e-30) & (array < 1))
     if wrong.any():
         raise ValueError(f"alpha must be at least 1e-30 and below 1, got {array[wrong][0]}")

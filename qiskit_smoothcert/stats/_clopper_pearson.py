@@ -20,7 +20,8 @@ def lower(successes: ArrayLike, trials: ArrayLike, level: ArrayLike, w: ArrayLik
     k, n, a, w = np.broadcast_arrays(successes, trials, level, w)
     bound = np.where(k > 0, betaincinv(np.maximum(k, 1), n - k + 1, a), 0.0)
     # The library's inverse is only a guess until the tail itself confirms it.
-    unsolved = (w < 1) | ((k > 0) & ~(np.abs(_at_least(k, n, bound) / a - 1) < 1e-7))
+    confirmed = np.abs(_upper_tail(k, n, bound) / a - 1) < 1e-7
+    unsolved = (w < 1) | ((k > 0) & ~confirmed)
     if unsolved.any():
         bound[unsolved] = _bisect(k[unsolved], n[unsolved], a[unsolved], w[unsolved])
     return bound
@@ -38,7 +39,8 @@ def lower_selected(successes: Ints, trials: Ints, level: float, w: ArrayLike = 1
     ``P(X = j) = (n p / j) P(Y = j - 1)``, hence ``P(X >= k) <= (n p / k) P(Y >= k - 1)``: a class
     of probability p fails with probability at most ``level * p``, and the p sum to at most 1.
     """
-    k, n = np.maximum(successes, 2), np.maximum(trials, 2)
+    k = np.maximum(successes, 2)
+    n = np.maximum(trials, 2)
     return np.where(successes >= 2, lower(k - 1, n - 1, level * k / n, w), 0.0)
 
 
@@ -60,7 +62,8 @@ def top_and_rival(
     return top, np.minimum(1 - top, rival)
 
 
-def _at_least(k: Ints, n: Ints, p: Floats) -> Floats:
+def _upper_tail(k: Ints, n: Ints, p: Floats) -> Floats:
+    """Return ``P(X >= k)`` for X ~ Bin(n, p)."""
     from scipy.special import betainc
 
     tail = betainc(np.maximum(k, 1), np.maximum(n - k + 1, 1), p)
@@ -75,6 +78,7 @@ def _bisect(k: Ints, n: Ints, level: Floats, w: Floats) -> Floats:
     for _ in range(62):
         middle = (low + high) // 2
         p = middle.view(np.float64)
-        rejected = (1 - w) * _at_least(k + 1, n, p) + w * _at_least(k, n, p) <= level
-        low, high = np.where(rejected, middle, low), np.where(rejected, high, middle)
+        rejected = (1 - w) * _upper_tail(k + 1, n, p) + w * _upper_tail(k, n, p) <= level
+        low = np.where(rejected, middle, low)
+        high = np.where(rejected, high, middle)
     return np.where((k == 0) & (w >= level), 0.0, low.view(np.float64))

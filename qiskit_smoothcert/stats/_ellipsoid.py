@@ -22,7 +22,8 @@ def log_volume(radius: ArrayLike, sigma: ArrayLike) -> Floats:
     """Return the natural logarithm of the volume, which is -inf for an empty region."""
     from scipy.special import gammaln
 
-    radius, sigma = np.asarray(radius, dtype=np.float64), np.asarray(sigma, dtype=np.float64)
+    radius = np.asarray(radius, dtype=np.float64)
+    sigma = np.asarray(sigma, dtype=np.float64)
     sites = np.count_nonzero(sigma, axis=-1)
     unit_ball = sites / 2 * np.log(np.pi) - gammaln(sites / 2 + 1)
     axes = sites * np.log(np.where(radius > 0, radius, 1.0))
@@ -50,7 +51,8 @@ def gaussian_coverage(radius: ArrayLike, sigma: ArrayLike, tau: ArrayLike, alpha
     """
     from scipy.special import gammainc
 
-    radius, ratios = np.asarray(radius, dtype=np.float64), _in_sigmas(tau, sigma)
+    radius = np.asarray(radius, dtype=np.float64)
+    ratios = _in_sigmas(tau, sigma)
     erring = np.count_nonzero(ratios, axis=-1)
     with np.errstate(all="ignore"):
         reach = (radius / ratios.max(axis=-1, initial=0.0)) ** 2
@@ -81,7 +83,8 @@ def radius_from(top: Floats, rival: Floats) -> Floats:
     """Return ``(Phi^-1(top) - Phi^-1(rival)) / 2``, finite and never below 0."""
     from scipy.special import ndtri
 
-    top, rival = np.clip(top, _NEAREST, 1 - _NEAREST), np.clip(rival, _NEAREST, 1 - _NEAREST)
+    top = np.clip(top, _NEAREST, 1 - _NEAREST)
+    rival = np.clip(rival, _NEAREST, 1 - _NEAREST)
     radius: Floats = np.maximum((ndtri(top) - ndtri(rival)) / 2, 0.0)
     return radius
 

@@ -17,7 +17,7 @@ from scipy.special import betainc, ndtr
 
 from .._numbers import Floats, real_number, whole_number
 
-MAX_DRAWS = 10_000_000
+MAX_DRAWS = 10_000_000  # All the draws of a value are held in memory, to be sorted.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +35,7 @@ class MedianBand:
     num_uniforms = 0
 
     @classmethod
-    def of(cls, num_samples: Any, alpha: Any, radius: Any, goal: str | None = None) -> Self:
+    def of(cls, num_samples: int, alpha: float, radius: float, goal: str | None = None) -> Self:
         """Check a request. `goal` is what the user asked for, if that was not the radius."""
         band = cls(
             num_samples=whole_number("num_samples", num_samples, most=MAX_DRAWS),
@@ -45,27 +45,35 @@ class MedianBand:
         if band.rank:
             return band
         least = band._least_num_samples()
-        remedy = "" if least > MAX_DRAWS else f"pass num_samples={least} or more, or "
-        needed = f"at least {least:,}" if least <= MAX_DRAWS else f"over {MAX_DRAWS:,}"
+        if least <= MAX_DRAWS:
+            needed = f"at least {least:,}"
+            remedy = f"pass num_samples={least} or more, or "
+        else:
+            needed = f"over {MAX_DRAWS:,}"
+            remedy = ""
         raise ValueError(
             f"a band for {goal or f'radius={band.radius:g}'} at alpha={band.alpha:g} needs "
             f"{needed} draws, got num_samples={band.num_samples}; {remedy}cover the same error "
             "with a larger sigma and so a smaller radius"
         )
 
-    def _miss(self, rank: int, draws: int) -> float:
+    def _miss_probability(self, rank: int, draws: int) -> float:
         """The chance that fewer than `rank` of `draws` fall below the lower quantile."""
         return float(betainc(draws - rank + 1, rank, ndtr(self.radius)))
 
     def _least_num_samples(self) -> int:
-        counts = range(1, MAX_DRAWS + 1)
-        return 1 + bisect_right(counts, False, key=lambda n: self._miss(1, n) <= self.alpha / 2)
+        def suffices(draws: int) -> bool:
+            return self._miss_probability(1, draws) <= self.alpha / 2
+
+        return 1 + bisect_right(range(1, MAX_DRAWS + 1), False, key=suffices)
 
     @cached_property
     def rank(self) -> int:
         """The band runs from the `rank`-th smallest draw to the `rank`-th largest; 0 if none do."""
         ranks = range(1, self.num_samples + 1)
-        return bisect_right(ranks, self.alpha / 2, key=lambda j: self._miss(j, self.num_samples))
+        return bisect_right(
+            ranks, self.alpha / 2, key=lambda j: self._miss_probability(j, self.num_samples)
+        )
 
     @property
     def looks(self) -> tuple[int, ...]:
@@ -80,7 +88,8 @@ class MedianBand:
 
     def measure(self, values: Floats) -> Floats:
         """The median, its standard error, and the band's ends, for draws along the first axis."""
-        count, ordered = self.num_samples, np.sort(values.T).T
+        count = self.num_samples
+        ordered = np.sort(values.T).T
         if len(ordered) != count:
             raise ValueError(f"the band needs all {count} draws, got {len(ordered)}")
         median = (ordered[(count - 1) // 2] + ordered[count // 2]) / 2

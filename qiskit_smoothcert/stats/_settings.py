@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from .._numbers import one_of, real_number, whole_number
-from . import _spending
 
 FIXED_METHODS = ("clopper-pearson", "randomized-clopper-pearson")
 METHODS = (*FIXED_METHODS, "union-bound", "betting", "spending")
-MAX_TRIALS = 10**9
-MAX_LOOKS = 256
-_MAX_CLASSES = 1 << 20
+MAX_TRIALS = 10**9  # Counts, and their products with a look or a grid, stay exact.
+MAX_SPENDING_TRIALS = 10**8  # Exact thresholds follow every count that has any mass.
+MAX_LOOKS = 256  # More than any schedule has; it bounds the work that a saved procedure can ask.
+_MAX_CLASSES = 1 << 20  # Likewise, it bounds the size of a tally.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,8 +101,10 @@ class Settings:
                 "stopping early at a target_radius or a precision would be unsound; leave method "
                 "out, or pass method='betting'"
             )
-        if self.method != "spending":
-            return
+        if self.method == "spending":
+            self._check_spending()
+
+    def _check_spending(self) -> None:
         if self.target_radius is None:
             raise ValueError(
                 "method='spending' decides one radius and so needs target_radius; pass it, or "
@@ -113,9 +115,9 @@ class Settings:
                 "method='spending' has no multiclass bound; pass method='betting', or leave "
                 "bound out"
             )
-        if self.num_samples > _spending.MAX_TRIALS:
+        if self.num_samples > MAX_SPENDING_TRIALS:
             raise ValueError(
-                f"num_samples must be at most {_spending.MAX_TRIALS:,} for method='spending', got "
+                f"num_samples must be at most {MAX_SPENDING_TRIALS:,} for method='spending', got "
                 f"{self.num_samples:,}; lower it, or pass method='betting'"
             )
 

@@ -1,19 +1,29 @@
-"""The stopping rules: when an input stops drawing, and what its tallies then prove.
+"""When an input stops drawing: the looks at which it may, and the rule that decides at each.
 
 A `Procedure` has one rule, which its tracker consults at each look. A rule sees only the look and
-the tallies summed up to it, never the path that led there.
+the tallies summed up to it, never the path that led there, and says what they prove. The choice of
+looks affects how many draws are taken, never whether a result is sound.
 """
 
+import math
+from bisect import bisect_left
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property, lru_cache
-from typing import NamedTuple
+from itertools import count, takewhile
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from .._numbers import Bools, Floats, Ints
-from . import _betting, _bounded_mean, _clopper_pearson, _spending
+from . import _clopper_pearson, _sequential
 from ._ellipsoid import probability_for, radius_from, two_largest
-from ._settings import FIXED_METHODS, Settings
+from ._settings import FIXED_METHODS, MAX_SPENDING_TRIALS, MAX_TRIALS, Settings
+
+_S = TypeVar("_S", bound=Settings)
+
+_GROWTH = 1.25  # Of the draws from look to look, so that an input overshoots by at most a quarter.
+_EARLIEST_LOOK = 8  # Fewer draws seldom refute anything.
 
 
 class Bounds(NamedTuple):
@@ -94,18 +104,18 @@ class Anytime(StoppingRule):
         return self.ceiling(look, totals) < self.settings.target_radius
 
     def stops(self, look: Ints, totals: Ints) -> Bools:
-        s = self.settings
-        if s.predicting:
+        settings = self.settings
+        if settings.predicting:
             return self.bounds(look, totals).radius > 0
-        if s.target_radius is not None:
-            certified = self.bounds(look, totals).radius >= s.target_radius
+        if settings.target_radius is not None:
+            certified = self.bounds(look, totals).radius >= settings.target_radius
             return certified | self.refuted(look, totals)
-        if s.precision is not None:
+        if settings.precision is not None:
             # Unanimous votes have no finite ceiling, but the budget of draws sets one.
             ceiling = np.minimum(self.ceiling(look, totals), self.largest_radius)
             radius = self.bounds(look, totals).radius
             nothing_known = (radius == 0) & (ceiling == self.largest_radius)
-            stops: Bools = (ceiling - radius < s.precision) & ~nothing_known
+            stops: Bools = (ceiling - radius < settings.precision) & ~nothing_known
             return stops
         return super().stops(look, totals)
 
@@ -124,7 +134,7 @@ class VoteSequence(Anytime):
         keys, inverse = np.unique(counts * len(self.looks) + look, return_inverse=True)
         counts, look = np.divmod(keys, len(self.looks))
         if self.settings.method == "betting":
-            return _betting.lower(counts, self.looks[look], self.level)[inverse]
+            return _sequential.betting_lower(counts, self.looks[look], self.level)[inverse]
         levels = np.array(self.settings.shares)[look] * self.level / 2
         return _clopper_pearson.lower(counts, self.looks[look], levels)[inverse]
 
@@ -161,11 +171,13 @@ class VoteSequence(Anytime):
         return self._least_count(lambda look, totals: ~self.refuted(look, totals)) - 1
 
     def _least_count(self, holds: Callable[[Ints, Ints], Bools]) -> Ints:
-        low, high = np.full_like(self.looks, -1), self.looks + 1
+        low = np.full_like(self.looks, -1)
+        high = self.looks + 1
         while len(look := np.flatnonzero(high - low > 1)):
             middle = (low[look] + high[look]) // 2
             held = holds(look, np.stack([middle, 0 * middle], axis=1))
-            high[look[held]], low[look[~held]] = middle[held], middle[~held]
+            high[look[held]] = middle[held]
+            low[look[~held]] = middle[~held]
         return high
 
 
@@ -177,17 +189,18 @@ class MeanSequence(Anytime):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        assert settings.grid and settings.num_bets  # noqa: PT018
+        assert settings.grid is not None
+        assert settings.num_bets is not None
         self.steps = np.arange(settings.grid + 1)
         self.values = self.steps / settings.grid
         self.num_bets = settings.num_bets
         self.level = settings.alpha / (2 * settings.num_classes)
 
     def lower(self, totals: Ints) -> Floats:
-        return _bounded_mean.lower(self.values, totals[..., 1:], self.level, self.num_bets)
+        return _sequential.mean_lower(self.values, totals[..., 1:], self.level, self.num_bets)
 
     def upper(self, totals: Ints) -> Floats:
-        return _bounded_mean.upper(self.values, totals[..., 1:], self.level, self.num_bets)
+        return _sequential.mean_upper(self.values, totals[..., 1:], self.level, self.num_bets)
 
     def label(self, totals: Ints) -> Ints:
         return super().label(totals[..., 1:] @ self.steps)
@@ -197,7 +210,8 @@ class MeanSequence(Anytime):
         top = self.lower(totals[leads])
         if self.binary:
             return top, np.ones(len(look))
-        return top, self.upper(totals[~leads]).reshape(-1, totals.shape[1] - 1).max(axis=1)
+        rivals = self.upper(totals[~leads]).reshape(-1, totals.shape[1] - 1)
+        return top, rivals.max(axis=1)
 
     def first_and_second(self, look: Ints, totals: Ints) -> tuple[Floats, Floats]:
         first = self.upper(totals).max(axis=1)
@@ -205,7 +219,8 @@ class MeanSequence(Anytime):
             return first, np.zeros(len(look))
         # The smaller mean of any two classes is at most the second largest of all.
         leaders = np.argsort(totals[..., 1:] @ self.steps, axis=1, kind="stable")[:, -2:]
-        return first, self.lower(np.take_along_axis(totals, leaders[..., None], 1)).min(axis=1)
+        leading_totals = np.take_along_axis(totals, leaders[..., None], 1)
+        return first, self.lower(leading_totals).min(axis=1)
 
     def stops(self, look: Ints, totals: Ints) -> Bools:
         target = self.settings.target_radius
@@ -214,7 +229,9 @@ class MeanSequence(Anytime):
         # These bounds are slow to solve, and the sample means show which one could decide.
         first, second = two_largest(totals[..., 1:] @ self.steps)
         scale = self.looks[look] * self.steps[-1]
-        rival = 1 - first / scale if self.binary else np.minimum(1 - first / scale, second / scale)
+        rival = 1 - first / scale
+        if not self.binary:
+            rival = np.minimum(rival, second / scale)
         high = radius_from(first / scale, rival) >= target
         stops = np.empty(len(look), dtype=bool)
         stops[high] = self.bounds(look[high], totals[high]).radius >= target
@@ -253,21 +270,32 @@ class Spending(StoppingRule):
 
     @cached_property
     def certify_at(self) -> Ints:
-        s = self.settings
-        return _spending.selected_thresholds(s.looks, s.shares, self.needed, s.alpha)
+        """At each look, the least count that is certified."""
+        settings = self.settings
+        return _sequential.selected_thresholds(
+            settings.looks, settings.shares, self.needed, settings.alpha
+        )
 
     @cached_property
     def refute_at(self) -> Ints:
-        s = self.settings
-        return _spending.lower_thresholds(s.looks, s.shares, self.needed, s.alpha)
+        """At each look, the largest count that is refuted."""
+        settings = self.settings
+        return _sequential.lower_thresholds(
+            settings.looks, settings.shares, self.needed, settings.alpha
+        )
 
     @cached_property
     def quit_at(self) -> Ints:
-        """The largest count that is refuted or given up."""
-        s = self.settings
-        assert s.give_up_from and s.give_up_below and s.give_up_level  # noqa: PT018
-        hopeless = _spending.lower_thresholds(s.looks, s.shares, s.give_up_below, s.give_up_level)
-        return np.maximum(self.refute_at, np.where(self.looks >= s.give_up_from, hopeless, -1))
+        """At each look, the largest count that is refuted or given up."""
+        settings = self.settings
+        assert settings.give_up_from is not None
+        assert settings.give_up_below is not None
+        assert settings.give_up_level is not None
+        hopeless = _sequential.lower_thresholds(
+            settings.looks, settings.shares, settings.give_up_below, settings.give_up_level
+        )
+        given_up = np.where(self.looks >= settings.give_up_from, hopeless, -1)
+        return np.maximum(self.refute_at, given_up)
 
     def bounds(self, look: Ints, totals: Ints, w: Floats | float = 1.0) -> Bounds:
         certified = totals.max(axis=1) >= self.certify_at[look]
@@ -290,7 +318,115 @@ def new_stopping_rule(settings: Settings) -> StoppingRule:
         return MeanSequence(settings)
     if settings.method in FIXED_METHODS:
         return FixedSize(settings)
-    return Spending(settings) if settings.method == "spending" else VoteSequence(settings)
+    if settings.method == "spending":
+        return Spending(settings)
+    return VoteSequence(settings)
 
 
 cached_stopping_rule = lru_cache(maxsize=64)(new_stopping_rule)
+
+
+def schedule_looks(settings: _S, *, queued: bool, least_round: int = 1) -> _S:
+    """Return `settings`, which have one look, with the looks that suit their purpose."""
+    if settings.method in FIXED_METHODS:
+        return settings
+    if settings.method == "union-bound":
+        return _with_union_schedule(settings, queued=queued)
+    looks = _geometric_looks(settings, queued=queued, least_round=least_round)
+    if settings.method != "spending":
+        return replace(settings, looks=looks)
+    assert settings.target_radius is not None
+    needed = probability_for(settings.target_radius)
+    margin = min(5 * math.sqrt(needed * (1 - needed) / settings.num_samples), (1 - needed) / 2)
+    return replace(
+        settings,
+        looks=looks,
+        shares=_sequential.shares_for(looks),
+        give_up_below=needed + margin,
+        # Giving up comes sooner than refuting, so at once it would leave clear cases undecided.
+        give_up_from=max(200, settings.num_samples // 32),
+    )
+
+
+def _geometric_looks(settings: Settings, *, queued: bool, least_round: int) -> tuple[int, ...]:
+    total = settings.num_samples
+
+    def suffices(draws: int) -> bool:
+        share = (draws / total) ** 0.25
+        return reaches_goal(_one_look(settings, draws, share))
+
+    # Unanimous inputs are common, so one look falls just where they are certified.
+    first = _find_least(suffices, total) or total
+    stops_early = settings.target_radius or settings.precision or settings.predicting
+    growth = _GROWTH if stops_early and not queued else 2
+    looks = [min(total, max(first, least_round))]
+    while looks[-1] < total:
+        looks.append(min(total, math.ceil(looks[-1] * growth)))
+    if len(looks) > 1 and total - looks[-2] < least_round:
+        del looks[-2]
+    if settings.target_radius and not queued:
+        while looks[0] >= 2 * _EARLIEST_LOOK:  # These looks can only refute.
+            looks.insert(0, looks[0] // 2)
+    return tuple(looks)
+
+
+def reaches_goal(settings: Settings) -> bool:
+    """Return whether unanimous draws would certify the target, or anything if there is none."""
+    radius = new_stopping_rule(settings).largest_radius
+    return radius > 0 and radius >= (settings.target_radius or 0)
+
+
+def least_num_samples(settings: Settings, *, queued: bool) -> int | None:
+    """Return the least `num_samples` that reaches the goal, or None if no allowed one does."""
+
+    def suffices(draws: int) -> bool:
+        trial = _one_look(settings, draws, 1.0)
+        if settings.method == "union-bound":
+            trial = _with_union_schedule(trial, queued=queued)
+        return reaches_goal(trial)
+
+    max_trials = MAX_SPENDING_TRIALS if settings.method == "spending" else MAX_TRIALS
+    return _find_least(suffices, max_trials)
+
+
+def union_schedule(total: int, *, basic: bool) -> tuple[tuple[int, ...], tuple[float, ...]]:
+    """Return the union bound's looks and shares of alpha, which would sum to 1 without end."""
+    if basic:
+        looks = list(takewhile(lambda draws: draws < total, (2**j for j in count(1))))
+    else:
+        looks = []
+        draws = 3
+        while draws < total:
+            looks.append(draws)
+            draws = max(draws + 1, math.floor(1.1 ** (len(looks) + 11)) + 1)
+    looks.append(total)
+    delay = 1 if basic else 5
+    shares = tuple(delay / ((j + delay) * (j + delay + 1)) for j in range(len(looks)))
+    return tuple(looks), shares
+
+
+def _with_union_schedule(settings: _S, *, queued: bool) -> _S:
+    looks, shares = union_schedule(settings.num_samples, basic=queued)
+    skipped = 0
+    while queued and skipped < len(looks) - 1:
+        if reaches_goal(_one_look(settings, looks[skipped], shares[skipped])):
+            break
+        skipped += 1
+    return replace(settings, looks=looks[skipped:], shares=shares[skipped:])
+
+
+def _one_look(settings: _S, draws: int, share: float) -> _S:
+    shares = (share,) if settings.shares else ()
+    return replace(settings, num_samples=draws, looks=(draws,), shares=shares)
+
+
+def _find_least(holds: Callable[[int], bool], maximum: int) -> int | None:
+    """Return the least number from 1 to `maximum` at which a monotone condition holds."""
+    low = 1
+    high = min(16, maximum)
+    while not holds(high):
+        if high == maximum:
+            return None
+        low = high + 1
+        high = min(4 * high, maximum)
+    return low + bisect_left(range(low, high), True, key=holds)

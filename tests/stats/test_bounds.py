@@ -9,7 +9,7 @@ from scipy.special import betaln, logsumexp, ndtr
 from scipy.stats import binom
 
 from qiskit_smoothcert import stats
-from qiskit_smoothcert.stats import _bounds, _spending
+from qiskit_smoothcert.stats import _bounds, _sequential
 from tests.stats.exact import compositions, reference
 
 RANDOMIZED = "randomized-clopper-pearson"
@@ -72,7 +72,7 @@ def test_spending_keeps_to_tiny_levels(alpha):
 
 
 def test_binomial_masses_keep_their_digits_at_the_largest_size():
-    mass, first = _spending._binomial(10**8, 0.84, 1e-19)
+    mass, first = _sequential._binomial_masses(10**8, 0.84, 1e-19)
     expected = binom.pmf(first + np.arange(0, len(mass), 100), 10**8, 0.84)
     np.testing.assert_allclose(mass[::100], expected, rtol=1e-8)
 

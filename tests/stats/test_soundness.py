@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import ndtr, ndtri
 
-from qiskit_smoothcert.stats import _betting, _bounded_mean, _clopper_pearson, _spending, _stopping
+from qiskit_smoothcert.stats import _clopper_pearson, _sequential, _stopping
 from qiskit_smoothcert.stats._procedure import Procedure
 from tests.stats.exact import Endings, compositions
 
@@ -153,11 +153,11 @@ class TestShortcutsAreCaught:
         assert worst_false_certificate(choose(2, True, 250)) > 1.7 * ALPHA
 
     def test_spending_as_if_the_winner_were_known(self, monkeypatch):
-        monkeypatch.setattr(_spending, "selected_thresholds", _spending.upper_thresholds)
+        monkeypatch.setattr(_sequential, "selected_thresholds", _sequential.upper_thresholds)
         assert worst_false_certificate(choose(2, True, 250, target_radius=1e-3)) > 1.7 * ALPHA
 
     def test_repeating_clopper_pearson(self, monkeypatch):
-        monkeypatch.setattr(_betting, "lower", _clopper_pearson.lower)
+        monkeypatch.setattr(_sequential, "betting_lower", _clopper_pearson.lower)
         procedure = choose(2, True, 250, method="betting", target_radius=TARGET)
         assert worst_false_certificate(procedure) > 2 * ALPHA
         assert worst_false_refutation(procedure, Endings(procedure)) > 2 * ALPHA
@@ -174,5 +174,5 @@ class TestShortcutsAreCaught:
         def lower(values, counts, *_):
             return 0.99 * (counts @ values) / counts.sum(axis=-1)
 
-        monkeypatch.setattr(_bounded_mean, "lower", lower)
+        monkeypatch.setattr(_sequential, "mean_lower", lower)
         assert mean_errors(num_classes=2, target_radius=TARGET)[0] > 0.3
