@@ -20,7 +20,10 @@ from qiskit_aer.primitives import SamplerV2
 from qiskit_smoothcert import SmoothedClassifier
 from qiskit_smoothcert.library import qcnn
 
-SHOTS, ROUNDS = 1024, 3
+from ._sizes import size
+from ._workloads import ROUNDS
+
+SHOTS = 1024
 # All that Aer binds correctly stays as it is, which makes the fastest correct baseline.
 BOUND_BY_AER = ["rx", "ry", "rz", "rxx", "ryy", "rzz", "u", "p", "cx"]
 
@@ -57,12 +60,13 @@ def certifying(clf, draws):
 
 def main():
     print(f"{'circuit':28}{'Aer defaults':>14}{'certify':>10}{'speed-up':>10}{'ours':>8}")
-    for name, circuit, draws in [
-        ("real_amplitudes(4, reps=3)", real_amplitudes(4, reps=3), 1000),
-        ("efficient_su2(8, reps=3)", efficient_su2(8, reps=3), 1000),
-        ("qcnn(12)", qcnn(12), 500),
-        ("efficient_su2(16, reps=2)", efficient_su2(16, reps=2), 100),
-    ]:
+    cases = [
+        ("real_amplitudes(4, reps=3)", real_amplitudes(4, reps=3), size(1000, smoke=20)),
+        ("efficient_su2(8, reps=3)", efficient_su2(8, reps=3), size(1000, smoke=20)),
+        ("qcnn(12)", qcnn(12), size(500, smoke=20)),
+        ("efficient_su2(16, reps=2)", efficient_su2(16, reps=2), size(100, smoke=20)),
+    ]
+    for name, circuit, draws in cases:
         theta = np.random.default_rng(0).uniform(-np.pi, np.pi, circuit.num_parameters)
         parity = None if circuit.num_clbits else lambda outcome: outcome.bit_count() % 2
         clf = SmoothedClassifier(
@@ -72,7 +76,8 @@ def main():
             (on_defaults(measured(circuit), theta, draws), certifying(clf, draws))
             for _ in range(ROUNDS)
         ]
-        theirs, (total, share) = min(run[0] for run in runs), min(run[1] for run in runs)
+        theirs = min(run[0] for run in runs)
+        total, share = min(run[1] for run in runs)
         print(
             f"{name:28}{theirs / draws * 1e6:14.0f}{total / draws * 1e6:10.0f}"
             f"{theirs / total:9.1f}x{share:8.1%}"

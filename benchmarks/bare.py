@@ -1,6 +1,6 @@
 """What is proven with and without smoothing, beside the errors that a search finds.
 
-Run ``python benchmarks/bare.py`` for every column of the table in docs/results.md, or name
+Run ``python -m benchmarks.bare`` for every column of the table in docs/results.md, or name
 some. Each model is trained once, with seed 0, and asked about 50 test inputs. It exits with 1 if
 an error that was found lies inside anything that was proven.
 """
@@ -8,28 +8,30 @@ an error that was found lies inside anything that was proven.
 import argparse
 import sys
 import time
-from pathlib import Path
 
 import numpy as np
 from qiskit import transpile
-
-sys.path.insert(0, str(Path(__file__).parents[2]))
 
 from qiskit_smoothcert import NoisySimulator, SmoothedClassifier, plots
 from qiskit_smoothcert.library import cluster_phase_dataset, qcnn
 from tests.devices import breast_cancer, encoded_ansatz
 
+from ._sizes import ITERATIONS, PHASE_QUBITS, size
+
+TEST_INPUTS = size(50, smoke=2)
+
 
 def reference(noisy=False):
-    (circuit, options), (X, X_test, y, y_test) = encoded_ansatz(), breast_cancer()
+    circuit, options = encoded_ansatz(reps=size(3, smoke=1))
+    X, X_test, y, y_test = breast_cancer()
     native = transpile(circuit, basis_gates=["sx", "x", "rz", "cz"], seed_transpiler=0)
     clf = SmoothedClassifier(native, noise_on="calibration", seed=0, **options)
-    clf.fit(X, y, tolerance=0.02, optimizer="gradient", progress=False)
+    clf.fit(X, y, tolerance=0.02, optimizer="gradient", iterations=ITERATIONS, progress=False)
     if noisy:
         from qiskit_ibm_runtime.fake_provider import FakeFez
 
         clf = clf.with_options(sampler=NoisySimulator(FakeFez()), shots=None)
-    return clf, X_test, y_test
+    return clf, X_test[:TEST_INPUTS], y_test[:TEST_INPUTS]
 
 
 def small_sigma():
@@ -38,9 +40,10 @@ def small_sigma():
 
 
 def phases():
-    clf = SmoothedClassifier(qcnn(12), seed=0)
-    clf.fit(*cluster_phase_dataset(12, 50, seed=0), optimizer="gradient", progress=False)
-    return clf, *cluster_phase_dataset(12, 50, seed=1000)
+    clf = SmoothedClassifier(qcnn(PHASE_QUBITS), seed=0)
+    training = cluster_phase_dataset(PHASE_QUBITS, 50, seed=0)
+    clf.fit(*training, optimizer="gradient", iterations=ITERATIONS, progress=False)
+    return clf, *cluster_phase_dataset(PHASE_QUBITS, TEST_INPUTS, seed=1000)
 
 
 TASKS = {
@@ -53,7 +56,7 @@ TASKS = {
 
 def on_one_site(result, sites):
     """For each input, the tolerance that is covered on any one site while the others are exact."""
-    low, high = np.zeros(50), np.full(50, np.pi)
+    low, high = np.zeros(TEST_INPUTS), np.full(TEST_INPUTS, np.pi)
     for _ in range(20):
         middle = (low + high) / 2
         covered = result.covers_error(np.eye(sites)[:, None] * middle[:, None]).covered.all(axis=0)

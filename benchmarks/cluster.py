@@ -1,6 +1,6 @@
 """What a pool costs: the bytes that travel, and the time a task, on a local Dask cluster.
 
-Run it with: python benchmarks/cluster.py
+Run it with: python -m benchmarks.cluster
 """
 
 import os
@@ -12,6 +12,10 @@ import numpy as np
 from distributed import Client, LocalCluster
 
 from qiskit_smoothcert import SmoothedClassifier, library
+
+from ._sizes import PHASE_QUBITS, size
+
+DRAWS = size(20_000, smoke=2000)
 
 
 class Metered(Executor):
@@ -25,21 +29,22 @@ class Metered(Executor):
         return future
 
 
-def size(items):
+def largest_pickle(items):
     return max(len(pickle.dumps(item)) for item in items)
 
 
 def timed(classifier, states):
     start = time.perf_counter()
-    result = classifier.certify(states, num_samples=20_000, progress=False)
+    result = classifier.certify(states, num_samples=DRAWS, progress=False)
     return time.perf_counter() - start, result.data.counts
 
 
 def main():
     os.environ["NUMBA_NUM_THREADS"] = "1"
-    states, _ = library.cluster_phase_dataset(12, 50, seed=0)
-    theta = np.random.default_rng(0).uniform(0, 6, 69)
-    classifier = SmoothedClassifier(library.qcnn(12), theta=theta, seed=0)
+    states, _ = library.cluster_phase_dataset(PHASE_QUBITS, 50, seed=0)
+    circuit = library.qcnn(PHASE_QUBITS)
+    theta = np.random.default_rng(0).uniform(0, 6, circuit.num_parameters)
+    classifier = SmoothedClassifier(circuit, theta=theta, seed=0)
     classifier.certify(states[:1])
     alone, counts = timed(classifier, states)
     cluster = LocalCluster(
@@ -53,8 +58,10 @@ def main():
         cpu = time.process_time() - cpu
     tasks = sum(isinstance(result, list) for result in pool.results)
     print("| What | Measured |\n|---|---|")
-    print(f"| Model and inputs | {size(pool.models) / 1e6:.1f} MB, sent {len(pool.models)} times |")
-    print(f"| A task, and its result | {size(pool.tasks)} and {size(pool.results)} bytes |")
+    model_bytes = largest_pickle(pool.models)
+    task_bytes = largest_pickle(pool.tasks)
+    print(f"| Model and inputs | {model_bytes / 1e6:.1f} MB, sent {len(pool.models)} times |")
+    print(f"| A task, and its result | {task_bytes} and {largest_pickle(pool.results)} bytes |")
     print(f"| Tasks turned down for lack of the model | {len(pool.results) - tasks} |")
     print(f"| Work in a task | {alone / tasks * 1e3:.0f} ms ({tasks} tasks) |")
     print(f"| Client and scheduler CPU a task | {cpu / tasks * 1e3:.1f} ms |")

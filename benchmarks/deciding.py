@@ -1,6 +1,6 @@
 """How many draws it takes to decide R = 1 on the phase task, and the statistics' share of the time.
 
-Run it with: python benchmarks/deciding.py
+Run it with: python -m benchmarks.deciding
 """
 
 import cProfile
@@ -13,7 +13,10 @@ from qiskit.circuit.library import real_amplitudes, z_feature_map
 
 from qiskit_smoothcert import SmoothedClassifier, library, stats
 
-CAP = 100_000
+from ._sizes import ITERATIONS, PHASE_QUBITS, size
+
+CAP = size(100_000, smoke=500)
+COPIES = size(20, smoke=1)  # Of the 50 states, for the second table.
 
 
 def statistics_share(classifier, X):
@@ -35,9 +38,10 @@ def statistics_share(classifier, X):
 
 
 def main():
-    train = library.cluster_phase_dataset(12, 50, seed=0)
-    states, _ = library.cluster_phase_dataset(12, 50, seed=1000)
-    phases = SmoothedClassifier(library.qcnn(12), seed=0).fit(*train, progress=False)
+    train = library.cluster_phase_dataset(PHASE_QUBITS, 50, seed=0)
+    states, _ = library.cluster_phase_dataset(PHASE_QUBITS, 50, seed=1000)
+    phases = SmoothedClassifier(library.qcnn(PHASE_QUBITS), seed=0)
+    phases.fit(*train, iterations=ITERATIONS, progress=False)
     print(
         "| Method | Draws | Fewer than fixed | Certified | Refuted | Undecided |\n"
         + "|---" * 6
@@ -64,8 +68,8 @@ def main():
     )
     small.certify(np.zeros(4))
     print("\n| 1,000 inputs | Draws | Time | Statistics |\n|---|---|---|---|")
-    print(f"| 12-qubit QCNN | {statistics_share(phases, states * 20)} |")
-    print(f"| 4-qubit VQC | {statistics_share(small, rng.uniform(0, 1, (1000, 4)))} |")
+    print(f"| 12-qubit QCNN | {statistics_share(phases, states * COPIES)} |")
+    print(f"| 4-qubit VQC | {statistics_share(small, rng.uniform(0, 1, (50 * COPIES, 4)))} |")
 
 
 if __name__ == "__main__":

@@ -15,15 +15,22 @@ from tests.engines.runtime.client import backend_at
 from tests.engines.runtime.parts import SimulatorInParts
 from tests.engines.runtime.server import Server
 
-TOLERANCE, BUDGET, SEEDS = 0.02, 30, range(5)
+from ._sizes import ITERATIONS, size
+
+TOLERANCE = 0.02
+BUDGET = size(30, smoke=5)  # QPU seconds.
+SEEDS = range(size(5, smoke=1))
+TEST_INPUTS = size(50, smoke=2)
 
 
 def measured(backend, seed):
     """The share of inputs that are right and covered, and the QPU seconds, for each way to run."""
-    (circuit, readout), (X, X_test, y, y_test) = encoded_ansatz(), breast_cancer()
+    circuit, readout = encoded_ansatz(reps=size(3, smoke=1))
+    X, X_test, y, y_test = breast_cancer()
+    X_test, y_test = X_test[:TEST_INPUTS], y_test[:TEST_INPUTS]
     options = {"noise_on": "calibration", "shots": 64, "seed": seed, **readout}
     clf = SmoothedClassifier(circuit, sampler=NoisySimulator(backend), **options)
-    clf.fit(X, y, tolerance=TOLERANCE, progress=False)
+    clf.fit(X, y, tolerance=TOLERANCE, iterations=ITERATIONS, progress=False)
     start = time.process_time()
     advice = clf.advise(X_test, tolerance=TOLERANCE, budget=BUDGET)
     print(f"{advice}; found in {time.process_time() - start:.0f} CPU s")
@@ -34,7 +41,8 @@ def measured(backend, seed):
         covered = result.certified_accuracy(y_test, tolerance=TOLERANCE)
         return covered, certified, result.metadata["qpu_seconds"]
 
-    advised, draws = clf.with_options(**advice.options), {"num_samples": advice.num_samples}
+    advised = clf.with_options(**advice.options)
+    draws = {"num_samples": advice.num_samples}
     found = {
         "as advised, through IBM's client": run(advised.with_options(sampler=backend), **draws),
         "without early stopping": run(advised, **draws, method="clopper-pearson"),
@@ -46,7 +54,7 @@ def measured(backend, seed):
     return found
 
 
-if __name__ == "__main__":
+def main():
     os.environ["USAGE_DATA_OPT_OUT"] = "True"
     with Server(device := FractionalFez(), SimulatorInParts(device.target)) as server:
         runs = [measured(backend_at(server.server_port, device), seed) for seed in SEEDS]
@@ -57,3 +65,7 @@ if __name__ == "__main__":
             f"| {name} | {covered.mean():.1%} ({covered.min():.0%} to {covered.max():.0%}) "
             f"| {seconds.mean():,.1f} ({seconds.min():,.1f} to {seconds.max():,.1f}) |"
         )
+
+
+if __name__ == "__main__":
+    main()

@@ -7,6 +7,8 @@ the word selects cases. A draw is timed in CPU time, and the waits by the clock.
 import sys
 import time
 import warnings
+from concurrent.futures import CancelledError
+from contextlib import suppress
 
 import numpy as np
 from qiskit import QuantumCircuit
@@ -19,8 +21,14 @@ from qiskit_ibm_runtime.fake_provider import FakeFez, FakeManilaV2
 
 from qiskit_smoothcert import SmoothedClassifier, SmoothedSampler
 
+from ._sizes import size
+
+TIMING_SECONDS = size(1.5, smoke=0.01)  # How long the draws are timed.
+WATCH_SECONDS = size(2, smoke=0.05)  # How long a job runs before it is cancelled.
+
 
 def classifier(qubits, *, reps=2, midway=False, entanglement="reverse_linear", **options):
+    qubits = size(qubits, smoke=3)
     circuit = QuantumCircuit(qubits, qubits)
     circuit.compose(efficient_su2(qubits, reps=reps, entanglement=entanglement), inplace=True)
     if midway:
@@ -65,22 +73,26 @@ CASES = {
 def measure(clf):
     estimate = clf._runner.pace(None).seconds
     clf.predict(None, num_samples=1)
-    draws, start = max(3, round(1.5 / estimate)), time.process_time()
+    draws = max(3, round(TIMING_SECONDS / estimate))
+    start = time.process_time()
     clf.certify(None, num_samples=draws, alpha=0.4)
-    each, start = (time.process_time() - start) / draws, time.perf_counter()
+    each = (time.process_time() - start) / draws
+    start = time.perf_counter()
     job = clf.run([(None,)])
-    returned, waits = time.perf_counter() - start, []
-    while time.perf_counter() - start < 2:
+    returned = time.perf_counter() - start
+    waits = []
+    while time.perf_counter() - start < WATCH_SECONDS:
         before = time.perf_counter()
         time.sleep(0.01)
         waits.append(time.perf_counter() - before)
     start = time.perf_counter()
     job.cancel()
-    job._thread.join()
+    with suppress(CancelledError):
+        job.result()  # Waits until the work has stopped.
     return 1e3 * each, 1e3 * estimate, returned, max(waits, default=0), time.perf_counter() - start
 
 
-if __name__ == "__main__":
+def main():
     warnings.simplefilter("ignore")
     print("| Case | A draw, ms | Estimate, ms | `run` returns, s | Longest wait, s | `cancel`, s |")
     print("|---|---|---|---|---|---|")
@@ -88,3 +100,7 @@ if __name__ == "__main__":
         if "".join(sys.argv[1:]) in name:
             row = "| {} | {:,.1f} | {:,.1f} | {:.2f} | {:.2f} | {:.2f} |"
             print(row.format(name, *measure(build())), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,6 +1,6 @@
 """The mean draws that each method takes to decide a probability of 0.91, by exact recursion.
 
-Run ``python benchmarks/mean_draws.py``. It exits with 1 if a row misses its expected value
+Run ``python -m benchmarks.mean_draws``. It exits with 1 if a row misses its expected value
 by over 5%, or if the default saves under 20% against betting. It also measures CPU time.
 """
 
@@ -12,12 +12,15 @@ import numpy as np
 from scipy.special import betaln, ndtri
 from scipy.stats import binom
 
-from qiskit_smoothcert.stats import _spending
+from qiskit_smoothcert.stats import _sequential
 from qiskit_smoothcert.stats._procedure import Procedure
-from qiskit_smoothcert.stats._schedule import union_schedule
-from qiskit_smoothcert.stats._stopping import cached_stopping_rule
+from qiskit_smoothcert.stats._stopping import cached_stopping_rule, union_schedule
 
-P0, ALPHA, CAP = 0.91, 0.001, 131_100
+from ._sizes import SMOKE, size
+
+P0 = 0.91
+ALPHA = 0.001
+CAP = size(131_100, smoke=400)
 GRID = np.linspace(0, 1, 51)
 SHOWN = [40, 45, 46]  # The places of 0.8, 0.9 and 0.92 in the grid.
 EXPECTED = {
@@ -96,7 +99,7 @@ def likelihood_ratio(q):
 
 
 def known_class_methods():
-    staged = np.array([100, 1_100, 11_100, CAP])
+    staged = np.array([*size([100, 1_100, 11_100], smoke=[50, 100, 200]), CAP])
     staged_yes, staged_no = tail_test(staged, ALPHA / 4)
     tuned, shares = map(np.array, union_schedule(CAP, basic=False))
     # With the class known only one side can err, so each side gets the whole level.
@@ -105,10 +108,10 @@ def known_class_methods():
     looks = [4]
     while looks[-1] < CAP:
         looks.append(min(CAP, math.ceil(looks[-1] * 1.05)))
-    shares = _spending.shares_for(looks)
-    yes = _spending.upper_thresholds(looks, shares, P0, ALPHA)
-    no = _spending.lower_thresholds(looks, shares, P0, ALPHA)
-    hopeless = _spending.lower_thresholds(
+    shares = _sequential.shares_for(looks)
+    yes = _sequential.upper_thresholds(looks, shares, P0, ALPHA)
+    no = _sequential.lower_thresholds(looks, shares, P0, ALPHA)
+    hopeless = _sequential.lower_thresholds(
         looks, shares, P0 + 5 * math.sqrt(P0 * (1 - P0) / CAP), 0.01
     )
     return {
@@ -148,7 +151,7 @@ def simulated_four_classes():
     procedure = Procedure.choose(
         num_classes=4, num_samples=CAP, alpha=ALPHA, target_radius=ndtri(P0)
     )
-    q = np.repeat(GRID, 2_000)[:, None]
+    q = np.repeat(GRID, size(2_000, smoke=10))[:, None]
     draws = decide(procedure, np.hstack([q, *[(1 - q) / 3] * 3]))[0].num_samples.reshape(51, -1)
     return draws.mean(), math.sqrt(draws.var(axis=1).sum() / draws.shape[1]) / 51
 
@@ -175,7 +178,7 @@ def decide(procedure, probabilities):
 
 def report_cost():
     print("\nCPU seconds for 1,000 inputs of 4 classes, tables included")
-    probabilities = np.random.default_rng(1).dirichlet([0.3] * 4, 1_000)
+    probabilities = np.random.default_rng(1).dirichlet([0.3] * 4, size(1_000, smoke=5))
     for options in [
         {"num_samples": 10**5},
         {"num_samples": 10**5, "target_radius": 1},
@@ -186,6 +189,7 @@ def report_cost():
         {"num_samples": 10**7, "target_radius": 1},
         {"num_samples": 10**8, "target_radius": 0.01},
     ]:
+        options["num_samples"] = size(options["num_samples"], smoke=CAP)
         start = time.process_time()
         procedure = Procedure.choose(num_classes=4, alpha=ALPHA, **options)
         seconds = time.process_time() - start + decide(procedure, probabilities)[1]
@@ -220,7 +224,8 @@ def main():
     )
     print(f"Giving up lowers the probability of certifying by at most {loss:.2%}")
     report_cost()
-    return int(worst > 0.05 or saving < 0.2)
+    missed = worst > 0.05 or saving < 0.2
+    return int(missed and not SMOKE)  # The expected values are those of the full size.
 
 
 if __name__ == "__main__":

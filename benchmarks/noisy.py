@@ -1,43 +1,65 @@
 """CPU time a draw under FakeFez's noise: the whole ``certify`` call, beside Aer at its best.
 
-Run ``PYTHONPATH=. python benchmarks/noisy.py``; with ``--train`` it times training.
+Run ``python -m benchmarks.noisy``; with ``--train`` it times training.
 """
 
 import os
 import sys
 
-for _name in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
-    os.environ[_name] = "1"
-if "--train" not in sys.argv:
-    os.environ["NUMBA_NUM_THREADS"] = "1"
+os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+os.environ.update({} if "--train" in sys.argv else {"NUMBA_NUM_THREADS": "1"})
 
-import time  # noqa: E402
-import tracemalloc  # noqa: E402
-from collections import defaultdict  # noqa: E402
-from functools import partial  # noqa: E402
-from itertools import product  # noqa: E402
+import time
+import tracemalloc
+from collections import defaultdict
+from functools import partial
+from itertools import product
 
-import numpy as np  # noqa: E402
-from qiskit import QuantumCircuit  # noqa: E402
-from qiskit.circuit.library import real_amplitudes  # noqa: E402
-from qiskit.transpiler import Target  # noqa: E402
-from qiskit_aer import AerSimulator  # noqa: E402
-from qiskit_aer.noise import NoiseModel  # noqa: E402
-from qiskit_ibm_runtime.fake_provider import FakeFez  # noqa: E402
-from workloads import SIGMA, Workload, figure, least_times, print_table  # noqa: E402
+import numpy as np
+from qiskit import QuantumCircuit
+from qiskit.circuit.library import real_amplitudes
+from qiskit.providers import BackendV2, Options
+from qiskit.transpiler import Target
+from qiskit_aer import AerSimulator
+from qiskit_aer.noise import NoiseModel
+from qiskit_ibm_runtime.fake_provider import FakeFez
 
-from qiskit_smoothcert import NoisySimulator, SmoothedClassifier  # noqa: E402
-from qiskit_smoothcert._engines.samplers.aer import Calibration  # noqa: E402
-from tests.devices import breast_cancer, encoded_ansatz  # noqa: E402
+from qiskit_smoothcert import NoisySimulator, SmoothedClassifier
+from tests.devices import breast_cancer, encoded_ansatz
+
+from ._sizes import ITERATIONS, size
+from ._workloads import SIGMA, Workload, figure, least_times, print_table
 
 SHOTS = 1024
 # Qubits, reps, and the draws for one timing of Aer and of certify.
-ROWS = [
+FULL_ROWS = [
     (4, 3, 300, 500_000),
     (6, 4, 80, 100_000),
     (8, 3, 20, 200_000),
     (8, 8, 8, 1_000),
 ]
+ROWS = size(FULL_ROWS, smoke=[(3, 1, 20, 200)])
+
+
+class TargetOnly(BackendV2):
+    """A target in the form that Aer builds a noise model from."""
+
+    max_circuits = None
+
+    def __init__(self, target):
+        super().__init__(name="part")
+        self._target = target
+
+    @property
+    def target(self):
+        return self._target
+
+    @classmethod
+    def _default_options(cls):
+        return Options()
+
+    def run(self, run_input, **options):
+        raise TypeError("a target runs nothing")
 
 
 def alone(wide, whole):
@@ -53,7 +75,7 @@ def alone(wide, whole):
     target = Target(dt=whole.dt, qubit_properties=[whole.qubit_properties[q] for q in used])
     for name, properties in calibrated.items():
         target.add_instruction(whole.operation_from_name(name), properties)
-    return circuit, NoiseModel.from_backend(Calibration("part", target))
+    return circuit, NoiseModel.from_backend(TargetOnly(target))
 
 
 def aer_ways(clf):
@@ -110,7 +132,7 @@ def speed(simulator, qubits, reps, aer_draws, draws):
 
 def memory(simulator):
     clf = Workload("", real_amplitudes(4, reps=3), 0).classifier().with_options(sampler=simulator)
-    for draws in (1_000_000, 10_000_000):
+    for draws in size((1_000_000, 10_000_000), smoke=(100, 1000)):
         tracemalloc.start()
         clf.certify(None, num_samples=draws, progress=False)
         yield f"{draws:,}", f"{tracemalloc.get_traced_memory()[1] / 2**20:.1f} MiB"
@@ -125,7 +147,7 @@ def training(noise_on):
     clf = SmoothedClassifier(
         circuit, noise_on=noise_on, sigma=sigma, sampler=sampler, seed=0, **options
     )
-    clf.fit(X, y, progress=False)
+    clf.fit(X, y, iterations=ITERATIONS, progress=False)
     wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
     accuracy = np.mean(clf.predict(X_test, return_abstained=True)[0] == y_test)
     return f'`"{noise_on}"`', figure(wall), figure(cpu), f"{accuracy:.0%}"

@@ -1,6 +1,6 @@
 """Accuracy and robustness on the 12-qubit phase task, as medians over five training sets of 50.
 
-Run ``python benchmarks/phase_table.py`` for both optimizers with their defaults, or name
+Run ``python -m benchmarks.phase_table`` for both optimizers with their defaults, or name
 the rows that you want. Each model is certified on 200 test states with 1,000 draws at alpha
 0.001. It exits with 1 if a default misses its target for accuracy or robustness.
 """
@@ -15,8 +15,11 @@ from qiskit_smoothcert import SmoothedClassifier
 from qiskit_smoothcert.library import cluster_phase_dataset, qcnn
 from qiskit_smoothcert.training import Gradient
 
-QUBITS = 12
-TRAINING_SEEDS, VALIDATION_SEED, TEST_SEED = range(5), 500, 1000
+from ._sizes import ITERATIONS, PHASE_QUBITS, SMOKE, size
+
+TRAINING_SEEDS = range(size(5, smoke=1))
+VALIDATION_SEED = 500
+TEST_SEED = 1000
 UNIFORM_SIGMAS = (0.07, 0.1, 0.14, 0.2)
 COLUMNS = ("accuracy", "volume_root", "smallest_semi_axis", "semi_axis_mean", "mean_radius")
 TARGETS = {"snes": (0.90, 0.05, 0.06), "gradient": (0.92, 0.08, 0.06)}
@@ -26,20 +29,20 @@ def certified(classifier, states):
     return classifier.certify(states, num_samples=1000, alpha=0.001, progress=False)
 
 
-def fitted(*, shots=None, **options):
+def fitted(*, shots=None, iterations=ITERATIONS, **options):
     def fit(seed, training):
-        classifier = SmoothedClassifier(qcnn(QUBITS), shots=shots, seed=seed)
-        return classifier.fit(*training, progress=False, **options)
+        classifier = SmoothedClassifier(qcnn(PHASE_QUBITS), shots=shots, seed=seed)
+        return classifier.fit(*training, iterations=iterations, progress=False, **options)
 
     return fit
 
 
 def best_uniform(seed, training):
     """Theta trained under each fixed, uniform sigma; the largest volume on validation data wins."""
-    states, labels = cluster_phase_dataset(QUBITS, 100, seed=VALIDATION_SEED)
+    states, labels = cluster_phase_dataset(PHASE_QUBITS, 100, seed=VALIDATION_SEED)
     models = [
-        SmoothedClassifier(qcnn(QUBITS), sigma=sigma, seed=seed).fit(
-            *training, optimizer=Gradient(eta_sigma=0), progress=False
+        SmoothedClassifier(qcnn(PHASE_QUBITS), sigma=sigma, seed=seed).fit(
+            *training, optimizer=Gradient(eta_sigma=0), iterations=ITERATIONS, progress=False
         )
         for sigma in UNIFORM_SIGMAS
     ]
@@ -70,8 +73,8 @@ def main():
     names = list(ROWS) if names == ["all"] else names
     if unknown := set(names) - set(ROWS):
         parser.error(f"there is no row {unknown.pop()!r}; choose among {', '.join(ROWS)}")
-    sets = {seed: cluster_phase_dataset(QUBITS, 50, seed=seed) for seed in TRAINING_SEEDS}
-    states, labels = cluster_phase_dataset(QUBITS, 200, seed=TEST_SEED)
+    sets = {seed: cluster_phase_dataset(PHASE_QUBITS, 50, seed=seed) for seed in TRAINING_SEEDS}
+    states, labels = cluster_phase_dataset(PHASE_QUBITS, 200, seed=TEST_SEED)
     fitted(optimizer="gradient", iterations=2)(0, sets[0])  # Compiles the kernels, untimed.
     headings = ("V^(1/D)", "smallest", "mean axis", "mean R", "min sigma", "V, inert")
     print(f"{'accuracy':>37}{''.join(f'{name:>10}' for name in headings)}  wall s   CPU s")
@@ -92,7 +95,7 @@ def main():
         show(f"{name}, median", medians := np.median(runs, axis=0))
         if name in TARGETS and (medians[:3] < TARGETS[name]).any():
             missed.append(name)
-    if missed:
+    if missed and not SMOKE:  # The targets are those of the full size.
         sys.exit(f"below the target: {', '.join(missed)}")
 
 

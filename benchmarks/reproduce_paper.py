@@ -1,6 +1,6 @@
 """The two figures of Tecot, Luo and Hsieh on the 12-qubit phase task.
 
-Run ``python benchmarks/reproduce_paper.py``; it needs the extras ``plot`` and ``sweep``. If
+Run ``python -m benchmarks.reproduce_paper``; it needs the extras ``plot`` and ``sweep``. If
 it is interrupted, the same command goes on from the trials in ``--storage``. Models are chosen on
 validation data, and all that is drawn is measured on test data.
 """
@@ -17,12 +17,16 @@ from PIL import Image
 
 from qiskit_smoothcert import SmoothedClassifier, library, plots, training
 
-DRAWS = 1000
+from ._sizes import ITERATIONS, PHASE_QUBITS, SMOKE, size
+
+DRAWS = size(1000, smoke=100)
 # Both margins are below the best validation accuracy of the sweep.
-FRONTIER_MARGIN, CHOICE_MARGIN = 0.20, 0.03
+FRONTIER_MARGIN = 0.20
+CHOICE_MARGIN = 0.03
 PLAIN_STARTS = 3
 NOISE_SCALES = (0, 0.5, 1, 1.5, 2, 2.5, 3)
-DEVICES, INJECTED_STATES = 100, 50
+DEVICES = size(100, smoke=2)
+INJECTED_STATES = size(50, smoke=5)
 METRICS = ("volume_root", "semi_axis_mean")
 
 
@@ -71,14 +75,19 @@ def main():
 
 def read_options():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=144)
-    parser.add_argument("--iterations", type=int, default=800, help="of sNES, in each trial")
+    parser.add_argument("--trials", type=int, default=size(144, smoke=3))
+    parser.add_argument(
+        "--iterations", type=int, default=size(800, smoke=2), help="of sNES, in each trial"
+    )
     parser.add_argument("--objective", choices=["log-loss", "paper"], default="log-loss")
-    parser.add_argument("--qubits", type=int, default=12)
-    parser.add_argument("--output", type=Path, default=Path(__file__).parents[2] / "docs/images")
+    parser.add_argument("--qubits", type=int, default=PHASE_QUBITS)
+    # A smoke run must replace neither the manual's figures nor the stored trials.
+    images = Path(__file__).parents[1] / "docs/images"
+    parser.add_argument("--output", type=Path, required=SMOKE, default=images)
     parser.add_argument(
         "--storage",
         type=Path,
+        required=SMOKE,
         default=Path(tempfile.gettempdir()) / "smoothcert-paper.sqlite",
         help="the finished trials; delete it to start again",
     )
@@ -88,7 +97,9 @@ def read_options():
 def plainly_trained(untrained, train, validation):
     """The best, on validation data, of a few circuits that were trained without noise."""
     fits = (
-        untrained.with_options(sigma=0, seed=seed).fit(*train, optimizer="gradient")
+        untrained.with_options(sigma=0, seed=seed).fit(
+            *train, optimizer="gradient", iterations=ITERATIONS
+        )
         for seed in range(PLAIN_STARTS)
     )
     return max(fits, key=lambda model: bare_accuracy(model, *validation)).with_options(seed=0)

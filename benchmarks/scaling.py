@@ -1,6 +1,6 @@
 """How the built-in simulator scales: with threads, and with draws, inputs and gates.
 
-Run ``python benchmarks/scaling.py`` on a machine with two idle cores.
+Run ``python -m benchmarks.scaling`` on a machine with two idle cores.
 """
 
 import multiprocessing
@@ -11,15 +11,19 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import cache, partial
 
 import numpy as np
-import workloads
 from qiskit.circuit.library import efficient_su2, zz_feature_map
-from workloads import figure, least_times, parity, print_table
 
 from qiskit_smoothcert import SmoothedClassifier, library
 from qiskit_smoothcert._engines.base import Batch
 from qiskit_smoothcert._engines.simulator.statevector import StatevectorEngine
 from qiskit_smoothcert._model.building import build_model
 from qiskit_smoothcert._model.inputs import read_inputs
+
+from . import _workloads
+from ._sizes import PHASE_QUBITS, size
+from ._workloads import figure, least_times, parity, print_table
+
+TURNS = size(11, smoke=1)
 
 
 def counts(classifier, X, draws, threads=1):
@@ -30,10 +34,10 @@ def counts(classifier, X, draws, threads=1):
 @cache
 def case(index):
     cases = (
-        workloads.small,
-        partial(workloads.su2, 8, 3, 200_000),
-        workloads.qcnn,
-        partial(workloads.su2, 16, 2, 2048),
+        _workloads.small,
+        partial(_workloads.su2, 8, 3, 200_000),
+        _workloads.qcnn,
+        partial(_workloads.su2, 16, 2, 2048),
     )
     return (workload := cases[index]()), workload.classifier()
 
@@ -52,7 +56,7 @@ def two_threads(processes, index):
 
     same, _ = np.array_equal(one(), two()), apart()
     # In turns, since the speed of a shared core changes from second to second.
-    turns = [least_times(one, two, apart, rounds=1, clock=time.perf_counter) for _ in range(11)]
+    turns = [least_times(one, two, apart, rounds=1, clock=time.perf_counter) for _ in range(TURNS)]
     alone, *others = np.transpose(turns)
     ratios = (np.percentile(alone / seconds, [50, 0, 100]) for seconds in others)
     cells = ["{:.2f}x ({:.2f} to {:.2f})".format(*ratio) for ratio in ratios]
@@ -70,7 +74,10 @@ def peak_memory(workload, draws):
 
 
 def tenfold():
-    def call(inputs=10, draws=5_000, reps=10):
+    base_draws = size(5_000, smoke=20)
+    base_reps = size(10, smoke=1)
+
+    def call(inputs=10, draws=base_draws, reps=base_reps):
         features = zz_feature_map(8)
         circuit = features.compose(efficient_su2(8, reps=reps))
         rng = np.random.default_rng(0)
@@ -80,17 +87,20 @@ def tenfold():
         )
         return partial(counts, classifier, rng.random((inputs, 8)), draws)
 
-    base, *others = least_times(call(), call(inputs=100), call(draws=50_000), call(reps=100))
+    base, *others = least_times(
+        call(), call(inputs=100), call(draws=10 * base_draws), call(reps=10 * base_reps)
+    )
     return [f"{figure(seconds / base)}x" for seconds in others]
 
 
-def gradient_steps(steps=80):
+def gradient_steps():
     """Seconds for 800 steps of 50 inputs with 4 draws each: of CPU, and on two threads."""
-    model = build_model(library.qcnn(12))
+    steps = size(80, smoke=1)
+    model = build_model(library.qcnn(PHASE_QUBITS))
     engine, rng = StatevectorEngine(model), np.random.default_rng(0)
-    states = read_inputs(library.cluster_phase_dataset(12, 50, seed=0)[0], model).states
+    states = read_inputs(library.cluster_phase_dataset(PHASE_QUBITS, 50, seed=0)[0], model).states
     values = model.values(np.empty((25, 0)), rng.uniform(-np.pi, np.pi, len(model.weights)))
-    offsets = rng.normal(0, workloads.SIGMA, (100, len(model.weights)))
+    offsets = rng.normal(0, _workloads.SIGMA, (100, len(model.weights)))
     halves = [
         Batch(values, half, np.full(25, 4), model.site_columns, offsets, 0, "")
         for half in (states[:25], states[25:])
@@ -109,13 +119,13 @@ def gradient_steps(steps=80):
 
 
 def main():
-    small = workloads.small()
+    small = _workloads.small()
     with ProcessPoolExecutor(2, mp_context=multiprocessing.get_context("spawn")) as processes:
         header = ["Circuit", "Two threads", "Two separate processes", "Same votes"]
         print_table(header, [two_threads(processes, index) for index in range(4)])
     rows = [
         [f"Peak memory of a call on {small.name}, {draws:,} draws", peak_memory(small, draws)]
-        for draws in (10**6, 10**7)
+        for draws in size((10**6, 10**7), smoke=(100, 1000))
     ]
     names = [f"CPU time at ten times the {what}" for what in ("inputs", "draws", "gates")]
     names += [f"800 gradients of 200 QCNN draws, {on}" for on in ("CPU time", "two threads")]

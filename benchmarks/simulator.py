@@ -1,31 +1,33 @@
 """CPU time a draw on one thread: the whole ``certify`` call, beside other simulators.
 
-Run ``python benchmarks/simulator.py`` with the ``benchmark`` dependency group installed.
+Run ``python -m benchmarks.simulator`` with the ``benchmark`` dependency group installed.
 """
 
 import os
 
-for _name in ("NUMBA_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "QULACS_NUM_THREADS"):
-    os.environ[_name] = "1"
+os.environ.update(
+    NUMBA_NUM_THREADS="1", OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", QULACS_NUM_THREADS="1"
+)
 
-from functools import partial  # noqa: E402
+from functools import partial
 
-import numpy as np  # noqa: E402
-import peers  # noqa: E402
-import workloads  # noqa: E402
-from peak import peak_multiply_adds  # noqa: E402
-from workloads import figure, least_times, print_table  # noqa: E402
+import numpy as np
 
-from qiskit_smoothcert._engines.simulator.statevector import StatevectorEngine  # noqa: E402
-from qiskit_smoothcert._model.building import build_model  # noqa: E402
+from qiskit_smoothcert._engines.simulator.statevector import StatevectorEngine
+from qiskit_smoothcert._model.building import build_model
+
+from . import _peers, _workloads
+from ._peak import peak_multiply_adds
+from ._sizes import size
+from ._workloads import figure, least_times, print_table
 
 PEERS = {
-    "Aer, defaults": peers.aer_defaults,
-    "Aer, best": peers.aer_tuned,
-    "Qulacs": peers.qulacs_circuits,
-    "Lightning": peers.lightning,
+    "Aer, defaults": _peers.aer_defaults,
+    "Aer, best": _peers.aer_tuned,
+    "Qulacs": _peers.qulacs_circuits,
+    "Lightning": _peers.lightning,
 }
-SECONDS_A_TIMING = 0.15
+SECONDS_A_TIMING = size(0.15, smoke=0.001)
 
 
 def fastest(ways, expected):
@@ -50,7 +52,7 @@ def multiply_adds(workload):
 
 
 def row(workload, peak):
-    classifier, expected = workload.classifier(), peers.final_state(workload)
+    classifier, expected = workload.classifier(), _peers.final_state(workload)
 
     def certify(draws):
         classifier.certify(workload.X, num_samples=draws, progress=False)
@@ -71,13 +73,13 @@ def main():
     peak = peak_multiply_adds()
     print(f"Peak: {2 * peak / 1e9:.0f} GFLOP/s in single precision. Microseconds a draw:\n")
     cases = [
-        workloads.small(),
-        workloads.su2(8, 3, 200_000),
-        workloads.qcnn(),
-        workloads.su2(16, 2, 4096),
-        workloads.su2(20, 2, 256),
-        workloads.su2(16, 2, 1024, entanglement="circular"),
-        workloads.su2_on_a_state(16, 2, 2048),
+        _workloads.small(),
+        _workloads.su2(8, 3, 200_000),
+        _workloads.qcnn(),
+        _workloads.su2(16, 2, 4096),
+        _workloads.su2(20, 2, 256),
+        _workloads.su2(16, 2, 1024, entanglement="circular"),
+        _workloads.su2_on_a_state(16, 2, 2048),
     ]
     header = ["Circuit", *PEERS, "`certify`", "Lead over the fastest", "Share of peak"]
     print_table(header, (row(workload, peak) for workload in cases))

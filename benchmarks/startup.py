@@ -1,6 +1,6 @@
 """What a new process waits for: imports, compilation and the first certificate.
 
-Run ``python benchmarks/startup.py``. It works on a copy of the package with an empty cache.
+Run ``python -m benchmarks.startup``. It works on a copy of the package with an empty cache.
 """
 
 import compileall
@@ -11,9 +11,12 @@ import sys
 import tempfile
 from pathlib import Path
 
-from workloads import print_table
-
 import qiskit_smoothcert
+
+from ._sizes import size
+from ._workloads import print_table
+
+WARM_RUNS = size(5, smoke=1)
 
 # The circuit is a fair coin, so that the kernels of both precisions are needed.
 SCRIPT = """
@@ -48,7 +51,7 @@ def rows(folder):
     shutil.copytree(source, package, ignore=shutil.ignore_patterns("__pycache__"))
     compileall.compile_dir(package, quiet=1)
     yield "First certificate, empty cache", timed(folder)[2]
-    qiskit, ours, warm = map(min, zip(*(timed(folder) for _ in range(5)), strict=True))
+    qiskit, ours, warm = map(min, zip(*(timed(folder) for _ in range(WARM_RUNS)), strict=True))
     yield "First certificate, warm cache", warm
     yield "`import qiskit`", qiskit
     yield "`import qiskit_smoothcert`, after it", ours

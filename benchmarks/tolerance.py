@@ -14,7 +14,11 @@ from qiskit_smoothcert.library import cluster_phase_dataset, qcnn
 from qiskit_smoothcert.training import Gradient
 from tests.devices import breast_cancer, encoded_ansatz
 
-SEEDS = range(5)
+from ._sizes import ITERATIONS, PHASE_QUBITS, size
+
+SEEDS = range(size(5, smoke=1))
+SPLITS = size((1, 2, 3), smoke=(1,))
+DRAWS = size(10_000, smoke=100)  # For the reference task; the full size is the default of certify.
 UNIFORM_SIGMAS = (0.1, 0.14, 0.2)
 
 
@@ -48,8 +52,10 @@ def reference():
     for name, options in trainings(0.02):
         runs = []
         for seed in SEEDS:
-            model = untrained.with_options(seed=seed).fit(X, y, progress=False, **options)
-            result = model.certify(X_test, progress=False)
+            model = untrained.with_options(seed=seed).fit(
+                X, y, iterations=ITERATIONS, progress=False, **options
+            )
+            result = model.certify(X_test, num_samples=DRAWS, progress=False)
             covered = result.certified_accuracy(y_test, tolerance=0.02)
             runs.append([covered, np.median(result.largest_error())])
         show(name, runs, ".1%", ".3f")
@@ -58,11 +64,13 @@ def reference():
 def shots():
     """The two optimizers at 64 shots, with noise on the weights, over three other splits."""
     rows = {}
-    for split in (1, 2, 3):
+    for split in SPLITS:
         (circuit, readout), (X, X_test, y, y_test) = encoded_ansatz(), breast_cancer(split)
         untrained = SmoothedClassifier(circuit, shots=64, seed=split - 1, **readout)
         models = {
-            name: untrained.with_options().fit(X, y, progress=False, **options)
+            name: untrained.with_options().fit(
+                X, y, iterations=ITERATIONS, progress=False, **options
+            )
             for name, options in trainings(0.12)
         }
         widened = np.minimum(1.5 * models["gradient"].sigma, 1)
@@ -78,13 +86,13 @@ def shots():
 
 def phases():
     """The 12-qubit QCNN at a tolerance of 0.03, over five training sets."""
-    sets = [cluster_phase_dataset(12, 50, seed=seed) for seed in SEEDS]
-    validation = cluster_phase_dataset(12, 100, seed=500)
-    test = cluster_phase_dataset(12, 200, seed=1000)
+    sets = [cluster_phase_dataset(PHASE_QUBITS, 50, seed=seed) for seed in SEEDS]
+    validation = cluster_phase_dataset(PHASE_QUBITS, 100, seed=500)
+    test = cluster_phase_dataset(PHASE_QUBITS, 200, seed=1000)
 
     def fitted(seed, sigma=0.1, **options):
-        model = SmoothedClassifier(qcnn(12), sigma=sigma, seed=seed)
-        return model.fit(*sets[seed], progress=False, **options)
+        model = SmoothedClassifier(qcnn(PHASE_QUBITS), sigma=sigma, seed=seed)
+        return model.fit(*sets[seed], iterations=ITERATIONS, progress=False, **options)
 
     def figures(model, states, labels):
         result = model.certify(states, num_samples=1000, progress=False)

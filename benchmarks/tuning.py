@@ -1,6 +1,6 @@
 """The training defaults beside their neighbours, on validation data of three tasks.
 
-Run ``python benchmarks/tuning.py``. Each cell is the mean over three training sets of the
+Run ``python -m benchmarks.tuning``. Each cell is the mean over three training sets of the
 accuracy, V^(1/D) and smallest semi-axis, from 1,000 draws at alpha 0.001. It uses no test data.
 """
 
@@ -16,14 +16,18 @@ from qiskit_smoothcert import SmoothedClassifier
 from qiskit_smoothcert.library import cluster_phase_dataset, qcnn
 from qiskit_smoothcert.training import SNES, Gradient
 
-RUNS = 3
+from ._sizes import ITERATIONS, size
+
+RUNS = size(3, smoke=1)
+DRAWS = size(1000, smoke=20)
+PHASE_QUBITS = size(8, smoke=4)
 SETTINGS = {
     "snes": {},
     "snes, robustness=0.2": {"robustness": 0.2},
     "snes, robustness=3": {"robustness": 3},
     "snes, eta_theta=0.5": {"optimizer": SNES(eta_theta=0.5)},
     "snes, regularizer='l2'": {"optimizer": SNES(regularizer="l2")},
-    "snes, iterations=200": {"iterations": 200},
+    "snes, iterations=200": {"iterations": size(200, smoke=1)},
     "gradient": {"optimizer": "gradient"},
     "gradient, robustness=0": {"optimizer": "gradient", "robustness": 0},
     "gradient, robustness=3": {"optimizer": "gradient", "robustness": 3},
@@ -32,8 +36,9 @@ SETTINGS = {
 
 
 def phases(run):
-    training = cluster_phase_dataset(8, 50, seed=100 + run)
-    return SmoothedClassifier(qcnn(8), seed=run), training, cluster_phase_dataset(8, 200, seed=500)
+    training = cluster_phase_dataset(PHASE_QUBITS, 50, seed=100 + run)
+    validation = cluster_phase_dataset(PHASE_QUBITS, 200, seed=500)
+    return SmoothedClassifier(qcnn(PHASE_QUBITS), seed=run), training, validation
 
 
 def iris(run):
@@ -52,7 +57,7 @@ def digits(run):
     return split(encoding, efficient_su2(6, reps=4), angles, y, 300, run)
 
 
-def split(encoding, ansatz, X, y, size, run):
+def split(encoding, ansatz, X, y, num_training, run):
     classes = len(set(y))
     classifier = SmoothedClassifier(
         encoding.compose(ansatz),
@@ -61,14 +66,15 @@ def split(encoding, ansatz, X, y, size, run):
         seed=run,
     )
     training, validation, _ = np.split(
-        np.random.default_rng(run).permutation(len(y)), [size, size + 200]
+        np.random.default_rng(run).permutation(len(y)), [num_training, num_training + 200]
     )
     return classifier, (X[training], y[training]), (X[validation], y[validation])
 
 
 def measure(classifier, training, validation, options):
+    options = {"iterations": ITERATIONS} | options
     model = classifier.with_options().fit(*training, progress=False, **options)
-    found = model.certify(validation[0], num_samples=1000, progress=False).metrics(validation[1])
+    found = model.certify(validation[0], num_samples=DRAWS, progress=False).metrics(validation[1])
     return found.accuracy, found.volume_root, found.smallest_semi_axis
 
 

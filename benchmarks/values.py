@@ -13,8 +13,12 @@ from qiskit.quantum_info import SparsePauliOp
 
 from qiskit_smoothcert import SmoothedClassifier, SmoothedEstimator
 
-DRAWS, REPEATS = 2000, 25
-SETS_BY_WIDTH = {1: 200, 2: 200, 4: 100, 8: 40, 12: 5, 14: 1}
+from ._sizes import size
+
+DRAWS = size(2000, smoke=200)
+REPEATS = size(25, smoke=1)
+SETS_BY_WIDTH = size({1: 200, 2: 200, 4: 100, 8: 40, 12: 5, 14: 1}, smoke={2: 2})
+WIDTHS_FOR_ONE_SET = size((2, 4, 8, 12), smoke=(2,))
 SIGMAS = (0.1, 0.02, 1e-3, 1e-6)
 
 
@@ -56,7 +60,7 @@ def span(numbers):
     return f"{min(numbers):.2f} to {max(numbers):.2f}"
 
 
-if __name__ == "__main__":
+def main():
     warnings.filterwarnings("ignore", "the allowance for rounding")
     names = ["Qubits", "Observable", "Classifier, µs", "Estimator", "With `precision=0`"]
     names += [f"Width at {sigma:g}" for sigma in SIGMAS[:3]]
@@ -67,7 +71,11 @@ if __name__ == "__main__":
         cells = [str(width), kind.__name__.title(), f"{np.median(votes):.3g}"]
         cells += [span(default), span(double), *(f"{ratio:.2f}" for ratio in wider[:3])]
         print("|", " | ".join(cells), "|", flush=True)
-    for width in (2, 4, 8, 12):
+    for width in WIDTHS_FOR_ONE_SET:
         votes, default, _, _ = compare(width, ising(width), 0.02, 1)
         call = votes * DRAWS / 1000
         print(f"One set on {width} qubits: {call:.1f} ms for the classifier, ratio {default:.2f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -10,7 +10,12 @@ from qiskit.quantum_info import Statevector, random_statevector
 
 from qiskit_smoothcert import SmoothedClassifier, library
 
+from ._sizes import PHASE_QUBITS, size
+
 SIGMA = 0.1
+ROUNDS = size(3, smoke=1)  # The timings of which the best counts.
+SMOKE_QUBITS = 4
+SMOKE_DRAWS = 200
 
 
 def parity(outcome):
@@ -43,26 +48,31 @@ class Workload(NamedTuple):
 
 
 def small():
-    return Workload("`real_amplitudes(4, reps=3)`", real_amplitudes(4, reps=3), 1_000_000)
+    draws = size(1_000_000, smoke=SMOKE_DRAWS)
+    return Workload("`real_amplitudes(4, reps=3)`", real_amplitudes(4, reps=3), draws)
 
 
 def su2(qubits, reps, draws, **options):
+    qubits = size(qubits, smoke=SMOKE_QUBITS)
+    draws = size(draws, smoke=SMOKE_DRAWS)
     arguments = "".join(f', {key}="{value}"' for key, value in options.items())
     name = f"`efficient_su2({qubits}, reps={reps}{arguments})`"
     return Workload(name, efficient_su2(qubits, reps=reps, **options), draws)
 
 
 def su2_on_a_state(qubits, reps, draws):
-    name, circuit, *_ = su2(qubits, reps, draws)
-    return Workload(f"{name}, random input state", circuit, draws, random_statevector(2**qubits, 0))
+    plain = su2(qubits, reps, draws)
+    state = random_statevector(2**plain.circuit.num_qubits, 0)
+    return plain._replace(name=f"{plain.name}, random input state", state=state)
 
 
 def qcnn():
-    states, _ = library.cluster_phase_dataset(12, 1, seed=0)
-    return Workload("12-qubit QCNN", library.qcnn(12), 10_000, states[0])
+    states, _ = library.cluster_phase_dataset(PHASE_QUBITS, 1, seed=0)
+    draws = size(10_000, smoke=SMOKE_DRAWS)
+    return Workload(f"{PHASE_QUBITS}-qubit QCNN", library.qcnn(PHASE_QUBITS), draws, states[0])
 
 
-def least_times(*calls, rounds=3, clock=time.process_time):
+def least_times(*calls, rounds=ROUNDS, clock=time.process_time):
     """Each call's best time. They take turns, so that a busy spell slows them all alike."""
     times = np.empty((rounds, len(calls)))
     for turn, index in np.ndindex(times.shape):

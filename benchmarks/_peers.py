@@ -15,7 +15,8 @@ from qiskit.quantum_info import Operator, Statevector
 from qiskit.transpiler import PassManager
 from qiskit.transpiler.passes import Collect2qBlocks, ConsolidateBlocks
 from qiskit_aer.primitives import SamplerV2
-from workloads import SIGMA
+
+from ._workloads import SIGMA
 
 _LIGHTNING_GATES = {
     "rx": "RX", "ry": "RY", "rz": "RZ", "cx": "CNOT", "crx": "CRX", "cry": "CRY", "crz": "CRZ",

@@ -2,10 +2,12 @@
 
 import numba
 import numpy as np
-from workloads import least_times
 
 from qiskit_smoothcert._engines.simulator.statevector.kernels.compiling import VECTOR_BYTES
 from qiskit_smoothcert._engines.simulator.statevector.kernels.lanes import load, splat, store
+
+from ._sizes import size
+from ._workloads import least_times
 
 _CHAINS = 12
 
@@ -38,6 +40,7 @@ def _spin(values, rounds):
 
 
 def peak_multiply_adds():
-    values, rounds = np.zeros((_CHAINS, VECTOR_BYTES // 4), np.float32), 20_000_000
+    values = np.zeros((_CHAINS, VECTOR_BYTES // 4), np.float32)
+    rounds = size(20_000_000, smoke=100_000)
     (seconds,) = least_times(lambda: _spin(values, rounds), rounds=10)
     return values.size * rounds / seconds
