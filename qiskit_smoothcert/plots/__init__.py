@@ -3,14 +3,15 @@
 Each function draws on the axes ``ax``, or on new ones if that is ``None``, and returns them.
 """
 
-from ._certificates import certified_accuracy, semi_axes
-from ._device import device_map
-from ._history import training_history
-from ._phases import phase_diagram
-from ._proven import proven_and_found
+from ._certificates import (
+    certified_accuracy,
+    device_map,
+    phase_diagram,
+    proven_and_found,
+    semi_axes,
+)
 from ._slice import certified_slice
-from ._stress_test import injected_noise
-from ._sweep import frontier, robustness_variance
+from ._training import frontier, injected_noise, robustness_variance, training_history
 
 __all__ = [
     "certified_accuracy",

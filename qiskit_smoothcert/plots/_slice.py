@@ -12,9 +12,11 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
+from qiskit.circuit import Parameter
 
 from .._classifier import SmoothedClassifier
-from .._model.labels import class_indices
+from .._model.labels import Labels, class_indices
 from .._model.sites import AMPLITUDE
 from .._numbers import Floats, Ints, real_array, whole_number
 from .._results import canvas
@@ -25,11 +27,10 @@ from ._certificates import count_inputs, per_input
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_MOST_STRETCH = 4
-_LONGEST_IN_TWO_COLUMNS = 40
-
-_REFINEMENTS = 2
-_POINTS_A_CALL = 512
+_MAX_STRETCH = 4  # Of a site's own extent to fill a square; with more, the grid misses regions.
+_MAX_LABEL_IN_TWO_COLUMNS = 40  # Characters; longer entries make the legend wider than the axes.
+_REFINEMENTS = 2  # How often the cells on a boundary are halved.
+_POINTS_A_CALL = 512  # Each point is a row of errors over all sites, so this bounds the memory.
 
 
 def certified_slice(
@@ -38,8 +39,8 @@ def certified_slice(
     certificates: Certificates,
     *,
     index: int = 0,
-    sites: Iterable[Any] | None = None,
-    extent: Any = None,
+    sites: Iterable[str | Parameter] | None = None,
+    extent: ArrayLike | None = None,
     resolution: int = 25,
     num_samples: int = 1000,
     ax: Axes | None = None,
@@ -70,33 +71,38 @@ def certified_slice(
             ``1.3 * sigma / sqrt(num_samples)``.
         ax: Where to draw.
 
+    Returns:
+        The axes.
+
     Raises:
+        TypeError: If ``classifier`` or ``certificates`` is of another type.
         ValueError: If the certificates are for another X, circuit, theta, sigma or number of
-            shots, or come from a device or another sampler.
+            shots, have ``rule="mean"``, or come from a device or another sampler; or if ``sites``
+            are not two of the classifier's, or a number is out of range.
     """
     canvas.check_axes(ax)
     size = count_inputs(certificates)
     index = whole_number("index", index, least=0, most=size - 1)
-    simulated = _simulated(classifier, certificates, index)
-    x = one_input(simulated, X, certificates.metadata["input_fingerprint"], index)
+    simulated = _simulated_copy(classifier, certificates, index)
+    x = _select_input(simulated, X, certificates.metadata["input_fingerprint"], index)
     _check_engine(simulated, certificates)
-    pair = _pair(sites, simulated, certificates.metadata["inert_sites"])
+    pair = _choose_sites(sites, simulated, certificates.metadata["inert_sites"])
     semi_axes = per_input(certificates, "semi_axes")[index, pair]
     resolution = whole_number("resolution", resolution, least=3, most=500)
     if extent is None:
         least = _least_extent(semi_axes, simulated.sigma[pair])
-        plane = Plane(x, pair, least).widened(simulated, num_samples)
+        plane = _Plane(x, pair, least).widen(simulated, num_samples)
     else:
-        plane = Plane(x, pair, _extent(extent))
+        plane = _Plane(x, pair, _read_extent(extent))
     regions = plane.regions(simulated, num_samples, resolution)
     bare = _bare_regions(plane, simulated, resolution)
 
     ax = canvas.axes(ax, (5.4, 5.4))
-    draw_regions(ax, plane, regions, simulated.classes)
+    _draw_regions(ax, plane, regions, simulated.classes)
     if bare is not None:
-        draw_boundary(ax, plane, bare)
+        _draw_boundary(ax, plane, bare)
     radius = float(per_input(certificates, "radius")[index])
-    draw_ellipse(ax, semi_axes, radius, smoothed=bool(simulated.sigma[pair].any()))
+    _draw_ellipse(ax, semi_axes, radius, smoothed=bool(simulated.sigma[pair].any()))
     width, height = plane.extent
     ax.set(xlim=(-width, width), ylim=(-height, height))
     ax.set_aspect("equal" if width == height else "auto")
@@ -104,11 +110,11 @@ def certified_slice(
         unit = "log factor" if certificates.metadata["site_kinds"][site] == AMPLITUDE else "rad"
         axis.set_label_text(f"Error in {canvas.verbatim(simulated.sites[site])} ({unit})")
     longest = max(map(len, ax.get_legend_handles_labels()[1]))
-    canvas.legend_above(ax, 2 if longest <= _LONGEST_IN_TWO_COLUMNS else 1)
+    canvas.legend_above(ax, 2 if longest <= _MAX_LABEL_IN_TWO_COLUMNS else 1)
     return ax
 
 
-def _simulated(
+def _simulated_copy(
     classifier: SmoothedClassifier, certificates: Certificates, index: int
 ) -> SmoothedClassifier:
     """A copy that costs nothing to run, checked to be the classifier that was certified."""
@@ -143,16 +149,20 @@ def _check_engine(simulated: SmoothedClassifier, certificates: Certificates) -> 
         )
 
 
-def _pair(
-    sites: Iterable[Any] | None, classifier: SmoothedClassifier, inert: list[str]
+def _choose_sites(
+    sites: Iterable[str | Parameter] | None, classifier: SmoothedClassifier, inert: list[str]
 ) -> list[int]:
-    names, sigma = classifier.sites, classifier.sigma
+    names = classifier.sites
+    sigma = classifier.sigma
     if len(names) < 2:
         raise ValueError(f"a slice needs two noise sites, got only {names}; use plots.semi_axes")
     if sites is None:
-        return sorted(np.lexsort((sigma, np.isin(names, inert), sigma == 0))[:2].tolist())
+        # Smoothed sites come first, then those that are not inert, then the smaller sigma.
+        ranked = np.lexsort((sigma, np.isin(names, inert), sigma == 0))
+        return sorted(ranked[:2].tolist())
     several = isinstance(sites, Iterable) and not isinstance(sites, str)
-    chosen: list[Any] = [getattr(site, "name", site) for site in (sites if several else [sites])]
+    given = sites if several else [sites]
+    chosen: list[Any] = [getattr(site, "name", site) for site in given]
     if len(chosen) != 2 or chosen[0] == chosen[1] or any(name not in names for name in chosen):
         raise ValueError(
             f"sites must be two different ones of clf.sites, such as {names[:2]}; got {chosen}"
@@ -164,17 +174,17 @@ def _least_extent(semi_axes: Floats, sigma: Floats) -> Floats:
     """A square, unless its grid would step over the regions along the more sensitive site."""
     own = np.maximum(2 * semi_axes, 3 * sigma)
     side = own.max() or 0.1
-    return np.where(own > 0, np.minimum(side, _MOST_STRETCH * own), side)
+    return np.where(own > 0, np.minimum(side, _MAX_STRETCH * own), side)
 
 
-def _extent(extent: Any) -> Floats:
+def _read_extent(extent: ArrayLike) -> Floats:
     sizes = real_array("extent", extent)
     if sizes.shape not in ((), (2,)) or (sizes <= 0).any():
         raise ValueError(f"extent must be one or two positive sizes in radians, got {extent!r}")
     return sizes * np.ones(2)
 
 
-def _bare_regions(plane: Plane, classifier: SmoothedClassifier, resolution: int) -> Ints | None:
+def _bare_regions(plane: _Plane, classifier: SmoothedClassifier, resolution: int) -> Ints | None:
     try:
         bare = classifier.with_options(sigma=0.0, shots=None)
     except ValueError:  # Only the built-in simulator gives exact votes.
@@ -182,7 +192,7 @@ def _bare_regions(plane: Plane, classifier: SmoothedClassifier, resolution: int)
     return plane.regions(bare, 1, resolution)
 
 
-def one_input(classifier: SmoothedClassifier, X: Any, fingerprint: str, index: int) -> Any:
+def _select_input(classifier: SmoothedClassifier, X: Any, fingerprint: str, index: int) -> Any:
     """The input of certificate `index` as an `X` of its own, if `X` is the one certified."""
     inputs = classifier._flat_inputs(X)
     if inputs.fingerprint != fingerprint:
@@ -197,7 +207,7 @@ def one_input(classifier: SmoothedClassifier, X: Any, fingerprint: str, index: i
 
 
 @dataclass(frozen=True, eq=False)
-class Plane:
+class _Plane:
     """Errors at two sites, from minus to plus `extent` radians, for one input."""
 
     x: Any
@@ -206,13 +216,13 @@ class Plane:
 
     def regions(self, classifier: SmoothedClassifier, num_samples: int, resolution: int) -> Ints:
         """A square of class indices, whose first axis is the first site."""
-        return _refined(partial(self._classify, classifier, num_samples), resolution)
+        return _classify_grid(partial(self._classify, classifier, num_samples), resolution)
 
-    def widened(self, classifier: SmoothedClassifier, num_samples: int) -> Plane:
+    def widen(self, classifier: SmoothedClassifier, num_samples: int) -> _Plane:
         """The same plane, grown until it shows a second class or reaches pi."""
         plane = self
         while plane.extent.min() < np.pi:
-            if np.ptp(plane._classify(classifier, num_samples, 0.1 + 0.8 * _square(5))):
+            if np.ptp(plane._classify(classifier, num_samples, 0.1 + 0.8 * _unit_grid(5))):
                 break
             plane = replace(plane, extent=np.clip(np.pi, plane.extent, 1.5 * plane.extent))
         return plane
@@ -229,25 +239,28 @@ class Plane:
         return np.concatenate(found)
 
 
-def _square(side: int) -> Floats:
+def _unit_grid(side: int) -> Floats:
     """The points of an even grid on the unit square."""
     return np.indices((side, side)).reshape(2, -1).T / (side - 1)
 
 
-def _refined(classify: Callable[[Floats], Ints], resolution: int) -> Ints:
+def _classify_grid(classify: Callable[[Floats], Ints], resolution: int) -> Ints:
     """Classify a grid on the unit square, then halve the cells that a boundary crosses."""
-    grid = classify(_square(resolution)).reshape(resolution, resolution)
+    grid = classify(_unit_grid(resolution)).reshape(resolution, resolution)
     for _ in range(_REFINEMENTS):
         fine = np.arange(2 * len(grid) - 1)
         sides = fine // 2, (fine + 1) // 2
         corners = np.array([grid[np.ix_(rows, columns)] for rows in sides for columns in sides])
-        grid, unknown = corners[0], (corners != corners[0]).any(axis=0)
+        grid = corners[0]
+        unknown = (corners != grid).any(axis=0)
         if unknown.any():
             grid[unknown] = classify(np.argwhere(unknown) / fine[-1])
     return grid
 
 
-def _leads(plane: Plane, grid: Ints) -> Iterator[tuple[int, tuple[Floats, Floats, Floats]]]:
+def _region_fields(
+    plane: _Plane, grid: Ints
+) -> Iterator[tuple[int, tuple[Floats, Floats, Floats]]]:
     """For each class, a field that is positive in its region, without the steps of the grid."""
     from scipy.ndimage import gaussian_filter
 
@@ -260,11 +273,12 @@ def _leads(plane: Plane, grid: Ints) -> Iterator[tuple[int, tuple[Floats, Floats
             yield int(k), (across, up, lead.T)
 
 
-def draw_regions(ax: Axes, plane: Plane, grid: Ints, classes: Any) -> None:
+def _draw_regions(ax: Axes, plane: _Plane, grid: Ints, classes: Labels) -> None:
     from matplotlib import colormaps
 
     names = classes.argmax(axis=1) if classes.ndim == 2 else classes
-    regions, few = list(_leads(plane, grid)), len(canvas.PALETTE)
+    regions = list(_region_fields(plane, grid))
+    few = len(canvas.PALETTE)
     for position, (k, field) in enumerate(regions):
         name = canvas.verbatim(names[k])
         colour: Any = colormaps["tab20"](position % 20)
@@ -274,11 +288,11 @@ def draw_regions(ax: Axes, plane: Plane, grid: Ints, classes: Any) -> None:
                 [], [], color=colour, alpha=0.35, linewidth=0, label=f"Smoothed classifier: {name}"
             )
         else:  # A legend of so many colours could not be matched to the regions.
-            ax.text(*_deepest(*field), name, ha="center", va="center", fontsize="x-small")
+            ax.text(*_deepest_point(*field), name, ha="center", va="center", fontsize="x-small")
         ax.contourf(*field, levels=[0, 2], colors=[colour], alpha=0.35, antialiased=True)
 
 
-def _deepest(across: Floats, up: Floats, lead: Floats) -> tuple[float, float]:
+def _deepest_point(across: Floats, up: Floats, lead: Floats) -> tuple[float, float]:
     """The point of a region that is farthest from its boundary and from the frame."""
     from scipy.ndimage import distance_transform_edt
 
@@ -287,10 +301,11 @@ def _deepest(across: Floats, up: Floats, lead: Floats) -> tuple[float, float]:
     return float(across[column]), float(up[row])
 
 
-def draw_boundary(ax: Axes, plane: Plane, grid: Ints) -> None:
+def _draw_boundary(ax: Axes, plane: _Plane, grid: Ints) -> None:
     from contourpy import contour_generator
 
-    leads, gap = list(_leads(plane, grid)), np.full((1, 2), np.nan)
+    leads = list(_region_fields(plane, grid))
+    gap = np.full((1, 2), np.nan)
     pieces = []
     for position, (_, (across, up, lead)) in enumerate(leads[:-1]):
         # Two classes share each boundary, and drawing it twice would fill the dashes' gaps.
@@ -303,7 +318,7 @@ def draw_boundary(ax: Axes, plane: Plane, grid: Ints) -> None:
         ax.plot(*points, "--", color="#444444", linewidth=1.2, label="Bare circuit's boundary")
 
 
-def draw_ellipse(ax: Axes, semi_axes: Floats, radius: float, *, smoothed: bool) -> None:
+def _draw_ellipse(ax: Axes, semi_axes: Floats, radius: float, *, smoothed: bool) -> None:
     from matplotlib.patches import Ellipse
 
     reason = "Abstained" if smoothed else "Sigma 0: not covered"
