@@ -2,28 +2,63 @@
 
 Only the circuit, weights, readout and labels are taken; the network's own ``forward`` casts no
 vote, since it has faults that would forge them. Whatever may make the result another classifier
-than the user meant is told in one warning, and repeated in every certificate.
+than the user meant is told in one warning, and repeated in every certificate. One check catches
+the faults that are not known by name: the import's scores are compared with the network's.
 """
 
+from __future__ import annotations
+
+import logging
 import math
 import sys
+import warnings
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
-from qiskit import QuantumCircuit
+from numpy.typing import ArrayLike
+from qiskit import QuantumCircuit, QuantumRegister
+from qiskit.circuit import Parameter
+from qiskit.exceptions import QiskitError
+from qiskit.quantum_info import PauliList, SparsePauliOp
+from scipy.sparse import SparseEfficiencyWarning
 
 from .._circuits.flatten import flattened
 from .._circuits.wires import original_qubits, walk, without_final_measurements
 from .._classifier import SmoothedClassifier
-from .._internals.machine_learning import is_fitted, label_encoding, overrides_forward
+from .._engines.simulator.statevector import unsupported_reason
+from .._execution.streams import Purpose, stream
+from .._internals.machine_learning import (
+    exact_copy,
+    has_exact_sampler,
+    is_fitted,
+    label_encoding,
+    overrides_forward,
+    submitted_circuit,
+)
+from .._model.labels import Labels
 from .._model.readout import MAX_CLASSES, ObservableReadout
 from .._notes import Note, warn
-from .._numbers import real_array
-from ._comparison import difference, support
+from .._numbers import Floats, real_array
+
+if TYPE_CHECKING:
+    from qiskit_machine_learning.algorithms import NeuralNetworkClassifier
+    from qiskit_machine_learning.neural_networks import EstimatorQNN, SamplerQNN
+
+    Network: TypeAlias = SamplerQNN | EstimatorQNN
+
+_log = logging.getLogger(__name__)
+
+_MAX_COMPARED_QUBITS = 12  # The network's simulator takes seconds here, and doubles with each more.
+_SCORE_TOLERANCE = 1e-3  # Of the readout's scale. A product formula of many steps stays below it.
+# Some feature maps are defined only in the first, and some faults show only in the second.
+_INPUT_RANGES = (0.05, 0.95), (-np.pi, 2 * np.pi)
+_ROWS_A_RANGE = 3  # A fault moves the scores of almost every input, so a few show it.
 
 
-def from_machine_learning(model: Any, *, weights: Any = None, **options: Any) -> SmoothedClassifier:
+def from_machine_learning(
+    model: NeuralNetworkClassifier | Network, *, weights: ArrayLike | None = None, **options: Any
+) -> SmoothedClassifier:
     """Wrap a trained model of qiskit-machine-learning, keeping its weights and labels.
 
     It compares its scores with the model's on a few inputs, on exact simulators. If they differ,
@@ -36,6 +71,14 @@ def from_machine_learning(model: Any, *, weights: Any = None, **options: Any) ->
             without these it has to be fitted.
         **options: For :class:`.SmoothedClassifier`, such as ``sigma``, ``noise_on`` or ``seed``.
             The model's own sampler or estimator is not carried over.
+
+    Returns:
+        A classifier with the model's circuit, weights, readout and labels.
+
+    Raises:
+        TypeError: If ``model`` is none of these, or ``theta`` is given in place of ``weights``.
+        ValueError: If a classifier is neither fitted nor given ``weights``, if their number is
+            wrong, or if the network has outputs for which the model has no label.
     """
     network = getattr(model, "neural_network", model)
     if not _is_supported(model) or not hasattr(network, "circuit"):
@@ -45,12 +88,15 @@ def from_machine_learning(model: Any, *, weights: Any = None, **options: Any) ->
         )
     if "theta" in options:
         raise TypeError("pass weights=, in the order of the network's weight_params, not theta=")
-    theta, faults = _theta(model, network, weights), list[str]()
-    classes = None if model is network else _classes(model, network, faults)
+    theta = _read_weights(model, network, weights)
+    faults: list[str] = []
+    classes = None if model is network else _read_classes(model, network, faults)
     if hasattr(network, "observables"):
-        circuit, readout = network.circuit, {"observables": network.observables}
+        circuit = network.circuit
+        readout = {"observables": network.observables}
     else:
-        circuit, readout = _sampled_circuit(network.circuit, faults), _readout(network, classes)
+        circuit = _sampled_circuit(network.circuit, faults)
+        readout = _read_readout(network, classes)
     classifier = SmoothedClassifier(
         circuit, input_params=network.input_params, theta=theta, **{**readout, **options}
     )
@@ -69,7 +115,7 @@ def from_machine_learning(model: Any, *, weights: Any = None, **options: Any) ->
     return classifier
 
 
-def _is_supported(model: Any) -> bool:
+def _is_supported(model: object) -> bool:
     if "qiskit_machine_learning" not in sys.modules:
         return False
     from qiskit_machine_learning.algorithms import NeuralNetworkClassifier
@@ -78,7 +124,9 @@ def _is_supported(model: Any) -> bool:
     return isinstance(model, NeuralNetworkClassifier | SamplerQNN | EstimatorQNN)
 
 
-def _theta(model: Any, network: Any, weights: Any) -> dict[Any, float] | None:
+def _read_weights(
+    model: NeuralNetworkClassifier | Network, network: Network, weights: ArrayLike | None
+) -> dict[Parameter, float] | None:
     if weights is None and model is not network:
         if not is_fitted(model):
             raise ValueError("the model is not fitted; call its fit first, or pass weights=")
@@ -94,10 +142,14 @@ def _theta(model: Any, network: Any, weights: Any) -> dict[Any, float] | None:
     return dict(zip(network.weight_params, values, strict=True))
 
 
-def _readout(network: Any, classes: Any) -> dict[str, Any]:
-    shape, interpret, circuit = tuple(network.output_shape), network.interpret, network.circuit
+def _read_readout(network: SamplerQNN, classes: Labels | list[float] | None) -> dict[str, Any]:
+    """The ``interpret`` and ``num_classes`` that give a sampler network's outputs."""
+    shape = tuple(network.output_shape)
+    interpret = network.interpret
+    circuit = network.circuit
     count = math.prod(shape) if classes is None else min(math.prod(shape), len(classes))
-    read = [circuit.find_bit(bit).index for r in circuit.cregs if r.name == "meas" for bit in r]
+    registers = [register for register in circuit.cregs if register.name == "meas"]
+    read = [circuit.find_bit(bit).index for register in registers for bit in register]
     has_others = 0 < len(read) < circuit.num_clbits
 
     def flat_index(outcome: int) -> Any:
@@ -129,7 +181,11 @@ def _sampled_circuit(circuit: QuantumCircuit, faults: list[str]) -> QuantumCircu
     if circuit.layout is None:
         return circuit
     flat = flattened(circuit)
-    measured = {c[0]: q[0] for step, q, c in walk(flat) if step.name == "measure"}
+    measured = {
+        clbits[0]: qubits[0]
+        for instruction, qubits, clbits in walk(flat)
+        if instruction.name == "measure"
+    }
     if measured == {qubit: qubit for qubit in range(circuit.num_qubits)}:
         # Measured after transpiling: the network rightly picks out the original qubits, as we do.
         return without_final_measurements(flat)
@@ -143,8 +199,10 @@ def _sampled_circuit(circuit: QuantumCircuit, faults: list[str]) -> QuantumCircu
     return circuit
 
 
-def _classes(model: Any, network: Any, faults: list[str]) -> Any:
-    (encoder, one_hot), single_output = label_encoding(model), tuple(network.output_shape) == (1,)
+def _read_classes(model: NeuralNetworkClassifier, network: Network, faults: list[str]) -> Any:
+    """The model's labels in the order of its outputs; None if they are just those indices."""
+    encoder, one_hot = label_encoding(model)
+    single_output = tuple(network.output_shape) == (1,)
     if hasattr(encoder, "categories_"):
         return encoder.categories_[0]
     if hasattr(encoder, "classes_"):
@@ -160,12 +218,12 @@ def _classes(model: Any, network: Any, faults: list[str]) -> Any:
     return np.eye(math.prod(network.output_shape)) if one_hot else None
 
 
-def _readout_faults(classifier: SmoothedClassifier, network: Any) -> Iterator[str]:
+def _readout_faults(classifier: SmoothedClassifier, network: Network) -> Iterator[str]:
     """Those that the model and its import share, so that no comparison shows them."""
     readout, labels = classifier._spec.as_written.readout, classifier.classes.tolist()
     if isinstance(readout, ObservableReadout):
         _, final_qubits = original_qubits(network.circuit)
-        read = set[int]().union(*map(support, readout.operators))
+        read = set[int]().union(*map(_support, readout.operators))
         if spare := sorted(read - set(final_qubits)):
             yield (
                 "EstimatorQNN does not move its observables with the layout: they read the spare "
@@ -187,15 +245,99 @@ def _readout_faults(classifier: SmoothedClassifier, network: Any) -> Iterator[st
         )
 
 
-def _score_faults(classifier: SmoothedClassifier, network: Any) -> Iterator[str]:
+def _score_faults(classifier: SmoothedClassifier, network: Network) -> Iterator[str]:
     if overrides_forward(network):
         yield (
             f"{type(network).__name__} computes its outputs in its own way, and only its circuit "
             "and readout are imported; compare clf.probabilities(X) with its forward"
         )
-    elif (gap := difference(classifier, network)) is not None:
+    elif (gap := _compare_scores(classifier, network)) is not None:
         yield (
             f"the imported classifier's scores differ from the model's by up to {gap:.2g} on trial "
             "inputs, so its certificates are about another classifier; remove the cause, such as "
             "a PauliEvolutionGate with too few steps, or call fit on this classifier"
         )
+
+
+def _compare_scores(classifier: SmoothedClassifier, network: Network) -> float | None:
+    """The largest difference in a score on a few inputs, if it is above the tolerance.
+
+    Both sides run on exact simulators, so there is no shot noise, and neither the network's
+    primitive nor the classifier's is called: nothing is paid for, and no random generator moves.
+    """
+    model, rng = classifier._model, stream(0, Purpose.PILOT)
+    reason = unsupported_reason(model)
+    reference = None if reason else _narrow_copy(network)
+    if reference is None:
+        _log.info("The import is not compared, since %s", reason or "the network is too wide")
+        return None
+    theta = classifier.theta
+    if theta is None:
+        theta = rng.uniform(-np.pi, np.pi, len(model.weights))
+    by_weight = dict(zip(model.weights, theta, strict=True))
+    weights = [by_weight[weight] for weight in network.weight_params]
+    exact = classifier.with_options(sampler=None, shots=None, pool=None)
+    largest = 0.0
+    for low, high in _INPUT_RANGES:
+        rows = rng.uniform(low, high, (_ROWS_A_RANGE, network.num_inputs))
+        X = rows if network.num_inputs else None
+        try:
+            # Qiskit's exact evolution makes SciPy warn about the format of a matrix.
+            with warnings.catch_warnings(action="ignore", category=SparseEfficiencyWarning):
+                theirs = reference.forward(X, weights).reshape(1 if X is None else len(X), -1)
+            ours = exact.probabilities(X, theta)
+        except (QiskitError, ValueError, TypeError) as error:
+            _log.info("The import is not compared on inputs from %g to %g: %s", low, high, error)
+            continue
+        largest = max(largest, _largest_gap(ours, theirs))
+    return largest if largest > _SCORE_TOLERANCE * model.readout.scale else None
+
+
+def _largest_gap(ours: Floats, theirs: Floats) -> float:
+    """One expectation is our second score, and outputs that no outcome gives may be cut off."""
+    return float(np.abs(ours[:, -theirs.shape[1] :] - theirs[:, : ours.shape[1]]).max())
+
+
+def _narrow_copy(network: Network) -> Network | None:
+    """An exact copy of the network without the idle qubits of a device; None if too wide."""
+    circuit = submitted_circuit(network)
+    instructions = [
+        (instruction, qubits, clbits)
+        for instruction, qubits, clbits in walk(circuit)
+        if instruction.name not in ("barrier", "delay")
+    ]
+    used = {
+        qubit
+        for instruction, qubits, _ in instructions
+        if instruction.name != "measure"
+        for qubit in qubits
+    }
+    observables = [SparsePauliOp(given) for given in getattr(network, "observables", ())]
+    if any(operator.num_qubits != circuit.num_qubits for operator in observables):
+        return exact_copy(network, circuit, observables)  # It fails as the network does.
+    kept = sorted(used.union(*map(_support, observables)))
+    if len(kept) > _MAX_COMPARED_QUBITS:
+        return None
+    # One more qubit, which stays in 0, stands for all the idle ones that are measured.
+    place = {qubit: index for index, qubit in enumerate(kept)}
+    idle = len(kept)
+    qubits = QuantumRegister(idle + (not observables))
+    narrow = QuantumCircuit(qubits, circuit.clbits, *circuit.cregs)
+    narrow.global_phase = circuit.global_phase
+    if not observables and not has_exact_sampler(network):
+        # The exact sampler drops the bits that are never measured, where all others read 0.
+        narrow.measure(idle, narrow.clbits)
+    for instruction, on_qubits, on_clbits in instructions:
+        places = [place.get(qubit, idle) for qubit in on_qubits]
+        narrow.append(instruction.operation, places, on_clbits)
+    narrowed = [
+        SparsePauliOp(PauliList.from_symplectic(o.paulis.z[:, kept], o.paulis.x[:, kept]), o.coeffs)
+        for o in observables
+    ]
+    return exact_copy(network, narrow, narrowed)
+
+
+def _support(observable: SparsePauliOp) -> set[int]:
+    """The qubits on which it is not the identity."""
+    paulis = observable.paulis
+    return set(np.flatnonzero((paulis.x | paulis.z).any(axis=0)).tolist())

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
@@ -15,7 +16,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d,
 from .._classifier import SmoothedClassifier
 from .._execution.streams import Purpose, sampler_seed
 from .._model.inputs import Inputs
-from .._model.labels import class_indices, read_labels
+from .._model.labels import Labels, class_indices, read_labels
 from .._model.readout import OutcomeReadout
 from .._notes import warn
 from .._numbers import Floats, Ints
@@ -66,8 +67,20 @@ class SklearnClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.num_samples = num_samples
         self.tolerance = tolerance
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Train a copy of the classifier."""
+    def fit(self, X: Any, y: ArrayLike) -> Self:
+        """Train a copy of the classifier.
+
+        Args:
+            X: The inputs, as for :meth:`.SmoothedClassifier.fit`.
+            y: One label for each input.
+
+        Returns:
+            This estimator.
+
+        Raises:
+            TypeError: If ``classifier`` is not a :class:`.SmoothedClassifier`.
+            ValueError: If ``y`` is one-hot, or the data or an option does not suit the classifier.
+        """
         if not isinstance(self.classifier, SmoothedClassifier):
             raise TypeError(
                 f"classifier must be a SmoothedClassifier, got {type(self.classifier).__name__}; "
@@ -83,9 +96,8 @@ class SklearnClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             )
         if np.asarray(y).ndim == 2:
             column_or_1d(y, warn=True)
-        start = self.classifier.with_options(
-            **({} if self.sigma is None else {"sigma": self.sigma})
-        )
+        changes = {} if self.sigma is None else {"sigma": self.sigma}
+        start = self.classifier.with_options(**changes)
         self.classifier_ = start.fit(
             X,
             labels,
@@ -109,17 +121,41 @@ class SklearnClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             )
         return self
 
-    def predict(self, X: Any) -> Any:
-        """The label with the top :meth:`predict_proba`, however narrowly. It never abstains."""
+    def predict(self, X: Any) -> Labels:
+        """Give the label with the top :meth:`predict_proba`, however narrowly. It never abstains.
+
+        Args:
+            X: The inputs, in the form that :meth:`fit` got.
+
+        Returns:
+            One of ``classes_`` for each input.
+
+        Raises:
+            sklearn.exceptions.NotFittedError: If :meth:`fit` has not been called.
+            ValueError: If ``X`` has other features than it had there.
+        """
         shares = self.predict_proba(X)
-        return self.classes_[shares.argmax(axis=-1)]
+        labels: Labels = self.classes_[shares.argmax(axis=-1)]
+        return labels
 
     def predict_proba(self, X: Any) -> Floats:
-        """Each label's share of the votes that ``num_samples`` draws cast for ``classes_``."""
-        fitted = self._fitted_for(X)
+        """Give each label's share of the votes that ``num_samples`` draws cast for ``classes_``.
+
+        Args:
+            X: The inputs, in the form that :meth:`fit` got.
+
+        Returns:
+            A row for each input, with a column for each of ``classes_``. The shares are equal
+            where no draw voted for any of them.
+
+        Raises:
+            sklearn.exceptions.NotFittedError: If :meth:`fit` has not been called.
+            ValueError: If ``X`` has other features than it had there.
+        """
+        fitted = self._check_fitted(X)
         # Draws of its own, so that a search on this score does not see those of a certificate.
         voter = fitted.with_options(seed=sampler_seed(fitted.seed, Purpose.PREDICTION))
-        distinct, positions = _distinct(fitted._pub(X).inputs)
+        distinct, positions = _remove_repeats(fitted._pub(X).inputs)
         result = voter.certify(distinct, num_samples=self.num_samples, alpha=0.5, progress=False)
         columns = class_indices(self.classes_, result.classes, len(self.classes_))
         counts = result.data.counts[:, columns]
@@ -127,14 +163,25 @@ class SklearnClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return np.asarray(counts / counts.sum(axis=1, keepdims=True))[positions]
 
     def certify(self, X: Any, **options: Any) -> Certificates:
-        """See :meth:`.SmoothedClassifier.certify`. In a pipeline, transform ``X`` first.
+        """Certify the inputs with the fitted classifier.
 
         It decides the estimator's ``tolerance``, unless you pass ``tolerance``, ``target_radius``
         or ``precision``. With ``tolerance=None`` it gives whole radii.
+
+        Args:
+            X: The inputs, in the form that :meth:`fit` got. In a pipeline, transform them first.
+            **options: For :meth:`.SmoothedClassifier.certify`.
+
+        Returns:
+            A certificate for each input.
+
+        Raises:
+            sklearn.exceptions.NotFittedError: If :meth:`fit` has not been called.
+            ValueError: If ``X`` has other features than it had there, or an option is invalid.
         """
         if options.get("target_radius") is None and options.get("precision") is None:
             options.setdefault("tolerance", self.tolerance)
-        return self._fitted_for(X).certify(X, **options)
+        return self._check_fitted(X).certify(X, **options)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -145,7 +192,7 @@ class SklearnClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         )
         return tags
 
-    def _fitted_for(self, X: Any) -> SmoothedClassifier:
+    def _check_fitted(self, X: Any) -> SmoothedClassifier:
         check_is_fitted(self, "classifier_")
         if hasattr(self, "n_features_in_"):
             _check_rows(X, self.classifier_)
@@ -168,7 +215,7 @@ def _outcomes_are_classes(classifier: SmoothedClassifier) -> bool:
     return table is not None and len(np.unique(table)) == len(table) > 2
 
 
-def _distinct(inputs: Inputs) -> tuple[Any, Ints]:
+def _remove_repeats(inputs: Inputs) -> tuple[Any, Ints]:
     """X without repeats, which would get draws of their own, and each input's place in it."""
     keys = inputs.features if inputs.states is None else [s.identity for s in inputs.states]
     _, first, positions = np.unique(keys, axis=0, return_index=True, return_inverse=True)
