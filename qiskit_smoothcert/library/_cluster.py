@@ -1,20 +1,26 @@
 """Ground states and phases of the generalized cluster Hamiltonian on a ring."""
 
-from typing import Any, Literal, overload
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, overload
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from qiskit.quantum_info import Statevector
 
 from .._numbers import Floats, Ints, resolve_seed, whole_number
 
-MAX_QUBITS = 20
-MAX_BYTES = 2**32
-MAX_COUPLING = 1e3
-_RANGE = 4.0
-_DENSE_UP_TO = 64
-_DEGENERATE = 1e-9
-"""Energies closer than this, relative to their size, count as equal."""
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+MAX_QUBITS = 20  # The Hamiltonian is built whole, and doubles with each qubit.
+MAX_BYTES = 2**32  # Of the states of one data set, which are all held in memory.
+MAX_COUPLING = 1e3  # With more, the field is too weak to tell the lowest levels apart.
+_COUPLING_RANGE = 4.0  # A data set's couplings lie within this of 0, which spans all four phases.
+_MAX_DENSE_SIZE = 64  # Matrices this small are diagonalized whole, without iterating.
+_DEGENERATE = 1e-9  # Energies closer than this, relative to their size, count as equal.
+
+_Basis: TypeAlias = NDArray[np.int32]
 
 
 def cluster_phase(j1: ArrayLike, j2: ArrayLike) -> Any:
@@ -35,8 +41,12 @@ def cluster_phase(j1: ArrayLike, j2: ArrayLike) -> Any:
 
     Returns:
         The label as an ``int``, or an array of labels.
+
+    Raises:
+        TypeError: If a coupling is not made of real numbers.
+        ValueError: If one is not finite, or the two do not broadcast.
     """
-    first, second = np.broadcast_arrays(_couplings("j1", j1), _couplings("j2", j2))
+    first, second = np.broadcast_arrays(_read_couplings("j1", j1), _read_couplings("j2", j2))
     size = np.abs(first)
     topological = (second > np.maximum(1, size - 1)) | (second < -size - 1)
     trivial = (size - 1 < second) & (second < 1)
@@ -54,9 +64,17 @@ def cluster_ground_state(num_qubits: int, j1: float, j2: float) -> Statevector:
         num_qubits: The length of the ring, from 3 to 20.
         j1: The coupling of neighbours, at most 1,000 in size.
         j2: The three-qubit coupling, at most 1,000 in size.
+
+    Returns:
+        The normalized state, whose amplitudes are real.
+
+    Raises:
+        TypeError: If an argument is not a real number.
+        ValueError: If one is out of range, or a coupling is an array.
     """
     for name, value in (("j1", j1), ("j2", j2)):
-        if (given := _couplings(name, value)).ndim or abs(given) > MAX_COUPLING:
+        given = _read_couplings(name, value)
+        if given.ndim or abs(given) > MAX_COUPLING:
             raise ValueError(
                 f"{name} must be one number of size at most {MAX_COUPLING:g}, got {value!r}"
             )
@@ -65,14 +83,26 @@ def cluster_ground_state(num_qubits: int, j1: float, j2: float) -> Statevector:
 
 @overload
 def cluster_phase_dataset(
-    num_qubits: int, size: int, *, seed: Any = None, return_couplings: Literal[False] = False
+    num_qubits: int,
+    size: int,
+    *,
+    seed: int | np.random.Generator | None = None,
+    return_couplings: Literal[False] = False,
 ) -> tuple[list[Statevector], Ints]: ...
 @overload
 def cluster_phase_dataset(
-    num_qubits: int, size: int, *, seed: Any = None, return_couplings: Literal[True]
+    num_qubits: int,
+    size: int,
+    *,
+    seed: int | np.random.Generator | None = None,
+    return_couplings: Literal[True],
 ) -> tuple[list[Statevector], Ints, Floats]: ...
 def cluster_phase_dataset(
-    num_qubits: int, size: int, *, seed: Any = None, return_couplings: bool = False
+    num_qubits: int,
+    size: int,
+    *,
+    seed: int | np.random.Generator | None = None,
+    return_couplings: bool = False,
 ) -> tuple[list[Statevector], Ints] | tuple[list[Statevector], Ints, Floats]:
     """Draw ground states with both couplings uniform in [-4, 4], and label them by phase.
 
@@ -88,22 +118,28 @@ def cluster_phase_dataset(
     Returns:
         ``(states, labels)`` as from :func:`cluster_ground_state` and :func:`cluster_phase`, or
         ``(states, labels, couplings)``.
+
+    Raises:
+        TypeError: If ``num_qubits``, ``size`` or ``seed`` is of another type.
+        ValueError: If one of them is out of range, or the states would take over 4 GiB.
     """
     num_qubits = whole_number("num_qubits", num_qubits, least=3, most=MAX_QUBITS)
-    most = MAX_BYTES // (16 * 2**num_qubits)
-    if (size := whole_number("size", size)) > most:
+    size = whole_number("size", size)
+    max_size = MAX_BYTES // (16 * 2**num_qubits)
+    if size > max_size:
         raise ValueError(
             f"{size:,} states of {num_qubits} qubits pass the limit of 4 GiB; draw at most "
-            f"{most:,} at a time, with different seeds"
+            f"{max_size:,} at a time, with different seeds"
         )
-    couplings = np.random.default_rng(resolve_seed(seed)).uniform(-_RANGE, _RANGE, (size, 2))
+    rng = np.random.default_rng(resolve_seed(seed))
+    couplings = rng.uniform(-_COUPLING_RANGE, _COUPLING_RANGE, (size, 2))
     ring = _Ring(num_qubits)
     states = [ring.ground_state(j1, j2) for j1, j2 in couplings]
     labels = cluster_phase(*couplings.T)
     return (states, labels, couplings) if return_couplings else (states, labels)
 
 
-def _couplings(name: str, given: ArrayLike) -> Floats:
+def _read_couplings(name: str, given: ArrayLike) -> Floats:
     values = np.asarray(given)
     if values.dtype.kind not in "iuf":
         raise TypeError(f"{name} must be real numbers, got {given!r}")
@@ -123,17 +159,18 @@ class _Ring:
         self.start = np.random.default_rng(0).standard_normal(len(everything) // 2)
 
     def ground_state(self, j1: float, j2: float) -> Statevector:
-        (even, state), (odd, other) = (self._lowest(basis, j1, j2) for basis in self.sectors)
-        is_odd = odd < even - _DEGENERATE * abs(even)
+        even_energy, even_state = self._find_lowest_level(self.sectors[0], j1, j2)
+        odd_energy, odd_state = self._find_lowest_level(self.sectors[1], j1, j2)
+        is_odd = odd_energy < even_energy - _DEGENERATE * abs(even_energy)
         amplitudes = np.zeros(2**self.num_qubits, dtype=np.complex128)
-        amplitudes[self.sectors[is_odd]] = other if is_odd else state
+        amplitudes[self.sectors[is_odd]] = odd_state if is_odd else even_state
         return Statevector(amplitudes)
 
-    def _lowest(self, basis: Any, j1: float, j2: float) -> tuple[float, Floats]:
+    def _find_lowest_level(self, basis: _Basis, j1: float, j2: float) -> tuple[float, Floats]:
         from scipy.sparse.linalg import eigsh
 
         matrix = self._hamiltonian(basis, j1, j2)
-        if len(basis) <= _DENSE_UP_TO:
+        if len(basis) <= _MAX_DENSE_SIZE:
             energies, vectors = np.linalg.eigh(matrix.toarray())
         else:
             energies, vectors = eigsh(matrix, k=1, which="SA", v0=self.start, tol=1e-13)
@@ -141,7 +178,7 @@ class _Ring:
         state = level @ (self.start @ level)
         return float(energies[0]), state / np.linalg.norm(state)
 
-    def _hamiltonian(self, basis: Any, j1: float, j2: float) -> Any:
+    def _hamiltonian(self, basis: _Basis, j1: float, j2: float) -> csr_array:
         from scipy.sparse import csr_array
 
         bits = 1 << np.arange(self.num_qubits, dtype=np.int32)

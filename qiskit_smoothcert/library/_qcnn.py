@@ -7,9 +7,9 @@ from qiskit.circuit import Parameter, ParameterVector
 
 from .._numbers import whole_number
 
-MAX_QUBITS = 1024
-_CONVOLUTION_WEIGHTS = 15
-_POOLING_WEIGHTS = 3
+MAX_QUBITS = 1024  # Wider than any device, so a larger number is a slip.
+_CONVOLUTION_WEIGHTS = 15  # The free parameters of a general two-qubit gate.
+_POOLING_WEIGHTS = 3  # One for each of crx, cry and crz.
 
 
 def qcnn(num_qubits: int) -> QuantumCircuit:
@@ -29,6 +29,10 @@ def qcnn(num_qubits: int) -> QuantumCircuit:
 
     Returns:
         A circuit with two clbits, whose parameters ``w[0], w[1], ...`` go in layer order.
+
+    Raises:
+        TypeError: If ``num_qubits`` is not a number.
+        ValueError: If it is not a whole number from 2 to 1,024.
     """
     num_qubits = whole_number("num_qubits", num_qubits, least=2, most=MAX_QUBITS)
     poolings = (num_qubits - 1).bit_length() - 1
