@@ -26,19 +26,18 @@ HEAD_NOTE = Note(
     "A classical head chooses the class. It is identified only by its values on fixed probes.",
 )
 
-# Classifier files rest on these, and on `_probes`.
-NUM_PROBES = 256
-_DIGITS = 12
-"""The decimal digits of a score that a head sees. Engines in double precision get these right."""
+# Classifier files rest on these two, and on `_probe_scores`.
+NUM_PROBES = 256  # The rows of scores by whose values a function is known.
+_DIGITS = 12  # The decimal digits of a score that a head sees; double precision gets these right.
 
-_PROBES_IN_A_BATCH = 16
-_LEAST_ROUNDING = 1e-10
-_ROUNDOFFS_IN_A_TIE = 16
-_TIES_IN_A_CHANGE = 100
-"""A head may round this much more when its batch or its machine is another."""
+_PROBES_IN_A_BATCH = 16  # Go along with every call, to catch a function that has changed.
+_MIN_ROUNDING = 1e-10  # Class scores this close are tied even in double precision.
+_MAX_ROUNDING = 1e-4  # Half precision rounds more, and would tie scores that really differ.
+_ROUNDOFFS_IN_A_TIE = 16  # A head's sums gather several roundoffs of its precision.
+_TIES_IN_A_CHANGE = 100  # A head may round this much more when its batch or machine is another.
 
 # Chunks are reduced on several threads, and a user's function need not be safe for that.
-_calling = threading.RLock()
+_call_lock = threading.RLock()
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,17 +57,18 @@ class Head:
     unreachable: ClassVar[tuple[int, ...]] = ()
 
     @classmethod
-    def of(cls, function: Any, readout: Readout) -> "Head":
+    def of(cls, function: object, readout: Readout) -> "Head":
+        """Check the user's function, and record its values on the probes."""
         if not callable(function):
             raise TypeError(
                 f"head must be a function from scores to class scores, got {function!r:.60}; for a "
                 "scikit-learn model, pass head=model.predict_proba"
             )
-        probes = _probes(readout)
-        values = _called(function, probes)
+        probes = _probe_scores(readout)
+        values = _call_head(function, probes)
         roundoff = float(np.finfo(values.dtype).eps) if values.dtype.kind == "f" else 0.0
-        rounding = max(_LEAST_ROUNDING, _ROUNDOFFS_IN_A_TIE * roundoff)
-        if rounding > 1e-4:
+        rounding = max(_MIN_ROUNDING, _ROUNDOFFS_IN_A_TIE * roundoff)
+        if rounding > _MAX_ROUNDING:
             raise ValueError(
                 f"head must compute in single or double precision, but it returned {values.dtype}; "
                 "convert its weights to float32"
@@ -79,7 +79,8 @@ class Head:
 
     @classmethod
     def recorded(cls, values: Floats, rounding: float, readout: Readout) -> "Head":
-        return cls(None, _probes(readout), values, rounding, _decimals(readout))
+        """A head that is known by its values, and has no function yet."""
+        return cls(None, _probe_scores(readout), values, rounding, _decimals(readout))
 
     def given(self, function: HeadFunction, readout: Readout) -> "Head | None":
         """This head with its function again, or None if that gives other values."""
@@ -102,16 +103,12 @@ class Head:
 
     @property
     def notes(self) -> list[Note]:
-        if np.ptp(self.values - self.values[:, :1], axis=0).max() > self.rounding * self.scale:
+        margins = self.values - self.values[:, :1]
+        if np.ptp(margins, axis=0).max() > self.rounding * self.scale:
             return []
-        note = "The head ranks the classes alike for all scores that were tried."
-        return [
-            Note(
-                "constant-head",
-                note,
-                "check that it has been trained, and on scores of this circuit",
-            )
-        ]
+        text = "The head ranks the classes alike for all scores that were tried."
+        remedy = "check that it has been trained, and on scores of this circuit"
+        return [Note("constant-head", text, remedy)]
 
     def describe(self) -> Iterator[object]:
         """What defines it, to 24 bits. In single precision, those can differ between machines."""
@@ -133,7 +130,7 @@ class Head:
         if self.function is None:
             raise RuntimeError("the head of this classifier has not been given back to it")
         rows = np.concatenate([np.round(scores, self.decimals) + 0.0, self.probes[probes]])
-        found = _called(self.function, rows).astype(float)
+        found = _call_head(self.function, rows).astype(float)
         if not self._agrees(found[len(scores) :], probes):
             raise ValueError(
                 "head must give a row the same class scores in any batch and at any time, but its "
@@ -149,9 +146,9 @@ class Head:
         return found.shape == known.shape and bool((np.abs(found - known) <= slack).all())
 
 
-def _called(function: HeadFunction, rows: Floats) -> NDArray[Any]:
+def _call_head(function: HeadFunction, rows: Floats) -> NDArray[Any]:
     try:
-        with _calling:
+        with _call_lock:
             found = np.array(np.asarray(function(rows.copy())))
     except Exception as error:
         error.add_note(
@@ -166,7 +163,9 @@ def _called(function: HeadFunction, rows: Floats) -> NDArray[Any]:
             f"{MAX_CLASSES} classes, got {found.dtype} of shape {found.shape}; use predict_proba "
             "in place of predict, and turn a single logit z into np.column_stack([-z, z])"
         )
-    for row in np.flatnonzero(~np.isfinite(found).all(axis=1)):
+    finite = np.isfinite(found).all(axis=1)
+    if not finite.all():
+        row = finite.argmin()
         raise ValueError(
             f"head must return finite class scores for all that the readout can give, but it "
             f"returned {found[row]} for {rows[row]}; clip what goes into a logarithm or a root"
@@ -178,7 +177,7 @@ def _decimals(readout: Readout) -> int:
     return _DIGITS - int(np.ceil(np.log10(readout.scale or 1.0)))
 
 
-def _probes(readout: Readout) -> Floats:
+def _probe_scores(readout: Readout) -> Floats:
     """Scores that the readout could give, both near the middle of their range and near its ends."""
     data = hashlib.shake_256(b"head").digest(4 * NUM_PROBES * readout.num_classes)
     uniform = (np.frombuffer(data, "<u4").reshape(NUM_PROBES, -1) + 0.5) / 2**32

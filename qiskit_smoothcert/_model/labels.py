@@ -1,13 +1,11 @@
-"""One-hot labels, and the names that a data frame gives their columns.
-
-`labels` uses it. The names stay with the array, so that classes fitted on one frame can be matched
-with the columns of another. Users must only ever get plain arrays.
-
-Labels in the user's own terms, and the class indices that stand for them.
+"""Labels in the user's own terms, and the class indices that stand for them.
 
 Fitting, the metrics and the files all read labels here. `classes` is an array whose entry k is the
 label of class k; for one-hot labels it is a matrix. A label must never be credited to a class that
 it only resembles, or whose column it merely stands in.
+
+One-hot labels keep the names that a data frame gave their columns, so that classes fitted on one
+frame can be matched with the columns of another. Users must only ever get plain arrays.
 """
 
 import unicodedata
@@ -24,6 +22,8 @@ from .._numbers import Ints
 from .head import Head, Voter
 from .readout import ObservableReadout
 
+Labels: TypeAlias = NDArray[Any]
+
 
 class NamedOneHot(np.ndarray[Any, Any]):
     """One-hot rows that keep the names of their columns when copied, but not when indexed."""
@@ -35,7 +35,7 @@ class NamedOneHot(np.ndarray[Any, Any]):
         named.columns = columns
         return named
 
-    def __array_finalize__(self, source: Any) -> None:
+    def __array_finalize__(self, source: object) -> None:
         self.columns = getattr(source, "columns", ())
 
     def __getitem__(self, index: Any) -> Any:
@@ -45,13 +45,13 @@ class NamedOneHot(np.ndarray[Any, Any]):
         return NamedOneHot, (np.asarray(self), self.columns)
 
 
-def is_one_hot(labels: NDArray[Any]) -> bool:
+def is_one_hot(labels: Labels) -> bool:
     if labels.ndim != 2 or labels.dtype.kind not in "biuf":
         return False
     return bool(np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all())
 
 
-def columns_of(table: Any) -> tuple[Any, ...]:
+def columns_of(table: object) -> tuple[Any, ...]:
     """The names of the columns; none if they repeat, or are just pandas' default numbering."""
     columns = getattr(table, "columns", ())
     numbered = getattr(columns, "start", None) == 0 and getattr(columns, "step", None) == 1
@@ -59,16 +59,13 @@ def columns_of(table: Any) -> tuple[Any, ...]:
     return () if numbered or len(set(names)) < len(names) else names
 
 
-def with_columns(rows: NDArray[Any], columns: tuple[Any, ...]) -> NDArray[Any]:
+def with_columns(rows: Labels, columns: tuple[Any, ...]) -> Labels:
     return NamedOneHot(rows, columns) if columns else rows
 
 
-def hot_columns(rows: NDArray[Any]) -> NDArray[np.int64]:
+def hot_columns(rows: Labels) -> Ints:
     """The position of the 1 in each row."""
     return np.asarray(np.asarray(rows).argmax(axis=1), dtype=np.int64)
-
-
-Labels: TypeAlias = NDArray[Any]
 
 
 def read_labels(y: Any, name: str = "y") -> Labels:
@@ -82,13 +79,9 @@ def read_labels(y: Any, name: str = "y") -> Labels:
     if labels.dtype.kind == "U" and not isinstance(y, np.ndarray):
         labels = np.array(y, dtype=object, ndmin=1)  # NumPy would turn NaN into the text "nan".
     for position, label in enumerate(labels.flat):
-        # pandas' missing value equals nothing, and is neither true nor false.
-        if label is None or not isinstance(same := label == label, bool | np.bool_) or not same:
+        if _is_missing(label):
             raise ValueError(f"{name} lacks a label at position {position}; remove that input")
-    kinds = {type(label) for label in labels.flat} if labels.dtype == object else {object}
-    if kinds <= {str, np.str_} or all(
-        issubclass(kind, int | float | np.number | np.bool_) for kind in kinds
-    ):
+    if labels.dtype == object and _are_all_text_or_all_numbers(labels):
         labels = np.array(labels.tolist())
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
@@ -100,6 +93,19 @@ def read_labels(y: Any, name: str = "y") -> Labels:
     return with_columns(labels, columns_of(y)) if labels.ndim == 2 else labels
 
 
+def _is_missing(label: object) -> bool:
+    # pandas' missing value equals nothing, and is neither true nor false.
+    same = label == label
+    return label is None or not isinstance(same, bool | np.bool_) or not same
+
+
+def _are_all_text_or_all_numbers(labels: Labels) -> bool:
+    kinds = {type(label) for label in labels.flat}
+    if kinds <= {str, np.str_}:
+        return True
+    return all(issubclass(kind, int | float | np.number | np.bool_) for kind in kinds)
+
+
 def given_classes(classes: Any, readout: Voter) -> Labels:
     """Check classes whose order the user chose."""
     if isinstance(classes, set | frozenset):
@@ -107,7 +113,7 @@ def given_classes(classes: Any, readout: Voter) -> Labels:
     listed = read_labels(classes, "classes")
     if len({repr(label) for label in listed.tolist()}) != len(listed):
         raise ValueError(f"classes has a label twice: {listed.tolist()}; list each once")
-    return _one_for_each_class(listed, readout)
+    return _check_class_count(listed, readout)
 
 
 def infer_classes(labels: Labels, readout: Voter, known: Labels | None = None) -> Labels:
@@ -118,7 +124,7 @@ def infer_classes(labels: Labels, readout: Voter, known: Labels | None = None) -
         order = None if known is None else _class_of_each_column(labels, known)
         if order is not None and len(order) == count:
             rows = rows[np.argsort(order)]
-        return _one_for_each_class(with_columns(rows, columns_of(labels)), readout)
+        return _check_class_count(with_columns(rows, columns_of(labels)), readout)
     if known is not None and known.ndim == 1 and set(labels.tolist()) <= set(known.tolist()):
         numeric = {known.dtype.kind, labels.dtype.kind} <= set("biuf")
         retyped = known.astype(labels.dtype) if numeric else known
@@ -130,7 +136,7 @@ def infer_classes(labels: Labels, readout: Voter, known: Labels | None = None) -
         return np.array([False, True])
     _check_distinct(labels, count)
     try:
-        return _one_for_each_class(np.unique(labels), readout)
+        return _check_class_count(np.unique(labels), readout)
     except TypeError:
         raise TypeError("the labels cannot be sorted; give their order with classes=") from None
 
@@ -139,15 +145,16 @@ def _check_distinct(labels: Labels, count: int) -> None:
     """Refuse labels that are measurements, or that spell one class in two ways."""
     alike: dict[Any, list[Any]] = {}
     for label in dict.fromkeys(labels.tolist()):
-        alike.setdefault(_loosely(label), []).append(label)
+        alike.setdefault(_loose_key(label), []).append(label)
     if len(alike) > count:
         _refuse_continuous(labels, count)
     groups = [group for group in alike.values() if len(group) > 1]
     if not groups:
         return
     # Labels that look different, such as "a" and "A", may well be two classes.
-    slips = [group for group in groups if len(set(map(_as_seen, group))) < len(group)]
-    (first, second, *_), found = (slips or groups)[0], sum(map(len, alike.values()))
+    slips = [group for group in groups if len(set(map(_printed_form, group))) < len(group)]
+    first, second, *_ = (slips or groups)[0]
+    found = sum(map(len, alike.values()))
     message = (
         f"y has {found} labels for {count} classes, and {first!a} and {second!a} are nearly equal; "
         "write them alike if they are one class, or else list all classes with classes="
@@ -168,30 +175,34 @@ def _refuse_continuous(labels: Labels, count: int) -> None:
     )
 
 
-def _as_seen(label: Any) -> str:
+def _printed_form(label: object) -> str:
     """The label as a printed table shows it."""
     text = label.decode("latin1") if isinstance(label, bytes) else str(label)
     visible = (c for c in unicodedata.normalize("NFC", text) if unicodedata.category(c) != "Cf")
     return " ".join("".join(visible).split())
 
 
-def _loosely(label: Any) -> Any:
+def _loose_key(label: Any) -> Any:
     """Equal for labels that differ only in spaces, case, Unicode form, type or rounding."""
     if isinstance(label, str | bytes):
-        label = unicodedata.normalize("NFKC", _as_seen(label)).casefold()
+        label = unicodedata.normalize("NFKC", _printed_form(label)).casefold()
         try:
             label = int(label) if label.isdecimal() else float(label)
         except ValueError:
             return {"false": 0, "true": 1}.get(label, label)
-    return float(f"{float(label):.6g}") if isinstance(label, Real) and label % 1 else label
+    if isinstance(label, Real) and label % 1:
+        return float(f"{float(label):.6g}")
+    return label
 
 
-def _one_for_each_class(classes: Labels, readout: Voter) -> Labels:
-    count, found = readout.num_classes, len(classes)
+def _check_class_count(classes: Labels, readout: Voter) -> Labels:
+    """Return `classes` if there is one for each class of the readout."""
+    count = readout.num_classes
+    found = len(classes)
     if found == count:
         return classes
-    shown = _names(classes)[:8]
-    problem = f"there are {found} labels, {shown}, but the readout has {count} classes"
+    names = _class_names(classes)
+    problem = f"there are {found} labels, {names[:8]}, but the readout has {count} classes"
     if isinstance(readout, Head):
         remedy = "pass a head that returns one column for each label"
     elif isinstance(readout, ObservableReadout):
@@ -202,14 +213,13 @@ def _one_for_each_class(classes: Labels, readout: Voter) -> Labels:
             remedy = f"measure at least {(found - 1).bit_length()} qubits and {remedy}"
     if found > count:
         raise ValueError(
-            f"{problem}: no outcome maps to class {count} (label {_names(classes)[count]!r}); "
-            f"{remedy}"
+            f"{problem}: no outcome maps to class {count} (label {names[count]!r}); {remedy}"
         )
     either = f"{remedy}, or " if found > 1 else ""
     raise ValueError(f"{problem}; {either}name all the classes in order with classes=")
 
 
-def _names(classes: Labels) -> list[Any]:
+def _class_names(classes: Labels) -> list[Any]:
     """Each class's label; for one-hot classes, the name or else the position of its column."""
     if classes.ndim == 1:
         return list(classes.tolist())
@@ -224,14 +234,15 @@ def class_indices(y: Any, classes: Labels, num_inputs: int) -> Ints:
         raise ValueError(f"y has {len(labels)} labels for {num_inputs} inputs; pass one for each")
     if labels.ndim == 2:
         return _one_hot_indices(labels, classes)
-    names, given = _names(classes), labels.tolist()
+    names = _class_names(classes)
+    given = labels.tolist()
     if classes.ndim == 2 and set(given) <= set(range(len(classes))):
         names = hot_columns(classes).tolist()
     index_of = {label: index for index, label in enumerate(names)}
     for label in given:
         if label in index_of:
             continue
-        if (near := _nearly(label, names)) is not None:
+        if (near := _find_near_match(label, names)) is not None:
             raise ValueError(
                 f"y has the label {label!a}, which is nearly but not exactly the class "
                 f"{names[near]!a}; write it as the class is written"
@@ -245,8 +256,12 @@ def class_indices(y: Any, classes: Labels, num_inputs: int) -> Ints:
     return np.array([index_of[label] for label in given], dtype=np.int64)
 
 
-def _nearly(label: Any, names: Sequence[Any]) -> int | None:
-    return next((i for i, name in enumerate(names) if _loosely(name) == _loosely(label)), None)
+def _find_near_match(label: object, names: Sequence[object]) -> int | None:
+    """The index of the first name that is nearly or exactly the label."""
+    for index, name in enumerate(names):
+        if _loose_key(name) == _loose_key(label):
+            return index
+    return None
 
 
 def _one_hot_indices(labels: Labels, classes: Labels) -> Ints:
@@ -258,12 +273,12 @@ def _one_hot_indices(labels: Labels, classes: Labels) -> Ints:
             "classes; pass one column for each class"
         )
     by_position = np.argsort(hot_columns(classes)) if classes.ndim == 2 else np.arange(len(classes))
-    names = _names(classes)
+    names = _class_names(classes)
     # Numbers are left out, since columns may count from 0 where the classes count from 1.
-    texts = [name if isinstance(_loosely(name), str) else None for name in names]
+    texts = [name if isinstance(_loose_key(name), str) else None for name in names]
     for column, index in zip(columns_of(labels), by_position, strict=False):
-        near = _nearly(column, texts)
-        if near is not None and _loosely(column) != _loosely(names[index]):
+        near = _find_near_match(column, texts)
+        if near is not None and _loose_key(column) != _loose_key(names[index]):
             raise ValueError(
                 f"y's column {column!a} names the class {names[near]!a} but stands in the place of "
                 f"{names[index]!a}; name the columns exactly as the classes {names[:8]}, or pass "
@@ -277,12 +292,14 @@ def _class_of_each_column(labels: Labels, classes: Labels) -> Ints | None:
     columns = columns_of(labels)
     if not columns or (classes.ndim == 2 and not columns_of(classes)):
         return None
-    names = _names(classes)
+    names = _class_names(classes)
     if set(columns) <= set(names):
         return np.array([names.index(column) for column in columns])
-    index_of, first = {str(name): index for index, name in enumerate(names)}, str(columns[0])
-    for start in (0, *(i + 1 for i, character in enumerate(first) if character == "_")):
-        found = [index_of.get(str(column).removeprefix(first[:start])) for column in columns]
+    index_of = {str(name): index for index, name in enumerate(names)}
+    first = str(columns[0])
+    prefixes = [first[: end + 1] for end, character in enumerate(first) if character == "_"]
+    for prefix in ("", *prefixes):
+        found = [index_of.get(str(column).removeprefix(prefix)) for column in columns]
         if None not in found and len(set(found)) == len(found):
             return np.array(found)
     return None
@@ -292,12 +309,13 @@ def check_reachable(indices: Ints, classes: Labels, readout: Voter) -> None:
     """Refuse to train for a class that the circuit can never give."""
     if isinstance(readout, Head):
         return
-    for index in readout.unreachable:
-        if index in indices:
-            raise ValueError(
-                f"{readout.why_unreachable} class {index} (label {_names(classes)[index]!r}); "
-                f"{readout.remedy_for_unreachable}"
-            )
+    wanted = [index for index in readout.unreachable if index in indices]
+    if wanted:
+        label = _class_names(classes)[wanted[0]]
+        raise ValueError(
+            f"{readout.why_unreachable} class {wanted[0]} (label {label!r}); "
+            f"{readout.remedy_for_unreachable}"
+        )
 
 
 def classes_to_json(classes: Labels) -> dict[str, Any]:

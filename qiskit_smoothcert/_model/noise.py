@@ -17,14 +17,23 @@ from ..stats._ellipsoid import largest_uniform_error, length_in_sigmas
 
 FillNormal: TypeAlias = Callable[[np.random.Generator, Floats], None]
 
-# Journals rest on this: changing it changes the draws of a run that is being resumed.
+# A block of draws is long enough that seeding is cheap, and short enough that starting midway is.
+# Changing any of the three changes the draws that a seed gives.
 _NUMBERS_A_BLOCK = 2**17
-_ROUNDING = 1e-13
-"""How far two ways to compute one length may differ, as a share of it."""
+_MIN_BLOCK_DRAWS = 16
+_MAX_BLOCK_DRAWS = 4096
+
+_ROUNDING = 1e-13  # How far two ways to compute one length may differ, as a share of it.
+_BISECTIONS = 50  # They narrow a tolerance down to about the last digit of a float.
 
 
 def fill_with_numpy(rng: np.random.Generator, out: Floats) -> None:
     rng.standard_normal(out=out)
+
+
+def _draws_in_a_block(num_sites: int) -> int:
+    draws = _NUMBERS_A_BLOCK >> (num_sites - 1).bit_length()
+    return min(max(draws, _MIN_BLOCK_DRAWS), _MAX_BLOCK_DRAWS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,8 +72,8 @@ class Noise:
         """
         width = int(np.count_nonzero(self.sigma))
         normals = out if width == len(self.sigma) else np.empty((len(out), width))
-        # A block is long enough that seeding is cheap, and short enough that starting midway is.
-        size, filled = min(max(_NUMBERS_A_BLOCK >> (width - 1).bit_length(), 16), 4096), 0
+        size = _draws_in_a_block(width)
+        filled = 0
         while filled < len(out):
             block, skipped = divmod(start + filled, size)
             rng = stream_of(block)
@@ -99,11 +108,13 @@ class Noise:
         linear = largest_uniform_error(radius, self.sigma)
         if not np.any(self.logarithmic):
             return linear
-        low, high = np.zeros_like(linear), linear
-        for _ in range(50):
+        low = np.zeros_like(linear)
+        high = linear
+        for _ in range(_BISECTIONS):
             middle = (low + high) / 2
             inside = self.length(self.worst_error(middle[..., None])) <= radius
-            low, high = np.where(inside, middle, low), np.where(inside, high, middle)
+            low = np.where(inside, middle, low)
+            high = np.where(inside, high, middle)
         return low
 
     def semi_axes(self, radius: Floats) -> Floats:

@@ -1,14 +1,14 @@
 """How a circuit's output becomes one score for each class: by outcomes, or by observables.
 
 `build_model` makes the readout, and every engine applies it. An ``interpret`` function is tabulated
-once where possible, so that the user's code is not called while draws run.
+once where possible, so that the user's code is not called while draws run. Either kind of readout
+can name the classes that it is known never to give.
 """
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import compress
 from numbers import Real
 from typing import Any, TypeAlias
 
@@ -20,64 +20,16 @@ from scipy.optimize import nnls
 from .._notes import Note, warn
 from .._numbers import Bools, Floats, Ints, whole_number
 
-_TOLERANCE = 1e-10
-_MOST_MIXED = 64
-_MOST_DENSE_QUBITS = 10
-_MOST_DIAGONAL_QUBITS = 20
-_MOST_OPERATIONS = 2**28
+MAX_CLASSES = 1024  # Every draw has a score for each class.
+MAX_TABULATED_BITS = 20  # A table calls `interpret` once for each pattern of the measured bits.
+NO_CLASS = -1  # In a table, an outcome that counts for no class.
 
-
-def dominated(operators: Sequence[SparsePauliOp]) -> list[int]:
-    strings, table = _coefficients(operators)
-    traces, rest = table[:, 0], table[:, 1:]
-    overlaps, found = rest @ rest.T, []
-    for index, own in enumerate(table):
-        others = np.arange(len(table)) != index
-        # Then it wins in the maximally mixed state, tilted a little toward its own terms.
-        ahead = overlaps[index, index] - overlaps[index, others] > _TOLERANCE
-        if ahead.all() and traces[index] > traces.max() - _TOLERANCE:
-            continue
-        rivals = list(table[others & (traces > traces[index] - _TOLERANCE)])
-        if 2 < len(table) <= _MOST_MIXED:
-            # The mixture that is nearest in all terms but the identity; its weights add up to 1.
-            shares, _ = nnls(np.vstack([rest[others].T, np.ones(len(table) - 1)]), [*own[1:], 1])
-            rivals += [shares @ table[others] / shares.sum()] if shares.any() else []
-        if any(_is_positive(strings, rival - own) for rival in rivals):
-            found.append(index)
-    return found
-
-
-def _coefficients(operators: Sequence[SparsePauliOp]) -> tuple[Bools, Floats]:
-    """The Z and X bits of all Pauli strings, the identity first, and a row for each operator."""
-    bits = [np.hstack([operator.paulis.z, operator.paulis.x]) for operator in operators]
-    strings, columns = np.unique(
-        np.vstack([np.zeros_like(bits[0][:1]), *bits]), axis=0, return_inverse=True
-    )
-    table = np.zeros((len(operators), len(strings)))
-    rows = np.repeat(np.arange(len(operators)), [len(own) for own in bits])
-    table[rows, columns.ravel()[1:]] = np.concatenate([o.coeffs.real for o in operators])
-    return strings, table / (np.abs(table).max() or 1)
-
-
-def _is_positive(strings: Bools, coefficients: Floats) -> bool:
-    """Whether a sum of Pauli strings is known to have no negative eigenvalue."""
-    sizes, slack = np.abs(coefficients[1:]), coefficients[0] + _TOLERANCE
-    if slack >= sizes.sum() or slack < sizes.max(initial=0):
-        return bool(slack >= sizes.sum())
-    z, x = np.hsplit(strings[coefficients != 0], 2)
-    support = (z | x).any(axis=0)
-    width, limit = int(support.sum()), _MOST_DENSE_QUBITS if x.any() else _MOST_DIAGONAL_QUBITS
-    if width > limit or len(z) << width > _MOST_OPERATIONS:
-        return False
-    paulis = PauliList.from_symplectic(z[:, support], x[:, support])
-    matrix = SparsePauliOp(paulis, coefficients[coefficients != 0]).to_matrix(sparse=True)
-    values = np.linalg.eigvalsh(matrix.toarray()) if x.any() else matrix.diagonal().real
-    return bool(values.min() > -_TOLERANCE * values.max())
-
-
-MAX_CLASSES = 1024
-MAX_TABULATED_BITS = 20
-NO_CLASS = -1
+_TOLERANCE = 1e-10  # As a share of the largest coefficient: what rounding can make of an exact 0.
+# Limits on the search for dominated classes. Beyond them, a class counts as reachable.
+_MAX_MIXED_CLASSES = 64  # Each class takes a least-squares fit over all the others.
+_MAX_DENSE_QUBITS = 10  # An operator that is not diagonal is diagonalized whole.
+_MAX_DIAGONAL_QUBITS = 20  # A diagonal one is only listed.
+_MAX_OPERATIONS = 2**28  # Terms times basis states, which is the cost of building the matrix.
 
 Interpret: TypeAlias = Callable[[int], Any]
 
@@ -121,8 +73,12 @@ class OutcomeReadout:
         """The clbits that the class may depend on."""
         if self.table is None:
             return list(self.clbits)
-        halves = (self.table.reshape(-1, 2, 1 << bit) for bit in range(len(self.clbits)))
-        return list(compress(self.clbits, ((h[:, 0] != h[:, 1]).any() for h in halves)))
+        deciding = []
+        for bit, clbit in enumerate(self.clbits):
+            halves = self.table.reshape(-1, 2, 1 << bit)
+            if (halves[:, 0] != halves[:, 1]).any():
+                deciding.append(clbit)
+        return deciding
 
     def classes_of(self, bits: NDArray[Any]) -> Ints:
         """The class, or `NO_CLASS`, of each shot; the last axis of `bits` follows `clbits`."""
@@ -133,7 +89,7 @@ class OutcomeReadout:
         packed = np.packbits(whole, axis=1, bitorder="little")
         distinct, position = np.unique(packed, axis=0, return_inverse=True)
         outcomes = [int.from_bytes(row.tobytes(), "little") for row in distinct]
-        classes = _interpreted(self.interpret, outcomes, self.num_classes)
+        classes = _apply_interpret(self.interpret, outcomes, self.num_classes)
         return classes[position.ravel()].reshape(bits.shape[:-1])
 
 
@@ -173,7 +129,7 @@ class ObservableReadout:
     @cached_property
     def unreachable(self) -> list[int]:
         """The classes that are known to win in no state, unless by a tie."""
-        return dominated(self.operators)
+        return find_dominated(self.operators)
 
 
 Readout: TypeAlias = OutcomeReadout | ObservableReadout
@@ -188,14 +144,15 @@ def outcome_readout(
             f"interpret must be a function from outcome to class, got {interpret!r}; "
             "for example interpret=lambda outcome: outcome % 2"
         )
+    largest_outcome = sum(1 << clbit for clbit in clbits)
     if num_classes is not None:
         num_classes = whole_number("num_classes", num_classes, least=2, most=MAX_CLASSES)
-    elif interpret is None and sum(1 << clbit for clbit in clbits) >= MAX_CLASSES:
+    elif interpret is None and largest_outcome >= MAX_CLASSES:
         raise ValueError(
             f"outcomes of {clbits[-1] + 1} bits make more than the limit of {MAX_CLASSES} "
             "classes; pass interpret= to map them to fewer, or measure fewer qubits"
         )
-    if interpret is None and num_classes and sum(1 << clbit for clbit in clbits) >= num_classes:
+    if interpret is None and num_classes and largest_outcome >= num_classes:
         warn(
             f"without interpret, outcomes of {num_classes} or more belong to no class; to use "
             f"them, pass interpret=lambda b: b % {num_classes}"
@@ -206,12 +163,12 @@ def outcome_readout(
                 f"the classes cannot be counted for {len(clbits)} measured bits (the limit is "
                 f"{MAX_TABULATED_BITS}); pass num_classes="
             )
-        _interpreted(interpret, [0, sum(1 << clbit for clbit in clbits)], num_classes)
+        _apply_interpret(interpret, [0, largest_outcome], num_classes)
         return OutcomeReadout(clbits, num_classes, None, interpret)
     outcomes = [0]
     for clbit in clbits:
         outcomes += [outcome | 1 << clbit for outcome in outcomes]
-    table = _interpreted(interpret, outcomes, num_classes)
+    table = _apply_interpret(interpret, outcomes, num_classes)
     if len(np.setdiff1d(table, [NO_CLASS])) < 2:
         raise ValueError(
             "interpret gives fewer than two classes for the circuit's outcomes, so there is "
@@ -220,7 +177,10 @@ def outcome_readout(
     return OutcomeReadout(clbits, num_classes or int(table.max()) + 1, table)
 
 
-def _interpreted(interpret: Interpret | None, outcomes: Sequence[int], limit: int | None) -> Ints:
+def _apply_interpret(
+    interpret: Interpret | None, outcomes: Sequence[int], limit: int | None
+) -> Ints:
+    """The class, or `NO_CLASS`, of each outcome."""
     bound = limit or MAX_CLASSES
     if interpret is None:
         return np.array([b if b < bound else NO_CLASS for b in outcomes], dtype=np.int64)
@@ -297,15 +257,17 @@ def _may_lack_layout(operators: list[SparsePauliOp], final_qubits: Sequence[int]
     if not operators or list(final_qubits) == list(range(len(final_qubits))):
         return False
     if len(final_qubits) == operators[0].num_qubits:
-        return any(
-            (o.apply_layout(list(final_qubits)) - o).simplify(0, 0).coeffs.any() for o in operators
-        )
+        changes = (operator.apply_layout(list(final_qubits)) - operator for operator in operators)
+        return any(change.simplify(0, 0).coeffs.any() for change in changes)
     # With the layout applied, they would not read a spare qubit in place of an original one.
     acted_on = np.vstack([o.paulis.x | o.paulis.z for o in operators]).sum(axis=0) > 0
-    return bool(np.delete(acted_on, final_qubits).any() and not acted_on[list(final_qubits)].all())
+    reads_a_spare = np.delete(acted_on, final_qubits).any()
+    reads_all_original = acted_on[list(final_qubits)].all()
+    return bool(reads_a_spare and not reads_all_original)
 
 
-def hermitian(given: Any) -> SparsePauliOp:
+def hermitian(given: object) -> SparsePauliOp:
+    """An observable in any accepted form, simplified and with real coefficients."""
     try:
         if isinstance(given, SparseObservable):
             given = SparsePauliOp.from_sparse_observable(given)
@@ -336,13 +298,72 @@ def describe_readout(readout: Readout) -> Iterator[object]:
     if readout.table is not None:
         yield readout.table.astype("<i8")
         return
-    yield readout.classes_of(_probes(len(readout.clbits))).astype("<i8")
+    yield readout.classes_of(_probe_patterns(len(readout.clbits))).astype("<i8")
 
 
-def _probes(width: int) -> Bools:
+def _probe_patterns(width: int) -> Bools:
     """Random patterns of every density, small integers, single bits, and their complements."""
     stream = np.frombuffer(hashlib.shake_256(b"probes").digest(256 * width), np.uint8)
     random = stream.reshape(256, width) < np.arange(256)[:, None]
     small = np.arange(256)[:, None] >> np.minimum(np.arange(width), 8) & 1
     patterns = np.concatenate([random, small == 1, np.eye(width, dtype=bool)])
     return np.concatenate([patterns, ~patterns])
+
+
+def find_dominated(operators: Sequence[SparsePauliOp]) -> list[int]:
+    """The operators whose expectation is known to be above all the others' in no state.
+
+    One is dominated if a rival, or a mixture of rivals, is at least as large in every state.
+    """
+    strings, table = _tabulate_coefficients(operators)
+    traces = table[:, 0]
+    rest = table[:, 1:]
+    overlaps = rest @ rest.T
+    found = []
+    for index, own in enumerate(table):
+        others = np.arange(len(table)) != index
+        # Then it wins in the maximally mixed state, tilted a little toward its own terms.
+        ahead = overlaps[index, index] - overlaps[index, others] > _TOLERANCE
+        if ahead.all() and traces[index] > traces.max() - _TOLERANCE:
+            continue
+        rivals = list(table[others & (traces > traces[index] - _TOLERANCE)])
+        if 2 < len(table) <= _MAX_MIXED_CLASSES:
+            # The mixture that is nearest in all terms but the identity; its weights add up to 1.
+            shares, _ = nnls(np.vstack([rest[others].T, np.ones(len(table) - 1)]), [*own[1:], 1])
+            if shares.any():
+                rivals.append(shares @ table[others] / shares.sum())
+        if any(_is_positive(strings, rival - own) for rival in rivals):
+            found.append(index)
+    return found
+
+
+def _tabulate_coefficients(operators: Sequence[SparsePauliOp]) -> tuple[Bools, Floats]:
+    """The Z and X bits of all Pauli strings, the identity first, and a row for each operator."""
+    bits = [np.hstack([operator.paulis.z, operator.paulis.x]) for operator in operators]
+    strings, columns = np.unique(
+        np.vstack([np.zeros_like(bits[0][:1]), *bits]), axis=0, return_inverse=True
+    )
+    table = np.zeros((len(operators), len(strings)))
+    rows = np.repeat(np.arange(len(operators)), [len(own) for own in bits])
+    table[rows, columns.ravel()[1:]] = np.concatenate([o.coeffs.real for o in operators])
+    return strings, table / (np.abs(table).max() or 1)
+
+
+def _is_positive(strings: Bools, coefficients: Floats) -> bool:
+    """Whether a sum of Pauli strings is known to have no negative eigenvalue."""
+    sizes = np.abs(coefficients[1:])
+    slack = coefficients[0] + _TOLERANCE
+    if slack >= sizes.sum():
+        return True
+    if slack < sizes.max(initial=0):
+        return False
+    z, x = np.hsplit(strings[coefficients != 0], 2)
+    support = (z | x).any(axis=0)
+    width = int(support.sum())
+    max_width = _MAX_DENSE_QUBITS if x.any() else _MAX_DIAGONAL_QUBITS
+    if width > max_width or len(z) << width > _MAX_OPERATIONS:
+        return False
+    paulis = PauliList.from_symplectic(z[:, support], x[:, support])
+    matrix = SparsePauliOp(paulis, coefficients[coefficients != 0]).to_matrix(sparse=True)
+    values = np.linalg.eigvalsh(matrix.toarray()) if x.any() else matrix.diagonal().real
+    return bool(values.min() > -_TOLERANCE * values.max())

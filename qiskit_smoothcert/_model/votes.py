@@ -9,20 +9,18 @@ import numpy as np
 from .._numbers import Floats, Ints
 from .head import Head, Voter
 
+# Scores closer than this, times the readout's scale, are tied. An exact engine must resolve a
+# draw's top two scores to well within it wherever rounding could change their order.
 TIE_TOLERANCE = 1e-10
-"""Scores closer than this, times the readout's scale, are tied. An exact engine must resolve a
-draw's top two scores to well within it wherever rounding could change their order."""
-
-
-NOBODY = -1
+NOBODY = -1  # The vote of a draw whose outcomes all belong to no class.
+_SUM_ROUNDING = 1e-5  # Probabilities that fall this short of 1 do so by rounding alone.
 
 
 def sample_shots(probabilities: Floats, shots: int, rng: np.random.Generator) -> Floats:
     """Each class's share of `shots` shots, given exact class probabilities on the last axis."""
     inside = np.maximum(probabilities, 0)
     total = inside.sum(axis=-1, keepdims=True)
-    # A shortfall at the level of rounding is not an outcome of no class.
-    outside = np.where(total < 1 - 1e-5, 1 - total, 0)
+    outside = np.where(total < 1 - _SUM_ROUNDING, 1 - total, 0)
     chances = np.concatenate([outside, inside], axis=-1) / (total + outside)
     return rng.multinomial(shots, chances)[..., 1:] / shots
 
@@ -43,7 +41,8 @@ def cast_votes(scores: Floats, voter: Voter, rng: np.random.Generator) -> Ints:
     votes: Ints = (leads * np.arange(len(leads))[:, None]).sum(axis=0)
     tied = np.flatnonzero(leads.sum(axis=0) > 1)
     if tied.size:
-        votes[tied] = np.where(leads[:, tied], rng.random((len(leads), tied.size)), -1).argmax(0)
+        lots = rng.random((len(leads), tied.size))
+        votes[tied] = np.where(leads[:, tied], lots, -1).argmax(axis=0)
     if not voter.exhaustive:
         votes[best <= TIE_TOLERANCE] = NOBODY
     return votes

@@ -17,7 +17,7 @@ from qiskit.quantum_info import (
 )
 
 from qiskit_smoothcert import SmoothedClassifier
-from qiskit_smoothcert._model.readout import dominated
+from qiskit_smoothcert._model.readout import find_dominated
 from tests.circuits.parts import rotated
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -133,7 +133,7 @@ Z, ONE = SparsePauliOp("Z"), SparsePauliOp("I")
     ],
 )
 def test_which_observables_never_win(operators, losers):
-    assert dominated(operators) == losers
+    assert find_dominated(operators) == losers
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -142,11 +142,11 @@ def test_one_observable_loses_a_class_just_when_it_has_one_sign(seed):
     for shift, losers in (1e-6, [0]), (-1e-6, []):
         shifted = matrix + (shift - np.linalg.eigvalsh(matrix)[0]) * np.eye(8)
         operator = SparsePauliOp.from_operator(shifted, atol=1e-14, rtol=1e-14)
-        assert dominated([-operator, operator]) == losers
+        assert find_dominated([-operator, operator]) == losers
     projector = SparsePauliOp.from_operator(
         random_statevector(8, seed=seed).to_operator(), atol=1e-14, rtol=1e-14
     )
-    assert dominated([-projector, projector]) == [0]
+    assert find_dominated([-projector, projector]) == [0]
 
 
 def test_features_that_a_round_trip_has_sorted_as_text():
