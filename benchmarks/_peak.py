@@ -32,9 +32,13 @@ def _advanced(four, half):
 def _spin(values, rounds):
     """Twelve independent chains, which keep every unit busy without touching memory."""
     half = splat(values, 0.5)
-    p, q, r = _four(values, 0), _four(values, 4), _four(values, 8)
+    p = _four(values, 0)
+    q = _four(values, 4)
+    r = _four(values, 8)
     for _ in range(rounds):
-        p, q, r = _advanced(p, half), _advanced(q, half), _advanced(r, half)
+        p = _advanced(p, half)
+        q = _advanced(q, half)
+        r = _advanced(r, half)
     for index, value in enumerate(p + q + r):
         store(values, index, value)
 

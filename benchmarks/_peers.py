@@ -45,7 +45,8 @@ def final_state(workload):
 def lightning(workload):
     """The bare single-precision kernels, on fused blocks and on their own named gates."""
     width = workload.circuit.num_qubits
-    state, out = StateVectorC64(width), np.empty(2**width, np.complex64)
+    state = StateVectorC64(width)
+    out = np.empty(2**width, np.complex64)
     reset = state.resetStateVector
     if workload.state is not None:
         reset = partial(state.updateData, workload.state.data.astype(np.complex64))
@@ -78,7 +79,8 @@ def lightning(workload):
 def qulacs_circuits(workload):
     """One prebuilt circuit, of fused blocks or of its own gates."""
     width = workload.circuit.num_qubits
-    state, start = qulacs.QuantumState(width), qulacs.QuantumState(width)
+    state = qulacs.QuantumState(width)
+    start = qulacs.QuantumState(width)
     if workload.state is not None:
         start.load(workload.state.data)
 
@@ -129,7 +131,8 @@ def _aer(workload, shots, **options):
         start.initialize(workload.state)
         circuit.compose(start, front=True, inplace=True)
     sampler = SamplerV2(options={"backend_options": {"max_parallel_threads": 1, **options}})
-    rng, theta = np.random.default_rng(0), workload.theta
+    rng = np.random.default_rng(0)
+    theta = workload.theta
 
     def run(draws):
         angles = rng.normal(theta, SIGMA, (draws, len(theta)))

@@ -42,7 +42,8 @@ def on_defaults(circuit, theta, draws):
 
 
 def certifying(clf, draws):
-    run, inside = SamplerV2.run, []
+    run = SamplerV2.run
+    inside = []
 
     def timed(self, pubs, shots):
         start = time.process_time()

@@ -56,11 +56,13 @@ TASKS = {
 
 def on_one_site(result, sites):
     """For each input, the tolerance that is covered on any one site while the others are exact."""
-    low, high = np.zeros(TEST_INPUTS), np.full(TEST_INPUTS, np.pi)
+    low = np.zeros(TEST_INPUTS)
+    high = np.full(TEST_INPUTS, np.pi)
     for _ in range(20):
         middle = (low + high) / 2
         covered = result.covers_error(np.eye(sites)[:, None] * middle[:, None]).covered.all(axis=0)
-        low, high = np.where(covered, middle, low), np.where(covered, high, middle)
+        low = np.where(covered, middle, low)
+        high = np.where(covered, high, middle)
     return low
 
 
@@ -74,7 +76,8 @@ def compare(clf, X, y, figure):
         return result
 
     clf.find_error(X[:1], progress=False)  # Compiles the kernels, untimed.
-    bare, smoothed = timed("certify_bare", clf.certify_bare), timed("certify", clf.certify)
+    bare = timed("certify_bare", clf.certify_bare)
+    smoothed = timed("certify", clf.certify)
     breaks_bare = timed("find_error", clf.find_error)
     breaks_smoothed = timed("find_error, smoothed", clf.find_error, smoothed=True)
     alone = [on_one_site(result, len(clf.sites)) for result in (bare, smoothed)]

@@ -20,7 +20,10 @@ DRAWS = size(20_000, smoke=2000)
 
 class Metered(Executor):
     def __init__(self, pool):
-        self.pool, self.models, self.tasks, self.results = pool, [], [], []
+        self.pool = pool
+        self.models = []
+        self.tasks = []
+        self.results = []
 
     def submit(self, function, key, work, *arguments):
         (self.tasks if work is None else self.models).append((key, work, *arguments))

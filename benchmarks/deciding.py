@@ -21,7 +21,8 @@ COPIES = size(20, smoke=1)  # Of the 50 states, for the second table.
 
 def statistics_share(classifier, X):
     """The share of a call's time inside `stats`, by the profiler."""
-    profile, folder = cProfile.Profile(), stats.__path__[0]
+    profile = cProfile.Profile()
+    folder = stats.__path__[0]
     start = time.perf_counter()
     result = profile.runcall(
         classifier.certify, X, target_radius=1, num_samples=CAP, progress=False
@@ -58,7 +59,8 @@ def main():
         print(f"| `{method}` | {draws:,} | {CAP * 50 / draws:.0f}x | {counts} |")
 
     os.environ["NUMBA_NUM_THREADS"] = "1"
-    feature_map, rng = z_feature_map(4), np.random.default_rng(0)
+    feature_map = z_feature_map(4)
+    rng = np.random.default_rng(0)
     small = SmoothedClassifier(
         feature_map.compose(real_amplitudes(4, reps=3)),
         input_params=feature_map.parameters,

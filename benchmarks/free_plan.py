@@ -27,7 +27,8 @@ def measured(backend, seed):
     """The share of inputs that are right and covered, and the QPU seconds, for each way to run."""
     circuit, readout = encoded_ansatz(reps=size(3, smoke=1))
     X, X_test, y, y_test = breast_cancer()
-    X_test, y_test = X_test[:TEST_INPUTS], y_test[:TEST_INPUTS]
+    X_test = X_test[:TEST_INPUTS]
+    y_test = y_test[:TEST_INPUTS]
     options = {"noise_on": "calibration", "shots": 64, "seed": seed, **readout}
     clf = SmoothedClassifier(circuit, sampler=NoisySimulator(backend), **options)
     clf.fit(X, y, tolerance=TOLERANCE, iterations=ITERATIONS, progress=False)

@@ -39,7 +39,11 @@ def walk(q, looks, yes, no, *, mirrored=False):
     It stops at a count of at least `yes` or at most `no`. With `mirrored` these apply to the
     larger of the count and the rest.
     """
-    mass, least, mean, certified, steps = np.ones(1), 0, 0.0, 0.0, {}
+    mass = np.ones(1)
+    least = 0
+    mean = 0.0
+    certified = 0.0
+    steps = {}
     for look, (total, draws) in enumerate(zip(looks, np.diff([0, *looks]).tolist(), strict=True)):
         alive = mass.sum()
         if alive < 1e-9:
@@ -49,7 +53,8 @@ def walk(q, looks, yes, no, *, mirrored=False):
             pmf = binom.pmf(np.arange(draws + 1), draws, q)
             kept = np.flatnonzero(pmf > 1e-18)
             steps[draws] = pmf[kept[0] : kept[-1] + 1], kept[0]
-        mass, least = np.convolve(mass, steps[draws][0]), least + steps[draws][1]
+        mass = np.convolve(mass, steps[draws][0])
+        least = least + steps[draws][1]
         counts = np.arange(least, least + len(mass))
         if mirrored:
             counts = np.maximum(counts, total - counts)
@@ -58,7 +63,8 @@ def walk(q, looks, yes, no, *, mirrored=False):
         kept = np.flatnonzero(mass > 1e-18)
         if not len(kept):
             break
-        mass, least = mass[kept[0] : kept[-1] + 1], least + kept[0]
+        mass = mass[kept[0] : kept[-1] + 1]
+        least = least + kept[0]
     return mean, certified
 
 
@@ -76,7 +82,10 @@ def betting_every_draw():
         null = heads * math.log(P0) + (total - heads) * math.log(1 - P0)
         return mixture - null >= -math.log(ALPHA)
 
-    yes, no, high, low = [], [], 0, -1
+    yes = []
+    no = []
+    high = 0
+    low = -1
     for total in looks.tolist():
         while high <= total and not (high > P0 * total and wealthy(high, total)):
             high += 1
@@ -91,7 +100,8 @@ def likelihood_ratio(q):
     """The mean draws of a test of q against 0.91 that looks after every draw."""
     looks = np.arange(1, CAP + 1)
     q = min(max(q, 1e-12), 1 - 1e-12)
-    head, tail = math.log(q / P0), math.log((1 - q) / (1 - P0))
+    head = math.log(q / P0)
+    tail = math.log((1 - q) / (1 - P0))
     crossing = (-math.log(ALPHA) - looks * tail) / (head - tail)
     if q > P0:
         return walk(q, looks, np.ceil(crossing), 0 * looks - 1)[0]
@@ -158,7 +168,8 @@ def simulated_four_classes():
 
 def decide(procedure, probabilities):
     """Return the decision for simulated votes, and the CPU seconds that the statistics took."""
-    rng, seconds = np.random.default_rng(0), 0.0
+    rng = np.random.default_rng(0)
+    seconds = 0.0
     tracker = procedure.start(len(probabilities))
     for draws in np.diff([0, *procedure.looks]):
         if len(tracker.active):

@@ -67,7 +67,8 @@ def alone(wide, whole):
     steps = [step for step in wide.data if step.name != "barrier"]
     places = [tuple(wide.find_bit(qubit).index for qubit in step.qubits) for step in steps]
     used = sorted(set().union(*places))
-    circuit, calibrated = QuantumCircuit(len(used), wide.num_clbits), defaultdict(dict)
+    circuit = QuantumCircuit(len(used), wide.num_clbits)
+    calibrated = defaultdict(dict)
     for step, place in zip(steps, places, strict=True):
         qubits = tuple(map(used.index, place))
         circuit.append(step.operation, qubits, [wide.find_bit(bit).index for bit in step.clbits])
@@ -142,13 +143,16 @@ def memory(simulator):
 def training(noise_on):
     X, X_test, y, y_test = breast_cancer()
     circuit, options = encoded_ansatz()
-    wall, cpu = time.perf_counter(), time.process_time()
-    sampler, sigma = NoisySimulator(FakeFez()), 0.05
+    wall = time.perf_counter()
+    cpu = time.process_time()
+    sampler = NoisySimulator(FakeFez())
+    sigma = 0.05
     clf = SmoothedClassifier(
         circuit, noise_on=noise_on, sigma=sigma, sampler=sampler, seed=0, **options
     )
     clf.fit(X, y, iterations=ITERATIONS, progress=False)
-    wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+    wall = time.perf_counter() - wall
+    cpu = time.process_time() - cpu
     accuracy = np.mean(clf.predict(X_test, return_abstained=True)[0] == y_test)
     return f'`"{noise_on}"`', figure(wall), figure(cpu), f"{accuracy:.0%}"
 

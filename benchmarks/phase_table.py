@@ -82,9 +82,11 @@ def main():
     for name in names:
         runs = []
         for seed, training in sets.items():
-            wall, cpu = time.perf_counter(), time.process_time()
+            wall = time.perf_counter()
+            cpu = time.process_time()
             model = ROWS[name](seed, training)
-            wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+            wall = time.perf_counter() - wall
+            cpu = time.process_time() - cpu
             certificates = certified(model, states)
             found, literal = (
                 certificates.metrics(labels, include_inert=on) for on in (False, True)

@@ -25,7 +25,8 @@ CUT = SparsePauliOp.from_sparse_list([("ZZ", e, -0.5) for e in EDGES] + [("", []
 
 def gain(reps, seed):
     """How much higher the cut is that 90% of devices are certified to reach."""
-    qaoa, rng = qaoa_ansatz(CUT, reps=reps), np.random.default_rng(seed)
+    qaoa = qaoa_ansatz(CUT, reps=reps)
+    rng = np.random.default_rng(seed)
 
     def bare(theta):
         return EstimatorV2().run([(qaoa, CUT, theta)]).result()[0].data.evs

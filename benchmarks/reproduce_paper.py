@@ -31,7 +31,8 @@ METRICS = ("volume_root", "semi_axis_mean")
 
 
 def main():
-    options, start = read_options(), time.process_time()
+    options = read_options()
+    start = time.process_time()
     options.output.mkdir(parents=True, exist_ok=True)
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     train = library.cluster_phase_dataset(options.qubits, 50, seed=0)
@@ -134,7 +135,9 @@ def frontier_figure(sweep, measured):
 def noise_figure(robust, plain, certificates, X, y):
     # Errors on inert sites would lengthen the norm and do nothing else.
     sigma = robust.sigma * ~np.isin(robust.sites, certificates.metadata["inert_sites"])
-    data, tests, baseline = (X[:INJECTED_STATES], y[:INJECTED_STATES]), [], []
+    data = (X[:INJECTED_STATES], y[:INJECTED_STATES])
+    tests = []
+    baseline = []
     print("\nerror / sigma  norm  plain  robust, bare  smoothed")
     for scale in NOISE_SCALES:
         # The two models share a seed, so they meet the same errors.

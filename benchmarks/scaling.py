@@ -54,7 +54,8 @@ def two_threads(processes, index):
     def apart():
         return list(processes.map(run_case, [index] * 2, [4] * 2))
 
-    same, _ = np.array_equal(one(), two()), apart()
+    same = np.array_equal(one(), two())
+    _ = apart()
     # In turns, since the speed of a shared core changes from second to second.
     turns = [least_times(one, two, apart, rounds=1, clock=time.perf_counter) for _ in range(TURNS)]
     alone, *others = np.transpose(turns)
@@ -97,7 +98,8 @@ def gradient_steps():
     """Seconds for 800 steps of 50 inputs with 4 draws each: of CPU, and on two threads."""
     steps = size(80, smoke=1)
     model = build_model(library.qcnn(PHASE_QUBITS))
-    engine, rng = StatevectorEngine(model), np.random.default_rng(0)
+    engine = StatevectorEngine(model)
+    rng = np.random.default_rng(0)
     states = read_inputs(library.cluster_phase_dataset(PHASE_QUBITS, 50, seed=0)[0], model).states
     values = model.values(np.empty((25, 0)), rng.uniform(-np.pi, np.pi, len(model.weights)))
     offsets = rng.normal(0, _workloads.SIGMA, (100, len(model.weights)))

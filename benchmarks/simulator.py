@@ -52,7 +52,8 @@ def multiply_adds(workload):
 
 
 def row(workload, peak):
-    classifier, expected = workload.classifier(), _peers.final_state(workload)
+    classifier = workload.classifier()
+    expected = _peers.final_state(workload)
 
     def certify(draws):
         classifier.certify(workload.X, num_samples=draws, progress=False)

@@ -42,7 +42,8 @@ def show(name, runs, *forms):
 
 def reference():
     """Calibration sites on the ideal simulator, over five seeds."""
-    (circuit, readout), (X, X_test, y, y_test) = encoded_ansatz(), breast_cancer()
+    circuit, readout = encoded_ansatz()
+    X, X_test, y, y_test = breast_cancer()
     compiler = generate_preset_pass_manager(2, FakeFez(), seed_transpiler=0)
     untrained = SmoothedClassifier(
         circuit, noise_on="calibration", pass_manager=compiler, **readout
@@ -65,7 +66,8 @@ def shots():
     """The two optimizers at 64 shots, with noise on the weights, over three other splits."""
     rows = {}
     for split in SPLITS:
-        (circuit, readout), (X, X_test, y, y_test) = encoded_ansatz(), breast_cancer(split)
+        circuit, readout = encoded_ansatz()
+        X, X_test, y, y_test = breast_cancer(split)
         untrained = SmoothedClassifier(circuit, shots=64, seed=split - 1, **readout)
         models = {
             name: untrained.with_options().fit(
