@@ -1,6 +1,6 @@
 """The mean draws that each method takes to decide a probability of 0.91, by exact recursion.
 
-Run ``python benchmarks/mean_draws.py``. It exits with 1 if a row misses its expected value
+Run ``python -m benchmarks.mean_draws``. It exits with 1 if a row misses its expected value
 by over 5%, or if the default saves under 20% against betting. It also measures CPU time.
 """
 
@@ -12,12 +12,15 @@ import numpy as np
 from scipy.special import betaln, ndtri
 from scipy.stats import binom
 
-from qiskit_smoothcert.stats import _spending
+from qiskit_smoothcert.stats import _sequential
 from qiskit_smoothcert.stats._procedure import Procedure
-from qiskit_smoothcert.stats._schedule import union_schedule
-from qiskit_smoothcert.stats._stopping import cached_stopping_rule
+from qiskit_smoothcert.stats._stopping import cached_stopping_rule, union_schedule
 
-P0, ALPHA, CAP = 0.91, 0.001, 131_100
+from ._sizes import SMOKE, size
+
+P0 = 0.91
+ALPHA = 0.001
+CAP = size(131_100, smoke=400)
 GRID = np.linspace(0, 1, 51)
 SHOWN = [40, 45, 46]  # The places of 0.8, 0.9 and 0.92 in the grid.
 EXPECTED = {
@@ -36,7 +39,11 @@ def walk(q, looks, yes, no, *, mirrored=False):
     It stops at a count of at least `yes` or at most `no`. With `mirrored` these apply to the
     larger of the count and the rest.
     """
-    mass, least, mean, certified, steps = np.ones(1), 0, 0.0, 0.0, {}
+    mass = np.ones(1)
+    least = 0
+    mean = 0.0
+    certified = 0.0
+    steps = {}
     for look, (total, draws) in enumerate(zip(looks, np.diff([0, *looks]).tolist(), strict=True)):
         alive = mass.sum()
         if alive < 1e-9:
@@ -46,7 +53,8 @@ def walk(q, looks, yes, no, *, mirrored=False):
             pmf = binom.pmf(np.arange(draws + 1), draws, q)
             kept = np.flatnonzero(pmf > 1e-18)
             steps[draws] = pmf[kept[0] : kept[-1] + 1], kept[0]
-        mass, least = np.convolve(mass, steps[draws][0]), least + steps[draws][1]
+        mass = np.convolve(mass, steps[draws][0])
+        least = least + steps[draws][1]
         counts = np.arange(least, least + len(mass))
         if mirrored:
             counts = np.maximum(counts, total - counts)
@@ -55,7 +63,8 @@ def walk(q, looks, yes, no, *, mirrored=False):
         kept = np.flatnonzero(mass > 1e-18)
         if not len(kept):
             break
-        mass, least = mass[kept[0] : kept[-1] + 1], least + kept[0]
+        mass = mass[kept[0] : kept[-1] + 1]
+        least = least + kept[0]
     return mean, certified
 
 
@@ -73,7 +82,10 @@ def betting_every_draw():
         null = heads * math.log(P0) + (total - heads) * math.log(1 - P0)
         return mixture - null >= -math.log(ALPHA)
 
-    yes, no, high, low = [], [], 0, -1
+    yes = []
+    no = []
+    high = 0
+    low = -1
     for total in looks.tolist():
         while high <= total and not (high > P0 * total and wealthy(high, total)):
             high += 1
@@ -88,7 +100,8 @@ def likelihood_ratio(q):
     """The mean draws of a test of q against 0.91 that looks after every draw."""
     looks = np.arange(1, CAP + 1)
     q = min(max(q, 1e-12), 1 - 1e-12)
-    head, tail = math.log(q / P0), math.log((1 - q) / (1 - P0))
+    head = math.log(q / P0)
+    tail = math.log((1 - q) / (1 - P0))
     crossing = (-math.log(ALPHA) - looks * tail) / (head - tail)
     if q > P0:
         return walk(q, looks, np.ceil(crossing), 0 * looks - 1)[0]
@@ -96,7 +109,7 @@ def likelihood_ratio(q):
 
 
 def known_class_methods():
-    staged = np.array([100, 1_100, 11_100, CAP])
+    staged = np.array([*size([100, 1_100, 11_100], smoke=[50, 100, 200]), CAP])
     staged_yes, staged_no = tail_test(staged, ALPHA / 4)
     tuned, shares = map(np.array, union_schedule(CAP, basic=False))
     # With the class known only one side can err, so each side gets the whole level.
@@ -105,10 +118,10 @@ def known_class_methods():
     looks = [4]
     while looks[-1] < CAP:
         looks.append(min(CAP, math.ceil(looks[-1] * 1.05)))
-    shares = _spending.shares_for(looks)
-    yes = _spending.upper_thresholds(looks, shares, P0, ALPHA)
-    no = _spending.lower_thresholds(looks, shares, P0, ALPHA)
-    hopeless = _spending.lower_thresholds(
+    shares = _sequential.shares_for(looks)
+    yes = _sequential.upper_thresholds(looks, shares, P0, ALPHA)
+    no = _sequential.lower_thresholds(looks, shares, P0, ALPHA)
+    hopeless = _sequential.lower_thresholds(
         looks, shares, P0 + 5 * math.sqrt(P0 * (1 - P0) / CAP), 0.01
     )
     return {
@@ -148,14 +161,15 @@ def simulated_four_classes():
     procedure = Procedure.choose(
         num_classes=4, num_samples=CAP, alpha=ALPHA, target_radius=ndtri(P0)
     )
-    q = np.repeat(GRID, 2_000)[:, None]
+    q = np.repeat(GRID, size(2_000, smoke=10))[:, None]
     draws = decide(procedure, np.hstack([q, *[(1 - q) / 3] * 3]))[0].num_samples.reshape(51, -1)
     return draws.mean(), math.sqrt(draws.var(axis=1).sum() / draws.shape[1]) / 51
 
 
 def decide(procedure, probabilities):
     """Return the decision for simulated votes, and the CPU seconds that the statistics took."""
-    rng, seconds = np.random.default_rng(0), 0.0
+    rng = np.random.default_rng(0)
+    seconds = 0.0
     tracker = procedure.start(len(probabilities))
     for draws in np.diff([0, *procedure.looks]):
         if len(tracker.active):
@@ -175,7 +189,7 @@ def decide(procedure, probabilities):
 
 def report_cost():
     print("\nCPU seconds for 1,000 inputs of 4 classes, tables included")
-    probabilities = np.random.default_rng(1).dirichlet([0.3] * 4, 1_000)
+    probabilities = np.random.default_rng(1).dirichlet([0.3] * 4, size(1_000, smoke=5))
     for options in [
         {"num_samples": 10**5},
         {"num_samples": 10**5, "target_radius": 1},
@@ -186,6 +200,7 @@ def report_cost():
         {"num_samples": 10**7, "target_radius": 1},
         {"num_samples": 10**8, "target_radius": 0.01},
     ]:
+        options["num_samples"] = size(options["num_samples"], smoke=CAP)
         start = time.process_time()
         procedure = Procedure.choose(num_classes=4, alpha=ALPHA, **options)
         seconds = time.process_time() - start + decide(procedure, probabilities)[1]
@@ -220,7 +235,8 @@ def main():
     )
     print(f"Giving up lowers the probability of certifying by at most {loss:.2%}")
     report_cost()
-    return int(worst > 0.05 or saving < 0.2)
+    missed = worst > 0.05 or saving < 0.2
+    return int(missed and not SMOKE)  # The expected values are those of the full size.
 
 
 if __name__ == "__main__":

@@ -2,10 +2,12 @@
 
 import numba
 import numpy as np
-from workloads import least_times
 
 from qiskit_smoothcert._engines.simulator.statevector.kernels.compiling import VECTOR_BYTES
 from qiskit_smoothcert._engines.simulator.statevector.kernels.lanes import load, splat, store
+
+from ._sizes import size
+from ._workloads import least_times
 
 _CHAINS = 12
 
@@ -30,14 +32,19 @@ def _advanced(four, half):
 def _spin(values, rounds):
     """Twelve independent chains, which keep every unit busy without touching memory."""
     half = splat(values, 0.5)
-    p, q, r = _four(values, 0), _four(values, 4), _four(values, 8)
+    p = _four(values, 0)
+    q = _four(values, 4)
+    r = _four(values, 8)
     for _ in range(rounds):
-        p, q, r = _advanced(p, half), _advanced(q, half), _advanced(r, half)
+        p = _advanced(p, half)
+        q = _advanced(q, half)
+        r = _advanced(r, half)
     for index, value in enumerate(p + q + r):
         store(values, index, value)
 
 
 def peak_multiply_adds():
-    values, rounds = np.zeros((_CHAINS, VECTOR_BYTES // 4), np.float32), 20_000_000
+    values = np.zeros((_CHAINS, VECTOR_BYTES // 4), np.float32)
+    rounds = size(20_000_000, smoke=100_000)
     (seconds,) = least_times(lambda: _spin(values, rounds), rounds=10)
     return values.size * rounds / seconds

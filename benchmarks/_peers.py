@@ -15,7 +15,8 @@ from qiskit.quantum_info import Operator, Statevector
 from qiskit.transpiler import PassManager
 from qiskit.transpiler.passes import Collect2qBlocks, ConsolidateBlocks
 from qiskit_aer.primitives import SamplerV2
-from workloads import SIGMA
+
+from ._workloads import SIGMA
 
 _LIGHTNING_GATES = {
     "rx": "RX", "ry": "RY", "rz": "RZ", "cx": "CNOT", "crx": "CRX", "cry": "CRY", "crz": "CRZ",
@@ -44,7 +45,8 @@ def final_state(workload):
 def lightning(workload):
     """The bare single-precision kernels, on fused blocks and on their own named gates."""
     width = workload.circuit.num_qubits
-    state, out = StateVectorC64(width), np.empty(2**width, np.complex64)
+    state = StateVectorC64(width)
+    out = np.empty(2**width, np.complex64)
     reset = state.resetStateVector
     if workload.state is not None:
         reset = partial(state.updateData, workload.state.data.astype(np.complex64))
@@ -77,7 +79,8 @@ def lightning(workload):
 def qulacs_circuits(workload):
     """One prebuilt circuit, of fused blocks or of its own gates."""
     width = workload.circuit.num_qubits
-    state, start = qulacs.QuantumState(width), qulacs.QuantumState(width)
+    state = qulacs.QuantumState(width)
+    start = qulacs.QuantumState(width)
     if workload.state is not None:
         start.load(workload.state.data)
 
@@ -128,7 +131,8 @@ def _aer(workload, shots, **options):
         start.initialize(workload.state)
         circuit.compose(start, front=True, inplace=True)
     sampler = SamplerV2(options={"backend_options": {"max_parallel_threads": 1, **options}})
-    rng, theta = np.random.default_rng(0), workload.theta
+    rng = np.random.default_rng(0)
+    theta = workload.theta
 
     def run(draws):
         angles = rng.normal(theta, SIGMA, (draws, len(theta)))
