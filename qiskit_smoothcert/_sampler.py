@@ -25,7 +25,7 @@ from qiskit.primitives.containers.sampler_pub import SamplerPub
 from ._engines.base import Pace, thread_count
 from ._engines.device.binding import BindableCircuit
 from ._engines.samplers.choose import adapt
-from ._engines.samplers.smoothing import SmoothingAdapter
+from ._engines.samplers.wrappers import SmoothingAdapter
 from ._engines.select import DEFAULT_SHOTS
 from ._execution.job import Job
 from ._execution.progress import Forecast
@@ -160,7 +160,7 @@ class SmoothedSampler(BaseSamplerV2):  # type: ignore[misc]
         self, group: "_Group", rng: np.random.Generator, cancelled: threading.Event
     ) -> dict[int, SamplerPubResult]:
         table = np.concatenate([member.table for member in group.members])
-        parts = list(self._smoothing.sample(group.bindable, table, group.shots, rng, cancelled))
+        parts = list(self._smoothing.run(group.bindable, table, group.shots, rng, cancelled))
         ends = np.cumsum([len(member.table) for member in group.members])
         fields: list[dict[str, BitArray]] = [{} for _ in group.members]
         for register in group.bindable.circuit.cregs:

@@ -25,8 +25,7 @@ from .device.placement import TRANSPILER_SEED, best_layout, plain_target
 from .device.target import Device
 from .runner import Runner
 from .runtime import RuntimeEngine
-from .samplers.aer import AerAdapter, FakeBackendAdapter
-from .samplers.aer_ideal import IdealAerAdapter
+from .samplers.aer import AerAdapter, FakeBackendAdapter, IdealAerAdapter
 from .samplers.choose import adapt
 from .samplers.engine import SamplerEngine, SplitEngine
 from .samplers.ibm import RuntimeAdapter

@@ -13,7 +13,8 @@ from qiskit.providers import BackendV2
 
 from .qiskit import copy_with
 
-_SIMULATORS = ("qiskit.", "qiskit_aer.", "qiskit_ibm_runtime.fake_provider.")
+KNOWN_SIMULATORS = ("qiskit.", "qiskit_aer.", "qiskit_ibm_runtime.fake_provider.")
+"""How the modules of the backends that are known to simulate begin."""
 
 
 def is_aer(backend: BackendV2) -> bool:
@@ -61,6 +62,66 @@ def delay_passes(model: Any) -> Any:
     return model._pass_manager()
 
 
+def passes_may_act(model: Any, operations: Collection[Any]) -> bool:
+    """Whether a custom pass of the model could change a circuit of these operations."""
+    from qiskit_aer.noise import LocalNoisePass
+
+    for noise_pass in model._custom_noise_passes:
+        if type(noise_pass).run is not LocalNoisePass.run or not noise_pass._ops:
+            return True
+        if any(isinstance(operation, noise_pass._ops) for operation in operations):
+            return True
+    return False
+
+
+def list_gate_errors(model: Any) -> list[tuple[str, tuple[int, ...], Any]]:
+    """Each error after its gate and its qubits, which are none if it is on all of them."""
+    errors: list[tuple[str, tuple[int, ...], Any]] = []
+    for name, error in model._default_quantum_errors.items():
+        errors.append((name, (), error))
+    for name, by_qubits in model._local_quantum_errors.items():
+        errors.extend((name, qubits, error) for qubits, error in by_qubits.items())
+    return errors
+
+
+def readout_qubits(model: Any) -> list[tuple[int, ...]]:
+    """The qubits of each local readout error, in the order in which they were added."""
+    return list(model._local_readout_errors)
+
+
+def build_published_noise(fake: BackendV2, qubits: Collection[int]) -> Any:
+    """What one of IBM's fake backends stores as its model on its first run, or else None.
+
+    It has the gate errors of some qubits only, as those of 156 take ten seconds to build.
+    """
+    if not hasattr(fake, "_get_noise_model_from_backend_v2") or not fake._props_dict:
+        return None
+    gates = [gate for gate in fake._props_dict["gates"] if set(gate["qubits"]).issubset(qubits)]
+    part = copy_with(fake, props_dict={**fake._props_dict, "gates": gates})
+    return part._get_noise_model_from_backend_v2()
+
+
+def relax_alike(model: Any, other: Any) -> bool:
+    """Whether the only custom passes of two models relax delays, and at the same rates."""
+    from qiskit_aer.noise import RelaxationNoisePass
+
+    def list_rates(noise: Any) -> list[Any]:
+        return [
+            (each._t1s.tolist(), each._t2s.tolist(), each._p1s.tolist(), each._dt, each._ops)
+            for each in noise._custom_noise_passes
+        ]
+
+    passes = [*model._custom_noise_passes, *other._custom_noise_passes]
+    if any(type(each) is not RelaxationNoisePass for each in passes):
+        return False
+    return list_rates(model) == list_rates(other)
+
+
+def will_replace_noise(backend: BackendV2) -> bool:
+    """Whether it is a fake backend whose first run, which overwrites `noise_model`, is to come."""
+    return any(vars(backend).get(name, False) is None for name in ("sim", "_sim"))
+
+
 def num_errors(model: Any) -> int:
     """The errors of gates, resets and measurements, not counting those of the readout."""
     return len(model._default_quantum_errors) + sum(map(len, model._local_quantum_errors.values()))
@@ -69,13 +130,17 @@ def num_errors(model: Any) -> int:
 def noise_on_qubits(model: Any, qubits: Collection[int]) -> Any:
     """A copy without the errors of other qubits: Aer takes seconds a job to read those of 156."""
 
-    def kept(errors: dict[tuple[int, ...], Any]) -> dict[tuple[int, ...], Any]:
-        return {where: error for where, error in errors.items() if any(q in qubits for q in where)}
-
+    used = set(qubits)
     part = copy.copy(model)
-    local = model._local_quantum_errors
-    part._local_quantum_errors = {name: kept(errors) for name, errors in local.items()}
-    part._local_readout_errors = kept(model._local_readout_errors)
+    part._local_quantum_errors = {
+        name: {where: error for where, error in errors.items() if used.issuperset(where)}
+        for name, errors in model._local_quantum_errors.items()
+    }
+    part._local_readout_errors = {
+        where: error
+        for where, error in model._local_readout_errors.items()
+        if not used.isdisjoint(where)
+    }
     return part
 
 
@@ -84,11 +149,11 @@ def options_snapshot(options: Mapping[str, Any]) -> dict[str, Any]:
     if (noise := copied.get("noise_model")) is not None:
         # The errors are shared: a model replaces them, and copying a device's takes seconds.
         copied["noise_model"] = copy.copy(noise)
-        vars(copied["noise_model"]).update(_containers_copied(vars(noise)))
+        vars(copied["noise_model"]).update(_copy_containers(vars(noise)))
     return copied
 
 
-def differ(options: Mapping[str, Any], snapshot: Mapping[str, Any]) -> bool:
+def options_differ(options: Mapping[str, Any], snapshot: Mapping[str, Any]) -> bool:
     def contents(given: Mapping[str, Any]) -> dict[str, Any]:
         return {**given, "noise_model": getattr(given.get("noise_model"), "__dict__", None)}
 
@@ -97,7 +162,7 @@ def differ(options: Mapping[str, Any], snapshot: Mapping[str, Any]) -> bool:
 
 def backend_snapshot(backend: BackendV2) -> BackendV2:
     """A copy that may also store a noise model or a run's options, as some simulators do."""
-    known = type(backend).__module__.startswith(_SIMULATORS)
+    known = type(backend).__module__.startswith(KNOWN_SIMULATORS)
     if not (known or is_aer(backend)):
         return backend
     other: BackendV2 = copy_with(backend, options=copy.copy(backend.options))
@@ -111,7 +176,7 @@ def backend_snapshot(backend: BackendV2) -> BackendV2:
     return other
 
 
-def _containers_copied(value: Any) -> Any:
+def _copy_containers(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _containers_copied(item) for key, item in value.items()}
+        return {key: _copy_containers(item) for key, item in value.items()}
     return copy.copy(value) if isinstance(value, set | list) else value

@@ -18,14 +18,19 @@ def copy_with(original: Any, **attributes: Any) -> Any:
     for name, value in attributes.items():
         vars(other)[f"_{name}"] = value
         found = getattr(other, name, value)  # Aer's sampler has no public backend.
-        if f"_{name}" not in vars(original) or value is not (
-            found() if inspect.ismethod(found) else found
-        ):
+        if inspect.ismethod(found):
+            found = found()
+        if f"_{name}" not in vars(original) or found is not value:
             raise RuntimeError(
                 f"a copy of {type(original).__name__} does not take another {name}, so its shots "
                 "might repeat; upgrade qiskit_smoothcert, or use an older release of that class"
             )
     return other
+
+
+def default_options(kind: type) -> dict[str, Any]:
+    """The options that a class of backends begins with."""
+    return dict(kind._default_options() or {})  # type: ignore[attr-defined]
 
 
 def is_inverse(preparation: StatePreparation) -> bool:

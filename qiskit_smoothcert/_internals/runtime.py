@@ -3,16 +3,11 @@
 import copy
 from typing import Any
 
-from .qiskit import copy_with
-
 
 def with_own_options(sampler: Any) -> Any:
     """A copy whose options can be changed without changing the user's sampler."""
-    options = copy.deepcopy(sampler.options)
-    if "options" not in vars(sampler):
-        return copy_with(sampler, options=options)
     other = copy.copy(sampler)
-    other.options = options
+    other.options = copy.deepcopy(sampler.options)
     return other
 
 

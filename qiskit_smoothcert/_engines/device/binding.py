@@ -1,7 +1,6 @@
 """A circuit as a sampler receives it, with the way from parameter values to its angles.
 
-Adapters build a `BindableCircuit`, and choose a simulator's options by its `CircuitProfile`. A
-bound circuit must compute what the source does, and no angle may leave a device's range.
+A bound circuit must compute what the source does, and no angle may leave a device's range.
 """
 
 import copy
@@ -12,79 +11,17 @@ from typing import NamedTuple
 
 import numpy as np
 from qiskit import ClassicalRegister, QuantumCircuit
-from qiskit.circuit import CircuitInstruction, Clbit, Parameter
-from qiskit.circuit.library import RXGate, RZGate, RZZGate
+from qiskit.circuit import CircuitInstruction, Clbit, Parameter, Qubit
+from qiskit.circuit.library import CUGate, RXGate, RZGate, RZZGate, UGate
 
 from ..._circuits.expressions import Angle, AngleFunction, parameters_of
 from ..._circuits.rewrite import Steps, rewritten
-from ..._circuits.wires import walk
 from ..._numbers import Floats
+from .workload import CircuitProfile
 
 RZZ_LIMIT = math.pi / 2
 
-_IDLE = {"barrier", "delay"}
-_UNITARY = {"unitary", "state_preparation"}
-# Sums of two product operators: each at most doubles the bond dimension that it crosses.
-_RANK_TWO = {
-    "cx", "cy", "cz", "ch", "cp", "cs", "csdg", "csx", "crx", "cry", "crz", "cu", "cu1", "cu3",
-    "ccx", "ccz", "ecr", "rxx", "ryy", "rzz", "rzx",
-}  # fmt: skip
-
-
-class CircuitProfile(NamedTuple):
-    """A circuit's size and kind, as a simulator sees them."""
-
-    qubits: int
-    """Those that are acted on."""
-    gates: int
-    repeated_pairs: int
-    """Gates on two qubits that last met each other, which is what fusion saves."""
-    control_flow: bool
-    collapses: bool
-    """Whether the state before the final measurements can differ from shot to shot."""
-    partly_initialized: bool
-    """Whether an ``initialize`` spares some qubits, which Aer takes for a collapse."""
-    initializes_jointly: bool
-    """Whether an ``initialize`` sets several qubits, which Aer's MPS method can get wrong."""
-    bond_bits: int
-    """A bound on log2 of the bond dimension as a matrix product state, loops counted once."""
-
-    @classmethod
-    def of(cls, circuit: QuantumCircuit) -> "CircuitProfile":
-        used: set[int] = set()
-        measured: set[int] = set()
-        crossing = np.zeros(circuit.num_qubits + 1, dtype=np.int64)
-        initialized = []
-        partners: dict[int, list[int]] = {}
-        gates, repeated, control_flow, collapses = 0, 0, False, False
-        for step, qubits, _ in walk(circuit):
-            if step.is_control_flow() or step.name == "store":
-                control_flow = collapses = True
-            elif step.name == "measure":
-                measured.update(qubits)
-                used.update(qubits)
-            elif step.name not in _IDLE:
-                if step.name in ("reset", "initialize"):
-                    collapses |= not used.isdisjoint(qubits)
-                    initialized.append(len(qubits))
-                elif not (step.is_standard_gate() or step.name in _UNITARY | _RANK_TWO):
-                    collapses |= not hasattr(step.operation, "to_matrix")
-                collapses |= not measured.isdisjoint(qubits)
-                used.update(qubits)
-                gates += 1
-                if len(qubits) > 1:
-                    bits = 1 if step.name in _RANK_TWO else len(qubits)
-                    crossing[min(qubits)] += bits
-                    crossing[max(qubits)] -= bits
-                    pair = sorted(qubits)
-                    repeated += len(pair) == 2 and all(partners.get(q) == pair for q in pair)
-                    partners.update(dict.fromkeys(pair, pair))
-        left = np.arange(1, len(used) + 1)
-        bonds = np.minimum(np.cumsum(crossing)[sorted(used)], np.minimum(left, len(used) - left))
-        partly = any(width < len(used) for width in initialized)
-        bond_bits = int(bonds.max(initial=0))
-        jointly = any(width > 1 for width in initialized)
-        return cls(len(used), gates, repeated, control_flow, collapses, partly, jointly, bond_bits)
+_AXES = {"rx": "x", "ry": "y", "rz": "z", "crx": "x", "cry": "y", "crz": "z"}
 
 
 def fold_rzz(angles: Floats) -> tuple[Floats, Floats, Floats]:
@@ -122,7 +59,9 @@ class BindableCircuit:
     ) -> None:
         self.parameters: tuple[Parameter, ...] = tuple(source.parameters)
         self.folds = 0
-        self._tabulate, self._fold, self._unfolded = tabulate, fold, set(unfolded)
+        self._tabulate = tabulate
+        self._fold = fold
+        self._unfolded = set(unfolded)
         self._source_column = {parameter: i for i, parameter in enumerate(self.parameters)}
         self._column: dict[Angle, int] = dict(self._source_column)
         self._functions: list[AngleFunction] = []
@@ -133,10 +72,7 @@ class BindableCircuit:
         while any(parameter.name.startswith(self._prefix) for parameter in self.parameters):
             self._prefix += "_"
         self.circuit = rewritten(source, self._replace)
-        steps = (step for step in self.circuit.data if not step.is_control_flow())
-        if ensure_parameter and not any(
-            parameters_of(angle) for step in steps for angle in step.params
-        ):
+        if ensure_parameter and not _has_parameter_outside_blocks(self.circuit):
             self._add_idle_rotation()
         origin = {parameter: key for key, parameter in self._stand_ins.items()}
         self._origins = [origin.get(p) or (self._column[p], None) for p in self.circuit.parameters]
@@ -179,25 +115,34 @@ class BindableCircuit:
         self._functions.append(AngleFunction(0.0, {}))
         # The label keeps a noise model's error for rz away from it.
         gate = RZGate(self._stand_in(self._column[0.0], None), label="anchor")
-        used = (qubit for step in self.circuit.data for qubit in step.qubits)
+        used = (qubit for instruction in self.circuit.data for qubit in instruction.qubits)
         self.circuit.compose(gate, [next(used, 0)], front=True, inplace=True)
 
-    def _replace(self, step: CircuitInstruction) -> Steps | None:
-        if not step.is_standard_gate():
+    def _replace(self, instruction: CircuitInstruction) -> Steps | None:
+        if not instruction.is_standard_gate():
             return None
-        if self._fold and step.name == "rzz" and (folded := self._folded(step.params[0])):
+        if (
+            self._fold
+            and instruction.name == "rzz"
+            and (folded := self._fold_angle(instruction.params[0]))
+        ):
             self.folds += 1
             return folded
-        columns = [self._column_of(angle) for angle in step.params]
+        columns = [self._column_of(angle) for angle in instruction.params]
         if not self._tabulate or all(column is None for column in columns):
             return None
         angles = [
             angle if column is None else self._stand_in(column, None)
-            for angle, column in zip(step.params, columns, strict=True)
+            for angle, column in zip(instruction.params, columns, strict=True)
         ]
-        return [(step.operation.base_class(*angles, label=step.label), range(len(step.qubits)))]
+        return [
+            (
+                instruction.operation.base_class(*angles, label=instruction.label),
+                range(len(instruction.qubits)),
+            )
+        ]
 
-    def _folded(self, angle: Angle) -> Steps | None:
+    def _fold_angle(self, angle: Angle) -> Steps | None:
         if not (free := parameters_of(angle)):
             if 0 <= float(angle) <= RZZ_LIMIT:
                 return None
@@ -233,6 +178,11 @@ class BindableCircuit:
         return self._stand_ins[column, part]
 
 
+def _has_parameter_outside_blocks(circuit: QuantumCircuit) -> bool:
+    outside = (instruction for instruction in circuit.data if not instruction.is_control_flow())
+    return any(parameters_of(angle) for instruction in outside for angle in instruction.params)
+
+
 class SideBySide(BindableCircuit):
     """Copies of one circuit as a single one, each with parameters and registers of its own.
 
@@ -240,20 +190,19 @@ class SideBySide(BindableCircuit):
     """
 
     def __init__(self, single: BindableCircuit, placed: Sequence[QuantumCircuit]) -> None:
-        self._single, self.parameters, self.folds = single, single.parameters, single.folds
-        self.circuit, source = (
-            QuantumCircuit(placed[0].num_qubits, name="smoothcert"),
-            single.circuit,
-        )
+        self._single = single
+        self.parameters = single.parameters
+        self.folds = single.folds
+        self.circuit = QuantumCircuit(placed[0].num_qubits, name="smoothcert")
+        source = single.circuit
         self.register_names: list[dict[str, str]] = []
         """For each copy, what the single circuit's registers are called here."""
         for number, circuit in enumerate(placed):
             names = {register.name: f"copy{number}_{register.name}" for register in source.cregs}
             clbits: dict[Clbit, Clbit] = {}
             for register in source.cregs:
-                self.circuit.add_register(
-                    own := ClassicalRegister(len(register), names[register.name])
-                )
+                own = ClassicalRegister(len(register), names[register.name])
+                self.circuit.add_register(own)
                 clbits.update(zip(register, own, strict=True))
             # Padded, so that the parameters sort by copy, and within one as they did before.
             renamed = {
@@ -267,3 +216,88 @@ class SideBySide(BindableCircuit):
     def values(self, table: Floats) -> Floats:
         rows, copies, columns = table.shape
         return self._single.values(table.reshape(rows * copies, columns)).reshape(rows, -1)
+
+
+class _MergedAngle(NamedTuple):
+    """A rotation by the values in a column, or else by a fixed angle."""
+
+    axis: str
+    column: int | None
+    fixed: float
+
+
+class MergedRotations(BindableCircuit):
+    """Merges each run of rotations into one gate, for all rows at once.
+
+    Aer's own fusion does that again for every row, at a cost near that of applying the gates. It is
+    for an ideal simulator only, since noise attaches to gates.
+    """
+
+    def __init__(self, source: QuantumCircuit) -> None:
+        super().__init__(source, tabulate=True, ensure_parameter=True)
+        self._plain = {parameter: i for i, parameter in enumerate(self.circuit.parameters)}
+        self._runs: list[list[_MergedAngle]] = []
+        self._columns = dict(self._plain)
+        merged = self.circuit.copy_empty_like()
+        for instructions in self._group_rotations():
+            merged.append(
+                instructions[0] if len(instructions) == 1 else self._merge(instructions), copy=False
+            )
+        self.circuit = merged
+        self._order = [self._columns[parameter] for parameter in merged.parameters]
+
+    def values(self, table: Floats) -> Floats:
+        plain = super().values(table).T
+        merged = [angle for run in self._runs for angle in _euler_angles(run, plain)]
+        return np.ascontiguousarray(np.vstack([plain, *merged])[self._order].T)
+
+    def _group_rotations(self) -> list[list[CircuitInstruction]]:
+        groups: list[list[CircuitInstruction]] = []
+        latest: dict[Qubit, list[CircuitInstruction]] = {}
+        for instruction in self.circuit.data:
+            run = latest.get(instruction.qubits[0]) if instruction.qubits else None
+            if not (
+                run is not None
+                and _is_rotation(instruction)
+                and _is_rotation(run[0])
+                and run[0].qubits == instruction.qubits
+                and latest[instruction.qubits[-1]] is run
+            ):
+                run = []
+                groups.append(run)
+            run.append(instruction)
+            latest.update(dict.fromkeys(instruction.qubits, run))
+        return groups
+
+    def _merge(self, instructions: list[CircuitInstruction]) -> CircuitInstruction:
+        run = []
+        for instruction in instructions:
+            column = self._plain.get(instruction.params[0])
+            fixed = instruction.params[0] if column is None else 0
+            run.append(_MergedAngle(_AXES[instruction.name], column, fixed))
+        self._runs.append(run)
+        angles = [Parameter(f"{self._prefix}_{len(self._columns) + i:07d}") for i in range(4)]
+        self._columns.update({angle: len(self._columns) + i for i, angle in enumerate(angles)})
+        qubits = instructions[0].qubits
+        gate = UGate(*angles[:3]) if len(qubits) == 1 else CUGate(*angles)
+        return CircuitInstruction(gate, qubits)
+
+
+def _is_rotation(instruction: CircuitInstruction) -> bool:
+    return instruction.name in _AXES and instruction.is_standard_gate()
+
+
+def _euler_angles(run: list[_MergedAngle], plain: Floats) -> tuple[Floats, ...]:
+    """Theta, phi, lambda and the phase gamma of the product, which is [[a, -b*], [b, a*]]."""
+    a, b = np.ones(plain.shape[1], dtype=complex), np.zeros(plain.shape[1], dtype=complex)
+    for axis, column, fixed in run:
+        half = (float(fixed) if column is None else plain[column]) / 2
+        cos, sin = np.cos(half), np.sin(half)
+        if axis == "x":
+            a, b = cos * a - 1j * sin * b, cos * b - 1j * sin * a
+        elif axis == "y":
+            a, b = cos * a - sin * b, cos * b + sin * a
+        else:
+            a, b = (cos - 1j * sin) * a, (cos + 1j * sin) * b
+    alpha, beta = np.angle(a), np.angle(b)
+    return 2 * np.arctan2(np.abs(b), np.abs(a)), beta - alpha, -beta - alpha, alpha

@@ -79,8 +79,8 @@ def compile_circuit(model: Model, adapter: Adapter, pass_manager: Any) -> Compil
             measured = isinstance(model.readout, OutcomeReadout)
             zeros = assumes_zeros(pass_manager, given, circuit, measured=measured)
         circuit = translated(circuit, adapter)
-    if adapter.noise is not None:
-        adapter.noise.check_compiled(model.template, circuit)
+    if adapter.capabilities.noise is not None:
+        adapter.capabilities.noise.check_compiled(model.template, circuit)
     return CompiledCircuit(widened(circuit, device), starts, ends, zeros)
 
 
@@ -155,7 +155,7 @@ def _as_pulses(circuit: QuantumCircuit, model: Model, adapter: Adapter) -> Quant
 
 def translated(circuit: QuantumCircuit, adapter: Adapter) -> QuantumCircuit:
     """The circuit in a simulator's gates; those that it has, or has noise for, stay as they are."""
-    if (basis := adapter.basis) is None:
+    if (basis := adapter.capabilities.basis) is None:
         return rewritten(circuit, _expand_state_preparation)
     hidden: dict[str, Any] = {}
 
@@ -165,7 +165,9 @@ def translated(circuit: QuantumCircuit, adapter: Adapter) -> QuantumCircuit:
         native = step.name in basis and not by_label
         if native and step.name != "unitary":  # Qiskit 2.3's translator panics at a unitary.
             return None
-        if native or (adapter.noise is not None and adapter.noise.must_keep(step)):
+        if native or (
+            adapter.capabilities.noise is not None and adapter.capabilities.noise.must_keep(step)
+        ):
             # The translator goes by name, so it must not see this gate's.
             hidden[name := f"kept gate {len(hidden)}"] = step.operation
             return [(Gate(name, len(step.qubits), []), range(len(step.qubits)))]
@@ -204,12 +206,14 @@ def preparation(
     state: InputState, qubits: Sequence[int], width: int, adapter: Adapter
 ) -> QuantumCircuit:
     """A circuit on `width` qubits that the sampler takes, and that puts the state on `qubits`."""
-    native = adapter.device is None and (adapter.basis is None or "initialize" in adapter.basis)
+    native = adapter.device is None and (
+        adapter.capabilities.basis is None or "initialize" in adapter.capabilities.basis
+    )
     if isinstance(state.given, QuantumCircuit):
         logical = state.given
         if not native:
             logical = rewritten(flattened(logical, also=PREPARATIONS), _without_reset)
-    elif native or (adapter.initializes_wide_states and len(qubits) > MAX_QUBITS):
+    elif native or (adapter.capabilities.initializes_wide_states and len(qubits) > MAX_QUBITS):
         placed = QuantumCircuit(width)
         placed.append(Initialize(state.given, normalize=True), qubits)
         return placed
@@ -332,7 +336,7 @@ class CompiledModel:
         cls, model: Model, adapter: Adapter, shots: int, pass_manager: Any
     ) -> "CompiledModel":
         as_given = model.error_model.physical or model.template.layout is not None
-        if adapter.opaque and pass_manager is not None and not as_given:
+        if adapter.capabilities.opaque and pass_manager is not None and not as_given:
             # Only the pass manager knows what this sampler takes, so it gets whole circuits.
             qubits = tuple(range(model.template.num_qubits))
             base = CompiledCircuit(with_plain_registers(model.template), qubits, qubits)
@@ -448,8 +452,8 @@ class CompiledModel:
         for bindable in bindables:
             self.adapter.check(bindable, self.shots)
         if device is None:
-            if self.adapter.noise is not None:
-                self.adapter.noise.check_links(bindables[0].circuit)
+            if self.adapter.capabilities.noise is not None:
+                self.adapter.capabilities.noise.check_links(bindables[0].circuit)
             return InputCircuits(bindables)
         seconds = sum(device.seconds_per_execution(bindable.circuit) for bindable in bindables)
         return InputCircuits(bindables, seconds, fidelity, start)

@@ -94,7 +94,7 @@ class CompiledEngine(Engine):
 
     def _calibration_notes(self) -> Iterator[Note]:
         model, adapter, base = self.compiled.model, self.compiled.adapter, self.compiled.base
-        if (adapter.device or adapter.noise) and "rzz" in base.circuit.count_ops():
+        if (adapter.device or adapter.capabilities.noise) and "rzz" in base.circuit.count_ops():
             yield Note(
                 "cz-as-pulses", "Each cz runs as two rzz pulses, which doubles its decoherence."
             )
@@ -107,7 +107,9 @@ class CompiledEngine(Engine):
     def _compiled_gates(self) -> tuple[str, ...] | None:
         """No site of the circuit as written lies on a gate that compiling has made."""
         model, adapter = self.compiled.model, self.compiled.adapter
-        if model.error_model.physical or (adapter.device is None and adapter.noise is None):
+        if model.error_model.physical or (
+            adapter.device is None and adapter.capabilities.noise is None
+        ):
             return None
         ran = list(physical_gates(self.compiled.base.circuit))
         if sorted(g.gate for g in ran) == sorted(g.gate for g in physical_gates(model.template)):
@@ -201,7 +203,7 @@ class CompiledEngine(Engine):
         if model.error_model.physical:
             return None
         circuit = compiled.base.circuit
-        if adapter.opaque:
+        if adapter.capabilities.opaque:
             circuit = compiled.circuits(None).bindables[0].circuit
         sites = {site.parameter.name for site in model.sites}
         for step, _, _ in walk(circuit) if adapter.device and adapter.device.limits_rzz else ():

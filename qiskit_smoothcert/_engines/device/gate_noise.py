@@ -8,6 +8,8 @@ from qiskit import QuantumCircuit
 from qiskit.circuit import CircuitInstruction
 from qiskit.circuit.library import get_standard_gate_name_mapping
 
+from ..._circuits.expressions import parameters_of
+from ..._circuits.rewrite import Steps, rewritten
 from ..._circuits.wires import walk
 from ..._internals.aer import noisy_gates
 from ..._notes import warn
@@ -19,24 +21,44 @@ class GateNoise:
     def __init__(self, model: Any, simulated: Collection[str]) -> None:
         self._everywhere, self._local = noisy_gates(model)
         self._names = self._everywhere | self._local.keys()
+        self._noisy_instructions = set(model.noise_instructions)
         self._simulated = simulated
 
-    def must_keep(self, step: CircuitInstruction) -> bool:
+    def label_pulses(self, circuit: QuantumCircuit, pulse_of: dict[str, str]) -> QuantumCircuit:
+        """Give each pulse the error of the gate that it stands for, which `pulse_of` names."""
+        noisy = self._noisy_instructions - {"rzz"}
+
+        def label(instruction: CircuitInstruction) -> Steps | None:
+            if instruction.name not in ("rx", "rzz") or instruction.label:
+                return None
+            for parameter in parameters_of(instruction.params[0]):
+                if (gate := pulse_of.get(parameter.name)) in noisy:
+                    pulse = instruction.operation.base_class(instruction.params[0], label=gate)
+                    return [(pulse, range(len(instruction.qubits)))]
+            return None
+
+        return rewritten(circuit, label)
+
+    def must_keep(self, instruction: CircuitInstruction) -> bool:
         """Whether a gate outside the model's basis has an error that translating would lose."""
-        if step.name == "measure" or _key(step) not in self._names:
+        if instruction.name == "measure" or _key(instruction) not in self._names:
             return False
-        if step.name not in self._simulated:
+        if instruction.name not in self._simulated:
             raise ValueError(
-                f"the noise model has an error for {_key(step)!r}, but the simulation method "
-                f"cannot run {step.name}, and other gates would not get that error; use "
-                'method="statevector", or put the error on gates that the method has'
+                f"the noise model has an error for {_key(instruction)!r}, but the simulation "
+                f"method cannot run {instruction.name}, and other gates would not get that error; "
+                'use method="statevector", or put the error on gates that the method has'
             )
         return True
 
     def check_compiled(self, given: QuantumCircuit, compiled: QuantumCircuit) -> None:
         """Refuse if noisy labels were lost, and warn of errors that no gate can trigger."""
-        found = Counter(_key(step) for step, _, _ in walk(compiled))
-        labels = Counter(step.label for step, _, _ in walk(given) if step.label in self._names)
+        found = Counter(_key(instruction) for instruction, _, _ in walk(compiled))
+        labels = Counter(
+            instruction.label
+            for instruction, _, _ in walk(given)
+            if instruction.label in self._names
+        )
         if lost := labels - found:
             raise ValueError(
                 f"compiling drops the label {min(lost)!r}, and with it the noise model's error; "
@@ -44,9 +66,8 @@ class GateNoise:
             )
         # A device's model has errors for all of its operations, whether they are used or not.
         ordinary = {*get_standard_gate_name_mapping(), *found}
-        if idle := sorted(
-            name for name in self._names - ordinary if not name.startswith(("measure", "reset"))
-        ):
+        unused = sorted(self._names - ordinary)
+        if idle := [name for name in unused if not name.startswith(("measure", "reset"))]:
             warn(
                 f"the noise model has errors for {idle}, which no gate of the compiled circuit "
                 "triggers; composite gates are expanded, so put their errors on standard gates"
@@ -54,8 +75,8 @@ class GateNoise:
 
     def check_links(self, circuit: QuantumCircuit) -> None:
         """Warn of a gate that has errors on other qubits only, as an unrouted one does."""
-        for step, qubits, _ in walk(circuit):
-            name = _key(step)
+        for instruction, qubits, _ in walk(circuit):
+            name = _key(instruction)
             only_local = len(qubits) > 1 and name in self._local and name not in self._everywhere
             if only_local and tuple(qubits) not in self._local[name]:
                 warn(
@@ -66,5 +87,5 @@ class GateNoise:
                 return
 
 
-def _key(step: CircuitInstruction) -> str:
-    return str(step.label or step.name)
+def _key(instruction: CircuitInstruction) -> str:
+    return str(instruction.label or instruction.name)

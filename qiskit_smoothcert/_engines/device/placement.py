@@ -1,6 +1,5 @@
 """Puts a circuit with calibration sites on a device, without changing a gate that has a site.
 
-The classifier asks `compiler_for` before sites are placed, and `compile` asks `on_device` after.
 Such sites are named by the circuit's own qubits, so any qubits of the same shape will do.
 """
 
@@ -22,18 +21,18 @@ from ..._model.model import Model
 from ..._model.sites import Site
 from .target import Device
 
-TRANSPILER_SEED = 0
+TRANSPILER_SEED = 0  # Fixed, so that one circuit always compiles to the same gates.
 _WAITING = ("barrier", "delay")
-_MOST_SEARCH_STEPS = 1_000_000
+_MAX_SEARCH_CALLS = 1_000_000  # A count and not a time, so that layouts do not follow the clock.
 
 
 def injectable_sites(model: Model, device: Device) -> list[Site]:
     """The sites whose gates the device has. Without fractional gates, those are the phases."""
     lacking = {
         parameter
-        for step, _, _ in walk(model.template)
-        if step.is_standard_gate() and step.name not in device.target
-        for angle in step.params
+        for instruction, _, _ in walk(model.template)
+        if instruction.is_standard_gate() and instruction.name not in device.target
+        for angle in instruction.params
         for parameter in parameters_of(angle)
     }
     return [site for site in model.sites if site.parameter not in lacking]
@@ -47,11 +46,14 @@ def on_device(
     It stays where it is if it can. If no qubits fit, it is returned for the caller to refuse.
     """
 
-    def pulsed(step: CircuitInstruction) -> Steps | None:
+    def replace_cz(instruction: CircuitInstruction) -> Steps | None:
         lacks_cz = "cz" not in device.target and "rzz" in device.target
-        return cz_as_pulses(0.0, step.label) if step.name == "cz" and lacks_cz else None
+        return (
+            cz_as_pulses(0.0, instruction.label) if instruction.name == "cz" and lacks_cz else None
+        )
 
-    circuit, places = rewritten(circuit, pulsed), range(circuit.num_qubits)
+    circuit = rewritten(circuit, replace_cz)
+    places = range(circuit.num_qubits)
     if device.violation(circuit) is None and device.fidelity(circuit) > 0:
         return circuit, tuple(places)
     needed = {*model.input_qubits, *SeenQubits(model.readout).read}
@@ -62,7 +64,9 @@ def on_device(
 
 def used_qubits(circuit: QuantumCircuit) -> list[int]:
     """Those that do more than wait, in the order of their first use."""
-    acting = (qubits for step, qubits, _ in walk(circuit) if step.name not in _WAITING)
+    acting = (
+        qubits for instruction, qubits, _ in walk(circuit) if instruction.name not in _WAITING
+    )
     return [*dict.fromkeys(chain.from_iterable(acting))]
 
 
@@ -75,7 +79,7 @@ def best_layout(circuit: QuantumCircuit, needed: set[int], target: Target) -> di
     if target.build_coupling_map() is None:
         return number
     compact = moved(circuit, number, len(used))
-    search = VF2Layout(target=target, strict_direction=True, seed=-1, call_limit=_MOST_SEARCH_STEPS)
+    search = VF2Layout(target=target, strict_direction=True, seed=-1, call_limit=_MAX_SEARCH_CALLS)
     search.run(circuit_to_dag(compact))
     if (found := search.property_set["layout"]) is None:
         return None
@@ -88,12 +92,13 @@ def moved(circuit: QuantumCircuit, places: dict[int, int], width: int) -> Quantu
     result.add_bits(circuit.clbits)
     for register in circuit.cregs:
         result.add_register(register)
-    for step in circuit.data:
-        qubits = [places[i] for q in step.qubits if (i := circuit.find_bit(q).index) in places]
-        if step.name == "barrier" and qubits:
+    for instruction in circuit.data:
+        indices = [circuit.find_bit(qubit).index for qubit in instruction.qubits]
+        qubits = [places[index] for index in indices if index in places]
+        if instruction.name == "barrier" and qubits:
             result.barrier(qubits)
-        elif qubits or step.name not in _WAITING:
-            result.append(step.operation, qubits, step.clbits)
+        elif qubits or instruction.name not in _WAITING:
+            result.append(instruction.operation, qubits, instruction.clbits)
     return result
 
 

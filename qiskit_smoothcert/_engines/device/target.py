@@ -18,9 +18,9 @@ from ..._internals.aer import has_device_target, is_aer
 from ..usage import timestamp
 from .binding import BindableCircuit
 
-MAX_EXECUTIONS = 10_000_000
-MAX_SECONDS = 3 * 3600
-SECONDS_PER_JOB = 2.0
+MAX_EXECUTIONS = 10_000_000  # IBM's limit on the shots of all of a job's rows.
+MAX_SECONDS = 3 * 3600  # IBM's limit on a job's QPU time.
+SECONDS_PER_JOB = 2.0  # What a job is charged besides its shots.
 USUAL_SECONDS = 180
 """What a job may take unless one row needs more. A job that fails or is cut off is lost whole."""
 
@@ -28,18 +28,22 @@ USUAL_SECONDS = 180
 _MAX_TWO_QUBIT_GATES = 5_000_000
 _MAX_INSTRUCTIONS_A_QUBIT = 26_800_000
 _INSTRUCTIONS = {"barrier": 0, "rz": 1, "delay": 1, "sx": 2, "x": 2, "measure": 10, "reset": 17}
-_INSTRUCTIONS_OTHERWISE, _INSTRUCTIONS_TO_START = 5, 50
+_INSTRUCTIONS_OTHERWISE = 5
+_INSTRUCTIONS_TO_START = 50
 
 # A job's 300 MB, shared out.
 _BYTES_FOR_VALUES = 220_000_000
 _BYTES_FOR_CIRCUITS = 80_000_000
 _BYTES_PER_VALUE = 11
 _BYTES_PER_GATE = 100
+_MAX_INPUTS_PER_JOB = 256  # Each input state is compiled before its job can go.
 
+# For a backend that does not publish them.
 _REP_DELAY = 250e-6
 _DURATION_IF_UNKNOWN = 100e-6
 _TWO_QUBIT_ERROR_IF_UNKNOWN = 0.005
-_BROKEN_LINK_ERROR = 0.5
+
+_BROKEN_LINK_ERROR = 0.5  # A link with this error or more is routed around.
 _SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "ps": 1e-12}
 
 
@@ -69,23 +73,25 @@ class Device:
             return (
                 f"it has {circuit.num_qubits} qubits but {self.name} has {self.target.num_qubits}"
             )
-        for step, qubits, _ in walk(circuit):
-            if step.name in ("barrier", "store"):
+        for instruction, qubits, _ in walk(circuit):
+            if instruction.name in ("barrier", "store"):
                 continue
-            where = None if step.is_control_flow() else tuple(qubits)
-            if not self.target.instruction_supported(step.name, where):
-                return f"{self.name} has no {step.name} on the qubits {qubits}"
+            where = None if instruction.is_control_flow() else tuple(qubits)
+            if not self.target.instruction_supported(instruction.name, where):
+                return f"{self.name} has no {instruction.name} on the qubits {qubits}"
         return None
 
     def duration(self, circuit: QuantumCircuit) -> float | None:
         """The longest path in seconds, every branch taken once; None if no time is known."""
         clock = [0.0] * circuit.num_qubits
         known = False
-        for step, qubits, properties in self._calibrated(circuit):
+        for instruction, qubits, properties in self._walk_with_properties(circuit):
             seconds = getattr(properties, "duration", None)
             known |= seconds is not None
-            if step.name == "delay" and isinstance(step.params[0], int | float):
-                seconds = step.params[0] * _SECONDS.get(step.operation.unit, self.target.dt or 0)
+            if instruction.name == "delay" and isinstance(instruction.params[0], int | float):
+                seconds = instruction.params[0] * _SECONDS.get(
+                    instruction.operation.unit, self.target.dt or 0
+                )
             end = max((clock[qubit] for qubit in qubits), default=0) + (seconds or 0)
             for qubit in qubits:
                 clock[qubit] = end
@@ -101,30 +107,30 @@ class Device:
 
     def most_rows(self, bindables: Sequence[BindableCircuit], shots: int) -> int:
         """How many rows make a job of the usual length at most, if each runs all these circuits."""
-        two_qubit_gates, instructions = 0, Counter[int]()
+        two_qubit_gates = 0
+        counts = Counter[int]()
         for bindable in bindables:
             own = Counter[int]()
-            for step, qubits, _ in walk(bindable.circuit):
-                count = _INSTRUCTIONS.get(step.name, _INSTRUCTIONS_OTHERWISE)
-                two_qubit_gates += len(qubits) == 2 and step.name != "barrier"
+            for instruction, qubits, _ in walk(bindable.circuit):
+                count = _INSTRUCTIONS.get(instruction.name, _INSTRUCTIONS_OTHERWISE)
+                two_qubit_gates += len(qubits) == 2 and instruction.name != "barrier"
                 own.update(dict.fromkeys(qubits, count))
-            instructions.update({qubit: _INSTRUCTIONS_TO_START + n for qubit, n in own.items()})
+            counts.update({qubit: _INSTRUCTIONS_TO_START + n for qubit, n in own.items()})
         limit = min(
             (USUAL_SECONDS - SECONDS_PER_JOB) / self._seconds_per_row(bindables, shots),
             _MAX_TWO_QUBIT_GATES / max(1, two_qubit_gates),
-            _MAX_INSTRUCTIONS_A_QUBIT / max(instructions.values(), default=1),
+            _MAX_INSTRUCTIONS_A_QUBIT / max(counts.values(), default=1),
         )
-        return min(self.most_rows_allowed(bindables, shots), max(1, _steady(limit)))
+        return min(self._max_rows_allowed(bindables, shots), max(1, _round_down(limit)))
 
-    def most_rows_allowed(self, bindables: Sequence[BindableCircuit], shots: int) -> int:
+    def _max_rows_allowed(self, bindables: Sequence[BindableCircuit], shots: int) -> int:
         """How many rows stay within a job's executions, its bytes and its three hours."""
         seconds = self._seconds_per_row(bindables, shots)
-        size = _BYTES_PER_VALUE * max(1, sum(r.circuit.num_parameters for r in bindables))
+        size = _BYTES_PER_VALUE * max(1, sum(each.circuit.num_parameters for each in bindables))
         rows = MAX_EXECUTIONS // (shots * len(bindables))
-        if (
-            other := min((MAX_SECONDS - SECONDS_PER_JOB) / seconds, _BYTES_FOR_VALUES / size)
-        ) < rows:
-            rows = _steady(other)
+        other = min((MAX_SECONDS - SECONDS_PER_JOB) / seconds, _BYTES_FOR_VALUES / size)
+        if other < rows:
+            rows = _round_down(other)
         if rows < 1:
             raise ValueError(
                 f"one draw takes {shots * len(bindables):,} executions and {seconds:.0f} s, but "
@@ -138,9 +144,9 @@ class Device:
     def fidelity(self, circuit: QuantumCircuit) -> float:
         """The chance that no gate errs, by the calibration."""
         chances = []
-        for step, qubits, properties in self._calibrated(circuit):
+        for instruction, qubits, properties in self._walk_with_properties(circuit):
             error = getattr(properties, "error", None)
-            if error is None and len(qubits) > 1 and step.is_standard_gate():
+            if error is None and len(qubits) > 1 and instruction.is_standard_gate():
                 error = _TWO_QUBIT_ERROR_IF_UNKNOWN
             chances.append(1 - (error or 0))
         return float(math.prod(chances))
@@ -167,11 +173,12 @@ class Device:
             num_qubits=whole.num_qubits, dt=whole.dt, qubit_properties=whole.qubit_properties
         )
         for name in whole.operation_names:
-            if properties := {
+            properties = {
                 where: found
                 for where, found in whole[name].items()
                 if where is not None and all(qubit in qubits for qubit in where)
-            }:
+            }
+            if properties:
                 part.add_instruction(whole.operation_from_name(name), properties, name=name)
         return part
 
@@ -186,10 +193,12 @@ class Device:
         for qubit in self.target.qubit_properties or ():
             yield getattr(qubit, "t1", None), getattr(qubit, "t2", None)
 
-    def _calibrated(self, circuit: QuantumCircuit) -> Iterator[tuple[Any, list[int], Any]]:
+    def _walk_with_properties(
+        self, circuit: QuantumCircuit
+    ) -> Iterator[tuple[Any, list[int], Any]]:
         tables = {name: self.target[name] for name in self.target.operation_names}
-        for step, qubits, _ in walk(circuit):
-            yield step, qubits, tables.get(step.name, {}).get(tuple(qubits))
+        for instruction, qubits, _ in walk(circuit):
+            yield instruction, qubits, tables.get(instruction.name, {}).get(tuple(qubits))
 
 
 def device_of(backend: BackendV2, rep_delay: float | None = None) -> Device | None:
@@ -203,9 +212,10 @@ def device_of(backend: BackendV2, rep_delay: float | None = None) -> Device | No
 
 def most_circuits(gates: int) -> int:
     """How many inputs fit one job if each sends circuits with this many gates in all."""
-    return max(1, _steady(min(_BYTES_FOR_CIRCUITS / (_BYTES_PER_GATE * gates), 256)))
+    fitting = _BYTES_FOR_CIRCUITS / (_BYTES_PER_GATE * gates)
+    return max(1, _round_down(min(fitting, _MAX_INPUTS_PER_JOB)))
 
 
-def _steady(limit: float) -> int:
+def _round_down(limit: float) -> int:
     """Down to a power of two, so that a new calibration seldom changes how a run is cut up."""
     return 1 << int(limit).bit_length() >> 1

@@ -1,162 +1,202 @@
-"""Estimates how long a simulator takes for a circuit, from the circuit alone.
+"""A circuit as a simulator sees it, and a count of the work that simulating it takes.
 
-Adapters choose a method and the size of a job by these figures, and a long call's warning quotes
-them. They were fitted on one core of an x86 server, and are right to a small factor. They must not
-depend on the machine, since seeded shots follow from the method.
+Adapters choose Aer's method by a `CircuitProfile`, and the size of a job by its `Work`. Both follow
+from the circuit alone, since seeded shots must not depend on the machine.
 """
 
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
+import numpy as np
 from qiskit import QuantumCircuit
+from qiskit.circuit import CircuitInstruction
+from qiskit.converters import circuit_to_dag
 
-from .binding import BindableCircuit
+NOMINAL_SPEED = 3e8  # Amplitude updates a second on one core, to an order of magnitude.
+READING_A_GATE = 2**14  # Updates that take as long as handing one gate to a simulator.
+READING_AN_ERROR = 2**20  # The same for one error of a noise model, which every job reads anew.
 
-_FUSED_QUBITS = 14
-"""From this width on, Aer fuses gates and spreads one state over the cores."""
+_STARTING_A_JOB = 2**20
+_STARTING_A_ROW = 2**15
+_STARTING_A_GATE = 2**10  # On a small state, this is all that a gate or a shot costs.
+_MAX_COUNTED_QUBITS = 64  # No wider state is ever held, and its size could overflow a float.
 
-_known: "WeakKeyDictionary[BindableCircuit, Workload]" = WeakKeyDictionary()
+_UNITARY = {"unitary", "state_preparation"}
+# Sums of two product operators: each at most doubles the bond dimension that it crosses.
+_RANK_TWO = {
+    "cx", "cy", "cz", "ch", "cp", "cs", "csdg", "csx", "crx", "cry", "crz", "cu", "cu1", "cu3",
+    "ccx", "ccz", "ecr", "rxx", "ryy", "rzz", "rzx",
+}  # fmt: skip
 
 
-class Effort(NamedTuple):
-    """The time of a sampler's job."""
+class Work(NamedTuple):
+    """The size of a simulator's job, in updates of one amplitude."""
 
     row: float
-    """Seconds for one row with all its shots."""
-    job: float
-    """Seconds that a job takes besides its rows."""
+    """For one row with all its shots."""
+    setup: float
+    """For a job, besides its rows."""
     reason: str
     """What the simulator does, as a clause."""
-    parallel: bool = False
-    """Whether more cores shorten it."""
     reliable: bool = True
     """If not, it is too rough to be quoted."""
 
 
-class Workload(NamedTuple):
-    """The operations that can reach a measurement, which are all that Aer runs."""
+class CircuitProfile(NamedTuple):
+    """A circuit's size and kind."""
 
     qubits: int
-    counts: Counter[str]
-    joint_gates: int
-    """Those on several qubits."""
+    """Those that are acted on."""
+    simulated_qubits: int
+    """Those that can reach a measurement. Aer drops the others."""
+    touched: frozenset[int]
+    """Which qubits can meet an error: those that only wait are among them."""
+    gates: int
+    """With every turn of a loop."""
+    repeated_pairs: int
+    """Gates on two qubits that last met each other, which is what fusion saves."""
+    control_flow: bool
+    collapses: bool
+    """Whether the state before the final measurements can differ from shot to shot."""
     measured_midway: int
-    measured_last: int
     resets: int
     """Of qubits that are in use, by ``reset`` or ``initialize``."""
+    partly_initialized: bool
+    """Whether an ``initialize`` spares some qubits, which Aer takes for a collapse."""
+    initializes_jointly: bool
+    """Whether an ``initialize`` sets several qubits, which Aer's MPS method can get wrong."""
+    bond_bits: int
+    """A bound on log2 of the bond dimension as a matrix product state, loops counted once."""
     branching_fault: str | None
     """What Aer's shot branching would do wrong with this circuit, as a clause."""
 
     @classmethod
-    def of(cls, bindable: BindableCircuit) -> "Workload":
-        if bindable not in _known:
-            _known[bindable] = cls._count(bindable.circuit)
-        return _known[bindable]
-
-    @classmethod
-    def _count(cls, circuit: QuantumCircuit) -> "Workload":
-        steps, first = list(_operations(circuit, list(range(circuit.num_qubits)), 1)), {}
-        for index, (_, qubits, _) in reversed(list(enumerate(steps))):
-            first.update(dict.fromkeys(qubits, index))
-        reaching: set[int] = set()
-        counts, joint, midway, resets, fault = Counter[str](), 0, 0, 0, None
-        dynamic, last = circuit.has_control_flow_op(), 0
-        for index, (name, qubits, times) in reversed(list(enumerate(steps))):
-            in_use = sum(first[qubit] < index for qubit in qubits) or times > 1
-            if name == "store":
-                fault = "crashes on a store"
-            elif name == "initialize" and in_use:
-                fault = "gets initialize wrong on a qubit that is in use"
-            if name != "measure" and not dynamic and reaching.isdisjoint(qubits):
+    def of(cls, circuit: QuantumCircuit) -> "CircuitProfile":
+        operations = list(_unrolled(circuit, list(range(circuit.num_qubits)), 1))
+        used: set[int] = set()
+        measured: set[int] = set()
+        just_measured: set[int] = set()
+        gates: list[list[int]] = []
+        initialized_widths = []
+        num_gates = measured_midway = resets = 0
+        control_flow = circuit.has_control_flow_op() or "store" in circuit.count_ops()
+        collapses = control_flow
+        for instruction, qubits, turns in operations:
+            if instruction.name in ("delay", "store"):
                 continue
-            if name == "measure" and qubits[0] in reaching:
-                midway += times
-            elif name == "measure":
-                last += 1
-            elif name in ("reset", "initialize"):
-                resets += times * in_use
-            reaching.update(qubits)
-            counts[name] += times
-            joint += times * (len(qubits) > 1)
-        return cls(len(reaching), counts, joint, midway, last, resets, fault)
-
-    def state_vector(self, shots: int) -> Effort:
-        """All shots are sampled from one final state."""
-        seconds = self._evolution + 6e-6 * self.counts.total()
-        return self._effort(seconds, shots, f"it holds a state vector of {self.qubits} qubits")
-
-    def shot_by_shot(self, shots: int, *, noisy: bool) -> Effort:
-        """Every shot has a state vector of its own."""
-        each = 2e-5 + self._evolution
-        if noisy:
-            each += self._evolution / 2 + 4e-6 * self.counts.total()
-        cause = "noise" if noisy else "a mid-circuit measurement or reset"
-        reason = f"{cause} makes it simulate {self.qubits} qubits anew for each of {shots:,} shots"
-        return self._effort(shots * each, shots, reason)._replace(parallel=True)
-
-    def branching(self, shots: int) -> Effort:
-        """Shots share a state vector until their outcomes differ."""
-        splits = self.measured_midway + self.resets
-        branches = min(shots, 2 ** min(splits, 30))
-        seconds = 3e-5 * shots + branches * self._evolution
-        if self.measured_last < self.qubits:  # Aer then branches on the last measurements too.
-            leaves = min(shots, 2 ** min(splits + self.measured_last, 30))
-            seconds += 8e-8 * leaves * self._amplitudes
-        reason = f"mid-circuit outcomes give it up to {branches:,} states of {self.qubits} qubits"
-        return self._effort(seconds, shots, reason)
-
-    def density_matrix(self, shots: int) -> Effort:
-        gates = self.counts.total()
-        seconds = 2e-5 * gates + 3e-8 * max(self.joint_gates, gates / 10) * self._amplitudes**2
-        reason = f"it holds a density matrix of {self.qubits} qubits"
-        effort = self._effort(seconds * (shots if self.measured_midway else 1), shots, reason)
-        return effort._replace(parallel=2 * self.qubits > _FUSED_QUBITS)
-
-    def matrix_product(self, shots: int, bond_bits: int, *, at_once: bool) -> Effort:
-        evolution = 1e-5 * self.counts.total() + 5e-9 * self.joint_gates * 8**bond_bits
-        sampling = shots * self.qubits * (5e-6 + 3e-8 * 4**bond_bits)
-        reason = f"it holds a matrix product state of {self.qubits} qubits"
-        effort = self._effort(evolution * (1 if at_once else shots) + sampling, shots, reason)
-        return effort._replace(parallel=False)
-
-    def in_numpy(self, shots: int, qubits: int, *, at_once: bool) -> Effort:
-        """Qiskit's own simulators, which hold idle qubits too, and label every outcome."""
-        evolution = self.counts.total() * (3e-5 + 1e-8 * 2.0**qubits)
-        seconds = evolution * (1 if at_once else shots) + 6e-6 * 2.0**self.measured_last
-        reason = f"it holds a state vector of {qubits} qubits in NumPy"
-        return Effort(5e-4 + seconds + 4e-6 * shots, 2e-3, reason)
+            measured_midway += len(just_measured.intersection(qubits))
+            just_measured.difference_update(qubits)
+            if instruction.name == "measure":
+                measured_midway += turns - 1
+                measured.update(qubits)
+                just_measured.update(qubits)
+            else:
+                if instruction.name in ("reset", "initialize"):
+                    resets += turns * len(qubits if turns > 1 else used.intersection(qubits))
+                    initialized_widths.append(len(qubits))
+                elif not _is_unitary(instruction):
+                    collapses = True
+                collapses |= not measured.isdisjoint(qubits)
+                num_gates += turns
+                gates.append(qubits)
+            used.update(qubits)
+        keeps_all = control_flow or measured == used
+        return cls(
+            qubits=len(used),
+            simulated_qubits=len(used) if keeps_all else _count_causes(circuit, measured),
+            touched=frozenset(qubit for _, qubits, _ in operations for qubit in qubits),
+            gates=num_gates,
+            repeated_pairs=_count_repeated_pairs(gates),
+            control_flow=control_flow,
+            collapses=collapses or resets > 0,
+            measured_midway=measured_midway,
+            resets=resets,
+            partly_initialized=any(width < len(used) for width in initialized_widths),
+            initializes_jointly=any(width > 1 for width in initialized_widths),
+            bond_bits=_bound_bond_bits(operations, used, circuit.num_qubits),
+            branching_fault=_find_branching_fault(operations),
+        )
 
     @property
-    def assembly(self) -> float:
-        """The seconds in which Aer reads the circuit."""
-        return 5e-5 * self.counts.total()
+    def sampled_at_once(self) -> bool:
+        """Whether Aer, without noise, takes all of a row's shots from one final state."""
+        return not (self.collapses or self.partly_initialized)
 
-    @property
-    def _amplitudes(self) -> float:
-        return 2.0 ** min(self.qubits, 64)
+    def count_branches(self, shots: int) -> int:
+        """How many different states the shots can be in before the final measurements."""
+        return min(shots, 1 << (self.measured_midway + self.resets))
 
-    @property
-    def _evolution(self) -> float:
-        passes = self.joint_gates + (self.counts.total() - self.joint_gates) / 4
-        return passes * (1e-6 + (5e-9 if self.qubits >= _FUSED_QUBITS else 1e-8) * self._amplitudes)
+    def count_work(self, shots: int, states: int, state_bits: int, reason: str) -> Work:
+        """The work of taking so many states, of 2**state_bits amplitudes, through every gate."""
+        gate = _STARTING_A_GATE + 2.0 ** min(state_bits, _MAX_COUNTED_QUBITS)
+        row = _STARTING_A_ROW + states * max(1, self.gates) * gate + shots * _STARTING_A_GATE
+        return Work(row, _STARTING_A_JOB + self.gates * READING_A_GATE, reason)
 
-    def _effort(self, seconds: float, shots: int, reason: str) -> Effort:
-        job = 2e-3 + self.assembly
-        return Effort(1e-4 + seconds + 1.6e-6 * shots, job, reason, self.qubits > _FUSED_QUBITS)
+    def count_matrix_product_work(self, shots: int, states: int, bond_bits: int) -> Work:
+        """A gate costs about the cube of the bond dimension, and a shot a sweep of the chain."""
+        reason = f"it holds a matrix product state of {self.simulated_qubits} qubits"
+        return self.count_work(shots * self.simulated_qubits, states, 3 * bond_bits, reason)
 
 
-def _operations(
-    circuit: QuantumCircuit, wires: list[int], times: int
-) -> Iterator[tuple[str, list[int], int]]:
-    """Each operation's name, outermost qubits and repeats; a while loop counts as two turns."""
-    for step in circuit.data:
-        qubits = [wires[circuit.find_bit(qubit).index] for qubit in step.qubits]
-        if step.is_control_flow():
-            turns = len(step.params[0]) if step.name == "for_loop" else 1
-            turns += step.name == "while_loop"
-            for block in step.operation.blocks:
-                yield from _operations(block, qubits, times * turns)
-        elif step.name != "barrier":
-            yield step.name, qubits, times
+_Operation = tuple[CircuitInstruction, list[int], int]
+
+
+def _unrolled(circuit: QuantumCircuit, wires: list[int], turns: int) -> Iterator[_Operation]:
+    """Each instruction, its outermost qubits and how often it runs; a while loop turns twice."""
+    for instruction in circuit.data:
+        qubits = [wires[circuit.find_bit(qubit).index] for qubit in instruction.qubits]
+        if instruction.is_control_flow():
+            own_turns = 2 if instruction.name == "while_loop" else 1
+            if instruction.name == "for_loop":
+                own_turns = max(1, len(instruction.params[0]))
+            for block in instruction.operation.blocks:
+                yield from _unrolled(block, qubits, turns * own_turns)
+        elif instruction.name != "barrier":
+            yield instruction, qubits, turns
+
+
+def _is_unitary(instruction: CircuitInstruction) -> bool:
+    if instruction.is_standard_gate() or instruction.name in _UNITARY | _RANK_TWO:
+        return True
+    return hasattr(instruction.operation, "to_matrix")
+
+
+def _count_causes(circuit: QuantumCircuit, measured: Collection[int]) -> int:
+    dag = circuit_to_dag(circuit, copy_operations=False)
+    dag.remove_all_ops_named("barrier")
+    cones = (dag.quantum_causal_cone(circuit.qubits[qubit]) for qubit in measured)
+    return len(set().union(*cones))
+
+
+def _count_repeated_pairs(gates: list[list[int]]) -> int:
+    partners: dict[int, list[int]] = {}
+    repeated = 0
+    for qubits in map(sorted, gates):
+        if len(qubits) == 2 and all(partners.get(qubit) == qubits for qubit in qubits):
+            repeated += 1
+        if len(qubits) > 1:
+            partners.update(dict.fromkeys(qubits, qubits))
+    return repeated
+
+
+def _bound_bond_bits(operations: list[_Operation], used: Collection[int], width: int) -> int:
+    crossing = np.zeros(width + 1, dtype=np.int64)
+    for instruction, qubits, _ in operations:
+        if len(qubits) > 1:
+            bits = 1 if instruction.name in _RANK_TWO else len(qubits)
+            crossing[min(qubits)] += bits
+            crossing[max(qubits)] -= bits
+    left = np.arange(1, len(used) + 1)
+    smaller_side = np.minimum(left, len(used) - left)
+    return int(np.minimum(np.cumsum(crossing)[sorted(used)], smaller_side).max(initial=0))
+
+
+def _find_branching_fault(operations: list[_Operation]) -> str | None:
+    in_use: set[int] = set()
+    for instruction, qubits, turns in operations:
+        if instruction.name == "store":
+            return "crashes on a store"
+        if instruction.name == "initialize" and (turns > 1 or not in_use.isdisjoint(qubits)):
+            return "gets initialize wrong on a qubit that is in use"
+        in_use.update(qubits)
+    return None

@@ -12,7 +12,6 @@ from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from ..._execution.execute import BudgetSpent, Run
-from ..._model.inputs import InputState
 from ..._numbers import Floats
 from ..base import Batch, Footprint, RemoteEngine, Scores
 from ..device.adapter import UnusableResult, checked_registers
@@ -43,14 +42,6 @@ class RuntimeEngine(CompiledEngine, RemoteEngine):
 
     def footprint(self, run: Run) -> Footprint | None:
         return footprint_of(JobLog(run).resumed(self.compiled))
-
-    def capacity_in_version_1(self, states: tuple[InputState, ...] | None) -> tuple[int, int]:
-        inputs = [self.compiled.estimate(state) for state in states or [None]]
-        slowest = max(inputs, key=lambda circuits: circuits.seconds).bindables
-        if (device := self._adapter.device) is None:
-            return self.capacity(states)
-        rows = device.most_rows_allowed(slowest, self.compiled.shots)
-        return rows, rows if states is None else self.capacity(states)[1]
 
     @contextmanager
     def open(self, run: Run) -> Iterator[Callable[[Iterable[Batch]], Iterator[Scores]]]:

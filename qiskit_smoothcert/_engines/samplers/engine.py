@@ -1,11 +1,7 @@
-"""The engine for samplers that answer in this process.
+"""The engines for samplers that answer in this process.
 
-`select` builds it. Its batches are those of a device, and its adapter cuts them into short jobs.
-
-Simulates copies of a circuit one at a time, each with the noise of its own qubits.
-
-`select` builds it for a fake backend or the noisy simulator, on which the whole device would be too
-wide. It prices and cuts its batches as the device would, with the copies side by side.
+Their batches are those of a device, and the adapter cuts them into short jobs. Copies of a circuit
+are priced side by side, but simulated one at a time, since the whole device would be too wide.
 """
 
 import math
@@ -23,7 +19,7 @@ from ..device.copies import copy_of_each_draw
 from ..device.engine import COPIES_NOTE, CompiledEngine, refuse_states
 from ..device.packing import pack, unpack
 
-_STATES_TO_ESTIMATE_BY = 8
+_STATES_TO_ESTIMATE_BY = 8  # Each must be compiled before its pace is known.
 
 
 class SamplerEngine(CompiledEngine, LocalEngine):
@@ -41,17 +37,19 @@ class SamplerEngine(CompiledEngine, LocalEngine):
         return Pace(seconds or None, max(paces, key=lambda pace: pace.seconds or 0).reason)
 
     def score(self, batch: Batch, advance: Advance = unwatched) -> Scores:
-        compiled, rng = self.compiled, np.random.default_rng(batch.seed)
+        compiled = self.compiled
+        rng = np.random.default_rng(batch.seed)
         layouts, tables = pack(compiled, batch)
         done = 1e-6  # Above the rounding of the shares.
 
         def count(rows: float) -> None:
             nonlocal done
-            before, done = done, done + rows / len(compiled.measurements)
+            before = done
+            done += rows / len(compiled.measurements)
             advance(math.floor(done) - math.floor(before))
 
         results = (
-            compiled.adapter.sample(layout.bindable, table, compiled.shots, rng, advance=count)
+            compiled.adapter.run(layout.bindable, table, compiled.shots, rng, advance=count)
             for layout, table in zip(layouts, tables, strict=True)
         )
         return Scores(unpack(compiled, layouts, results))
@@ -85,7 +83,7 @@ class SplitEngine(CompiledEngine, LocalEngine):
         copy = copy_of_each_draw(batch, len(self.engines))
         seeds = np.random.default_rng([batch.seed, 2]).integers(2**62, size=len(self.engines))
         parts = [
-            engine.score(_some_draws(batch, copy == number, int(seeds[number])), advance)
+            engine.score(_select_draws(batch, copy == number, int(seeds[number])), advance)
             for number, engine in enumerate(self.engines)
             if number in copy
         ]
@@ -96,7 +94,7 @@ class SplitEngine(CompiledEngine, LocalEngine):
         return Scores(values, rounding=np.concatenate([part.rounding for part in parts])[order])
 
 
-def _some_draws(batch: Batch, chosen: Bools, seed: int) -> Batch:
+def _select_draws(batch: Batch, chosen: Bools, seed: int) -> Batch:
     inputs = np.repeat(np.arange(len(batch.repeats)), batch.repeats)
     kept, repeats = np.unique(inputs[chosen], return_counts=True)
     offsets = batch.offsets[chosen]

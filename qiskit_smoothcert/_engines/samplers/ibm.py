@@ -6,28 +6,29 @@ twirling take exactly the shots that are asked for.
 
 import math
 import threading
+from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError
+from operator import attrgetter
 from typing import Any
 
 from qiskit import QuantumCircuit
 from qiskit.primitives import BaseSamplerV2
 
 from ..._circuits.expressions import parameters_of
-from ..._circuits.fingerprint import digest
+from ..._circuits.fingerprint import Detail, digest
 from ..._circuits.wires import walk
 from ..._internals.aer import backend_snapshot
 from ..._internals.qiskit import copy_with
 from ..._internals.runtime import with_own_options
-from ..._model.model import Model
 from ..._notes import Note, announce
-from ..device.adapter import AER_ROW_SEED_STEP, Adapter, UnusableResult
+from ..device.adapter import AER_ROW_SEED_STEP, Adapter, Capabilities, JobLimits, UnusableResult
 from ..device.binding import BindableCircuit
 from ..device.target import Device, device_of
-from ..device.workload import Effort
 from .aer import BackendAdapter
+from .details import describe_layers, describe_options, describe_subclass
 
-_SECONDS_TO_START = 0.1
-_ROUNDING = 1e-9
+_STARTING_LOCAL_MODE = 2**25  # In amplitude updates: the client prepares each job anew.
+_ROUNDING = 1e-9  # Delays are floats, which may miss the ends of their range by this share.
 
 _RECORDED = {
     "twirling": (
@@ -40,6 +41,23 @@ _RECORDED = {
     ),
     "execution": ("rep_delay",),
 }  # fmt: skip
+_NO_DETAILS = {
+    *(f"{group}.{name}" for group, names in _RECORDED.items() for name in names),
+    "experimental",
+    "simulator.layer_noise_model",
+    # These leave the distribution of the shots alone, or are set anew for every job.
+    "default_shots",
+    "max_execution_time",
+    "environment.job_tags",
+    "environment.log_level",
+    "environment.max_execution_time",
+    "environment.private",
+    "execution.scheduler_timing",
+    "execution.stretch_values",
+    "simulator.angle_decimals",
+    "simulator.seed_simulator",
+    "simulator.warn_absent",
+}
 
 
 class RuntimeAdapter(Adapter):
@@ -51,36 +69,29 @@ class RuntimeAdapter(Adapter):
         self._sampler = with_own_options(sampler)
         self.owned = owned
         """Whether the user gave only a backend, which leaves the execution mode to us."""
-        self.backend, self.mode = sampler.backend(), None if owned else sampler.mode
-        self.name = self.backend.name
-        self.remote = isinstance(self.backend, IBMBackend)
-        self.twirls = any(self.option(f"twirling.enable_{part}") for part in ("gates", "measure"))
+        self.backend = sampler.backend()
+        self.mode = None if owned else sampler.mode
         self._decouples = bool(self.option("dynamical_decoupling.enable"))
-        self._refuse_options()
-        self.device = device_of(self.backend, self.option("execution.rep_delay"))
-        self.tabulate = True
-        self._simulator = None
-        if not self.remote:
-            noise = self.option("simulator.noise_model")
-            self._simulator = BackendAdapter(self.backend, noise and {"noise_model": noise})
-            self.basis, self.noise = self._simulator.basis, self._simulator.noise
+        if isinstance(self.backend, IBMBackend):
+            super().__init__(Capabilities(self.backend.name, remote=True))
+        else:
+            simulator = BackendAdapter(self.backend)
+            local = simulator.capabilities._replace(seeded=True, controlled_rotations="plain")
+            super().__init__(local, simulator)
             self._sampler = copy_with(self._sampler, backend=backend_snapshot(self.backend))
-            self.seeded = True
-            if hasattr(self._sampler, "finalize_options"):
-                self.controlled_rotations = "plain"
-            else:
-                # The server-side sampler's local mode is a BackendSamplerV2.
-                self.most_rows = self.backend.max_circuits
-        self.notes = (*self._notes(), *self._check_rep_delay())
+        self._check_options()
+        twirls = bool(
+            self.option("twirling.enable_gates") or self.option("twirling.enable_measure")
+        )
+        device = device_of(self.backend, self.option("execution.rep_delay"))
+        notes = (*self._list_notes(twirls), *self._check_rep_delay(device))
+        self.capabilities = self.capabilities._replace(
+            device=device, notes=notes, twirls=twirls, angles="tabulate"
+        )
 
     def option(self, path: str) -> Any:
-        """An option's value, or None if it is unset or this version of the sampler lacks it."""
-        from qiskit_ibm_runtime.options.utils import UnsetType
-
-        value: Any = self._sampler.options
-        for name in path.split("."):
-            value = getattr(value, name, None)
-        return None if isinstance(value, UnsetType) else value
+        """The value of an option such as ``"twirling.group"``."""
+        return attrgetter(path)(self._sampler.options)
 
     def current_device(self) -> Device:
         """The backend as it is now, which differs if the user has refreshed it."""
@@ -92,11 +103,12 @@ class RuntimeAdapter(Adapter):
         given = self.option("max_execution_time") or self.option("environment.max_execution_time")
         return given or math.inf
 
-    def _check_rep_delay(self) -> tuple[Note, ...]:
+    def _check_rep_delay(self, device: Device | None) -> tuple[Note, ...]:
         """Shots of different draws follow each other, so a poor reset would couple their votes."""
-        if (device := self.device) is None or self.option("execution.rep_delay") is None:
+        if device is None or self.option("execution.rep_delay") is None:
             return ()
-        delay, default = device.rep_delay, device.default_rep_delay
+        delay = device.rep_delay
+        default = device.default_rep_delay
         shortest, longest = device.rep_delay_range
         if delay <= 0 or not shortest * (1 - _ROUNDING) <= delay <= longest * (1 + _ROUNDING):
             raise ValueError(
@@ -113,7 +125,7 @@ class RuntimeAdapter(Adapter):
         )
         return announce([note])
 
-    def _refuse_options(self) -> None:
+    def _check_options(self) -> None:
         experimental = self.option("experimental") or {}
         execution = experimental.get("execution", {})
         meas_type = self.option("execution.meas_type") or "classified"
@@ -134,16 +146,18 @@ class RuntimeAdapter(Adapter):
             return
         raise ValueError(f"the Runtime sampler cannot be used as it is: {reason}")
 
-    def _notes(self) -> tuple[Note, ...]:
-        twirling = Note(
-            "twirling",
-            "Twirling adds random gates, which the certificate does not cover, and merges them "
-            "with the circuit's: the noise sites are certified in their logical angles.",
-        )
-        decoupling = Note(
-            "decoupling", "Dynamical decoupling adds pulses that the certificate does not cover."
-        )
-        return (twirling,) * self.twirls + (decoupling,) * self._decouples
+    def _list_notes(self, twirls: bool) -> Iterator[Note]:
+        if twirls:
+            yield Note(
+                "twirling",
+                "Twirling adds random gates, which the certificate does not cover, and merges them "
+                "with the circuit's: the noise sites are certified in their logical angles.",
+            )
+        if self._decouples:
+            yield Note(
+                "decoupling",
+                "Dynamical decoupling adds pulses that the certificate does not cover.",
+            )
 
     def settings(self) -> dict[str, Any]:
         recorded: dict[str, Any] = {
@@ -151,11 +165,23 @@ class RuntimeAdapter(Adapter):
             for group, names in _RECORDED.items()
         }
         recorded["experimental"] = digest(sorted((self.option("experimental") or {}).items()))
-        if self._simulator is None:
+        if self.remote:
             return {**recorded, "calibration_id": self.backend.calibration_id}
         layers = self.option("simulator.layer_noise_model") or ()
         recorded["layer_noise"] = digest(noise.to_sparse_list() for _, noise in layers)
-        return {**recorded, **self._simulator.settings()}
+        return {**recorded, **super().settings()}
+
+    def details(self, circuits: Sequence[QuantumCircuit]) -> Iterator[Detail]:
+        yield from describe_subclass(self._sampler, circuits)
+        options = _list_options(self._sampler.options)
+        defaults = _list_options(type(self._sampler.options)())
+        yield from describe_options(options, defaults, _NO_DETAILS, circuits)
+        if self.remote:
+            return
+        yield from describe_layers(self.option("simulator.layer_noise_model") or ())
+        if self._decouples:
+            circuits = [*circuits, _build_decoupling_sample(circuits)]
+        yield from super().details(circuits)
 
     def check(self, bindable: BindableCircuit, shots: int) -> None:
         if self._decouples and bindable.profile.control_flow:
@@ -164,63 +190,46 @@ class RuntimeAdapter(Adapter):
                 "dynamical_decoupling.enable to False"
             )
         if self.option("twirling.enable_gates") and self.option("twirling.group") != "local_pauli":
-            for step, _, _ in walk(bindable.circuit):
-                if step.name == "rzz" and not _is_quarter_turn(step.params[0]):
+            for instruction, _, _ in walk(bindable.circuit):
+                if instruction.name == "rzz" and not _is_quarter_turn(instruction.params[0]):
                     raise ValueError(
                         "gate twirling takes rzz only at an angle of pi/2, and the compiled "
                         'circuit has others; set twirling.group to "local_pauli", set '
                         "twirling.enable_gates to False, or use a backend without fractional gates"
                     )
-        each = self._shots_per_randomization(shots) if self.twirls else 0
-        if self._simulator is not None:
-            self._simulator.check(bindable, shots)
-            if each > AER_ROW_SEED_STEP:
-                raise ValueError(
-                    f"in local mode, more than {AER_ROW_SEED_STEP} shots a randomization repeat "
-                    f"random numbers, and there are {each}; lower twirling.shots_per_randomization"
-                )
-
-    def check_bare(self, model: Model) -> None:
-        if self.twirls:
+        each = self._shots_per_randomization(shots) if self.capabilities.twirls else 0
+        super().check(bindable, shots)
+        if not self.remote and each > AER_ROW_SEED_STEP:
             raise ValueError(
-                "the bare bound needs independent shots, but twirling gives groups of them the "
-                "same random gates; set twirling.enable_gates and twirling.enable_measure to False"
+                f"in local mode, more than {AER_ROW_SEED_STEP} shots a randomization repeat "
+                f"random numbers, and there are {each}; lower twirling.shots_per_randomization"
             )
-
-    def for_pulses(self, circuit: QuantumCircuit, pulse_of: dict[str, str]) -> QuantumCircuit:
-        if self.twirls:
-            raise ValueError(
-                'noise_on="pulses" and "calibration" certify the circuit\'s own pulses, but '
-                'twirling replaces them; turn twirling off, or use noise_on="angles"'
-            )
-        return circuit if self._simulator is None else self._simulator.for_pulses(circuit, pulse_of)
 
     def _shots_per_randomization(self, shots: int) -> int:
-        count, each = "twirling.num_randomizations", "twirling.shots_per_randomization"
-        return shots_per_randomization(shots, self.option(count), self.option(each))
+        count = self.option("twirling.num_randomizations")
+        each = self.option("twirling.shots_per_randomization")
+        return shots_per_randomization(shots, count, each)
 
-    def rows_per_job(self, bindable: BindableCircuit, shots: int) -> int:
-        if not self.remote or self.device is None:
-            return super().rows_per_job(bindable, shots)
-        return self.device.most_rows([bindable], shots)
-
-    def most_shots(self, bindable: BindableCircuit) -> int | None:
-        return None if self.twirls or not self._simulator else self._simulator.most_shots(bindable)
-
-    def effort(self, bindable: BindableCircuit, shots: int) -> Effort | None:
-        each = self._shots_per_randomization(shots) if self.twirls else shots
-        if self._simulator is None or (effort := self._simulator.effort(bindable, each)) is None:
-            return None
-        return effort._replace(row=effort.row * (shots // each), job=effort.job + _SECONDS_TO_START)
-
-    def check_size(self, bindable: BindableCircuit) -> None:
-        if self._simulator is not None:
-            self._simulator.check_size(bindable)
+    def limits(self, bindable: BindableCircuit, shots: int) -> JobLimits:
+        if self.remote:
+            rows = None if self.device is None else self.device.most_rows([bindable], shots)
+            return JobLimits(max_rows=rows)
+        twirls = self.capabilities.twirls
+        each = self._shots_per_randomization(shots) if twirls else shots
+        limits = super().limits(bindable, each)
+        if twirls:
+            limits = limits._replace(max_shots=None)  # `check` has limited each randomization's.
+        if (work := limits.work) is None:
+            return limits
+        work = work._replace(
+            row=work.row * (shots // each), setup=work.setup + _STARTING_LOCAL_MODE
+        )
+        return limits._replace(work=work)
 
     def configured(self, shots: int, tags: tuple[str, ...] = (), mode: Any = None) -> BaseSamplerV2:
         """A copy of the sampler for one job, with more tags, in another mode if one is given."""
         sampler = with_own_options(self._sampler)
-        if self.twirls:
+        if self.capabilities.twirls:
             each = self._shots_per_randomization(shots)
             sampler.options.twirling.shots_per_randomization = each
             sampler.options.twirling.num_randomizations = shots // each
@@ -229,16 +238,15 @@ class RuntimeAdapter(Adapter):
             sampler.options.environment.job_tags = [*theirs, *tags]
         return sampler if mode is None else type(sampler)(mode, options=sampler.options)
 
-    def reseeded(self, bindable: BindableCircuit, shots: int, seed: int) -> BaseSamplerV2:
+    def seed_sampler(self, bindable: BindableCircuit, shots: int, seed: int) -> BaseSamplerV2:
         sampler = self.configured(shots)
         if not self.remote:
             sampler.options.simulator.seed_simulator = seed
-            if self.option("simulator.angle_decimals") is not None:
-                # Local mode rounds angles, by default to steps of 1.6e-5.
-                sampler.options.simulator.angle_decimals = 14
+            # Local mode rounds angles, by default to multiples of 1.6e-5.
+            sampler.options.simulator.angle_decimals = 14
         return sampler
 
-    def result_of(self, job: Any, cancelled: threading.Event | None) -> Any:
+    def wait_for(self, job: Any, cancelled: threading.Event | None) -> Any:
         self.refuse_dry_run(job)
         pause = 0.05
         while self.remote and cancelled is not None and not job.in_final_state():
@@ -254,6 +262,26 @@ class RuntimeAdapter(Adapter):
                 f"the job went to {name} instead of {self.name}, as a dry run does, whose bits "
                 "are random; use a sampler that does not pass dry_run=True"
             )
+
+
+def _list_options(options: Any, prefix: str = "") -> dict[str, Any]:
+    """The values in a tree of pydantic models, by their paths."""
+    values = {}
+    for name, value in options:
+        if hasattr(value, "model_dump"):
+            values.update(_list_options(value, f"{prefix}{name}."))
+        else:
+            values[prefix + name] = value
+    return values
+
+
+def _build_decoupling_sample(circuits: Sequence[QuantumCircuit]) -> QuantumCircuit:
+    """The kinds of instruction that decoupling adds, since a noise pass may act on those alone."""
+    sample = QuantumCircuit(max((circuit.num_qubits for circuit in circuits), default=1))
+    sample.delay(1, unit="us")
+    sample.x(sample.qubits)
+    sample.rz(math.pi, sample.qubits)
+    return sample
 
 
 def _is_quarter_turn(angle: Any) -> bool:

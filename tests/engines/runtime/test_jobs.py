@@ -76,12 +76,12 @@ def test_a_backend_joins_an_enclosing_session_and_outlives_it(server, backend):
     assert modes == ["dedicated", None, "batch", "batch"]
 
 
-def test_the_server_side_sampler(server, backend):
+def test_the_server_side_sampler_sends_nothing(server, backend):
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         sampler = ServerSideSampler(backend)
-    result = classifier(sampler).certify([[np.pi]], num_samples=12)
-    assert result.data.counts.tolist() == [[0, 12]]
-    assert [job.request["program_id"] for job in server.jobs] == ["sampler"] * 2
+    with pytest.raises(ValueError, match="deprecated"):
+        classifier(sampler).certify([[np.pi]], num_samples=12)
+    assert not server.jobs
 
 
 def test_twirling_keeps_the_number_of_shots(server, backend):

@@ -173,7 +173,7 @@ def test_a_job_stays_within_executions_payload_and_time():
     def allowed(engine):
         compiled = engine.compiled
         sent = compiled.circuits(None).bindables
-        rows = compiled.adapter.device.most_rows_allowed(sent, compiled.shots)
+        rows = compiled.adapter.device._max_rows_allowed(sent, compiled.shots)
         assert engine.capacity(None)[0] <= rows
         return rows
 

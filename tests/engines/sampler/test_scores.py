@@ -22,7 +22,7 @@ from qiskit_aer.primitives import SamplerV2 as AerSampler
 from qiskit_ibm_runtime import Sampler
 from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 
-from qiskit_smoothcert._engines.samplers.aer_ideal import MergedRotations
+from qiskit_smoothcert._engines.device.binding import MergedRotations
 from qiskit_smoothcert.library import qcnn
 from tests.engines.sampler.support import (
     FRACTIONAL,
@@ -222,7 +222,10 @@ def test_merged_and_fused_gates_of_the_qcnn(prepared):
     engine = engine_for(circuit, AerSimulator(), 20_000)
     (bindable,) = engine.compiled.circuits(None).bindables
     assert bindable.profile.gates < len(circuit.data) / 2
-    assert engine.compiled.adapter.options(bindable.profile)["fusion_max_qubit"] == 2
+    assert (
+        engine.compiled.adapter.seed_sampler(bindable, 1, 0).options.run_options["fusion_max_qubit"]
+        == 2
+    )
     rows = np.random.default_rng(0).uniform(-0.6, 0.6, (2, circuit.num_parameters))
     state = Statevector.from_label("01r0+0010l00" if prepared else "0" * 12)
     found = scores(engine, rows, states=[state] * 2 if prepared else None)

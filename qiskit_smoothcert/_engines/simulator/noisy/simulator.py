@@ -7,7 +7,7 @@ it is. They hold a copy of the calibration and never the backend, which may have
 import copy
 from datetime import datetime
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 from qiskit.circuit import Parameter
 from qiskit.circuit.library import RXGate, RZXGate, RZZGate
@@ -110,39 +110,36 @@ class NoiseModelAdapter(AerAdapter, NoisyAdapter):
         from qiskit_aer.primitives import SamplerV2
 
         super().__init__(SamplerV2.from_backend(AerSimulator(noise_model=noise)))
-        self.name, self.source = "noisy simulator", "a noise model"
+        self.source = "a noise model"
         self.channels = Channels(self._noise)
-        self.notes = (
-            Note(
-                "simulated",
-                "The certificate is about a simulation of the given noise model, "
-                "not about a device.",
-            ),
+        note = Note(
+            "simulated",
+            "The certificate is about a simulation of the given noise model, not about a device.",
         )
-
-    def outdated(self) -> bool:
-        return False
+        self.capabilities = self.capabilities._replace(name="noisy simulator", notes=(note,))
 
 
 class CalibrationAdapter(FakeBackendAdapter, NoisyAdapter):
     """A device's calibration, as Aer models it."""
 
     def __init__(self, real: Device, target: Target, date: str | None) -> None:
-        calibration = Calibration(name := real.name, target)
+        calibration = Calibration(real.name, target)
         super().__init__(calibration)
         self._on_aer = self._noisy = True
-        self._date, self.device = date, Device(calibration, real.rep_delay)
-        self.device.couplers = real.couplers
-        self.device.calibration = date and timestamp(datetime.fromisoformat(date))
-        self.name, self.channels = f"noisy simulator of {name}", Channels(target)
-        which = f"of {date}" if date else f"with the hash {digest(self.device.describe())[:12]}"
-        self.source = f"{name}'s calibration {which}"
-        self.notes = (
-            Note(
-                "simulated",
-                f"The certificate is about a model of the device, built from {self.source}, "
-                "and not about the device itself.",
-            ),
+        self._date = date
+        self.channels = Channels(target)
+        device = Device(calibration, real.rep_delay)
+        device.couplers = real.couplers
+        device.calibration = date and timestamp(datetime.fromisoformat(date))
+        which = f"of {date}" if date else f"with the hash {digest(device.describe())[:12]}"
+        self.source = f"{real.name}'s calibration {which}"
+        note = Note(
+            "simulated",
+            f"The certificate is about a model of the device, built from {self.source}, "
+            "and not about the device itself.",
+        )
+        self.capabilities = self.capabilities._replace(
+            name=f"noisy simulator of {real.name}", device=device, simulated=True, notes=(note,)
         )
 
     @classmethod
@@ -161,7 +158,9 @@ class CalibrationAdapter(FakeBackendAdapter, NoisyAdapter):
     @cached_property
     def with_pulses(self) -> NoisyAdapter:
         """The device with fractional gates, which take the errors of the gates they replace."""
-        target, angle = copy.deepcopy(self.device.target), Parameter("angle")
+        device = cast(Device, self.device)
+        target = copy.deepcopy(device.target)
+        angle = Parameter("angle")
         added = {
             gate: dict(target[like])
             for gate, like in [(RXGate, "sx"), (RZZGate, "cz")]
@@ -175,7 +174,8 @@ class CalibrationAdapter(FakeBackendAdapter, NoisyAdapter):
             return self
         for gate, properties in added.items():
             target.add_instruction(gate(angle), properties)
-        other = CalibrationAdapter(self.device, target, self._date)
-        other.source, other.notes = self.source, self.notes
+        other = CalibrationAdapter(device, target, self._date)
+        other.source = self.source
+        other.capabilities = other.capabilities._replace(notes=self.notes)
         other.stand_ins = tuple(gate(angle).name for gate in added)
         return other

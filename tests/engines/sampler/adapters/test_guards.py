@@ -19,7 +19,7 @@ from qiskit_ibm_runtime import Sampler
 from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 from qiskit_ibm_runtime.server_side import Sampler as ServerSideSampler
 
-from qiskit_smoothcert import SmoothedClassifier
+from qiskit_smoothcert import SmoothedClassifier, SmoothedSampler
 from qiskit_smoothcert._engines.samplers.choose import adapt
 from tests.engines.sampler.support import (
     Opaque,
@@ -67,14 +67,13 @@ SEEDED = {
     "backend sampler": lambda: BackendSamplerV2(backend=line(2), options={"seed_simulator": 7}),
     "split runs": lambda: BackendSamplerV2(backend=FewCircuits(), options={"seed_simulator": 7}),
     "runtime": lambda: Sampler(line(2), {"simulator": {"seed_simulator": 7}}),
-    "server side": lambda: server_side(AerSimulator(), {"simulator": {"seed_simulator": 7}}),
 }
 every_seeded_sampler = pytest.mark.parametrize("make", SEEDED.values(), ids=SEEDED)
 
 
 def tosses(adapter, circuit, rows, shots, seed):
     bindable, table = adapter.prepare(circuit), np.full((rows, 1), np.pi / 2)
-    parts = adapter.sample(bindable, table, shots, np.random.default_rng(seed))
+    parts = adapter.run(bindable, table, shots, np.random.default_rng(seed))
     return np.concatenate([part["meas"][..., 0] for part in parts])
 
 
@@ -325,6 +324,21 @@ def test_what_cannot_run_is_refused_before_any_job(circuit, make, named):
 def test_only_samplers_and_backends(sampler):
     with pytest.raises(TypeError, match="BaseSamplerV2 or a BackendV2"):
         engine_for(coin(), sampler)
+
+
+@pytest.mark.parametrize(
+    "hold",
+    [
+        lambda sampler: sampler,
+        lambda sampler: Wrapper(Wrapper(sampler)),
+        lambda sampler: Wrapper([AerSampler(), sampler]),
+        lambda sampler: Opaque(sampler.run),
+        lambda sampler: SmoothedSampler(sampler, 0.1),
+    ],
+)
+def test_the_server_side_sampler_is_refused_by_name(hold):
+    with pytest.raises(ValueError, match=r"server_side\.Sampler.*qiskit_ibm_runtime\.Sampler"):
+        engine_for(coin(), hold(server_side(AerSimulator(), None)))
 
 
 def snapshot(thing):

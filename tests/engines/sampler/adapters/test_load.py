@@ -41,7 +41,7 @@ def jobs(monkeypatch):
 
 
 def cut_into(monkeypatch, rows):
-    monkeypatch.setattr(base, "_rows_in_time", lambda effort, slowdown: rows)
+    monkeypatch.setattr(base, "_rows_in_time", lambda work, speed: rows)
 
 
 def layered(qubits):
@@ -109,10 +109,10 @@ def test_the_clock_cuts_only_jobs_whose_shots_do_not_depend_on_it(circuit, make,
     ],
 )
 def test_other_jobs_are_cut_by_the_circuit_alone_and_get_fresh_shots(make, monkeypatch):
-    slowdowns = set()
-    monkeypatch.setattr(base, "_rows_in_time", lambda _, slowdown: slowdowns.add(slowdown) or 1)
+    speeds = set()
+    monkeypatch.setattr(base, "_rows_in_time", lambda _, speed: speeds.add(speed) or 1)
     first, again = (tosses(adapt(make()), measured_coin(), 4, 64, 1) for _ in range(2))
-    assert slowdowns == {1}
+    assert speeds == {base.NOMINAL_SPEED}
     assert len(np.unique(first, axis=0)) == 4
     np.testing.assert_array_equal(first, again)
 
