@@ -28,7 +28,7 @@ from ..base import Pace, unwatched
 from .binding import BindableCircuit, MergedRotations
 from .gate_noise import GateNoise
 from .target import Device
-from .workload import NOMINAL_SPEED, Work
+from .workload import NOMINAL_SPEED, JobWork
 
 Registers: TypeAlias = dict[str, NDArray[np.uint8]]
 """Each register's bits as a ``BitArray`` packs them, shape (rows, shots, bytes)."""
@@ -85,7 +85,7 @@ class JobLimits(NamedTuple):
     max_shots: int | None = None
     """How many shots a row may have before they overlap with another row's."""
     max_rows: int | None = None
-    work: Work | None = None
+    work: JobWork | None = None
     """None keeps jobs whole, since they may queue or be paid for."""
     too_wide: str | None = None
     """The refusal of a circuit that can be planned for, but not simulated with noisy angles."""
@@ -338,7 +338,7 @@ def _split_shots(shots: int, max_shots: int | None) -> list[int]:
     return [(shots + part) // parts for part in range(parts)]
 
 
-def _rows_in_time(work: Work, speed: float) -> int:
+def _rows_in_time(work: JobWork, speed: float) -> int:
     """The rows of a short job, but enough of them that starting jobs is not most of the work."""
     return max(1, int(max(_SECONDS_PER_JOB * speed, _ROWS_TO_SETUP * work.setup) / work.row))
 

@@ -1,7 +1,7 @@
 """A circuit as a simulator sees it, and a count of the work that simulating it takes.
 
-Adapters choose Aer's method by a `CircuitProfile`, and the size of a job by its `Work`. Both follow
-from the circuit alone, since seeded shots must not depend on the machine.
+Adapters choose Aer's method by a `CircuitProfile`, and the size of a job by its `JobWork`. Both
+follow from the circuit alone, since seeded shots must not depend on the machine.
 """
 
 from collections.abc import Collection, Iterator
@@ -29,7 +29,7 @@ _RANK_TWO = {
 }  # fmt: skip
 
 
-class Work(NamedTuple):
+class JobWork(NamedTuple):
     """The size of a simulator's job, in updates of one amplitude."""
 
     row: float
@@ -126,13 +126,13 @@ class CircuitProfile(NamedTuple):
         """How many different states the shots can be in before the final measurements."""
         return min(shots, 1 << (self.measured_midway + self.resets))
 
-    def count_work(self, shots: int, states: int, state_bits: int, reason: str) -> Work:
+    def count_work(self, shots: int, states: int, state_bits: int, reason: str) -> JobWork:
         """The work of taking so many states, of 2**state_bits amplitudes, through every gate."""
         gate = _STARTING_A_GATE + 2.0 ** min(state_bits, _MAX_COUNTED_QUBITS)
         row = _STARTING_A_ROW + states * max(1, self.gates) * gate + shots * _STARTING_A_GATE
-        return Work(row, _STARTING_A_JOB + self.gates * READING_A_GATE, reason)
+        return JobWork(row, _STARTING_A_JOB + self.gates * READING_A_GATE, reason)
 
-    def count_matrix_product_work(self, shots: int, states: int, bond_bits: int) -> Work:
+    def count_matrix_product_work(self, shots: int, states: int, bond_bits: int) -> JobWork:
         """A gate costs about the cube of the bond dimension, and a shot a sweep of the chain."""
         reason = f"it holds a matrix product state of {self.simulated_qubits} qubits"
         return self.count_work(shots * self.simulated_qubits, states, 3 * bond_bits, reason)

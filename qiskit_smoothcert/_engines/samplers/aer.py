@@ -38,7 +38,7 @@ from ..device.adapter import AER_ROW_SEED_STEP, Adapter, Capabilities, JobLimits
 from ..device.binding import BindableCircuit
 from ..device.gate_noise import GateNoise
 from ..device.target import Device, device_of
-from ..device.workload import READING_AN_ERROR, CircuitProfile, Work
+from ..device.workload import READING_AN_ERROR, CircuitProfile, JobWork
 from .details import (
     OPTIONS_IN_SETTINGS,
     describe_backend,
@@ -208,7 +208,7 @@ class BackendAdapter(Adapter):
         by_shot = _count_statevector_work(bindable.profile, shots, shots, "noise")
         return {"method": "density_matrix"} if by_matrix.row < by_shot.row else {}
 
-    def _count_work(self, bindable: BindableCircuit, shots: int) -> Work:
+    def _count_work(self, bindable: BindableCircuit, shots: int) -> JobWork:
         profile = bindable.profile
         method = self._choose_method(bindable, shots).get("method", self._method)
         many_shots = shots > 2**profile.simulated_qubits
@@ -505,7 +505,7 @@ class Calibration(BackendV2):  # type: ignore[misc]
 
 def _count_statevector_work(
     profile: CircuitProfile, shots: int, states: int, cause: str | None = None
-) -> Work:
+) -> JobWork:
     qubits = profile.simulated_qubits
     reason = f"it holds a state vector of {qubits} qubits"
     if states > 1:
@@ -514,7 +514,7 @@ def _count_statevector_work(
     return profile.count_work(shots, states, qubits, reason)
 
 
-def _count_density_matrix_work(profile: CircuitProfile, shots: int) -> Work:
+def _count_density_matrix_work(profile: CircuitProfile, shots: int) -> JobWork:
     qubits = profile.simulated_qubits
     states = shots if profile.measured_midway else 1
     reason = f"it holds a density matrix of {qubits} qubits"

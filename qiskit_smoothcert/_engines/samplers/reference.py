@@ -17,7 +17,7 @@ from ..._internals.aer import KNOWN_SIMULATORS, options_snapshot
 from ..._internals.qiskit import copy_with
 from ..device.adapter import Adapter, Capabilities, JobLimits
 from ..device.binding import BindableCircuit
-from ..device.workload import READING_A_GATE, CircuitProfile, Work
+from ..device.workload import READING_A_GATE, CircuitProfile, JobWork
 from .aer import MAX_STATEVECTOR_QUBITS, BackendAdapter
 from .details import describe_arguments, describe_subclass
 
@@ -110,7 +110,7 @@ class BackendSamplerAdapter(BackendAdapter):
         return copy_with(self._sampler, options=dataclasses.replace(options, **changes))
 
 
-def _count_numpy_work(bindable: BindableCircuit, shots: int, states: int) -> Work:
+def _count_numpy_work(bindable: BindableCircuit, shots: int, states: int) -> JobWork:
     qubits = bindable.circuit.num_qubits  # Idle ones are held too.
     reason = f"it holds a state vector of {qubits} qubits in NumPy"
     work = bindable.profile.count_work(shots, states, qubits, reason)
