@@ -40,6 +40,9 @@ from .state_preparation import checked_definition, elementary
 PREPARATIONS = ("initialize", "state_preparation", "state_preparation_dg")
 """They are kept whole unless they are asked for: simulators apply them much faster so."""
 
+CLASSICAL_FIELDS = ("condition", "target", "lvalue", "rvalue")
+"""The attributes in which control flow and stores name bits directly."""
+
 
 def flattened(circuit: QuantumCircuit, also: Collection[str] = ()) -> QuantumCircuit:
     """A copy with no global phase, and with composite gates and those named in `also` expanded."""
@@ -192,7 +195,7 @@ def _refuse_borrowed_names(operation: Any) -> None:
 
 def named_clbits(operation: Any) -> Iterator[Clbit]:
     """Those of a control flow operation or a store, without those inside its blocks."""
-    for name in ("condition", "target", "lvalue", "rvalue"):
+    for name in CLASSICAL_FIELDS:
         if (found := getattr(operation, name, None)) is None:
             continue
         for leaf in expr.iter_vars(expr.lift(found[0] if isinstance(found, tuple) else found)):

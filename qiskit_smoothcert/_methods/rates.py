@@ -5,7 +5,6 @@ angle's slope by the site times the spread of the eigenvalues of the angle's gen
 bounds rest on it, so a rate may be too large but never too small.
 """
 
-import ast
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -13,7 +12,14 @@ import numpy as np
 from qiskit import QuantumCircuit
 from qiskit.circuit import CircuitInstruction, Parameter
 
-from .._circuits.expressions import AngleFunction, parameters_of, value_at
+from .._circuits.expressions import (
+    AngleFunction,
+    Tree,
+    evaluate,
+    linear_form,
+    parameters_of,
+    value_at,
+)
 from .._engines.runner import Runner
 from .._engines.simulator.statevector import StatevectorEngine
 from .._engines.simulator.statevector.light_cone import light_cone
@@ -88,7 +94,7 @@ class _Sum:
         self._site_of = {site.parameter.name: index for index, site in enumerate(model.sites)}
         self._column_of = {parameter.name: i for i, parameter in enumerate(model.columns)}
         self._constant = np.zeros(len(model.sites))
-        self._varying: list[tuple[int, float, AngleFunction]] = []
+        self._varying: list[tuple[int, float, Tree, dict[Parameter, int]]] = []
         for step, times in uses:
             for index, angle in enumerate(step.params):
                 if moved := {p for p in parameters_of(angle) if p.name in self._site_of}:
@@ -96,34 +102,40 @@ class _Sum:
 
     def at(self, values: Floats) -> Floats:
         rates = np.tile(self._constant, (len(values), 1))
-        for site, spread, slope in self._varying:
-            rates[:, site] += spread * np.abs(slope(values))
+        for site, spread, slope, columns in self._varying:
+            point = {parameter: values[:, column] for parameter, column in columns.items()}
+            rates[:, site] += spread * np.abs(evaluate(slope, point))
         return rates
 
     def _add(
         self, step: CircuitInstruction, angle: Any, moved: set[Parameter], spread: float
     ) -> None:
-        for parameter in moved:
-            site = self._site_of[parameter.name]
-            if self._model.site_kinds[site] == AMPLITUDE:
-                # The angle is a * exp(u), which is a * (1 + k).
-                slope = value_at(angle, {parameter: 0.0})
-            elif (slope := _linear_slope(angle, parameter, moved)) is None:
-                raise ValueError(
-                    "a bound on the bare circuit needs angles that are linear in the noise sites, "
-                    f'but it has {step.name}({angle}); use clf.with_options(noise_on="angles"), '
-                    "leave such weights out with sites=, or use certify, which takes any angle"
-                )
-            if not (free := parameters_of(slope)):
-                self._constant[site] += spread * abs(value_at(slope, {}))
+        for parameter, slope in self._slopes(step, angle, moved).items():
+            site, free = self._site_of[parameter.name], parameters_of(slope)
+            if isinstance(slope, float):
+                self._constant[site] += spread * abs(slope)
             elif all(p.name in self._column_of for p in free):
                 columns = {p: self._column_of[p.name] for p in free}
-                self._varying.append((site, spread, AngleFunction(slope, columns)))
+                self._varying.append((site, spread, slope, columns))
             else:
                 raise ValueError(
                     f"the slope of {step.name}({angle}) follows a loop's variable, so a bound on "
                     "the bare circuit cannot add up its uses; unroll the loop"
                 )
+
+    def _slopes(
+        self, step: CircuitInstruction, angle: Any, moved: set[Parameter]
+    ) -> dict[Parameter, Tree]:
+        if any(self._model.site_kinds[self._site_of[p.name]] == AMPLITUDE for p in moved):
+            # The angle is a * exp(u), which is a * (1 + k).
+            return {parameter: value_at(angle, {parameter: 0.0}) for parameter in moved}
+        if (form := linear_form(angle, moved)) is None:
+            raise ValueError(
+                "a bound on the bare circuit needs angles that are linear in the noise sites, "
+                f'but it has {step.name}({angle}); use clf.with_options(noise_on="angles"), '
+                "leave such weights out with sites=, or use certify, which takes any angle"
+            )
+        return form.slopes
 
 
 def _uses(circuit: QuantumCircuit, times: float = 1) -> Iterator[_Use]:
@@ -149,45 +161,3 @@ def _spread(step: CircuitInstruction, index: int, times: float) -> float:
             "has no bound; build it from standard rotations, or leave the site out with sites="
         )
     return times * SPREADS[step.name][index]
-
-
-def _linear_slope(angle: Any, site: Parameter, sites: set[Parameter]) -> Any:
-    """The angle's slope by a site, if it is shown to be linear in all of its `sites` together."""
-    if isinstance(angle, Parameter):
-        return 1.0
-    names = {
-        p: Parameter(f"{'site' if p in sites else 'fixed'}_column_{i}")
-        for i, p in enumerate(angle.parameters)
-    }
-    try:
-        if _degree(ast.parse(str(angle.subs(names)), mode="eval").body) > 1:
-            return None
-    except (SyntaxError, RecursionError):
-        return None
-    try:
-        slope = angle.gradient(site)
-    except RuntimeError:  # Qiskit differentiates no sign, even that of another parameter.
-        zeros = dict.fromkeys(sites, 0.0)
-        slope = angle.bind(zeros | {site: 1.0}) - angle.bind(zeros)
-    if not (listed := parameters_of(slope) & sites):
-        return slope
-    # Qiskit 2.3 lists all the angle's parameters for its slope, even those that have dropped out.
-    if "site_column_" in str(slope.subs({p: names[p] for p in slope.parameters})):
-        return None
-    return slope.bind(dict.fromkeys(listed, 1.0))
-
-
-def _degree(node: ast.AST) -> float:
-    """Of a printed angle, as a polynomial in the sites; infinite if it is not plainly one."""
-    match node:
-        case ast.Name(id=name):
-            return name.startswith("site_")
-        case ast.UnaryOp(operand=operand):
-            return _degree(operand)
-        case ast.BinOp(left=left, op=ast.Add() | ast.Sub(), right=right):
-            return max(_degree(left), _degree(right))
-        case ast.BinOp(left=left, op=ast.Mult(), right=right):
-            return _degree(left) + _degree(right)
-        case ast.BinOp(left=left, op=ast.Div(), right=right):
-            return np.inf if _degree(right) else _degree(left)
-    return np.inf if any(map(_degree, ast.iter_child_nodes(node))) else 0

@@ -3,10 +3,10 @@
 `build_model` makes it, and engines, training and certification all read it.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain, compress
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -14,14 +14,8 @@ from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter
 from qiskit.quantum_info import SparsePauliOp
 
-from .._circuits.expressions import (
-    CALL_OR_POWER,
-    AngleFunction,
-    is_proportional,
-    parameters_of,
-    value_at,
-)
-from .._circuits.fingerprint import describe_circuit, digest
+from .._circuits.expressions import AngleFunction, constant_slope, is_proportional, parameters_of
+from .._circuits.fingerprint import circuit_details, circuit_outline, digest
 from .._circuits.flatten import compiled_for_any_state, flattened
 from .._circuits.wires import original_qubits, walk
 from .._circuits.zero_state import ASSUMES_ZEROS, assumes_zeros
@@ -218,13 +212,21 @@ class Model:
     def site_kinds(self) -> tuple[str, ...]:
         return tuple(site.kind for site in self.sites)
 
+    def describe(self) -> Iterator[object]:
+        """The roles of the parameters, the gates, the sites, the readout and the head.
+
+        The details are those of the circuit without sites: the template's outline tells the sites.
+        """
+        yield len(self.features), self.noise_on, self.site_columns.tolist(), self.input_qubits
+        yield from circuit_outline(self.template, self.column_of)
+        yield from describe_readout(self.readout)
+        if self.head is not None:
+            yield from self.head.describe()
+        yield from circuit_details(self.circuit, self.column_of)
+
     @cached_property
     def fingerprint(self) -> str:
-        """A hash of the gates, the roles of the parameters, the sites, the readout and the head."""
-        roles = len(self.features), self.noise_on, self.site_columns.tolist(), self.input_qubits
-        gates = describe_circuit(self.template, self.column_of)
-        head = () if self.head is None else self.head.describe()
-        return digest(chain([roles], gates, describe_readout(self.readout), head))
+        return digest(self.describe())
 
     def values(self, features: Floats, theta: Floats) -> Floats:
         """The noiseless table for rows of features, with one theta for all or one for each."""
@@ -317,20 +319,6 @@ class Model:
                 if moved and not (step.is_standard_gate() and is_proportional(angle, sites)):
                     return f"{step.name}({angle})"
         return None
-
-
-def constant_slope(angle: Any, weight: Parameter) -> float | None:
-    """The slope of a gate's angle by a weight, if that is shown to be the same everywhere."""
-    if weight not in (free := parameters_of(angle)):
-        return None
-    if isinstance(angle, Parameter):
-        return 1.0
-    try:
-        slope = angle.gradient(weight)
-        alone = angle.bind(dict.fromkeys(free - {weight}, 0.3719)).subs({weight: Parameter("w")})
-    except (TypeError, RuntimeError, ValueError, ZeroDivisionError):
-        return None
-    return None if parameters_of(slope) or CALL_OR_POWER.search(str(alone)) else value_at(slope, {})
 
 
 def _laid_out(readout: ObservableReadout, compiled: QuantumCircuit) -> ObservableReadout:

@@ -11,10 +11,10 @@ import numpy as np
 from qiskit.circuit import Parameter
 from qiskit.quantum_info import Operator
 
-from .._circuits.expressions import parameters_of
+from .._circuits.expressions import constant_slope, parameters_of
 from .._circuits.wires import walk
 from .._numbers import Floats
-from .model import Model, constant_slope
+from .model import Model
 
 _MOST_MULTIPLES = 12
 

@@ -163,7 +163,8 @@ def test_a_nonlinear_angle_is_refused_with_a_way_out(angle):
 def test_a_slope_that_follows_a_site_is_refused_even_if_the_angle_reads_as_linear(
     angle, monkeypatch
 ):
-    monkeypatch.setattr("qiskit_smoothcert._methods.rates._degree", lambda _: 1)
+    printer = "qiskit_smoothcert._circuits.expressions.print_anonymously"
+    monkeypatch.setattr(printer, lambda *_: "2*placeholder_0")
     with pytest.raises(ValueError, match="linear in the noise sites"):
         turned_by(angle, X).certify_bare([[0.5]])
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from qiskit import QuantumCircuit
 
-from ..._circuits.expressions import parameters_of
+from ..._circuits.expressions import constant_slope, parameters_of
 from ..._circuits.wires import walk
-from ..._model.model import Model, constant_slope
+from ..._model.model import Model
 from ..._model.noise import Noise
 from ..._notes import Note, warn
 from ..._numbers import Floats

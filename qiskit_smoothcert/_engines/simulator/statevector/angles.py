@@ -3,13 +3,15 @@
 An expression that is not affine becomes one more column of that table, computed with NumPy.
 """
 
-from typing import NamedTuple
+import math
+from collections.abc import Mapping
+from typing import NamedTuple, cast
 
 import numpy as np
 from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter, ParameterExpression
 
-from ...._circuits.expressions import CALL_OR_POWER, AngleFunction, parameters_of, value_at
+from ...._circuits.expressions import Angle, AngleFunction, linear_form, parameters_of, value_at
 from ...._numbers import Floats, Ints
 from ...base import Batch
 from .arrays import AngleRows
@@ -28,6 +30,17 @@ class Affine(NamedTuple):
 
     def times(self, factor: float) -> "Affine":
         return Affine(self.constant * factor, tuple((c, k * factor) for c, k in self.terms))
+
+
+def affine_form(angle: Angle, column_of: Mapping[Parameter, int]) -> Affine | None:
+    """The angle's form, if it is affine in all its parameters."""
+    if (form := linear_form(angle, column_of)) is None:
+        return None
+    constant = cast(float, form.offset)
+    slopes = cast(dict[Parameter, float], form.slopes)
+    if not all(map(math.isfinite, [constant, *slopes.values()])):
+        return None
+    return Affine(constant, tuple(sorted((column_of[p], slope) for p, slope in slopes.items())))
 
 
 class _Derived(NamedTuple):
@@ -126,26 +139,8 @@ class AngleTable:
             return Affine(value_at(angle, {}))
         text = str(angle)
         if text not in self._known or self._known[text][0] != angle:
-            self._known[text] = angle, self._affine(angle) or self._derive(angle)
+            self._known[text] = angle, affine_form(angle, self._column_of) or self._derive(angle)
         return self._known[text][1]
-
-    def _affine(self, angle: ParameterExpression) -> Affine | None:
-        if CALL_OR_POWER.search(str(angle)):
-            return None
-        parameters = sorted(angle.parameters, key=self._column_of.__getitem__)
-        try:
-            slopes = [angle.gradient(parameter) for parameter in parameters]
-            if any(parameters_of(slope) for slope in slopes):
-                return None
-            constant = value_at(angle, dict.fromkeys(parameters, 0.0))
-            terms = [
-                (self._column_of[p], value_at(s, {}))
-                for p, s in zip(parameters, slopes, strict=True)
-            ]
-        except (TypeError, RuntimeError, ValueError, ZeroDivisionError):
-            return None
-        finite = np.isfinite([constant, *(slope for _, slope in terms)]).all()
-        return Affine(constant, tuple(terms)) if finite else None
 
     def _derive(self, angle: ParameterExpression) -> Affine:
         columns = frozenset(self._column_of[parameter] for parameter in angle.parameters)

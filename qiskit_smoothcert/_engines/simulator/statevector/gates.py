@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from qiskit import QuantumCircuit
@@ -15,11 +15,10 @@ from qiskit.circuit.library import (
     get_standard_gate_name_mapping,
 )
 
-from ...._circuits.expressions import parameters_of, value_at
 from ...._circuits.state_preparation import checked_definition
 from ...._circuits.wires import walk
 from ...._numbers import Amplitudes
-from .angles import Affine, AngleTable
+from .angles import Affine, AngleTable, affine_form
 from .light_cone import MAX_QUBITS, PlacedGate
 
 _X = np.array([[0, 1], [1, 0]], dtype=complex)
@@ -109,10 +108,12 @@ def _pattern(name: str) -> list[Factor]:
         return [Factor((0, 1), np.kron(_ONE, _ONE), Affine(0.0, ((0, -1.0),)))]
     gate = get_standard_gate_name_mapping()[name]
     arguments = ParameterVector("argument", len(gate.params))
+    column_of = {argument: column for column, argument in enumerate(arguments)}
     factors: list[Factor] = []
     for step, qubits, _ in walk(_definition(gate.base_class(*arguments))):
         if step.params:
-            forms = [_linear(angle) for angle in step.params]
+            # Every angle in a standard gate's definition is affine in the gate's arguments.
+            forms = [cast(Affine, affine_form(angle, column_of)) for angle in step.params]
             factors += _rotations(step.name, qubits, forms)
         else:
             factors += _constants(step.operation, tuple(qubits))
@@ -128,13 +129,6 @@ def _definition(gate: Instruction) -> QuantumCircuit:
     euler.ry(theta, 0)
     euler.rz(phi, 0)
     return euler
-
-
-def _linear(angle: Any) -> Affine:
-    """An angle in a standard gate's definition; all of them are affine in its arguments."""
-    present = parameters_of(angle)
-    slopes = ((p.index, value_at(angle.gradient(p), {})) for p in present)
-    return Affine(value_at(angle, dict.fromkeys(present, 0.0)), tuple(sorted(slopes)))
 
 
 def _substituted(outer: Affine, forms: list[Affine]) -> Affine:
