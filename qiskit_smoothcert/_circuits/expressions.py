@@ -137,9 +137,10 @@ def _apply(function: str, *arguments: Tree) -> Tree:
     if function == "+" and len(arguments) < 2:
         return arguments[0] if arguments else 0.0
     node = Node(function, arguments)
-    if all(isinstance(argument, float) for argument in arguments):
-        return float(evaluate(node, {}))
-    return node
+    numbers = [argument for argument in arguments if isinstance(argument, float)]
+    if len(numbers) < len(arguments):
+        return node
+    return math.prod(numbers) if function == "*" else float(evaluate(node, {}))
 
 
 def _agrees_with_qiskit(tree: Tree, angle: Angle, parameters: Sequence[Parameter]) -> bool:

@@ -20,9 +20,10 @@ def original_qubits(circuit: QuantumCircuit) -> tuple[tuple[int, ...], tuple[int
 
 def walk(circuit: QuantumCircuit) -> Iterator[tuple[CircuitInstruction, list[int], list[int]]]:
     """Every instruction, those in control flow too, with its outermost qubit and clbit indices."""
+    index_of = {bit: i for bits in (circuit.qubits, circuit.clbits) for i, bit in enumerate(bits)}
     for step in circuit.data:
-        qubits = [circuit.find_bit(q).index for q in step.qubits]
-        clbits = [circuit.find_bit(c).index for c in step.clbits]
+        qubits = [index_of[qubit] for qubit in step.qubits]
+        clbits = [index_of[clbit] for clbit in step.clbits]
         yield step, qubits, clbits
         for block in step.operation.blocks if step.is_control_flow() else ():
             for inner, inner_qubits, inner_clbits in walk(block):

@@ -1,15 +1,17 @@
-"""Finds out whether a pass manager's result is right only for qubits that start in 0.
+"""Compares two circuits by simulation, and finds passes that assume that qubits start in 0.
 
 Whoever compiles a circuit that input states may be put in front of asks `assumes_zeros`. It must
 not blame a pass manager that is right for every state.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, TypeAlias
 
 import numpy as np
 from qiskit import QuantumCircuit
 from qiskit.circuit import Gate
+from qiskit.circuit.exceptions import CircuitError
 from qiskit.quantum_info import Statevector, random_unitary
 from qiskit.transpiler import PassManager
 from qiskit.transpiler.passes import HoareOptimizer, RemoveResetInZeroState
@@ -20,6 +22,10 @@ from .flatten import PREPARATIONS, flattened
 from .wires import original_qubits, walk
 
 MAX_SIMULATED_QUBITS = 12
+_MAX_DISTANCE = 1e-3  # Between two distributions, summed; a compiler may drop tiny rotations.
+
+Places: TypeAlias = tuple[Sequence[int], Sequence[int]]
+"""Where the qubits that two circuits share start in one of them, and where they end."""
 
 ASSUMES_ZEROS = Note(
     "assumes-zeros", "The circuit was compiled by passes that assume that its qubits start in 0."
@@ -41,31 +47,68 @@ def assumes_zeros(
     """
     starts, ends = original_qubits(circuit)
     new_starts, new_ends = original_qubits(compiled)
-    flats = [flattened(each, also=PREPARATIONS) for each in (circuit, compiled)]
-    places = (starts, ends), ([new_starts[q] for q in starts], [new_ends[q] for q in ends])
-    rng = np.random.default_rng(0)
-    for from_zeros in (True, False, False):
-        values = {parameter.name: rng.uniform(-3, 3) for parameter in circuit.parameters}
-        first, last = ([random_unitary(2, rng).to_instruction() for _ in starts] for _ in range(2))
-        given, made = (
-            _distribution(
-                flat,
-                values,
-                [] if from_zeros else list(zip(first, own_starts, strict=True)),
-                [] if measured else list(zip(last, own_ends, strict=True)),
-            )
-            for flat, (own_starts, own_ends) in zip(flats, places, strict=True)
-        )
-        if given is None or made is None or given.shape != made.shape:
-            break
-        if np.abs(given - made).sum() > 1e-3:
-            if from_zeros:  # It is meant to change the circuit, as by approximating.
-                break
-            return True
-    else:
+    new_places = [new_starts[qubit] for qubit in starts], [new_ends[qubit] for qubit in ends]
+    agree = partial(same_outcomes, circuit, (starts, ends), compiled, new_places, measured=measured)
+    # If they differ from zeros, the passes are meant to change the circuit, as by approximating.
+    if agree(from_zeros=True, trials=1):
+        from_any_state = agree(from_zeros=False, trials=2)
+        if from_any_state is not None:
+            return not from_any_state
+    if not isinstance(pass_manager, PassManager):
         return False
-    tasks = [pass_manager.to_flow_controller()] if isinstance(pass_manager, PassManager) else []
-    return any(isinstance(task, HoareOptimizer | RemoveResetInZeroState) for task in _passes(tasks))
+    passes = _passes([pass_manager.to_flow_controller()])
+    return any(isinstance(task, HoareOptimizer | RemoveResetInZeroState) for task in passes)
+
+
+def same_outcomes(
+    first: QuantumCircuit,
+    first_places: Places,
+    second: QuantumCircuit,
+    second_places: Places,
+    *,
+    measured: bool,
+    from_zeros: bool,
+    trials: int,
+) -> bool | None:
+    """Whether two circuits agree at random values of their parameters, matched by name.
+
+    Args:
+        first: A circuit.
+        first_places: Where the shared qubits start and end in it, as `original_qubits` gives them.
+        second: The other circuit.
+        second_places: The same for that one.
+        measured: Whether to compare the clbits, and not the final states of the shared qubits.
+        from_zeros: Whether the shared qubits start in 0, and not in random states.
+        trials: How many times to draw values and states.
+
+    Returns:
+        None if a circuit is too wide, is dynamic, or has an instruction without a matrix.
+    """
+    flats = [flattened(circuit, also=PREPARATIONS) for circuit in (first, second)]
+    names = sorted({parameter.name for flat in flats for parameter in flat.parameters})
+    rng = np.random.default_rng(0)
+
+    def random_gates(wanted: bool) -> list[Gate]:
+        count = len(first_places[0]) if wanted else 0
+        return [random_unitary(2, rng).to_instruction() for _ in range(count)]
+
+    for _ in range(trials):
+        values = dict(zip(names, rng.uniform(-3, 3, len(names)).tolist(), strict=True))
+        before, after = random_gates(not from_zeros), random_gates(not measured)
+        outcomes = []
+        for flat, (starts, ends) in zip(flats, (first_places, second_places), strict=True):
+            at_start = list(zip(before, starts, strict=False))
+            at_end = list(zip(after, ends, strict=False))
+            if (found := _simulate(flat, values, at_start, at_end)) is None:
+                return None
+            outcomes.append(found)
+        (labels, probabilities), (other_labels, other_probabilities) = outcomes
+        if (
+            labels != other_labels
+            or np.abs(probabilities - other_probabilities).sum() > _MAX_DISTANCE
+        ):
+            return False
+    return True
 
 
 def _passes(tasks: Sequence[Any]) -> Iterator[Any]:
@@ -74,29 +117,34 @@ def _passes(tasks: Sequence[Any]) -> Iterator[Any]:
         yield from _passes(getattr(task, "tasks", ()))
 
 
-def _distribution(
+def _simulate(
     flat: QuantumCircuit,
     values: Mapping[str, float],
     first: list[tuple[Gate, int]],
     last: list[tuple[Gate, int]],
-) -> Floats | None:
-    """The probabilities of the qubits of the `last` gates, or else of the clbits; None if unknown.
+) -> tuple[list[int], Floats] | None:
+    """The clbits that are read, and the probabilities of their outcomes; None if unknown.
 
-    A qubit moves to a new wire when it is reset, or used again after a measurement.
+    If there are `last` gates, their qubits are read instead. A qubit moves to a new wire when it is
+    reset, or used again after a measurement.
     """
-    if flat.has_control_flow_op() or any(p.name not in values for p in flat.parameters):
+    if flat.has_control_flow_op():
         return None
-    bound = flat.assign_parameters({p: values[p.name] for p in flat.parameters})
-    steps = [
+    try:
+        bound = flat.assign_parameters({p: values[p.name] for p in flat.parameters})
+    except (CircuitError, TypeError):  # An angle is not real there, or a duration is negative.
+        return None
+    operations = [
         *((gate, [qubit], []) for gate, qubit in first),
         *((step.operation, qubits, clbits) for step, qubits, clbits in walk(bound)),
         *((gate, [qubit], []) for gate, qubit in last),
     ]
-    unitary, width = QuantumCircuit(MAX_SIMULATED_QUBITS), 0
+    unitary = QuantumCircuit(MAX_SIMULATED_QUBITS)
+    width = 0
     wire_of: dict[int, int] = {}
     recorded: dict[int, int] = {}
     collapsed: set[int] = set()
-    for operation, qubits, clbits in steps:
+    for operation, qubits, clbits in operations:
         if operation.name == "reset":
             wire_of.pop(qubits[0], None)
         if operation.name in ("reset", "barrier", "delay"):
@@ -107,7 +155,8 @@ def _distribution(
                     return None
                 if old is not None:
                     unitary.cx(old, width)
-                wire_of[qubit], width = width, width + 1
+                wire_of[qubit] = width
+                width += 1
         wires = [wire_of[qubit] for qubit in qubits]
         if operation.name == "measure":
             collapsed.add(wires[0])
@@ -116,8 +165,9 @@ def _distribution(
             unitary.append(operation, wires, copy=False)
         else:
             return None
-    read = [wire_of[qubit] for _, qubit in last] or [recorded[clbit] for clbit in sorted(recorded)]
+    read_clbits = [] if last else sorted(recorded)
+    read = [wire_of[qubit] for _, qubit in last] + [recorded[clbit] for clbit in read_clbits]
     state = Statevector.from_int(0, 2**width)
     for step, wires, _ in walk(unitary):
         state = state.evolve(step.operation, wires)
-    return np.asarray(state.probabilities(read))
+    return read_clbits, np.asarray(state.probabilities(read)) if read else np.ones(1)

@@ -22,7 +22,7 @@ from .._circuits.expressions import (
 )
 from .._engines.runner import Runner
 from .._engines.simulator.statevector import StatevectorEngine
-from .._engines.simulator.statevector.light_cone import light_cone
+from .._engines.simulator.statevector.light_cone import reaching_gates
 from .._model.model import Model
 from .._model.pubs import InputTable
 from .._model.sites import AMPLITUDE
@@ -56,7 +56,7 @@ def site_rates(runner: Runner, table: InputTable) -> Floats:
     model, ideal = runner.model, is_ideal(runner)
     uses: Iterable[_Use] = _uses(model.template)
     if ideal:
-        uses = [(model.template.data[gate.position], 1) for gate in light_cone(model).gates]
+        uses = [(gate.instruction, 1) for gate in reaching_gates(model).gates]
     sums = [_Sum(model, uses)]
     # Noise acts between the gates that run, and compiling may turn one rotation into three.
     if (compiled := runner.engine.bare_circuit()) is not None:

@@ -5,14 +5,13 @@ states, so the reader of inputs asks again. Only what is proved is reported.
 """
 
 from collections.abc import Sequence
-from weakref import WeakKeyDictionary
 
 from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter
 
 from .._circuits.wires import original_qubits
 from .._notes import Note, has_note
-from .inert import reaching_readout
+from .inert import find_influences
 from .model import Model
 from .readout import Readout
 
@@ -32,8 +31,6 @@ _FROM_ZEROS = Note(
     _REMEDY,
 )
 
-_found: WeakKeyDictionary[Model, dict[bool, list[Note]]] = WeakKeyDictionary()
-
 
 def for_any_input(
     flat: QuantumCircuit,
@@ -42,10 +39,13 @@ def for_any_input(
     readout: Readout,
 ) -> list[Note]:
     """Noise sites do not count here, since an error is neither an input nor a weight."""
-    parameters, qubits = reaching_readout(flat, readout, starts_in_zero=bool(features))
-    by_states = not features and not qubits.isdisjoint(original_qubits(flat)[0])
-    if by_states or not (features or weights) or not parameters.isdisjoint(features):
+    if not features and not weights:
         return []
+    parameters, qubits = find_influences(flat, readout, starts_in_zero=bool(features))
+    if not parameters.isdisjoint(features):
+        return []
+    if not features and not qubits.isdisjoint(original_qubits(flat)[0]):
+        return []  # An input state can affect it.
     if parameters.isdisjoint(weights):
         return [_NOTHING]
     return [_NO_INPUT] if features else []
@@ -53,12 +53,9 @@ def for_any_input(
 
 def for_call(model: Model, *, has_states: bool) -> list[Note]:
     """For a model without features. If its weights are all bound, the sites stand in for them."""
-    found = _found.setdefault(model, {})
-    if has_states not in found:
-        parameters, qubits = reaching_readout(model.template, model.readout, not has_states)
-        if has_states:
-            found[True] = [_NO_INPUT] if qubits.isdisjoint(model.input_qubits) else []
-        else:
-            constant = parameters.isdisjoint(model.weights or model.columns)
-            found[False] = [_FROM_ZEROS] if constant else []
-    return [] if has_note(model.notes, _NOTHING) else found[has_states]
+    if has_note(model.notes, _NOTHING):
+        return []
+    parameters, qubits = model.influences(starts_in_zero=not has_states)
+    if has_states:
+        return [_NO_INPUT] if qubits.isdisjoint(model.input_qubits) else []
+    return [_FROM_ZEROS] if parameters.isdisjoint(model.weights or model.columns) else []

@@ -23,7 +23,7 @@ from .._notes import Note
 from .._numbers import Bools, Floats, Ints, one_of
 from .error_models import ERROR_MODELS
 from .head import HEAD_NOTE, Head, Voter
-from .inert import effective_parameters
+from .inert import Influences, find_influences
 from .noise import Noise
 from .readout import ObservableReadout, Readout, describe_readout
 from .sites import (
@@ -250,13 +250,18 @@ class Model:
 
     def inert_columns(self, *, starts_in_zero: bool) -> Bools:
         """The columns that provably cannot affect the scores; index it with `site_columns`."""
-        if (effective := self._effective.get(starts_in_zero)) is None:
-            effective = effective_parameters(self.template, self.readout, starts_in_zero)
-            self._effective[starts_in_zero] = effective
+        effective = self.influences(starts_in_zero=starts_in_zero).parameters
         return np.array([parameter not in effective for parameter in self.columns], dtype=bool)
 
+    def influences(self, *, starts_in_zero: bool) -> Influences:
+        """The parameters and the qubits of the template that may affect the scores."""
+        if starts_in_zero not in self._influences:
+            found = find_influences(self.template, self.readout, starts_in_zero=starts_in_zero)
+            self._influences[starts_in_zero] = found
+        return self._influences[starts_in_zero]
+
     @cached_property
-    def _effective(self) -> dict[bool, set[Parameter]]:
+    def _influences(self) -> dict[bool, Influences]:
         return {}
 
     def uncovered_gates(self, smoothed: Bools) -> list[str]:

@@ -12,7 +12,7 @@ from qiskit_aer import AerSimulator
 
 from qiskit_smoothcert import SmoothedClassifier
 from qiskit_smoothcert._circuits.flatten import compiled_for_any_state
-from qiskit_smoothcert._circuits.zero_state import assumes_zeros
+from qiskit_smoothcert._circuits.zero_state import assumes_zeros, same_outcomes
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*has no QubitProperties", "ignore:no input can")
 
@@ -98,3 +98,21 @@ def test_a_sampler_runs_such_passes_from_zeros_only(name, unsafe, on_device):
     with pytest.raises(ValueError, match="qubits that start in 0"):
         classifier.certify(ONES)
     assert classifier.with_options(pass_manager=None).probabilities(ONES)[0, 0] == 1
+
+
+def test_outcomes_are_compared_by_names_places_and_clbits():
+    def turned(qubit, name="t", clbit=0, width=2):
+        circuit = QuantumCircuit(width, 2)
+        for idle in range(2, width):
+            circuit.h(idle)
+        circuit.ry(Parameter(name), qubit)
+        circuit.measure(qubit, clbit)
+        return circuit, ([qubit], [qubit])
+
+    def agree(other):
+        return same_outcomes(*turned(0), *other, measured=True, from_zeros=False, trials=2)
+
+    assert agree(turned(1)) is True
+    assert agree(turned(1, name="u")) is False
+    assert agree(turned(1, clbit=1)) is False
+    assert agree(turned(1, width=20)) is None

@@ -9,8 +9,8 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from qiskit import QuantumCircuit
-from qiskit.circuit import CircuitInstruction
 
+from ...._circuits.light_cone import light_cone, noisy_action
 from ...._circuits.wires import walk
 from ...._numbers import Floats
 from ..statevector.angles import Affine, AngleTable
@@ -62,21 +62,18 @@ def operations_of(
         elif step.name in _CHANNELS:
             operations.append(Fixed(qubits, channel_matrix(step.operation)))
         else:
-            operations += _noisy(
-                step, PlacedGate(step.operation, qubits, position), table, channels
-            )
+            operations += _noisy(PlacedGate(step, qubits, position), table, channels)
     return operations, qubit_of
 
 
-def _noisy(
-    step: CircuitInstruction, gate: PlacedGate, table: AngleTable, channels: Channels
-) -> Iterator[Operation]:
+def _noisy(gate: PlacedGate, table: AngleTable, channels: Channels) -> Iterator[Operation]:
     """An instruction, and then its errors."""
-    qubits, key = gate.qubits, step.name
+    step, qubits, _ = gate
+    key = step.name
     if len(qubits) > WIDEST_GATE:
         raise UnsupportedError(f"the circuit's {key} acts on more than {WIDEST_GATE} qubits")
     if key == "reset":
-        yield Fixed(qubits, channel_matrix(gate.operation))
+        yield Fixed(qubits, channel_matrix(step.operation))
     elif key == "delay" or key == "unitary" or step.is_standard_gate():
         for factor in [] if key == "delay" else factors_of([gate], table, set()):
             yield from _from_factor(factor)
@@ -86,7 +83,7 @@ def _noisy(
     if (error := channels.error(key, qubits)) is not None:
         yield Fixed(qubits, error)
     if step.name == "delay":
-        yield from (Fixed(qubits, each) for each in channels.relaxation(gate.operation, qubits[0]))
+        yield from (Fixed(qubits, each) for each in channels.relaxation(step.operation, qubits[0]))
 
 
 def _from_factor(factor: Factor) -> Iterator[Operation]:
@@ -106,13 +103,6 @@ def _from_factor(factor: Factor) -> Iterator[Operation]:
 
 
 def reaching(operations: list[Operation], read: Iterable[int]) -> tuple[list[Operation], set[int]]:
-    """The operations that can change the state of the `read` qubits, and all their qubits.
-
-    Unlike on an ideal simulator a last diagonal gate counts, since its error need not be diagonal.
-    """
-    kept, qubits = [], set(read)
-    for operation in reversed(operations):
-        if not qubits.isdisjoint(operation.qubits):
-            kept.append(operation)
-            qubits.update(operation.qubits)
-    return kept[::-1], qubits
+    """The operations that can change the state of the `read` qubits, and all their qubits."""
+    cone = light_cone([noisy_action(operation.qubits) for operation in operations], read)
+    return [operations[position] for position in cone.positions], cone.qubits

@@ -15,7 +15,7 @@ from ...._model.readout import ObservableReadout
 from ...._numbers import Floats, Ints
 from ...base import Advance, Batch, EngineInfo, LocalEngine, Pace, Scores, unwatched
 from .angles import AngleTable
-from .light_cone import MAX_QUBITS, light_cone
+from .light_cone import MAX_QUBITS, reaching_gates
 from .lowering import LoweredModel, lower, multiply_adds
 from .normals import fill_normal
 from .precision import scores_in_steps, settled, steps
@@ -63,7 +63,7 @@ class StatevectorEngine(LocalEngine):
 
     def __init__(self, model: Model, precision: float | None = None) -> None:
         self._model, self._precision = model, precision
-        self._cone = light_cone(model)
+        self._cone = reaching_gates(model)
         self._table = AngleTable(model.template, model.column_of, len(model.columns))
         self._lowered: dict[tuple[bytes, bool], LoweredModel] = {}
         self._lock = threading.Lock()

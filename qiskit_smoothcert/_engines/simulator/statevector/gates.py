@@ -47,8 +47,8 @@ def factors_of(gates: list[PlacedGate], table: AngleTable, occupied: set[int]) -
     """Lower gates; all qubits but the `occupied` ones start in 0."""
     occupied = set(occupied)
     factors: list[Factor] = []
-    for operation, qubits, position in gates:
-        forms = table.forms[position]
+    for instruction, qubits, position in gates:
+        operation, forms = instruction.operation, table.forms[position]
         if isinstance(operation, Initialize):
             # An input state is reset by moving it to a spare qubit, which nothing reads.
             for qubit in sorted(occupied.intersection(qubits)):

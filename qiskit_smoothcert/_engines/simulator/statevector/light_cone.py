@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from qiskit.circuit import Instruction
+from qiskit.circuit import CircuitInstruction
 from qiskit.circuit.library import Initialize, StatePreparation, UnitaryGate
 
+from ...._circuits.light_cone import ideal_action, light_cone
 from ...._circuits.wires import walk
 from ...._model.inert import SeenQubits
 from ...._model.model import Model
@@ -15,25 +16,20 @@ from ...._numbers import Ints
 
 MAX_QUBITS = 22
 
-_DIAGONAL = {
-    "z", "s", "sdg", "t", "tdg", "rz", "p", "u1",
-    "cz", "cs", "csdg", "crz", "cp", "cu1", "rzz", "ccz",
-}  # fmt: skip
-
 
 class UnsupportedError(ValueError):
     """The circuit needs another engine; the message is a clause that says why."""
 
 
 class PlacedGate(NamedTuple):
-    operation: Instruction
+    instruction: CircuitInstruction
     qubits: tuple[int, ...]
     position: int
     """Its place among the template's instructions."""
 
 
 @dataclass(frozen=True, eq=False)
-class LightCone:
+class ReachingGates:
     """The gates that can change the scores, and the qubits that the scores are read from."""
 
     gates: list[PlacedGate]
@@ -49,22 +45,25 @@ class LightCone:
 def unsupported_reason(model: Model) -> str | None:
     """Why the built-in simulator cannot run the model, as a clause; None if it can."""
     try:
-        light_cone(model)
+        reaching_gates(model)
     except UnsupportedError as reason:
         return str(reason)
     return None
 
 
-def light_cone(model: Model) -> LightCone:
+def reaching_gates(model: Model) -> ReachingGates:
     """Drop all that cannot reach the readout, or raise `UnsupportedError`."""
     gates, qubit_of = _gates_and_measurements(model)
+    seen = SeenQubits(model.readout)
     if isinstance(model.readout, OutcomeReadout):
         read, classes = _deciding_qubits(model.readout, qubit_of)
     elif qubit_of:
         raise UnsupportedError("the circuit has a mid-circuit measurement")
     else:
-        read, classes = tuple(sorted(SeenQubits(model.readout).read)), np.empty(0, int)
-    cone = LightCone(_reaching(gates, SeenQubits(model.readout, read)), read, classes)
+        read, classes = tuple(sorted(seen.read)), np.empty(0, int)
+    actions = [ideal_action(gate.instruction, gate.qubits) for gate in gates]
+    positions = light_cone(actions, read, seen.coherent).positions
+    cone = ReachingGates([gates[position] for position in positions], read, classes)
     if (width := len(cone.qubits)) > MAX_QUBITS:
         raise UnsupportedError(
             f"{width} qubits can affect the readout and the limit is {MAX_QUBITS} qubits"
@@ -98,7 +97,7 @@ def _gates_and_measurements(model: Model) -> tuple[list[PlacedGate], dict[int, i
         elif measured.intersection(qubits):
             raise UnsupportedError("the circuit has a mid-circuit measurement")
         else:
-            gates.append(PlacedGate(step.operation, tuple(qubits), position))
+            gates.append(PlacedGate(step, tuple(qubits), position))
         used.update(qubits)
     return gates, qubit_of
 
@@ -124,14 +123,3 @@ def subset_sums(values: list[int]) -> Ints:
     for value in values:
         sums = np.concatenate([sums, sums + value])
     return sums
-
-
-def _reaching(gates: list[PlacedGate], seen: SeenQubits) -> list[PlacedGate]:
-    kept = []
-    for gate in reversed(gates):
-        controls = getattr(gate.operation, "num_ctrl_qubits", 0)
-        flipped = () if gate.operation.name in _DIAGONAL else gate.qubits[controls:]
-        if seen.notices(gate.qubits, flipped):
-            kept.append(gate)
-            seen.include(gate.qubits, flipped)
-    return kept[::-1]

@@ -22,7 +22,7 @@ from .fusion import Block, fused, scheduled, split_before_noise
 from .gates import Factor, factors_of
 from .givens import BlockMatrix, block_matrix
 from .layers import laid_out
-from .light_cone import LightCone, subset_sums
+from .light_cone import ReachingGates, subset_sums
 from .readout import lower_readout, read_in_frame
 
 _ROUNDOFF = 2.0**-24
@@ -225,7 +225,7 @@ class ProgramWriter:
 
 
 def lower(
-    model: Model, cone: LightCone, table: AngleTable, moving: set[int], *, has_states: bool
+    model: Model, cone: ReachingGates, table: AngleTable, moving: set[int], *, has_states: bool
 ) -> LoweredModel:
     """Lower the model for batches in which the `moving` columns differ between draws."""
     given = model.input_qubits if has_states else ()
@@ -246,7 +246,7 @@ def lower(
 
 def _in_layers(
     model: Model,
-    cone: LightCone,
+    cone: ReachingGates,
     factors: list[Factor],
     bit_of: dict[int, int],
     in_blocks: LoweredModel,

@@ -12,7 +12,7 @@ from . import arrays
 from .arrays import LoweredReadout, extend
 from .frame import Axes
 from .layers import combinations
-from .light_cone import LightCone, subset_sums
+from .light_cone import ReachingGates, subset_sums
 
 NO_READOUT = LoweredReadout(
     sums=np.empty(0, arrays.SUM),
@@ -45,7 +45,7 @@ _Uses: TypeAlias = dict[_String, list[tuple[int, float]]]
 
 
 def lower_readout(
-    readout: Readout, cone: LightCone, bit_of: dict[int, int], size: int
+    readout: Readout, cone: ReachingGates, bit_of: dict[int, int], size: int
 ) -> LoweredReadout:
     """The readout of a state whose qubits lie on the given bits."""
     bits = [bit_of[qubit] for qubit in cone.read]
@@ -58,7 +58,7 @@ def lower_readout(
 
 
 def read_in_frame(
-    readout: Readout, cone: LightCone, read: list[Axes], visits: Ints
+    readout: Readout, cone: ReachingGates, read: list[Axes], visits: Ints
 ) -> LoweredReadout:
     """The readout of the `read` qubits, with outcomes counted in the order of the `visits`."""
     flips, signs = np.array(read, dtype=np.int64).reshape(-1, 2).T
