@@ -4,8 +4,8 @@ import numba
 import numpy as np
 from workloads import least_times
 
-from qiskit_smoothcert._engines.simulator.statevector.kernels.compiling import VECTOR_BYTES
-from qiskit_smoothcert._engines.simulator.statevector.kernels.lanes import load, splat, store
+from qiskit_smoothcert._engines.simulator.kernels.compiling import VECTOR_BYTES
+from qiskit_smoothcert._engines.simulator.kernels.lanes import load, splat, store
 
 _CHAINS = 12
 

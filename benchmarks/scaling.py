@@ -17,7 +17,7 @@ from workloads import figure, least_times, parity, print_table
 
 from qiskit_smoothcert import SmoothedClassifier, library
 from qiskit_smoothcert._engines.base import Batch
-from qiskit_smoothcert._engines.simulator.statevector import StatevectorEngine
+from qiskit_smoothcert._engines.simulator import StatevectorEngine
 from qiskit_smoothcert._model.building import build_model
 from qiskit_smoothcert._model.inputs import read_inputs
 

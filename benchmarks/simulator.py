@@ -16,7 +16,7 @@ import workloads  # noqa: E402
 from peak import peak_multiply_adds  # noqa: E402
 from workloads import figure, least_times, print_table  # noqa: E402
 
-from qiskit_smoothcert._engines.simulator.statevector import StatevectorEngine  # noqa: E402
+from qiskit_smoothcert._engines.simulator import StatevectorEngine  # noqa: E402
 from qiskit_smoothcert._model.building import build_model  # noqa: E402
 
 PEERS = {

@@ -2,7 +2,7 @@
 
 from . import library, stats, training
 from ._classifier import SmoothedClassifier
-from ._engines.simulator.noisy import NoisySimulator
+from ._engines.simulator import NoisySimulator
 from ._estimator import SmoothedEstimator
 from ._notes import SmoothCertWarning
 from ._results.certificates import Certificates

@@ -22,7 +22,7 @@ from ._circuits.flatten import check_pass_manager
 from ._engines.base import Copies
 from ._engines.runner import Runner
 from ._engines.select import build_runner, compiler_for
-from ._engines.simulator.noisy import NoisySimulator
+from ._engines.simulator import NoisySimulator
 from ._execution.execute import Run
 from ._execution.job import Job
 from ._execution.streams import Purpose, Seed

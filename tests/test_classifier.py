@@ -14,7 +14,7 @@ from qiskit.providers import JobStatus
 from qiskit.quantum_info import Statevector
 
 from qiskit_smoothcert import Certificates, SmoothedClassifier
-from qiskit_smoothcert._engines.simulator.statevector import StatevectorEngine
+from qiskit_smoothcert._engines.simulator import StatevectorEngine
 from qiskit_smoothcert._execution.job import Job
 from tests.classifiers import ROWS, assert_same, at_radius, rotation, three_classes, threshold
 

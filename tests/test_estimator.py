@@ -23,7 +23,7 @@ from scipy.optimize import minimize
 from scipy.stats import norm
 
 from qiskit_smoothcert import NoisySimulator, SmoothedClassifier, SmoothedEstimator
-from qiskit_smoothcert._engines.simulator.statevector import StatevectorEngine
+from qiskit_smoothcert._engines.simulator import StatevectorEngine
 from tests.devices import fractional
 
 ANSATZ = efficient_su2(3, reps=1)

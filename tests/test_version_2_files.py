@@ -8,7 +8,7 @@ import pytest
 from qiskit.circuit import Parameter, QuantumCircuit
 
 from qiskit_smoothcert import Certificates, NoisySimulator, SmoothedClassifier, SmoothedEstimator
-from qiskit_smoothcert._engines.simulator.statevector import StatevectorEngine
+from qiskit_smoothcert._engines.simulator import StatevectorEngine
 from qiskit_smoothcert._results.verification import verify
 from tests.classifiers import assert_same, at_radius, threshold
 from tests.devices import encoded_ansatz, fractional

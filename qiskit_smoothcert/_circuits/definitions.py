@@ -19,7 +19,7 @@ from scipy.linalg import expm
 from .._notes import Note
 from .state_preparation import check_own_definition
 
-MAX_COMPARED_QUBITS = 8
+MAX_COMPARED_QUBITS = 8  # A wider gate's matrix takes too long to build.
 
 
 def approximated_gates(circuit: QuantumCircuit) -> list[Gate]:
@@ -39,17 +39,20 @@ def approximated_gates(circuit: QuantumCircuit) -> list[Gate]:
 
 def _nested_operations(circuit: QuantumCircuit) -> Iterator[tuple[Any, bool]]:
     """Each composite operation, and whether it is under a control or an annotation."""
-    pending = [(step, False) for step in circuit.data]
+    pending = [(instruction, False) for instruction in circuit.data]
     while pending:
-        step, modified = pending.pop()
-        if step.is_standard_gate() or isinstance(step.operation, UnitaryGate | Initialize):
+        instruction, modified = pending.pop()
+        if instruction.is_standard_gate() or isinstance(
+            instruction.operation, UnitaryGate | Initialize
+        ):
             continue
-        yield (operation := step.operation), modified
+        operation = instruction.operation
+        yield operation, modified
         if isinstance(operation, AnnotatedOperation):
             pending.append((CircuitInstruction(operation.base_op), True))
         elif isinstance(operation, ControlledGate) and operation.base_gate is not None:
             pending.append((CircuitInstruction(operation.base_gate), True))
-        elif step.is_control_flow():
+        elif instruction.is_control_flow():
             pending += [(inner, modified) for block in operation.blocks for inner in block.data]
         elif not isinstance(operation, StatePreparation | PauliEvolutionGate):
             pending += [(inner, modified) for inner in getattr(operation, "definition", None) or ()]
@@ -88,7 +91,8 @@ def _terms_commute(gate: PauliEvolutionGate) -> bool:
         clash = (bases[:row] != bases[row]) & (bases[:row] > 0) & (bases[row] > 0)
         orthogonal = (bases[:row] == bases[row]) & (signs[:row] * signs[row] == 2)
         projected = clash & (signs[:row] + signs[row] > 0)
-        if ((projected.any(axis=1) | (clash.sum(axis=1) % 2 == 1)) & ~orthogonal.any(axis=1)).any():
+        may_not_commute = projected.any(axis=1) | (clash.sum(axis=1) % 2 == 1)
+        if (may_not_commute & ~orthogonal.any(axis=1)).any():
             return False
     return True
 
@@ -97,12 +101,14 @@ def _matches_matrix(gate: Gate, phase_matters: bool) -> bool | None:
     """Compares the two on a random state, at generic angles; None if that cannot be done."""
     if gate.num_qubits > MAX_COMPARED_QUBITS or gate.definition is None:
         return None
-    alone, start = QuantumCircuit(gate.num_qubits), random_statevector(2**gate.num_qubits, seed=0)
+    start = random_statevector(2**gate.num_qubits, seed=0)
+    alone = QuantumCircuit(gate.num_qubits)
     alone.append(gate, alone.qubits)
     try:
         angles = np.random.default_rng(0).uniform(0.5, 1, alone.num_parameters)
         bound = alone.assign_parameters(angles).data[0].operation
-        meant, run = _matrix(bound) @ start.data, start.evolve(bound.definition).data
+        meant = _matrix(bound) @ start.data
+        run = start.evolve(bound.definition).data
     except (QiskitError, TypeError, ValueError):
         return None
     phase = 1 if phase_matters else np.exp(1j * np.angle(np.vdot(run, meant)))

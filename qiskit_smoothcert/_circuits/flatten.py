@@ -2,7 +2,7 @@
 
 `build_model` flattens the user's circuit once, and so does the reader of input states. The result
 must compute what the given circuit does. That includes moving the bits that conditions, switches
-and stores name directly, which ``step.clbits`` need not list.
+and stores name directly, which an instruction's ``clbits`` need not list.
 """
 
 import sys
@@ -85,25 +85,28 @@ def _expand(
     also: Collection[str],
 ) -> None:
     wire = dict(zip([*body.qubits, *body.clbits], [*qubits, *clbits], strict=True))
-    for step in body.data:
-        on_qubits, on_clbits = [wire[q] for q in step.qubits], [wire[c] for c in step.clbits]
-        operation, definition = step.operation, None
+    for instruction in body.data:
+        on_qubits, on_clbits = (
+            [wire[q] for q in instruction.qubits],
+            [wire[c] for c in instruction.clbits],
+        )
+        operation, definition = instruction.operation, None
         if isinstance(operation, BoxOp) and not _declares(operation.body):
             definition = operation.body
-        elif step.is_control_flow():
+        elif instruction.is_control_flow():
             blocks = [_block_on(block, on_clbits, flat, also) for block in operation.blocks]
-            operation = renamed(operation.replace_blocks(blocks), wire, flat.cregs)
+            operation = _rewired(operation.replace_blocks(blocks), wire, flat.cregs)
         elif isinstance(operation, Store):
-            operation = renamed(operation, wire, flat.cregs)
+            operation = _rewired(operation, wire, flat.cregs)
         elif isinstance(operation, UnitaryGate):
-            if step.name != "unitary":
-                operation = UnitaryGate(operation.to_matrix(), step.label, check_input=False)
+            if instruction.name != "unitary":
+                operation = UnitaryGate(operation.to_matrix(), instruction.label, check_input=False)
         elif isinstance(operation, Initialize | StatePreparation):
-            if step.name in also or step.name not in PREPARATIONS:
+            if instruction.name in also or instruction.name not in PREPARATIONS:
                 definition = checked_definition(operation)
-        elif not step.is_standard_gate() or step.name in also:
-            definition = _definition(step)
-        elif step.name == "global_phase":
+        elif not instruction.is_standard_gate() or instruction.name in also:
+            definition = _definition(instruction)
+        elif instruction.name == "global_phase":
             continue
         if definition is None:
             # Qiskit itself copies only gates with parameters, and the user may edit any gate later.
@@ -136,9 +139,9 @@ def _declares(body: QuantumCircuit) -> bool:
     return bool(body.num_declared_vars or body.num_declared_stretches)
 
 
-def _definition(step: CircuitInstruction) -> QuantumCircuit | None:
-    operation = step.operation
-    if step.name == "quantum_channel":
+def _definition(instruction: CircuitInstruction) -> QuantumCircuit | None:
+    operation = instruction.operation
+    if instruction.name == "quantum_channel":
         return None
     try:
         if isinstance(operation, Instruction) and not isinstance(operation, PermutationGate):
@@ -150,13 +153,13 @@ def _definition(step: CircuitInstruction) -> QuantumCircuit | None:
             definition = elementary(alone)
     except (QiskitError, CircuitError, TypeError) as error:
         raise ValueError(
-            f"the instruction {step.name!r} cannot be expanded into gates while its parameters "
-            f"are unbound ({error}); {_remedy_for_unbound(operation)}"
+            f"the instruction {instruction.name!r} cannot be expanded into gates while its "
+            f"parameters are unbound ({error}); {_remedy_for_unbound(operation)}"
         ) from error
     if definition is not None and _declares(definition):
         raise ValueError(
-            f"the instruction {step.name!r} declares variables of its own; add its circuit with "
-            "compose rather than append"
+            f"the instruction {instruction.name!r} declares variables of its own; add its "
+            "circuit with compose rather than append"
         )
     return definition
 
@@ -183,9 +186,9 @@ def _refuse_borrowed_names(operation: Any) -> None:
     elif isinstance(operation, Instruction):
         namesake = get_standard_gate_name_mapping().get(operation.name)
         if namesake is None:
-            for step in operation.definition.data if operation.definition else ():
-                if not step.is_standard_gate():
-                    _refuse_borrowed_names(step.operation)
+            for instruction in operation.definition.data if operation.definition else ():
+                if not instruction.is_standard_gate():
+                    _refuse_borrowed_names(instruction.operation)
         elif not isinstance(operation, namesake.base_class):
             raise ValueError(
                 f"an annotated operation holds a gate of yours named {operation.name!r}, which "
@@ -205,45 +208,46 @@ def named_clbits(operation: Any) -> Iterator[Clbit]:
                 yield from leaf.var
 
 
-def renamed(
+def _rewired(
     operation: Any, wire: Mapping[Clbit, Clbit], registers: Sequence[ClassicalRegister]
 ) -> Any:
     """The operation naming the bits that its own are wired to, and `registers` of those."""
 
-    def moved(node: Any) -> Any:
+    def rewire(node: Any) -> Any:
         match node:
             case Clbit():
                 return wire[node]
             case ClassicalRegister():
                 return _register_of([wire[bit] for bit in node], node, registers)
             case (resource, value):
-                return moved(resource), value
+                return rewire(resource), value
             case expr.Var() if not node.standalone:
-                return expr.Var(moved(node.var), node.type)
-            case expr.Cast() if (node.operand.type.kind, node.type.kind) == (
-                types.Uint,
-                types.Bool,
-            ):
-                return expr.not_equal(moved(node.operand), 0)  # Aer inverts this cast.
+                return expr.Var(rewire(node.var), node.type)
+            case expr.Cast() if _tests_a_number(node):
+                return expr.not_equal(rewire(node.operand), 0)  # Aer inverts this cast.
             case expr.Cast():
-                return expr.Cast(moved(node.operand), node.type, node.implicit)
+                return expr.Cast(rewire(node.operand), node.type, node.implicit)
             case expr.Unary():
-                return expr.Unary(node.op, moved(node.operand), node.type)
+                return expr.Unary(node.op, rewire(node.operand), node.type)
             case expr.Binary():
-                return expr.Binary(node.op, moved(node.left), moved(node.right), node.type)
+                return expr.Binary(node.op, rewire(node.left), rewire(node.right), node.type)
             case expr.Index():
-                return expr.Index(moved(node.target), moved(node.index), node.type)
+                return expr.Index(rewire(node.target), rewire(node.index), node.type)
             case expr.Var() | expr.Value() | expr.Stretch():
                 return node
         raise ValueError(f"{node!r} is not supported in a condition or a store; use another form")
 
     if isinstance(operation, Store):
-        return Store(moved(operation.lvalue), moved(operation.rvalue))
+        return Store(rewire(operation.lvalue), rewire(operation.rvalue))
     copy = operation.replace_blocks(operation.blocks)
     for name in ("condition", "target"):
         if (found := getattr(copy, name, None)) is not None:
-            setattr(copy, name, moved(found))
+            setattr(copy, name, rewire(found))
     return copy
+
+
+def _tests_a_number(cast: expr.Cast) -> bool:
+    return cast.operand.type.kind is types.Uint and cast.type.kind is types.Bool
 
 
 def _register_of(

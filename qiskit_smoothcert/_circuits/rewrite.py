@@ -17,46 +17,54 @@ Steps: TypeAlias = Sequence[tuple[Any, Sequence[int]]]
 def rewritten(
     circuit: QuantumCircuit, replace: Callable[[CircuitInstruction], Steps | None]
 ) -> QuantumCircuit:
-    """A copy without boxes or a global phase and with steps replaced; None keeps a step."""
+    """A copy with instructions replaced, and without boxes or a global phase; None keeps one."""
     result = circuit.copy_empty_like()
     result.global_phase = 0
-    for step in circuit.data:
-        if step.name == "box":  # No sampler takes one, and it only groups its gates.
-            body = rewritten(step.operation.body, replace)
-            result.compose(body, step.qubits, step.clbits, inplace=True, inline_captures=True)
-        elif step.is_control_flow():
-            blocks = [rewritten(block, replace) for block in step.operation.blocks]
-            result.append(step.operation.replace_blocks(blocks), step.qubits, step.clbits)
-        elif (steps := replace(step)) is None:
-            result.append(step, copy=False)
+    for instruction in circuit.data:
+        if instruction.name == "box":  # No sampler takes one, and it only groups its gates.
+            body = rewritten(instruction.operation.body, replace)
+            result.compose(
+                body, instruction.qubits, instruction.clbits, inplace=True, inline_captures=True
+            )
+        elif instruction.is_control_flow():
+            blocks = [rewritten(block, replace) for block in instruction.operation.blocks]
+            result.append(
+                instruction.operation.replace_blocks(blocks), instruction.qubits, instruction.clbits
+            )
+        elif (replacement := replace(instruction)) is None:
+            result.append(instruction, copy=False)
         else:
-            for operation, positions in steps:
-                result.append(operation, [step.qubits[i] for i in positions], copy=False)
+            for operation, positions in replacement:
+                result.append(operation, [instruction.qubits[i] for i in positions], copy=False)
     return result
 
 
 def steps_of(circuit: QuantumCircuit) -> Steps:
-    return [(step.operation, qubits) for step, qubits, _ in walk(circuit)]
+    return [(instruction.operation, qubits) for instruction, qubits, _ in walk(circuit)]
 
 
-def is_controlled_rotation(step: CircuitInstruction) -> bool:
+def is_controlled_rotation(instruction: CircuitInstruction) -> bool:
     """Whether Aer would run this gate at angle 0, whatever value is bound to it."""
-    return any(map(parameters_of, step.params)) and isinstance(step.operation, ControlledGate)
+    return any(map(parameters_of, instruction.params)) and isinstance(
+        instruction.operation, ControlledGate
+    )
 
 
-def expand_controlled_rotation(step: CircuitInstruction) -> Steps | None:
-    if not is_controlled_rotation(step):
+def expand_controlled_rotation(instruction: CircuitInstruction) -> Steps | None:
+    if not is_controlled_rotation(instruction):
         return None
-    return steps_of(rewritten(step.operation.definition, expand_controlled_rotation))
+    return steps_of(rewritten(instruction.operation.definition, expand_controlled_rotation))
 
 
-def as_plain_gate(step: CircuitInstruction) -> Steps | None:
-    if not is_controlled_rotation(step):
+def as_plain_gate(instruction: CircuitInstruction) -> Steps | None:
+    if not is_controlled_rotation(instruction):
         return None
-    if not step.is_standard_gate():
-        return steps_of(rewritten(step.operation.definition, as_plain_gate))
-    gate = _PlainGate(step.name, len(step.qubits), list(step.params), label=step.label)
-    return [(gate, range(len(step.qubits)))]
+    if not instruction.is_standard_gate():
+        return steps_of(rewritten(instruction.operation.definition, as_plain_gate))
+    gate = _PlainGate(
+        instruction.name, len(instruction.qubits), list(instruction.params), label=instruction.label
+    )
+    return [(gate, range(len(instruction.qubits)))]
 
 
 class _PlainGate(Gate):  # type: ignore[misc]

@@ -1,13 +1,15 @@
-"""Gates that prepare given amplitudes.
+"""Builds gates that prepare given amplitudes, and recognizes a circuit's amplitude encoding.
 
 Qiskit's ``StatePreparation`` is the shortest, but silently prepares another state when amplitudes
 differ by many orders of magnitude, as those of ground states can. So it is used only if checked.
 """
 
+from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
 from qiskit import QuantumCircuit, transpile
+from qiskit.circuit import CircuitInstruction, Instruction, Parameter
 from qiskit.circuit.library import Initialize, StatePreparation, UCRYGate, UCRZGate
 from qiskit.exceptions import QiskitError
 from qiskit.quantum_info import Statevector
@@ -15,8 +17,11 @@ from qiskit.quantum_info import Statevector
 from .._internals.qiskit import is_inverse
 from .._numbers import Amplitudes
 
-MAX_QUBITS = 14
-MAX_CHECKED_QUBITS = 8
+MAX_QUBITS = 14  # A state takes about 2**qubits two-qubit gates.
+MAX_CHECKED_QUBITS = 8  # For more, it takes too long to build and simulate Qiskit's gates.
+
+RAW_FEATURES = "ParameterizedInitialize"
+"""The name of qiskit-machine-learning's ``raw_feature_vector``, which has no gates until bound."""
 
 
 def elementary(circuit: QuantumCircuit) -> QuantumCircuit:
@@ -53,7 +58,8 @@ def _by_multiplexed_rotations(amplitudes: Amplitudes) -> QuantumCircuit:
     width = len(amplitudes).bit_length() - 1
     circuit = QuantumCircuit(width)
     real = not amplitudes.imag.any()
-    sizes, phases = amplitudes.real if real else np.abs(amplitudes), np.angle(amplitudes)
+    sizes = amplitudes.real if real else np.abs(amplitudes)
+    phases = np.angle(amplitudes)
     for qubit in range(width):
         layer = QuantumCircuit(width)
         layer.append(UCRYGate(list(2 * np.arctan2(sizes[1::2], sizes[::2]))), range(qubit, width))
@@ -83,7 +89,8 @@ def check_own_definition(operation: StatePreparation) -> None:
     """Refuse a gate whose own definition, which a control or an annotation takes, is wrong."""
     if len(operation.params) != 2**operation.num_qubits:
         return
-    forward, error = operation.inverse() if is_inverse(operation) else operation, np.inf
+    forward = operation.inverse() if is_inverse(operation) else operation
+    error = np.inf
     with suppress(QiskitError, ValueError):
         prepared = Statevector(elementary(forward.definition)).data
         error = float(np.linalg.norm(prepared - np.array(operation.params, dtype=complex)))
@@ -94,3 +101,34 @@ def check_own_definition(operation: StatePreparation) -> None:
             "amplitudes a, use "
             "UnitaryGate(numpy.column_stack([a, scipy.linalg.null_space([a.conj()])])) in its place"
         )
+
+
+def without_amplitude_encoding(
+    circuit: QuantumCircuit, features: Sequence[Parameter]
+) -> QuantumCircuit | None:
+    """The rest of the circuit, if it begins by making the features its amplitudes.
+
+    A row of X is then the input state, so the rest must not depend on the features.
+    """
+    instructions = (instruction for instruction in circuit.data if instruction.name != "barrier")
+    first = next(instructions, None)
+    if first is None or list(first.qubits) != circuit.qubits or not _encodes(first, features):
+        return None
+    rest = circuit.copy_empty_like()
+    for instruction in instructions:
+        rest.append(instruction)
+    return rest if set(features).isdisjoint(rest.parameters) else None
+
+
+def _encodes(instruction: CircuitInstruction, features: Sequence[Parameter]) -> bool:
+    if instruction.name == RAW_FEATURES:
+        return list(instruction.params) == list(features)
+    # ``append`` wraps the encoding in a plain instruction.
+    inner = (
+        instruction.operation.definition
+        if features and type(instruction.operation) is Instruction
+        else None
+    )
+    if inner is None or len(inner) != 1:
+        return False
+    return without_amplitude_encoding(inner, features) is not None

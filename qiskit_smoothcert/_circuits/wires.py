@@ -21,11 +21,11 @@ def original_qubits(circuit: QuantumCircuit) -> tuple[tuple[int, ...], tuple[int
 def walk(circuit: QuantumCircuit) -> Iterator[tuple[CircuitInstruction, list[int], list[int]]]:
     """Every instruction, those in control flow too, with its outermost qubit and clbit indices."""
     index_of = {bit: i for bits in (circuit.qubits, circuit.clbits) for i, bit in enumerate(bits)}
-    for step in circuit.data:
-        qubits = [index_of[qubit] for qubit in step.qubits]
-        clbits = [index_of[clbit] for clbit in step.clbits]
-        yield step, qubits, clbits
-        for block in step.operation.blocks if step.is_control_flow() else ():
+    for instruction in circuit.data:
+        qubits = [index_of[qubit] for qubit in instruction.qubits]
+        clbits = [index_of[clbit] for clbit in instruction.clbits]
+        yield instruction, qubits, clbits
+        for block in instruction.operation.blocks if instruction.is_control_flow() else ():
             for inner, inner_qubits, inner_clbits in walk(block):
                 yield inner, [qubits[i] for i in inner_qubits], [clbits[i] for i in inner_clbits]
 
@@ -33,10 +33,10 @@ def walk(circuit: QuantumCircuit) -> Iterator[tuple[CircuitInstruction, list[int
 def written_clbits(flat: QuantumCircuit) -> tuple[int, ...]:
     """The clbits that can read 1; all others always read 0."""
     written: set[int] = set()
-    for step, _, clbits in walk(flat):
-        if step.name == "store":
+    for instruction, _, clbits in walk(flat):
+        if instruction.name == "store":
             return tuple(range(flat.num_clbits))
-        if not step.is_control_flow() and not step.is_directive():
+        if not instruction.is_control_flow() and not instruction.is_directive():
             written.update(clbits)
     return tuple(sorted(written))
 
@@ -49,7 +49,8 @@ def with_measurements(circuit: QuantumCircuit) -> QuantumCircuit:
     _, qubits = original_qubits(circuit)
     # Idle clbits are used first, so that original qubit 0 is the outcome's low bit.
     if (missing := len(qubits) - circuit.num_clbits) > 0:
-        name, taken = "meas", {register.name for register in (*circuit.cregs, *circuit.qregs)}
+        name = "meas"
+        taken = {register.name for register in (*circuit.cregs, *circuit.qregs)}
         while name in taken:
             name += "_"
         measured.add_register(ClassicalRegister(missing, name))
@@ -60,23 +61,23 @@ def with_measurements(circuit: QuantumCircuit) -> QuantumCircuit:
 def without_final_measurements(flat: QuantumCircuit) -> QuantumCircuit:
     """A copy that leaves the state unmeasured at the end, with its bits and layout kept."""
     if "measure" not in flat.count_ops():
-        return flat.copy()  # Far faster than appending each step.
+        return flat.copy()  # Far faster than appending each instruction.
     kept: list[CircuitInstruction] = []
     busy: set[Qubit | Clbit] = set()
     measured_at: dict[Qubit, int] = {}
-    for step in reversed(flat.data):
-        wires = {*step.qubits, *step.clbits}
-        if step.is_control_flow() or step.name == "store":
-            wires.update(named_clbits(step.operation))
-        if step.name == "measure" and not wires & busy:
-            measured_at[step.qubits[0]] = len(kept)
+    for instruction in reversed(flat.data):
+        wires = {*instruction.qubits, *instruction.clbits}
+        if instruction.is_control_flow() or instruction.name == "store":
+            wires.update(named_clbits(instruction.operation))
+        if instruction.name == "measure" and not wires & busy:
+            measured_at[instruction.qubits[0]] = len(kept)
             continue
-        if step.name not in ("barrier", "delay"):
+        if instruction.name not in ("barrier", "delay"):
             busy |= wires
-        kept.append(step)
+        kept.append(instruction)
     bare = flat.copy_empty_like()
-    for from_end, step in reversed(list(enumerate(kept))):
+    for from_end, instruction in reversed(list(enumerate(kept))):
         # A scheduler pads a qubit after its measurement, when the state no longer matters.
-        if step.name != "delay" or from_end >= measured_at.get(step.qubits[0], 0):
-            bare.append(step)
+        if instruction.name != "delay" or from_end >= measured_at.get(instruction.qubits[0], 0):
+            bare.append(instruction)
     return bare

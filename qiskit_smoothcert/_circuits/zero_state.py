@@ -21,7 +21,7 @@ from .._numbers import Floats
 from .flatten import PREPARATIONS, flattened
 from .wires import original_qubits, walk
 
-MAX_SIMULATED_QUBITS = 12
+MAX_SIMULATED_QUBITS = 12  # Qiskit's Statevector is too slow for more.
 _MAX_DISTANCE = 1e-3  # Between two distributions, summed; a compiler may drop tiny rotations.
 
 Places: TypeAlias = tuple[Sequence[int], Sequence[int]]
@@ -136,7 +136,7 @@ def _simulate(
         return None
     operations = [
         *((gate, [qubit], []) for gate, qubit in first),
-        *((step.operation, qubits, clbits) for step, qubits, clbits in walk(bound)),
+        *((instruction.operation, qubits, clbits) for instruction, qubits, clbits in walk(bound)),
         *((gate, [qubit], []) for gate, qubit in last),
     ]
     unitary = QuantumCircuit(MAX_SIMULATED_QUBITS)
@@ -168,6 +168,6 @@ def _simulate(
     read_clbits = [] if last else sorted(recorded)
     read = [wire_of[qubit] for _, qubit in last] + [recorded[clbit] for clbit in read_clbits]
     state = Statevector.from_int(0, 2**width)
-    for step, wires, _ in walk(unitary):
-        state = state.evolve(step.operation, wires)
+    for instruction, wires, _ in walk(unitary):
+        state = state.evolve(instruction.operation, wires)
     return read_clbits, np.asarray(state.probabilities(read)) if read else np.ones(1)

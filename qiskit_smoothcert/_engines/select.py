@@ -30,11 +30,16 @@ from .samplers.aer_ideal import IdealAerAdapter
 from .samplers.choose import adapt
 from .samplers.engine import SamplerEngine, SplitEngine
 from .samplers.ibm import RuntimeAdapter
-from .simulator.noisy import NoisySimulator, adapter_for, noisy_engine
-from .simulator.noisy.engine import NoisyEngine
-from .simulator.noisy.simulator import modelled
-from .simulator.statevector import StatevectorEngine, unsupported_reason
-from .simulator.statevector.light_cone import UnsupportedError
+from .simulator import (
+    NoisyEngine,
+    NoisySimulator,
+    StatevectorEngine,
+    UnsupportedError,
+    adapter_for,
+    modelled,
+    noisy_engine,
+    unsupported_reason,
+)
 
 _log = logging.getLogger(__name__)
 DEFAULT_SHOTS = 1024

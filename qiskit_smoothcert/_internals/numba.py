@@ -15,7 +15,7 @@ NO_REFERENCE_COUNTS = {"_nrt": False}
 
 
 def ziggurat_tables() -> Any:
-    """NumPy's tables for normal draws. `statevector.normals` does without them if this fails."""
+    """NumPy's tables for normal draws. `simulator.normals` does without them if this fails."""
     from numba.np.random import _constants
 
     return _constants

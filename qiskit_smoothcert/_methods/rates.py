@@ -21,8 +21,7 @@ from .._circuits.expressions import (
     value_at,
 )
 from .._engines.runner import Runner
-from .._engines.simulator.statevector import StatevectorEngine
-from .._engines.simulator.statevector.light_cone import reaching_gates
+from .._engines.simulator import StatevectorEngine, reaching_gates
 from .._model.model import Model
 from .._model.pubs import InputTable
 from .._model.sites import AMPLITUDE
@@ -40,7 +39,7 @@ SPREADS = {
     "global_phase": (0,),
 }
 
-_LEAST_RATE = 1e-100  # A finite difference divides by it.
+_MIN_RATE = 1e-100  # A finite difference divides by it.
 
 _Use = tuple[CircuitInstruction, float]
 """An instruction, and the most times that one execution runs it."""
@@ -57,25 +56,29 @@ def site_rates(runner: Runner, table: InputTable) -> Floats:
     uses: Iterable[_Use] = _uses(model.template)
     if ideal:
         uses = [(gate.instruction, 1) for gate in reaching_gates(model).gates]
-    sums = [_Sum(model, uses)]
+    sums = [_RateTerms(model, uses)]
     # Noise acts between the gates that run, and compiling may turn one rotation into three.
     if (compiled := runner.engine.bare_circuit()) is not None:
-        sums.append(_Sum(model, _uses(compiled)))
-    parts = [np.max([s.at(table.values_of(rows)) for s in sums], axis=0) for rows in table.slices()]
+        sums.append(_RateTerms(model, _uses(compiled)))
+    parts = []
+    for rows in table.slices():
+        values = table.values_of(rows)
+        parts.append(np.max([terms.at(values) for terms in sums], axis=0))
     rates = real_array("the slope of a gate angle by a site", np.concatenate(parts))
     if ideal:
         rates[:, model.inert_columns(starts_in_zero=table.states is None)[model.site_columns]] = 0
-    return np.where(rates > 0, np.maximum(rates, _LEAST_RATE), 0.0)
+    return np.where(rates > 0, np.maximum(rates, _MIN_RATE), 0.0)
 
 
 def turned_by_rounding(table: InputTable, rates: Floats) -> Floats:
     """For each input, the turn that may be lost where a site is added to a far larger number."""
-    model, turns = table.model, np.empty(len(table))
+    model = table.model
+    turns = np.empty(len(table))
     sites = {site.parameter for site in model.sites}
     angles = [
         AngleFunction(angle, model.column_of)
-        for step, _ in _uses(model.template)
-        for angle in step.params
+        for instruction, _ in _uses(model.template)
+        for angle in instruction.params
         if parameters_of(angle) & sites
     ]
     for rows in table.slices():
@@ -86,7 +89,7 @@ def turned_by_rounding(table: InputTable, rates: Floats) -> Floats:
     return 8 * turns
 
 
-class _Sum:
+class _RateTerms:
     """The terms of the rates in one circuit, whose parameters are known by their names."""
 
     def __init__(self, model: Model, uses: Iterable[_Use]) -> None:
@@ -95,10 +98,10 @@ class _Sum:
         self._column_of = {parameter.name: i for i, parameter in enumerate(model.columns)}
         self._constant = np.zeros(len(model.sites))
         self._varying: list[tuple[int, float, Tree, dict[Parameter, int]]] = []
-        for step, times in uses:
-            for index, angle in enumerate(step.params):
+        for instruction, times in uses:
+            for index, angle in enumerate(instruction.params):
                 if moved := {p for p in parameters_of(angle) if p.name in self._site_of}:
-                    self._add(step, angle, moved, _spread(step, index, times))
+                    self._add(instruction, angle, moved, _spread(instruction, index, times))
 
     def at(self, values: Floats) -> Floats:
         rates = np.tile(self._constant, (len(values), 1))
@@ -108,9 +111,9 @@ class _Sum:
         return rates
 
     def _add(
-        self, step: CircuitInstruction, angle: Any, moved: set[Parameter], spread: float
+        self, instruction: CircuitInstruction, angle: Any, moved: set[Parameter], spread: float
     ) -> None:
-        for parameter, slope in self._slopes(step, angle, moved).items():
+        for parameter, slope in self._slopes(instruction, angle, moved).items():
             site, free = self._site_of[parameter.name], parameters_of(slope)
             if isinstance(slope, float):
                 self._constant[site] += spread * abs(slope)
@@ -119,12 +122,12 @@ class _Sum:
                 self._varying.append((site, spread, slope, columns))
             else:
                 raise ValueError(
-                    f"the slope of {step.name}({angle}) follows a loop's variable, so a bound on "
-                    "the bare circuit cannot add up its uses; unroll the loop"
+                    f"the slope of {instruction.name}({angle}) follows a loop's variable, so "
+                    "a bound on the bare circuit cannot add up its uses; unroll the loop"
                 )
 
     def _slopes(
-        self, step: CircuitInstruction, angle: Any, moved: set[Parameter]
+        self, instruction: CircuitInstruction, angle: Any, moved: set[Parameter]
     ) -> dict[Parameter, Tree]:
         if any(self._model.site_kinds[self._site_of[p.name]] == AMPLITUDE for p in moved):
             # The angle is a * exp(u), which is a * (1 + k).
@@ -132,7 +135,7 @@ class _Sum:
         if (form := linear_form(angle, moved)) is None:
             raise ValueError(
                 "a bound on the bare circuit needs angles that are linear in the noise sites, "
-                f'but it has {step.name}({angle}); use clf.with_options(noise_on="angles"), '
+                f'but it has {instruction.name}({angle}); use clf.with_options(noise_on="angles"), '
                 "leave such weights out with sites=, or use certify, which takes any angle"
             )
         return form.slopes
@@ -140,24 +143,25 @@ class _Sum:
 
 def _uses(circuit: QuantumCircuit, times: float = 1) -> Iterator[_Use]:
     """Every branch counts as taken, which can only raise a rate."""
-    for step in circuit.data:
-        if not step.is_control_flow():
-            yield step, times
+    for instruction in circuit.data:
+        if not instruction.is_control_flow():
+            yield instruction, times
             continue
-        rounds = len(step.params[0]) if step.name == "for_loop" else 1
-        for block in step.operation.blocks if rounds else ():
-            yield from _uses(block, np.inf if step.name == "while_loop" else times * rounds)
+        rounds = len(instruction.params[0]) if instruction.name == "for_loop" else 1
+        for block in instruction.operation.blocks if rounds else ():
+            yield from _uses(block, np.inf if instruction.name == "while_loop" else times * rounds)
 
 
-def _spread(step: CircuitInstruction, index: int, times: float) -> float:
+def _spread(instruction: CircuitInstruction, index: int, times: float) -> float:
     if times == np.inf:
         raise ValueError(
-            f"a noise site moves {step.name} inside a while loop, where its error can add up "
-            "without limit, so the bare circuit has no bound; use a for loop, or certify"
+            f"a noise site moves {instruction.name} inside a while loop, where its error can add "
+            "up without limit, so the bare circuit has no bound; use a for loop, or certify"
         )
-    if not step.is_standard_gate() or step.name not in SPREADS:
+    if not instruction.is_standard_gate() or instruction.name not in SPREADS:
         raise ValueError(
-            f"a noise site moves {step.name!r}, whose generator is not known, so the bare circuit "
-            "has no bound; build it from standard rotations, or leave the site out with sites="
+            f"a noise site moves {instruction.name!r}, whose generator is not known, so the bare "
+            "circuit has no bound; build it from standard rotations, or leave the site out with "
+            "sites="
         )
-    return times * SPREADS[step.name][index]
+    return times * SPREADS[instruction.name][index]

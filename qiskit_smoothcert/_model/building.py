@@ -11,10 +11,10 @@ import numpy as np
 from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter, ParameterVector
 
-from .._circuits.amplitude_encoding import without_amplitude_encoding
 from .._circuits.definitions import approximations
 from .._circuits.expressions import parameters_of, value_at
 from .._circuits.flatten import flattened
+from .._circuits.state_preparation import without_amplitude_encoding
 from .._circuits.wires import (
     original_qubits,
     walk,

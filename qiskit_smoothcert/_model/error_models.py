@@ -23,77 +23,88 @@ _OTHER_DEVICE_GATES = {*_COUPLERS, "rz", "id"}
 
 
 def _perturb_angles(
-    step: CircuitInstruction, angles: list[GateAngle], offset: Offset
+    instruction: CircuitInstruction, angles: list[GateAngle], offset: Offset
 ) -> Steps | None:
     """Add an offset of its own to each angle of a standard gate."""
-    values = step.params if step.is_standard_gate() else ()
+    values = instruction.params if instruction.is_standard_gate() else ()
     shifts = [
         offset(Site(angle.label, "angle", value, angle.qubits), angle)
         for value, angle in zip(values, angles, strict=False)
     ]
-    return _shifted(step, shifts)
+    return _shift_angles(instruction, shifts)
 
 
 def _perturb_pulses(
-    step: CircuitInstruction, angles: list[GateAngle], offset: Offset
+    instruction: CircuitInstruction, angles: list[GateAngle], offset: Offset
 ) -> Steps | None:
     """Add an offset to each physical rotation, writing a fixed one as an ``rx``.
 
     The second angle of an ``r`` gate is its axis, which a device sets in software like an ``rz``.
     """
-    _require_native(step, "pulses", _PULSES | _OTHER_DEVICE_GATES)
-    if step.name not in _PULSES:
+    _require_native(instruction, "pulses", _PULSES | _OTHER_DEVICE_GATES)
+    if instruction.name not in _PULSES:
         return None
-    if step.name in _AS_RX:
-        step = step.replace(operation=RXGate(_AS_RX[step.name], label=step.label))
-    site = Site(angles[0].label, "pulse", step.params[0], angles[0].qubits)
-    if step.name == "rzz":
+    if instruction.name in _AS_RX:
+        instruction = instruction.replace(
+            operation=RXGate(_AS_RX[instruction.name], label=instruction.label)
+        )
+    site = Site(angles[0].label, "pulse", instruction.params[0], angles[0].qubits)
+    if instruction.name == "rzz":
         site = replace(site, limits=(0, _QUARTER))
-    return _shifted(step, [offset(site, angles[0])])
+    return _shift_angles(instruction, [offset(site, angles[0])])
 
 
-def _shifted(step: CircuitInstruction, shifts: list[Any]) -> Steps | None:
+def _shift_angles(instruction: CircuitInstruction, shifts: list[Any]) -> Steps | None:
     if all(shift is None for shift in shifts):
         return None
-    values = list(step.params)
+    values = list(instruction.params)
     for index, shift in enumerate(shifts):
-        values[index] = values[index] if shift is None else shift + values[index]
-    return [(step.operation.base_class(*values, label=step.label), range(len(step.qubits)))]
+        if shift is not None:
+            values[index] = shift + values[index]
+    return [
+        (
+            instruction.operation.base_class(*values, label=instruction.label),
+            range(len(instruction.qubits)),
+        )
+    ]
 
 
 def _perturb_calibration(
-    step: CircuitInstruction, angles: list[GateAngle], offset: Offset
+    instruction: CircuitInstruction, angles: list[GateAngle], offset: Offset
 ) -> Steps | None:
     """Move a drive pulse by its qubit's amplitude, and a two-qubit gate by its coupler's phases."""
-    _require_native(step, "calibration", {*_AS_RX, *_OTHER_DEVICE_GATES})
-    if step.name in _AS_RX:
-        return _drive_pulses(step, angles[0], offset)
-    return _coupler_pulses(step, angles[0], offset) if step.name in _COUPLERS else None
+    _require_native(instruction, "calibration", {*_AS_RX, *_OTHER_DEVICE_GATES})
+    if instruction.name in _AS_RX:
+        return _drive_pulses(instruction, angles[0], offset)
+    return (
+        _coupler_pulses(instruction, angles[0], offset) if instruction.name in _COUPLERS else None
+    )
 
 
-def _drive_pulses(step: CircuitInstruction, gate: GateAngle, offset: Offset) -> Steps | None:
+def _drive_pulses(instruction: CircuitInstruction, gate: GateAngle, offset: Offset) -> Steps | None:
     # Log-normal, so that a factor on the amplitude is a shift of the site. An x is two pulses,
     # since none may turn by more than pi.
-    name, limits = f"{AMPLITUDE}:q{gate.numbered[0]}", (-math.inf, math.log(2))
+    name = f"{AMPLITUDE}:q{gate.numbered[0]}"
+    limits = (-math.inf, math.log(2))
     if (u := offset(Site(name, AMPLITUDE, 0.0, gate.qubits, limits), gate)) is None:
         return None
-    angle = math.copysign(_QUARTER, _AS_RX[step.name]) * u.exp()
-    return [(RXGate(angle, label=step.label), [0])] * (2 if step.name == "x" else 1)
+    angle = math.copysign(_QUARTER, _AS_RX[instruction.name]) * u.exp()
+    return [(RXGate(angle, label=instruction.label), [0])] * (2 if instruction.name == "x" else 1)
 
 
-def _coupler_pulses(step: CircuitInstruction, gate: GateAngle, offset: Offset) -> Steps:
+def _coupler_pulses(instruction: CircuitInstruction, gate: GateAngle, offset: Offset) -> Steps:
     pair = "q{}-q{}".format(*sorted(gate.numbered))
     coupling = Site(f"coupling:{pair}", "coupling", 0.0, gate.qubits, (-_QUARTER, _QUARTER))
-    steps: list[Any] = [(step.operation, [0, 1])]
-    if (u := offset(coupling, gate)) is not None and step.name == "cz":
-        steps = list(cz_as_pulses(u, step.label))
+    gates: list[Any] = [(instruction.operation, [0, 1])]
+    if (u := offset(coupling, gate)) is not None and instruction.name == "cz":
+        gates = list(cz_as_pulses(u, instruction.label))
     elif u is not None:
-        steps.append((RZXGate(u), [0, 1]))
+        gates.append((RZXGate(u), [0, 1]))
     for side, qubits in enumerate([gate.qubits, gate.qubits[::-1]]):
         phase = Site(f"phase:{pair}:q{gate.numbered[side]}", "phase", 0.0, qubits)
         if (u := offset(phase, gate)) is not None:
-            steps.append((RZGate(u), [side]))
-    return steps
+            gates.append((RZGate(u), [side]))
+    return gates
 
 
 def cz_as_pulses(error: Any, label: str | None) -> Steps:
@@ -102,22 +113,22 @@ def cz_as_pulses(error: Any, label: str | None) -> Steps:
     return [pulse, pulse, (RZGate(-_QUARTER), [0]), (RZGate(-_QUARTER), [1])]
 
 
-def _without_fractional_gates(step: CircuitInstruction) -> Steps | None:
+def _without_fractional_gates(instruction: CircuitInstruction) -> Steps | None:
     """Writes ``rx`` and ``rzz``, which a compiler may choose, with ``sx`` and ``cz``."""
-    if step.name not in ("rx", "rzz") or not step.is_standard_gate():
+    if instruction.name not in ("rx", "rzz") or not instruction.is_standard_gate():
         return None
-    last = [len(step.qubits) - 1]
+    last = [len(instruction.qubits) - 1]
     hadamard = [(gate, last) for gate in (RZGate(_QUARTER), SXGate(), RZGate(_QUARTER))]
-    rx = [*hadamard, (RZGate(step.params[0]), last), *hadamard]
+    rx = [*hadamard, (RZGate(instruction.params[0]), last), *hadamard]
     cz = CZGate(), [0, 1]
-    return rx if step.name == "rx" else [*hadamard, cz, *rx, cz, *hadamard]
+    return rx if instruction.name == "rx" else [*hadamard, cz, *rx, cz, *hadamard]
 
 
-def _require_native(step: CircuitInstruction, noise_on: str, gates: Collection[str]) -> None:
-    if not (step.is_standard_gate() and step.name in gates):
+def _require_native(instruction: CircuitInstruction, noise_on: str, gates: Collection[str]) -> None:
+    if not (instruction.is_standard_gate() and instruction.name in gates):
         raise ValueError(
             f'noise_on="{noise_on}" needs a circuit compiled for a device, but it has the gate '
-            f"{step.name!r}; transpile it first, or pass "
+            f"{instruction.name!r}; transpile it first, or pass "
             "pass_manager=generate_preset_pass_manager(backend=backend)"
         )
 

@@ -104,17 +104,18 @@ class Model:
         if self.uncompiled is None:
             return replace(self, readout=readout)
         uncompiled = replace(self.uncompiled, readout=readout)
-        return replace(self, readout=_laid_out(readout, self.circuit), uncompiled=uncompiled)
+        return replace(self, readout=_apply_layout(readout, self.circuit), uncompiled=uncompiled)
 
-    def _compiled(self, pass_manager: Any) -> "Model":
+    def _compile(self, pass_manager: Any) -> "Model":
         """The same classifier in a device's gates; a circuit that has a layout is left alone."""
         if self.circuit.layout is not None:
             return self
         flat = flattened(compiled_for_any_state(pass_manager, self.circuit))
         readout = self.readout
         if isinstance(readout, ObservableReadout):
-            readout = _laid_out(readout, flat)
-        notes, measured = self.notes, not isinstance(readout, ObservableReadout)
+            readout = _apply_layout(readout, flat)
+        notes = self.notes
+        measured = not isinstance(readout, ObservableReadout)
         if not self.features and assumes_zeros(pass_manager, self.circuit, flat, measured=measured):
             notes += (ASSUMES_ZEROS,)
         return replace(self, circuit=flat, readout=readout, uncompiled=self, notes=notes)
@@ -126,9 +127,12 @@ class Model:
         one, a circuit that was compiled for such sites before is kept.
         """
         error_model = ERROR_MODELS[one_of("noise_on", noise_on, ERROR_MODELS)]
-        model = self if error_model.physical and pass_manager is None else self.as_written
-        if error_model.physical and pass_manager is not None:
-            model = model._compiled(pass_manager)
+        if not error_model.physical:
+            model = self.as_written
+        elif pass_manager is None:
+            model = self
+        else:
+            model = self.as_written._compile(pass_manager)
         chosen = None
         if choice is not None:
             chosen = choose_sites(model.circuit, model.weights, error_model, choice)
@@ -288,7 +292,8 @@ class Model:
 
     def sigma_limits(self, values: Floats) -> Floats:
         """The largest sigma that a device with fractional gates can run, for each row and site."""
-        angles, (low, high) = self.site_angles(values), np.array([s.limits for s in self.sites]).T
+        angles = self.site_angles(values)
+        low, high = np.array([site.limits for site in self.sites]).T
         return np.asarray(np.minimum(angles - low, high - angles) / SIGMAS_INSIDE_LIMITS)
 
     @property
@@ -318,14 +323,14 @@ class Model:
         if not self.error_model.on_weights:
             return None
         sites = {site.parameter for site in self.sites}
-        for step, _, _ in walk(self.template):
-            for angle in step.params:
+        for instruction, _, _ in walk(self.template):
+            for angle in instruction.params:
                 moved = parameters_of(angle) & sites
-                if moved and not (step.is_standard_gate() and is_proportional(angle, sites)):
-                    return f"{step.name}({angle})"
+                if moved and not (instruction.is_standard_gate() and is_proportional(angle, sites)):
+                    return f"{instruction.name}({angle})"
         return None
 
 
-def _laid_out(readout: ObservableReadout, compiled: QuantumCircuit) -> ObservableReadout:
+def _apply_layout(readout: ObservableReadout, compiled: QuantumCircuit) -> ObservableReadout:
     ends, width = list(original_qubits(compiled)[1]), compiled.num_qubits
     return replace(readout, operators=tuple(o.apply_layout(ends, width) for o in readout.operators))

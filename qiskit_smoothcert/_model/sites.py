@@ -58,10 +58,14 @@ def gate_of(label: str) -> str:
 def physical_gates(circuit: QuantumCircuit) -> Iterator[GateAngle]:
     """The gates that take a pulse."""
     seen: Counter[str] = Counter()
-    for step, qubits, _ in walk(circuit):
-        if step.name not in NOT_GATES and step.name != VIRTUAL_GATE and not step.is_control_flow():
-            yield GateAngle(step.name, seen[step.name], tuple(qubits), None)
-            seen[step.name] += 1
+    for instruction, qubits, _ in walk(circuit):
+        if (
+            instruction.name not in NOT_GATES
+            and instruction.name != VIRTUAL_GATE
+            and not instruction.is_control_flow()
+        ):
+            yield GateAngle(instruction.name, seen[instruction.name], tuple(qubits), None)
+            seen[instruction.name] += 1
 
 
 @dataclass(frozen=True)
@@ -204,7 +208,10 @@ class _Placer:
         self.partly_moved: set[GateAngle] = set()
         self.moved_by: dict[Parameter, list[GateAngle]] = defaultdict(list)
         self._candidates = dict(self.sites)
-        self._error_model, self._chosen, self._given, self._loops = error_model, chosen, offsets, 0
+        self._error_model = error_model
+        self._chosen = chosen
+        self._given = offsets
+        self._loops = 0
         self._seen: Counter[str] = Counter()
         self._numbers = {qubit: number for number, qubit in enumerate(original_qubits(flat)[0])}
         prefix = "noise"
@@ -222,47 +229,50 @@ class _Placer:
             numbers = [self._numbers[qubit] for qubit in self._candidates[name].qubits]
             return self._candidates[name].kind, sorted(numbers), numbers
 
-        return (
-            sorted(self._candidates, key=place)
-            if self._error_model.calibrated
-            else [*self._candidates]
-        )
+        if self._error_model.calibrated:
+            return sorted(self._candidates, key=place)
+        return list(self._candidates)
 
     def _rebuild(self, body: QuantumCircuit, wires: Sequence[int]) -> QuantumCircuit:
         rebuilt = body.copy_empty_like()
-        for step in body.data:
-            qubits = tuple(wires[body.find_bit(qubit).index] for qubit in step.qubits)
-            operation, steps = step.operation, None
-            if step.is_control_flow():
-                is_loop = step.name in ("for_loop", "while_loop")
+        for instruction in body.data:
+            qubits = tuple(wires[body.find_bit(qubit).index] for qubit in instruction.qubits)
+            operation, replacement = instruction.operation, None
+            if instruction.is_control_flow():
+                is_loop = instruction.name in ("for_loop", "while_loop")
                 self._loops += is_loop
                 blocks = [self._rebuild(block, qubits) for block in operation.blocks]
                 self._loops -= is_loop
                 operation = operation.replace_blocks(blocks)
-            elif step.name not in NOT_GATES:
-                angles = self._angles_of(step, qubits)
+            elif instruction.name not in NOT_GATES:
+                angles = self._angles_of(instruction, qubits)
                 if (perturb := self._error_model.perturb) is not None:
-                    steps = perturb(step, angles, self._offset)
-            for gate, positions in steps or [(operation, range(len(qubits)))]:
-                rebuilt.append(gate, [step.qubits[i] for i in positions], step.clbits, copy=False)
+                    replacement = perturb(instruction, angles, self._offset)
+            for gate, positions in replacement or [(operation, range(len(qubits)))]:
+                rebuilt.append(
+                    gate, [instruction.qubits[i] for i in positions], instruction.clbits, copy=False
+                )
         return rebuilt
 
-    def _angles_of(self, step: CircuitInstruction, qubits: tuple[int, ...]) -> list[GateAngle]:
-        several = step.is_standard_gate() and len(step.params) > 1
-        number = self._seen[step.name]
-        self._seen[step.name] += 1
-        arguments = range(len(step.params)) if several else [None]
+    def _angles_of(
+        self, instruction: CircuitInstruction, qubits: tuple[int, ...]
+    ) -> list[GateAngle]:
+        several = instruction.is_standard_gate() and len(instruction.params) > 1
+        number = self._seen[instruction.name]
+        self._seen[instruction.name] += 1
+        arguments = range(len(instruction.params)) if several else [None]
         numbered = tuple(self._numbers.setdefault(qubit, len(self._numbers)) for qubit in qubits)
-        angles = [GateAngle(step.name, number, qubits, a, numbered) for a in arguments]
+        angles = [GateAngle(instruction.name, number, qubits, a, numbered) for a in arguments]
         uses = 2 if self._loops else 1  # A gate in a loop shares its weights with itself.
-        for index, value in enumerate(step.params):
+        for index, value in enumerate(instruction.params):
             for parameter in parameters_of(value):
                 self.moved_by[parameter] += [angles[index if several else 0]] * uses
-        self.gate_angles.update(zip(angles, [*step.params, None], strict=False))
+        self.gate_angles.update(zip(angles, [*instruction.params, None], strict=False))
         return angles
 
     def _offset(self, site: Site, moved: GateAngle) -> Parameter | None:
-        self._candidates[name := site.name] = site
+        name = site.name
+        self._candidates[name] = site
         if self._chosen is not None and name not in self._chosen:
             self.partly_moved.add(moved)
             return None
@@ -276,5 +286,6 @@ class _Placer:
                 self._offsets.resize(2 * len(self.sites) + 1)  # Each resizing copies them all.
             parameter = self._given[name] if self._given else self._offsets[len(self.sites)]
             self.sites[name] = replace(site, parameter=parameter)
-        self.moved_by[offset := self.sites[name].parameter].append(moved)
+        offset = self.sites[name].parameter
+        self.moved_by[offset].append(moved)
         return offset

@@ -12,7 +12,7 @@ import numpy as np
 
 from .._circuits.expressions import parameters_of, value_at
 from .._engines.select import DEFAULT_SHOTS
-from .._engines.simulator.statevector import StatevectorEngine
+from .._engines.simulator import StatevectorEngine
 from .._model.inputs import read_inputs
 from .._model.labels import Labels
 from .._model.model import Model

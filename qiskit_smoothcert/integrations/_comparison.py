@@ -17,7 +17,7 @@ from scipy.sparse import SparseEfficiencyWarning
 
 from .._circuits.wires import walk
 from .._classifier import SmoothedClassifier
-from .._engines.simulator.statevector import unsupported_reason
+from .._engines.simulator import unsupported_reason
 from .._execution.streams import Purpose, stream
 from .._internals.machine_learning import exact_copy, has_exact_sampler, submitted_circuit
 from .._numbers import Floats

@@ -6,7 +6,7 @@ import pytest
 from qiskit import generate_preset_pass_manager
 
 from qiskit_smoothcert import SmoothedClassifier
-from qiskit_smoothcert._engines.simulator.statevector import StatevectorEngine
+from qiskit_smoothcert._engines.simulator import StatevectorEngine
 from qiskit_smoothcert._storage.journal import Journal
 from tests.classifiers import assert_same, at_radius, threshold
 from tests.storage.stored import STORED

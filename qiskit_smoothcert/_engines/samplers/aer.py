@@ -16,10 +16,10 @@ from qiskit.primitives import BaseSamplerV2
 from qiskit.providers import BackendV2, Options
 from qiskit.transpiler import Target
 
-from ..._circuits.amplitude_encoding import RAW_FEATURES
 from ..._circuits.expressions import parameters_of
 from ..._circuits.fingerprint import digest
 from ..._circuits.rewrite import Steps, rewritten
+from ..._circuits.state_preparation import RAW_FEATURES
 from ..._circuits.wires import walk
 from ..._internals.aer import (
     backend_of,

@@ -9,8 +9,8 @@ from qiskit.circuit import CircuitInstruction, Gate, Reset
 from qiskit.primitives import BackendSamplerV2, BaseSamplerV2, StatevectorSampler
 from qiskit.providers.basic_provider import BasicSimulator
 
-from ..._circuits.amplitude_encoding import RAW_FEATURES
 from ..._circuits.rewrite import Steps, rewritten, steps_of
+from ..._circuits.state_preparation import RAW_FEATURES
 from ..._internals.aer import backend_snapshot, options_snapshot
 from ..._internals.qiskit import copy_with
 from ..device.adapter import Adapter

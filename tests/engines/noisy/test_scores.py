@@ -22,8 +22,8 @@ from qiskit_ibm_runtime.fake_provider import FakeFez, FakeManilaV2, FakeSherbroo
 from scipy import stats
 
 from qiskit_smoothcert import NoisySimulator, SmoothedClassifier
-from qiskit_smoothcert._engines.simulator.noisy.engine import NoisyEngine
-from qiskit_smoothcert._engines.simulator.noisy.launch import NoisyCall
+from qiskit_smoothcert._engines.simulator import NoisyEngine
+from qiskit_smoothcert._engines.simulator.kernels.launch import NoisyCall
 from tests.devices import encoded_ansatz, fractional
 from tests.engines.noisy.oracle import on_aer, random_batch
 

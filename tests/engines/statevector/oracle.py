@@ -7,7 +7,7 @@ from qiskit import QuantumCircuit
 from qiskit.quantum_info import Statevector
 
 from qiskit_smoothcert._engines.base import Batch
-from qiskit_smoothcert._engines.simulator.statevector import StatevectorEngine
+from qiskit_smoothcert._engines.simulator import StatevectorEngine
 from qiskit_smoothcert._model.building import build_model
 from qiskit_smoothcert._model.inputs import InputState
 from qiskit_smoothcert._model.readout import ObservableReadout

@@ -9,7 +9,7 @@ import types
 import numba
 import pytest
 
-from qiskit_smoothcert._engines.simulator.statevector.kernels.compiling import entry_point
+from qiskit_smoothcert._engines.simulator.kernels.compiling import entry_point
 
 pytestmark = pytest.mark.filterwarnings("error")
 ANSWER = 0x1122334455667788

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from qiskit_smoothcert._engines.simulator import statevector
+from qiskit_smoothcert._engines import simulator
 
 KERNELS = "alone/kernels"
 HELPER = "from .compiling import kernel\n@kernel\ndef helper():\n    return {}\n"
@@ -36,7 +36,7 @@ def python(*arguments, cwd=None, **variables):
 @pytest.fixture
 def copy(tmp_path):
     """A copy of the simulator's folder with two tiny kernels, one calling the other's file."""
-    source = Path(statevector.__file__).parent
+    source = Path(simulator.__file__).parent
     shutil.copytree(source, tmp_path / "alone", ignore=shutil.ignore_patterns("__pycache__"))
     (tmp_path / "alone/__init__.py").write_text("")
     (tmp_path / KERNELS / "helper.py").write_text(HELPER.format(1))
@@ -65,7 +65,7 @@ def test_an_installation_that_cannot_be_written_to(copy, writable_home):
 def test_numba_is_not_imported_before_a_batch_runs():
     script = """
 import sys
-from qiskit_smoothcert._engines.simulator.statevector import StatevectorEngine, unsupported_reason
+from qiskit_smoothcert._engines.simulator import StatevectorEngine, unsupported_reason
 from qiskit_smoothcert._model.building import build_model
 from qiskit_smoothcert.library import qcnn
 model = build_model(qcnn(4))

@@ -10,12 +10,8 @@ from qiskit.circuit.library import efficient_su2, real_amplitudes, zz_feature_ma
 from qiskit.quantum_info import SparsePauliOp, random_statevector
 
 from qiskit_smoothcert._engines.base import LocalEngine
-from qiskit_smoothcert._engines.simulator.statevector import (
-    StatevectorEngine,
-    fill_normal,
-    normals,
-    unsupported_reason,
-)
+from qiskit_smoothcert._engines.simulator import StatevectorEngine, normals, unsupported_reason
+from qiskit_smoothcert._engines.simulator.normals import fill_normal
 from qiskit_smoothcert._model.inputs import InputState
 from qiskit_smoothcert._model.votes import TIE_TOLERANCE
 from qiskit_smoothcert.library import qcnn

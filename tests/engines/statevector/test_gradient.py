@@ -6,7 +6,7 @@ from qiskit.circuit import ParameterVector
 from qiskit.circuit.library import real_amplitudes, zz_feature_map
 from qiskit.quantum_info import SparsePauliOp, random_statevector, random_unitary
 
-from qiskit_smoothcert._engines.simulator.statevector import StatevectorEngine
+from qiskit_smoothcert._engines.simulator import StatevectorEngine
 from qiskit_smoothcert.library import qcnn
 from tests.engines.statevector.circuits import GATES, SEEDED, around, cases
 from tests.engines.statevector.oracle import batch_of, model_of, without_noise

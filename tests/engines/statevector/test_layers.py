@@ -13,7 +13,8 @@ from qiskit.circuit import ParameterVector
 from qiskit.circuit.library import efficient_su2, real_amplitudes, zz_feature_map
 from qiskit.quantum_info import SparsePauliOp, Statevector, random_statevector
 
-from qiskit_smoothcert._engines.simulator.statevector import StatevectorEngine, layers, lowering
+from qiskit_smoothcert._engines.simulator import StatevectorEngine
+from qiskit_smoothcert._engines.simulator.statevector import layers, lowering
 from qiskit_smoothcert._model.votes import TIE_TOLERANCE
 from tests.engines.statevector.circuits import GATES, SEEDED, cases
 from tests.engines.statevector.oracle import (
@@ -31,7 +32,7 @@ ONE_QUBIT = [name for name, gate in GATES.items() if gate.num_qubits == 1]
 def always():
     """Layers wherever they are possible, in tiles so small that a few qubits need many sweeps."""
     with (
-        mock.patch.multiple(lowering, _FEWEST_QUBITS_IN_LAYERS=3, _LARGEST_SHARE=math.inf),
+        mock.patch.multiple(lowering, _MIN_QUBITS_IN_LAYERS=3, _MAX_SHARE=math.inf),
         mock.patch.multiple(layers, _TILE_BITS=4, _ADJACENT_BITS=1, _LOOKAHEAD=12),
     ):
         yield

@@ -10,7 +10,8 @@ from qiskit.circuit import Parameter, ParameterVector
 from qiskit.circuit.library import efficient_su2
 from qiskit.quantum_info import SparsePauliOp, Statevector, random_pauli_list
 
-from qiskit_smoothcert._engines.simulator.statevector import StatevectorEngine, lowering
+from qiskit_smoothcert._engines.simulator import StatevectorEngine
+from qiskit_smoothcert._engines.simulator.statevector import lowering
 from tests.engines.statevector.oracle import (
     assert_matches_statevector,
     batch_of,
@@ -23,7 +24,7 @@ from tests.engines.statevector.test_gradient import assert_matches_finite_differ
 @pytest.fixture(params=["blocks", "layers"])
 def form(request):
     fewest = 3 if request.param == "layers" else math.inf
-    with mock.patch.multiple(lowering, _FEWEST_QUBITS_IN_LAYERS=fewest, _LARGEST_SHARE=math.inf):
+    with mock.patch.multiple(lowering, _MIN_QUBITS_IN_LAYERS=fewest, _MAX_SHARE=math.inf):
         yield request.param
 
 
@@ -128,9 +129,11 @@ def test_the_series_of_sines_is_good_to_the_last_digits_in_double_precision():
     np.testing.assert_allclose(scores, np.c_[np.sin(angles), np.cos(angles)], rtol=0, atol=1e-15)
 
 
-@pytest.mark.parametrize(("width", "rows"), [(6, 40960), (10, 6144), (13, 704)])
-def test_batches_keep_the_size_that_journals_were_cut_to(width, rows):
+@pytest.mark.parametrize("width", [10, 13])
+def test_a_batch_is_sized_by_what_its_draws_cost(width):
     terms = [("ZZ", [q, q + 1], 1) for q in range(width - 1)]
     terms += [("X", [q], 0.5) for q in range(width)]
     model = model_of(efficient_su2(width), observables=SparsePauliOp.from_sparse_list(terms, width))
-    assert StatevectorEngine(model).capacity(None) == (rows, rows)
+    engine = StatevectorEngine(model)
+    rows, _ = engine.capacity(None)
+    assert 0.03 < rows * engine.pace(None, 1).seconds < 0.07

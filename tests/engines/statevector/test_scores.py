@@ -9,7 +9,8 @@ from qiskit.circuit.library import StatePreparation, efficient_su2, real_amplitu
 from qiskit.quantum_info import random_statevector
 from qiskit.transpiler import CouplingMap
 
-from qiskit_smoothcert._engines.simulator.statevector import StatevectorEngine, lowering
+from qiskit_smoothcert._engines.simulator import StatevectorEngine
+from qiskit_smoothcert._engines.simulator.statevector import lowering
 from qiskit_smoothcert.library import qcnn
 from tests.engines.statevector.circuits import GATES, SEEDED, around, cases
 from tests.engines.statevector.oracle import (
@@ -51,9 +52,7 @@ def test_the_qcnn_on_input_states(noise_on):
 def test_states_larger_than_the_cache(ansatz, entanglement):
     circuit = ansatz(14, reps=2, entanglement=entanglement)
     model = model_of(circuit, interpret=lambda outcome: outcome % 3)
-    with mock.patch.object(
-        lowering, "_LARGEST_SHARE", 0
-    ):  # By blocks, even where layers are faster.
+    with mock.patch.object(lowering, "_MAX_SHARE", 0):  # By blocks, even where layers are faster.
         assert_matches_statevector(model, batch_of(model, (2,)))
 
 

@@ -1,12 +1,14 @@
-"""Aer's errors as transfer matrices. No channel is derived here.
+"""A compiled circuit and Aer's errors for it, as transfer matrices and rotations about Z or ZZ.
 
-`operations` asks for the errors of each gate. One is built when it is first needed and then kept,
-since the model of a whole device takes seconds to build. Errors must attach as they do in Aer.
+No channel is derived here, and errors must attach as they do in Aer. One is built when it is first
+needed, since the model of a whole device takes seconds to build. What is not exactly what Aer would
+run raises `UnsupportedError`, and then goes to Aer.
 """
 
 import warnings
+from collections.abc import Iterable, Iterator
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from qiskit import QuantumCircuit
@@ -14,15 +16,23 @@ from qiskit.circuit import Instruction
 from qiskit.quantum_info import PTM
 from qiskit.transpiler import Target
 
+from ...._circuits.light_cone import light_cone, noisy_action
+from ...._circuits.wires import walk
 from ...._internals.aer import delay_passes, gate_error, readout_errors
 from ...._numbers import Amplitudes, Floats
 from ...samplers.aer import Calibration
-from ..statevector.light_cone import UnsupportedError
+from ..angles import Affine, AngleTable
+from ..arrays import WIDEST_GATE
+from ..gates import Factor, PlacedGate, UnsupportedError, factors_of
 
 PAULIS = np.array([[[1, 0], [0, 1]], [[0, 1], [1, 0]], [[0, -1j], [1j, 0]], [[1, 0], [0, -1]]])
 """I, X, Y and Z. A Pauli string's index has one such digit for each qubit, the first lowest."""
 
-WIDEST_GATE = 3
+
+_CHANNELS = ("kraus", "quantum_channel")
+
+# For X and Y, a rotation that takes it to Z.
+_ONTO_Z = {1: np.eye(4)[[0, 2, 3, 1]], 2: np.eye(4)[[0, 3, 1, 2]]}
 
 
 @cache
@@ -101,3 +111,95 @@ class Channels:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*has no QubitProperties")
             return NoiseModel.from_backend(Calibration("part", part))
+
+
+class Transfer(NamedTuple):
+    """A transfer matrix that is the same in every draw."""
+
+    qubits: tuple[int, ...]
+    matrix: Floats
+
+
+class ZRotation(NamedTuple):
+    """An ``rz`` or an ``rzz``."""
+
+    qubits: tuple[int, ...]
+    angle: Affine
+
+
+Operation: TypeAlias = Transfer | ZRotation
+
+
+def operations_of(
+    circuit: QuantumCircuit, table: AngleTable, channels: Channels
+) -> tuple[list[Operation], dict[int, int]]:
+    """All that precedes the measurements, and the qubit that each clbit is measured from."""
+    operations: list[Operation] = []
+    measured: set[int] = set()
+    qubit_of = {}
+    for position, (instruction, on, clbits) in enumerate(walk(circuit)):
+        qubits = tuple(on)
+        if instruction.is_control_flow() or instruction.name == "store":
+            raise UnsupportedError(f"the circuit is dynamic (it has {instruction.name})")
+        if instruction.name == "barrier" or (instruction.name == "delay" and qubits[0] in measured):
+            continue
+        if measured.intersection(qubits):
+            raise UnsupportedError("the circuit is dynamic (it has a mid-circuit measurement)")
+        if instruction.name == "measure":
+            measured.add(qubits[0])
+            qubit_of[clbits[0]] = qubits[0]
+        elif instruction.name in _CHANNELS:
+            operations.append(Transfer(qubits, channel_matrix(instruction.operation)))
+        else:
+            operations += _with_errors(PlacedGate(instruction, qubits, position), table, channels)
+    return operations, qubit_of
+
+
+def _with_errors(gate: PlacedGate, table: AngleTable, channels: Channels) -> Iterator[Operation]:
+    """An instruction, and then its errors."""
+    instruction, qubits, _ = gate
+    key = instruction.name
+    if len(qubits) > WIDEST_GATE:
+        raise UnsupportedError(f"the circuit's {key} acts on more than {WIDEST_GATE} qubits")
+    if key == "reset":
+        yield Transfer(qubits, channel_matrix(instruction.operation))
+    elif key == "delay":
+        key = instruction.label or key
+    elif key == "unitary" or instruction.is_standard_gate():
+        for factor in factors_of([gate], table, set()):
+            yield from _from_factor(factor)
+        key = instruction.label or key
+    else:
+        raise UnsupportedError(f"the circuit's {key!r} is not a standard gate")
+    if (error := channels.error(key, qubits)) is not None:
+        yield Transfer(qubits, error)
+    if instruction.name == "delay":
+        yield from (
+            Transfer(qubits, each) for each in channels.relaxation(instruction.operation, qubits[0])
+        )
+
+
+def _from_factor(factor: Factor) -> Iterator[Operation]:
+    if factor.angle is None:
+        yield Transfer(factor.qubits, transfer_matrix(factor.matrix))
+        return
+    # The Pauli terms of a factor's generator commute, so each is a rotation of its own.
+    strings = pauli_strings(len(factor.qubits))
+    weights = np.einsum("sij,ji->s", strings, factor.matrix).real / len(factor.matrix)
+    for index in (1 + np.flatnonzero(np.abs(weights[1:]) > 1e-9)).tolist():
+        letters = {q: index >> 2 * place & 3 for place, q in enumerate(factor.qubits)}
+        turns = [
+            Transfer((q,), _ONTO_Z[letter]) for q, letter in letters.items() if letter in _ONTO_Z
+        ]
+        yield from turns
+        support = tuple(q for q, letter in letters.items() if letter)
+        yield ZRotation(support, factor.angle.times(2 * float(weights[index])))
+        yield from (Transfer(turn.qubits, turn.matrix.T) for turn in turns)
+
+
+def keep_reaching(
+    operations: list[Operation], read: Iterable[int]
+) -> tuple[list[Operation], set[int]]:
+    """The operations that can change the state of the `read` qubits, and all their qubits."""
+    cone = light_cone([noisy_action(operation.qubits) for operation in operations], read)
+    return [operations[position] for position in cone.positions], cone.qubits

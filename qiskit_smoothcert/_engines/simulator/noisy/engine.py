@@ -4,48 +4,55 @@
 device's jobs, so that plans and budgets are the device's own.
 """
 
-from collections.abc import Iterator
+import threading
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, cast
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from qiskit import QuantumCircuit
+from qiskit.circuit import Instruction
 
+from ...._circuits.wires import walk
 from ...._model.inputs import InputState
 from ...._model.readout import OutcomeReadout
 from ...._notes import Note, warn
-from ...._numbers import Floats
+from ...._numbers import Amplitudes, Floats
 from ...base import Advance, Batch, LocalEngine, Pace, Scores, thread_count, unwatched
 from ...device.binding import BindableCircuit
 from ...device.compiling import CompiledModel, basis_change
 from ...device.engine import CompiledEngine
 from ...device.measure import BasisMeasurement
 from ...samplers.engine import SamplerEngine
-from ..statevector.angles import AngleTable
-from ..statevector.light_cone import UnsupportedError
-from ..statevector.lowering import double_rounding
-from ..statevector.normals import fill_normal
-from ..statevector.precision import scores_in_steps
-from .fusion import Chain
-from .lowering import Lowered, lower
-from .operations import operations_of, reaching
-from .readout import MeasuredObservables, outcome_terms
+from ..angles import AngleTable
+from ..arrays import AngleRows
+from ..batches import (
+    BYTES_PER_BATCH,
+    DRAWING_COST,
+    double_rounding,
+    rows_per_batch,
+    score_in_pieces,
+    seconds_for,
+)
+from ..gates import UnsupportedError
+from ..normals import fill_normal
+from .channels import PAULIS, Channels, keep_reaching, operations_of
+from .lowering import MAX_LIVE_QUBITS, Chain, LoweredNoisyModel, lower
+from .readout import MeasuredObservables, Terms, outcome_terms
 from .simulator import NoisyAdapter
-from .starts import Starts
 
-# Journals rest on these: changing one changes how a run that is being resumed is cut up.
-_MULTIPLY_ADDS_PER_BATCH = 2_500_000_000
-_BYTES_PER_BATCH = 16 << 20
-_FEWEST_ROWS = 64
-
-# On one core; past some 4**6 numbers a state leaves the cache.
-_MULTIPLY_ADDS_A_SECOND, _MULTIPLY_ADDS_A_SECOND_FROM_MEMORY = 4e10, 1.5e10
-_CACHED_NUMBERS = 4**6
-_SECONDS_A_STEP = 0.5
-_SECONDS_WORTH_THREADS, _SECONDS_A_FAST_DRAW = 5e-6, 3e-4
+_CACHED_NUMBERS = 4**6  # A larger state leaves the cache.
+_SECONDS_A_STEP = 0.5  # Between two chances to show progress or to cancel.
+_SECONDS_WORTH_THREADS = 5e-6  # A slower draw repays splitting a device's job among threads.
+_SECONDS_A_FAST_DRAW = 3e-4  # Up to here, the engine declares itself fast.
 
 _STAND_INS = {"rx": "rx has the errors of sx", "rzz": "rzz has the errors of cz"}
+
+_BYTES_KEPT = 256 << 20  # Of inputs' prepared states; further ones are computed each time.
+_NOTHING_READ = Terms({}, {}, np.empty((0, 1)), np.zeros(1))
+_ONE_ROW = AngleRows(np.empty((1, 0)), np.zeros(1, int), np.empty(0, int), np.empty((1, 0)))
 
 
 def noisy_engine(compiled: CompiledModel, *, exact_votes: bool = False) -> LocalEngine:
@@ -66,7 +73,8 @@ def noisy_engine(compiled: CompiledModel, *, exact_votes: bool = False) -> Local
 
 
 def _stand_in_notes(compiled: CompiledModel) -> Iterator[Note]:
-    adapter, present = cast(NoisyAdapter, compiled.adapter), compiled.base.circuit.count_ops()
+    adapter = cast(NoisyAdapter, compiled.adapter)
+    present = compiled.base.circuit.count_ops()
     if added := [name for name in adapter.stand_ins if name in present]:
         errors = (_STAND_INS.get(name, f"{name} has none") for name in added)
         yield Note(
@@ -113,9 +121,9 @@ class NoisyEngine(CompiledEngine, LocalEngine):
                 self._terms.append(observables.distributions())
                 self._observables = observables
         read = {qubit for terms in self._terms for qubit in terms.choices}
-        self._operations, qubits = reaching(operations, read)
+        self._operations, qubits = keep_reaching(operations, read)
         self._qubits = sorted(qubits)
-        self._programs: dict[tuple[bool, bool], Lowered] = {}
+        self._programs: dict[tuple[bool, bool], LoweredNoisyModel] = {}
         takes_states = not (compiled.model.features or compiled.model.reads_values)
         try:
             seconds = self._seconds(self._lowered(has_states=takes_states))
@@ -148,15 +156,15 @@ class NoisyEngine(CompiledEngine, LocalEngine):
         if not compiled.circuits(None).bindables[0].folds:
             return compiled.base.circuit, None
         folded = BindableCircuit(compiled.base.circuit, fold=True, unfolded=compiled.pulses)
-        return folded.circuit, None if {*folded.circuit.parameters} <= {
-            *folded.parameters
-        } else folded
+        if set(folded.circuit.parameters) <= set(folded.parameters):
+            return folded.circuit, None
+        return folded.circuit, folded
 
     def _signs(self, bases: list[BasisMeasurement]) -> dict[int, Floats]:
         """Each measured qubit's weights when it is read in the X, the Y and the Z basis."""
-        compiled, signs = self.compiled, dict[int, Floats]()
+        compiled, ends = self.compiled, self.compiled.base.ends
+        signs: dict[int, Floats] = {}
         for row, letter in enumerate("XYZ"):
-            ends = compiled.base.ends
             letters = {ends[q]: letter for b in bases for q in b.letters if b.letters[q] == letter}
             chains = {qubit: Chain() for qubit in letters}
             if letters and letter != "Z":
@@ -168,7 +176,7 @@ class NoisyEngine(CompiledEngine, LocalEngine):
                 signs.setdefault(qubit, np.zeros((3, 4)))[row] = weights
         return signs
 
-    def _lowered(self, *, has_states: bool, sampled: bool = True) -> Lowered:
+    def _lowered(self, *, has_states: bool, sampled: bool = True) -> LoweredNoisyModel:
         key = has_states, sampled and self._observables is not None
         if key not in self._programs:
             given = self._qubits if has_states else ()
@@ -176,8 +184,8 @@ class NoisyEngine(CompiledEngine, LocalEngine):
         return self._programs[key]
 
     @cached_property
-    def _starts(self) -> Starts:
-        return Starts(self.compiled, self._channels, self._qubits)
+    def _starts(self) -> "NoisyStarts":
+        return NoisyStarts(self.compiled, self._channels, self._qubits)
 
     def _start(self, state: InputState) -> Floats:
         try:
@@ -195,11 +203,7 @@ class NoisyEngine(CompiledEngine, LocalEngine):
         if self.compiled.adapter.device is not None and not self._exact_votes:
             return rows, inputs
         numbers = self._table.num_columns + len(lowered.program.constants)
-        rows = min(
-            _MULTIPLY_ADDS_PER_BATCH // self._multiply_adds(lowered),
-            _BYTES_PER_BATCH // (8 * numbers),
-        )
-        rows = max(_FEWEST_ROWS, rows - rows % _FEWEST_ROWS)
+        rows = rows_per_batch(self._multiply_adds(lowered), numbers)
         return rows, rows if states is None else inputs
 
     def pace(self, states: tuple[InputState, ...] | None, cores: int) -> Pace:
@@ -207,34 +211,34 @@ class NoisyEngine(CompiledEngine, LocalEngine):
         reason = f"on the {self.info.name}, with up to {lowered.width} live qubits"
         return Pace(self._seconds(lowered) / cores, reason)
 
-    def _multiply_adds(self, lowered: Lowered) -> int:
-        # Drawing and voting, in the time of so many multiply-adds.
+    def _multiply_adds(self, lowered: LoweredNoisyModel) -> int:
         numbers = self._table.num_columns + 4 * len(lowered.program.constants)
-        return lowered.multiply_adds + 400 * numbers
+        return lowered.multiply_adds + DRAWING_COST * numbers
 
-    def _seconds(self, lowered: Lowered) -> float:
-        cached = lowered.program.size <= _CACHED_NUMBERS
-        speed = _MULTIPLY_ADDS_A_SECOND if cached else _MULTIPLY_ADDS_A_SECOND_FROM_MEMORY
-        return self._multiply_adds(lowered) / speed
+    def _seconds(self, lowered: LoweredNoisyModel) -> float:
+        in_cache = lowered.program.size <= _CACHED_NUMBERS
+        return seconds_for(self._multiply_adds(lowered), in_cache=in_cache)
 
     def score(self, batch: Batch, advance: Advance = unwatched) -> Scores:
         """Each row's class probabilities or expectations."""
-        from .launch import NoisyCall
+        from ..kernels.launch import NoisyCall
 
         lowered = self._lowered(has_states=batch.states is not None, sampled=not batch.bare)
-        step, starts = _SECONDS_A_STEP / self._seconds(lowered), None
+        max_rows = _SECONDS_A_STEP / self._seconds(lowered)
+        starts = None
         if batch.states is not None and self._qubits:
             starts = [partial(self._start, state) for state in batch.states]
-            most_inputs = _BYTES_PER_BATCH // (8 << 2 * len(self._qubits))
-            step = min(step, most_inputs * int(batch.repeats.min()))
+            max_inputs = BYTES_PER_BATCH // (8 << 2 * len(self._qubits))
+            max_rows = min(max_rows, max_inputs * int(batch.repeats.min()))
         call = NoisyCall(lowered.program, self._table.draws(self._as_run(batch)), starts)
-        model, threads = self.compiled.model, 1 if self.info.threaded else thread_count()
+        model = self.compiled.model
+        threads = 1 if self.info.threaded else thread_count()
         if model.reads_values and self.info.exact:
-            scores = scores_in_steps(call, step, np.inf, advance, threads)
+            scores = score_in_pieces(call, max_rows, np.inf, advance, threads)
             rounding = double_rounding(lowered.error / (model.readout.scale or 1))
             return Scores(scores, rounding=np.full(len(scores), rounding))
         error = np.inf if model.head is not None and self.info.exact else lowered.error
-        scores = scores_in_steps(call, step, error, advance, threads)
+        scores = score_in_pieces(call, max_rows, error, advance, threads)
         if isinstance(model.readout, OutcomeReadout):
             np.clip(scores, 0, 1, out=scores)  # They are sums of signed terms.
         elif self._observables is not None and not batch.bare:
@@ -250,5 +254,75 @@ class NoisyEngine(CompiledEngine, LocalEngine):
         if not len(batch.varying):
             return replace(batch, values=self._folded.values(batch.values[:, columns]))
         angles = self._folded.values(batch.rows()[:, columns])
-        values, varying = np.zeros((len(batch.values), angles.shape[1])), np.arange(angles.shape[1])
+        varying = np.arange(angles.shape[1])
+        values = np.zeros((len(batch.values), len(varying)))
         return replace(batch, values=values, varying=varying, offsets=angles)
+
+
+class NoisyStarts:
+    """Each input's state after its preparation, with the noise that the preparation has on Aer.
+
+    It is that of some of the compiled circuit's `qubits`, the first having the lowest stride. It
+    has no angle noise, so it is computed once, in double precision.
+    """
+
+    def __init__(self, compiled: CompiledModel, channels: Channels, qubits: Sequence[int]) -> None:
+        self._compiled, self._channels, self._qubits = compiled, channels, qubits
+        self._known: WeakKeyDictionary[InputState, Floats] = WeakKeyDictionary()
+        self._lock = threading.Lock()
+
+    def of(self, state: InputState) -> Floats:
+        with self._lock:
+            if (found := self._known.get(state)) is None:
+                circuit = self._compiled.circuits(state).start
+                found = self._simulate(circuit or self._compiled.preparation(state))
+                if len(self._known) * found.nbytes < _BYTES_KEPT:
+                    self._known[state] = found
+            return found
+
+    def _simulate(self, circuit: QuantumCircuit) -> Floats:
+        from ..kernels.launch import NoisyCall
+
+        gates = circuit.copy_empty_like()
+        set_directly = []
+        used: set[int] = set()
+        for instruction, qubits, _ in walk(circuit):
+            if instruction.name == "initialize" and used.isdisjoint(qubits):
+                set_directly.append((instruction.operation, qubits))
+                if self._channels.error("initialize", tuple(qubits)) is not None:
+                    raise UnsupportedError("the noise model has an error for initialize")
+            else:
+                gates.append(instruction)
+            used.update(qubits)
+        operations, _ = operations_of(gates, AngleTable(gates, {}, 0), self._channels)
+        operations, needed = keep_reaching(operations, self._qubits)
+        if len(needed.intersection(q for _, on in set_directly for q in on)) > MAX_LIVE_QUBITS:
+            raise UnsupportedError(f"more than {MAX_LIVE_QUBITS} qubits are live at a time")
+        given: list[int] = []
+        start: Floats = np.ones(1)
+        for operation, qubits in set_directly:
+            places = [place for place, qubit in enumerate(qubits) if qubit in needed]
+            given += [qubits[place] for place in places]
+            start = np.outer(pauli_expectations(_amplitudes(operation), places), start).ravel()
+        lowered = lower(operations, _NOTHING_READ, given, self._qubits)
+        call = NoisyCall(lowered.program, _ONE_ROW, [lambda: start] if given else None)
+        count = len(self._qubits)
+        axes = [count - 1 - lowered.live.index(qubit) for qubit in reversed(self._qubits)]
+        return call.final_state()[: 4**count].reshape([4] * count).transpose(axes).flatten()
+
+
+def _amplitudes(initialize: Instruction) -> Amplitudes:
+    alone = QuantumCircuit(initialize.num_qubits)
+    alone.append(initialize, alone.qubits)
+    return InputState(alone).amplitudes
+
+
+def pauli_expectations(amplitudes: Amplitudes, qubits: Sequence[int]) -> Floats:
+    """The expectation of every Pauli string on some of a pure state's qubits, in rising order."""
+    width, count = len(amplitudes).bit_length() - 1, len(qubits)
+    axes = [width - 1 - qubit for qubit in reversed(qubits)]
+    rows = np.moveaxis(amplitudes.reshape([2] * width), axes, range(count)).reshape(2**count, -1)
+    tensor = (rows @ rows.conj().T).reshape([2] * 2 * count)
+    for left in range(count, 0, -1):
+        tensor = np.tensordot(tensor, PAULIS, ([0, left], [2, 1]))
+    return np.array(tensor.real).ravel()

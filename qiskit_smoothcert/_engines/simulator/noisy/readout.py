@@ -12,13 +12,14 @@ import numpy as np
 from ...._model.readout import MAX_TABULATED_BITS, OutcomeReadout
 from ...._numbers import Floats, Ints
 from ...device.measure import BasisMeasurement
-from ..statevector.light_cone import UnsupportedError, subset_sums
+from ..arrays import subset_sums
+from ..gates import UnsupportedError
 
 TRACE = np.array([1.0, 0, 0, 0])
 """The weights of a qubit that a term leaves out."""
 
-_MOST_NUMBERS = 2**22
-_MOST_TERMS = 2**14
+_MAX_NUMBERS = 2**22  # In a table of coefficients, which then takes 32 MiB.
+_MAX_TERMS = 2**14  # Each may need a branch of the state.
 
 
 class Terms(NamedTuple):
@@ -39,8 +40,8 @@ def _terms(
     """Keep the terms that count. `choices` has a row for each term and a column for each qubit."""
     constant = ~choices.any(axis=1)
     kept = ~constant & coefficients.any(axis=1)
-    if (count := np.count_nonzero(kept)) > _MOST_TERMS:
-        raise UnsupportedError(f"the readout has {count} Pauli terms; the limit is {_MOST_TERMS}")
+    if (count := np.count_nonzero(kept)) > _MAX_TERMS:
+        raise UnsupportedError(f"the readout has {count} Pauli terms; the limit is {_MAX_TERMS}")
     read = {q: column for q, column in zip(qubits, choices[kept].T, strict=True) if column.any()}
     rows = {qubit: np.vstack([TRACE, weights(qubit)]) for qubit in read}
     return Terms(read, rows, coefficients[kept], coefficients[constant].sum(axis=0))
@@ -55,7 +56,7 @@ def outcome_terms(
             f"the circuit measures {len(readout.clbits)} bits and the limit is {MAX_TABULATED_BITS}"
         )
     clbits = readout.deciding_clbits
-    if readout.num_classes << len(clbits) > _MOST_NUMBERS:
+    if readout.num_classes << len(clbits) > _MAX_NUMBERS:
         raise UnsupportedError(f"{readout.num_classes} classes on {len(clbits)} bits are too many")
     classes = readout.table[subset_sums([1 << readout.clbits.index(clbit) for clbit in clbits])]
     coefficients = _by_parities(classes[:, None] == np.arange(readout.num_classes))
@@ -101,7 +102,7 @@ class MeasuredObservables:
         from scipy.linalg import block_diag
 
         spans = [_span(each.supports.T.astype(np.int64)) for each in self._measurements]
-        if (count := sum(len(parities) for parities, _ in spans)) ** 2 > _MOST_NUMBERS:
+        if (count := sum(len(parities) for parities, _ in spans)) ** 2 > _MAX_NUMBERS:
             raise UnsupportedError(f"the observables' shots have {count} outcomes, too many")
         laws = [_by_parities(np.eye(len(parities))) for parities, _ in spans]
         self._values = [
@@ -123,7 +124,8 @@ class MeasuredObservables:
         qubits = sorted({qubit for each in self._measurements for qubit in each.letters})
         parts = []
         for support, measurement in zip(supports, self._measurements, strict=True):
-            parts.append(choices := np.zeros((len(support), len(qubits)), np.int64))
+            choices = np.zeros((len(support), len(qubits)), np.int64)
+            parts.append(choices)
             for column, (qubit, letter) in zip(support.T, measurement.letters.items(), strict=True):
                 choices[:, qubits.index(qubit)] = column * "IXYZ".index(letter)
         ends = [self._ends[qubit] for qubit in qubits]
@@ -135,7 +137,7 @@ def _span(supports: Ints) -> tuple[Ints, list[int]]:
     span, places = np.zeros((1, supports.shape[1]), np.int64), []
     for row in supports:
         if not (found := np.flatnonzero((span == row).all(axis=1))).size:
-            if len(span) ** 2 >= _MOST_NUMBERS:
+            if len(span) ** 2 >= _MAX_NUMBERS:
                 raise UnsupportedError("the observables' shots have too many outcomes")
             found, span = np.array([len(span)]), np.vstack([span, span ^ row])
         places.append(int(found[0]))

@@ -1,47 +1,43 @@
-"""The built-in simulator as an engine, which `select` prefers wherever it can run the model.
+"""The ideal simulator as an engine, which `select` prefers wherever it can run the model.
 
-It gives `precision` a bound on its rounding error, so that rounding settles no vote.
+It bounds its rounding error, so that rounding settles no vote, and a band is widened by that bound.
+The choice of precision thus changes how tight a band is, and never whether it holds.
 """
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ...._model.inputs import InputState
 from ...._model.model import Model
-from ...._model.readout import ObservableReadout
 from ...._numbers import Floats, Ints
 from ...base import Advance, Batch, EngineInfo, LocalEngine, Pace, Scores, unwatched
-from .angles import AngleTable
-from .light_cone import MAX_QUBITS, reaching_gates
+from ..angles import NOT_FINITE, AngleTable
+from ..batches import (
+    BYTES_PER_BATCH,
+    DRAWING_COST,
+    MULTIPLY_ADDS_PER_BATCH,
+    cut_into_pieces,
+    redo_close_votes,
+    rows_per_batch,
+    score_in_pieces,
+    seconds_for,
+)
+from ..gates import MAX_QUBITS, reaching_gates
+from ..normals import fill_normal
 from .lowering import LoweredModel, lower, multiply_adds
-from .normals import fill_normal
-from .precision import scores_in_steps, settled, steps
-from .values import values_of
 
 if TYPE_CHECKING:
-    from .kernels.launch import KernelCall
+    from ..kernels.launch import KernelCall
 
-# Journals rest on these: changing one changes how a run that is being resumed is cut up.
-_MULTIPLY_ADDS_PER_BATCH = 2_500_000_000
-_BYTES_PER_BATCH = 16 << 20
-_FEWEST_ROWS = 64
-_BUILDING, _DRAWING = 20, 400
-"""The time of a matrix's rotation, and of drawing or voting on a number, in multiply-adds."""
-
-_MOST_LOWERED_MODELS = 8
-
-_BOOKKEEPING = 3200
-"""The least time that a draw of an estimator takes outside the kernels, in multiply-adds."""
-_SLIGHT_SHARE = 1 / 8
-"""Double precision is used unasked where it adds no more than this to a draw's time."""
-
-# On one core; past some 2**17 amplitudes a state leaves the cache.
-_MULTIPLY_ADDS_A_SECOND, _MULTIPLY_ADDS_A_SECOND_FROM_MEMORY = 4e10, 1.5e10
-_CACHED_AMPLITUDES = 2**17
-_SECONDS_A_STEP = 0.5
+_MAX_LOWERED_MODELS = 8  # Kinds of batch to keep; a fit uses only a few.
+_BUILDING_COST = 20  # The time of one rotation of a matrix, in multiply-adds.
+_BOOKKEEPING_COST = 3200  # The least time of an estimator's draw outside the kernels, likewise.
+_SLIGHT_SHARE = 1 / 8  # Double precision is used unasked where it adds no more to a draw's time.
+_CACHED_AMPLITUDES = 2**17  # A larger state leaves the cache.
+_SECONDS_A_STEP = 0.5  # Between two chances to show progress or to cancel.
 
 
 class StatevectorEngine(LocalEngine):
@@ -81,15 +77,14 @@ class StatevectorEngine(LocalEngine):
         """The most rows, and the most inputs, for a batch of some tens of milliseconds."""
         lowered = self.lowered(self._model.site_columns, has_states=states is not None)
         numbers = self._table.num_columns + self._model.readout.num_classes
-        each = self._multiply_adds(lowered, _nominal_multiply_adds(self._model, lowered))
-        rows = min(_MULTIPLY_ADDS_PER_BATCH // each, _BYTES_PER_BATCH // (8 * numbers))
-        rows = max(_FEWEST_ROWS, rows - rows % (1024 if rows > 1024 else _FEWEST_ROWS))
+        rows = rows_per_batch(self._multiply_adds(lowered.fastest), numbers)
 
-        inputs, amplitudes = rows, 1 if states is None else 1 << len(self._model.input_qubits)
+        inputs = rows
+        amplitudes = 1 if states is None else 1 << len(self._model.input_qubits)
         if lowered.prefix is not None:
-            inputs = min(rows, _MULTIPLY_ADDS_PER_BATCH // (2 * multiply_adds(lowered.prefix)))
+            inputs = min(rows, MULTIPLY_ADDS_PER_BATCH // (2 * multiply_adds(lowered.prefix)))
             amplitudes = lowered.prefix.size
-        return rows, max(1, min(inputs, _BYTES_PER_BATCH // (16 * amplitudes)))
+        return rows, max(1, min(inputs, BYTES_PER_BATCH // (16 * amplitudes)))
 
     def pace(self, states: tuple[InputState, ...] | None, cores: int) -> Pace:
         lowered = self.lowered(self._model.site_columns, has_states=states is not None)
@@ -97,14 +92,14 @@ class StatevectorEngine(LocalEngine):
         seconds = self._seconds(lowered.fastest)
         return Pace(seconds / cores, f"on the built-in simulator, with {size}")
 
-    def _multiply_adds(self, lowered: LoweredModel, on_state: int) -> int:
+    def _multiply_adds(self, lowered: LoweredModel) -> int:
         numbers = self._table.num_columns + self._model.readout.num_classes
-        return on_state + _BUILDING * len(lowered.program.rotations) + _DRAWING * numbers
+        building = _BUILDING_COST * len(lowered.program.rotations)
+        return lowered.multiply_adds + building + DRAWING_COST * numbers
 
     def _seconds(self, lowered: LoweredModel) -> float:
-        cached = lowered.program.size <= _CACHED_AMPLITUDES
-        speed = _MULTIPLY_ADDS_A_SECOND if cached else _MULTIPLY_ADDS_A_SECOND_FROM_MEMORY
-        return self._multiply_adds(lowered, lowered.multiply_adds) / speed
+        in_cache = lowered.program.size <= _CACHED_AMPLITUDES
+        return seconds_for(self._multiply_adds(lowered), in_cache=in_cache)
 
     def lowered(self, varying: Ints, *, has_states: bool) -> LoweredModel:
         """The lowered model for batches of one kind."""
@@ -113,7 +108,7 @@ class StatevectorEngine(LocalEngine):
             if key not in self._lowered:
                 if has_states:
                     self._check_room_for_states()
-                if len(self._lowered) == _MOST_LOWERED_MODELS:
+                if len(self._lowered) == _MAX_LOWERED_MODELS:
                     del self._lowered[next(iter(self._lowered))]
                 moving = set(self._table.moving(varying))
                 self._lowered[key] = lower(
@@ -127,11 +122,11 @@ class StatevectorEngine(LocalEngine):
             scores, gradients = self.gradient(batch, batch.cotangent, advance)
             return Scores(scores, gradients=gradients)
         lowered, call = self._prepared(batch)
-        step = _SECONDS_A_STEP / self._seconds(lowered)
+        max_rows = _SECONDS_A_STEP / self._seconds(lowered)
         if self._model.reads_values:
             double = self._reads_in_double(lowered, len(batch.varying))
-            return values_of(lowered, steps(call, step), advance, double=double)
-        return Scores(scores_in_steps(call, step, self._error(lowered), advance))
+            return _compute_values(lowered, cut_into_pieces(call, max_rows), advance, double=double)
+        return Scores(score_in_pieces(call, max_rows, self._error(lowered), advance))
 
     def gradient(
         self,
@@ -153,18 +148,18 @@ class StatevectorEngine(LocalEngine):
         for rows in call.pieces():
             piece = call.take(rows)
             run = piece.run(np.float32, keep_states=True)
-            scores[rows] = settled(piece, *run.results[:2], self._error(lowered))
+            scores[rows] = redo_close_votes(piece, *run.results[:2], self._error(lowered))
             slopes[rows] = run.slopes(cotangent(scores[rows], rows))
             advance(rows.stop - rows.start)
         return scores, self._table.pull_back(batch, slopes)
 
     def _prepared(self, batch: Batch, *, slopes: bool = False) -> tuple[LoweredModel, "KernelCall"]:
-        from .kernels.launch import KernelCall, Starts, final_states
+        from ..kernels.launch import KernelCall, StartStates, final_states
 
         lowered = self.lowered(batch.varying, has_states=batch.states is not None)
         lowered = lowered if slopes else lowered.fastest
         draws = self._table.draws(batch)
-        starts: Starts
+        starts: StartStates
         if batch.states is None:
             starts = np.ones((len(batch.values), 1), dtype=complex)
         else:
@@ -184,8 +179,8 @@ class StatevectorEngine(LocalEngine):
         """Values take double precision if they need it, or if it adds little to a draw's time."""
         if not varying or self._needs_double(lowered):
             return True
-        doubled = lowered.multiply_adds + _BUILDING * len(lowered.program.rotations)
-        return doubled <= _SLIGHT_SHARE * (_DRAWING * varying + _BOOKKEEPING)
+        doubled = lowered.multiply_adds + _BUILDING_COST * len(lowered.program.rotations)
+        return doubled <= _SLIGHT_SHARE * (DRAWING_COST * varying + _BOOKKEEPING_COST)
 
     def _needs_double(self, lowered: LoweredModel) -> bool:
         error = lowered.error / 2 * self._model.readout.scale  # Of one score, not of a difference.
@@ -199,8 +194,18 @@ class StatevectorEngine(LocalEngine):
             )
 
 
-def _nominal_multiply_adds(model: Model, lowered: LoweredModel) -> int:
-    """What a draw counts for in a batch. Seeded fits rest on it, so it ignores faster readouts."""
-    operators = model.readout.operators if isinstance(model.readout, ObservableReadout) else ()
-    reading = 6 * sum(map(len, operators)) * lowered.program.size
-    return multiply_adds(lowered.program) + 2 * len(lowered.readout.outcomes) + reading
+def _compute_values(
+    lowered: LoweredModel, pieces: Iterable["KernelCall"], advance: Advance, *, double: bool
+) -> Scores:
+    """Each row's values, in single or in `double` precision."""
+    precision = np.float64 if double else np.float32
+    values, bounds = [], []
+    for piece in pieces:
+        scores, leads, variances = piece.run(precision, by_series=True).results
+        if np.isnan(leads).any():
+            raise ValueError(NOT_FINITE)
+        values.append(scores)
+        bounds.append(np.zeros(len(scores)) if double else lowered.value_error(variances))
+        advance(len(scores))
+    rounding = lowered.value_error_in_double + np.concatenate(bounds)
+    return Scores(np.concatenate(values), rounding=rounding)

@@ -1,56 +1,54 @@
-"""Lowers a model to the arrays that the kernels run, for one kind of batch.
+"""Lowers a model's gates and readout to the arrays that the kernels run, for one kind of batch.
 
 The engine calls `lower` once for each kind. `LoweredModel.state_error` must bound the rounding
 error of what is written here, since votes and bands rest on it.
 """
 
 import math
-from collections.abc import Iterable
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from itertools import groupby
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from ...._model.model import Model
-from ...._numbers import Amplitudes, Floats
-from . import arrays
-from .angles import Affine, AngleTable
-from .arrays import Array, LoweredReadout, Program, Sweeps, extend
-from .frame import in_frame
-from .fusion import Block, fused, scheduled, split_before_noise
-from .gates import Factor, factors_of
-from .givens import BlockMatrix, block_matrix
-from .layers import laid_out
-from .light_cone import ReachingGates, subset_sums
-from .readout import lower_readout, read_in_frame
-
-_ROUNDOFF = 2.0**-24
-_DOUBLE_TO_SINGLE = 4 * 2.0**-29
-"""The ratio of the roundoffs, times four because sines are good to fewer of them in double."""
-_LEAST_ROUNDING = 1e-12
-"""It allows for the angles' own rounding, and that of the coefficients."""
+from ...._model.readout import NO_CLASS, ObservableReadout, Readout
+from ...._numbers import Amplitudes, Floats, Ints
+from .. import arrays
+from ..angles import Affine, AngleTable, angle_arrays
+from ..arrays import NO_READOUT, LoweredReadout, StateProgram, Sweeps, extend, subset_sums
+from ..batches import ROUNDOFF, double_rounding
+from ..gates import Factor, ReachingGates, factors_of
+from .blocks import Block, BlockMatrix, block_matrix, fuse, schedule_blocks, split_before_noise
+from .layers import Axes, combinations, in_frame, schedule_layers
 
 _TILE_BITS = 12
 """A tile of so many bits takes 512 KiB with the widest vectors, which second-level caches hold."""
 _ADJACENT = 0b111
 """The bits that every tile has, so that it reads whole runs of memory."""
 
-_FEWEST_QUBITS_IN_LAYERS = 10
+_MIN_QUBITS_IN_LAYERS = 10
 """Narrower states save too little time by layers to pay for compiling a second set of kernels."""
-_LARGEST_SHARE = 0.75
+_MAX_SHARE = 0.75
 """Layers are used if they need less than this share of the blocks' multiply-adds."""
-_REAL_LAYER, _COMPLEX_LAYER = 8, 10
+_REAL_LAYER = 8
 """A layer's multiply-adds for each amplitude."""
+_COMPLEX_LAYER = 10
+"""The same, if it has phases."""
+
+_STRETCH = 256
+"""So many adjacent amplitudes are read for all classes before the next, to read memory once."""
 
 
 @dataclass(frozen=True, eq=False)
 class LoweredModel:
     """A model as the kernels run it, with its cost and its rounding error."""
 
-    prefix: Program | None
+    prefix: StateProgram | None
     """What runs once for each input, in double precision."""
-    program: Program
+    program: StateProgram
     """What runs for each draw."""
     readout: LoweredReadout
     sweeps: Sweeps | None = None
@@ -80,7 +78,7 @@ class LoweredModel:
         """A worst-case bound on how far single precision moves the final state."""
         # A layer adds 5 roundoffs for each of its angles, and 5 for applying its diagonal.
         layers = 5 * (len(self.program.angles) + len(self.sweeps.layers)) if self.sweeps else 0
-        return math.expm1(_ROUNDOFF * (_roundoffs(self.program) + layers))
+        return math.expm1(ROUNDOFF * (_roundoffs(self.program) + layers))
 
     @cached_property
     def error(self) -> float:
@@ -92,7 +90,7 @@ class LoweredModel:
             return 2 * float(self.value_error(np.ones(())))
         # A difference of two probabilities is an expectation of scale 1. That has twice the error
         # of the state, and that of its own sum.
-        return 2 * self.state_error + self.state_error**2 + 4 * arrays.LONGEST_SUM * _ROUNDOFF
+        return 2 * self.state_error + self.state_error**2 + 4 * arrays.LONGEST_SUM * ROUNDOFF
 
     def value_error(self, variances: Floats) -> Floats:
         """The same bound for an observable's expectation, given the variances that were computed.
@@ -105,7 +103,7 @@ class LoweredModel:
         products, and 12 for each of the two overlaps whose ratio it is. One more covers what is
         summed in double precision. A variance is then off by less than five times that error.
         """
-        reading = math.expm1(_ROUNDOFF * (int(self.readout.operators["bundles"].max()) + 27))
+        reading = math.expm1(ROUNDOFF * (int(self.readout.operators["bundles"].max()) + 27))
         deviations = np.sqrt(np.minimum(variances + 5 * reading, 1))
         return 2 * self.state_error * (deviations + self.state_error) + reading
 
@@ -117,15 +115,10 @@ class LoweredModel:
         """
         prefix = 0 if self.prefix is None else 2 * _roundoffs(self.prefix)
         sums = 2 * self.program.size / arrays.LONGEST_SUM + 2 * len(self.readout.paulis)
-        return double_rounding(self.error / 2 + _ROUNDOFF * (prefix + sums))
+        return double_rounding(self.error / 2 + ROUNDOFF * (prefix + sums))
 
 
-def double_rounding(single: float) -> float:
-    """The bound in double precision, given that in single precision."""
-    return single * _DOUBLE_TO_SINGLE + _LEAST_ROUNDING
-
-
-def _roundoffs(program: Program) -> float:
+def _roundoffs(program: StateProgram) -> float:
     """The most roundoffs by which a program's steps move a state, the start's own included.
 
     The errors of unitaries add up. Each rounded partial sum is the image of a unit vector under a
@@ -140,7 +133,7 @@ def _roundoffs(program: Program) -> float:
     return float(1 + blocks + 5 * program.dense["columns"].sum())
 
 
-def multiply_adds(program: Program) -> int:
+def multiply_adds(program: StateProgram) -> int:
     """The real multiply-adds that a program spends on one state."""
     kinds = program.steps["kind"]
     each = np.select([kinds == arrays.COMPLEX_BLOCK, kinds == arrays.REAL_BLOCK], [12, 8])
@@ -179,7 +172,7 @@ class ProgramWriter:
         kind = arrays.REAL_BLOCK if recipe.real else arrays.COMPLEX_BLOCK
         self._steps.append((kind, self._size, matrix, *bits))
 
-    def program(self) -> Program:
+    def program(self) -> StateProgram:
         numbers: dict[Affine, int] = {}
         rotations: list[Any] = []
         matrices = []
@@ -188,15 +181,17 @@ class ProgramWriter:
                 (i, j, numbers.setdefault(angle, len(numbers))) for i, j, angle in recipe.rotations
             ]
             matrices.append((recipe.real, recipe.depth, *extend(rotations, own)))
-        dense, places, values = [], [np.empty(0, np.int64)], [np.empty(0, complex)]
+        dense = []
+        places = [np.empty(0, np.int64)]
+        values = [np.empty(0, complex)]
         placed = filled = 0
         for bits, matrix in self._dense:
             dense.append((*matrix.shape, placed, filled))
             places.append(subset_sums(bits))
             values.append(matrix.ravel())
             placed, filled = placed + len(matrix), filled + matrix.size
-        return Program(
-            *_angle_arrays(numbers),
+        return StateProgram(
+            *angle_arrays(numbers),
             matrices=np.array(matrices, arrays.MATRIX),
             origins=np.array([recipe.start for recipe in self._recipes]).reshape(-1, 32),
             rotations=np.array(rotations, arrays.ROTATION),
@@ -234,9 +229,9 @@ def lower(
     bit_of = {qubit: 1 << index for index, qubit in enumerate(given)}
     prefix = None
     if fixed:
-        writer = _written(fixed, bit_of, 1 << len(given))
+        writer = _write_blocks(fixed, bit_of, 1 << len(given))
         prefix, bit_of = writer.program(), writer.bit_of
-    writer = _written(rest, bit_of, prefix.size if prefix else 1 << len(given))
+    writer = _write_blocks(rest, bit_of, prefix.size if prefix else 1 << len(given))
     writer.admit(cone.read)
     program = writer.program()
     readout = lower_readout(model.readout, cone, writer.bit_of, program.size)
@@ -252,17 +247,17 @@ def _in_layers(
     in_blocks: LoweredModel,
 ) -> LoweredModel | None:
     """The factors as layers of rotations, if they have that form and it beats their blocks."""
-    if len(bit_of) < _FEWEST_QUBITS_IN_LAYERS or not (framed := in_frame(factors, bit_of)):
+    if len(bit_of) < _MIN_QUBITS_IN_LAYERS or not (framed := in_frame(factors, bit_of)):
         return None
     rotations, size = framed[0], in_blocks.program.size
-    most = _LARGEST_SHARE * in_blocks.multiply_adds
-    if not 0 < _REAL_LAYER * size * len(rotations) / arrays.LAYER_QUBITS < most:
+    max_cost = _MAX_SHARE * in_blocks.multiply_adds
+    if not 0 < _REAL_LAYER * size * len(rotations) / arrays.LAYER_QUBITS < max_cost:
         return None
-    sweeps, angles, frame, visits = laid_out(*framed)
+    sweeps, angles, frame, visits = schedule_layers(*framed)
     readout = read_in_frame(model.readout, cone, [frame[qubit] for qubit in cone.read], visits)
     edges = np.arange(len(visits) + 1) * visits.shape[1]
     sums_before = np.searchsorted(readout.outcomes[readout.sums["begin"]], edges)
-    angle_records, terms = _angle_arrays(angles)
+    angle_records, terms = angle_arrays(angles)
     no_steps = ProgramWriter({}, size).program()
     # Each layer keeps its coefficients in the memory of one matrix.
     room = np.zeros(len(sweeps.layers), arrays.MATRIX)
@@ -272,17 +267,118 @@ def _in_layers(
         readout._replace(outcomes=visits.ravel()[readout.outcomes].astype(np.int32)),
         sweeps._replace(sums_before=sums_before),
     )
-    return in_layers if in_layers.multiply_adds < most else None
+    return in_layers if in_layers.multiply_adds < max_cost else None
 
 
-def _angle_arrays(angles: Iterable[Affine]) -> tuple[Array, Array]:
-    terms: list[Any] = []
-    records = [(angle.constant, *extend(terms, angle.terms)) for angle in angles]
-    return np.array(records, arrays.ANGLE), np.array(terms, arrays.TERM)
-
-
-def _written(factors: list[Factor], bit_of: dict[int, int], size: int) -> ProgramWriter:
+def _write_blocks(factors: list[Factor], bit_of: dict[int, int], size: int) -> ProgramWriter:
     writer = ProgramWriter(bit_of, size)
-    for block in scheduled(fused(factors), set(bit_of)):
+    for block in schedule_blocks(fuse(factors), set(bit_of)):
         writer.add(block)
     return writer
+
+
+class _String(NamedTuple):
+    """A Pauli string: the bits of the state's index that it flips and reads, and its Ys."""
+
+    x: int
+    imaginary: bool
+    z: int
+    num_y: int
+
+    def weights(self, coefficient: float) -> list[float]:
+        """Its entries in the first rows, times `coefficient`, without the i of imaginary ones."""
+        signed = coefficient * (-1) ** (self.num_y // 2)
+        return [signed * (-1) ** (self.z & (self.x ^ row)).bit_count() for row in range(arrays.RUN)]
+
+
+_Uses: TypeAlias = dict[_String, list[tuple[int, float]]]
+"""Each distinct string, with its coefficient in each class that has it, at a scale of 1."""
+
+
+def lower_readout(
+    readout: Readout, cone: ReachingGates, bit_of: dict[int, int], size: int
+) -> LoweredReadout:
+    """The readout of a state whose qubits lie on the given bits."""
+    bits = [bit_of[qubit] for qubit in cone.read]
+    if isinstance(readout, ObservableReadout):
+        masks = np.array(bits, dtype=np.int64)
+        return _by_operators(_strings(readout, cone.read, masks, masks), readout.scales)
+    place = {bit: 1 << index for index, bit in enumerate(bits)}
+    patterns = subset_sums([place.get(1 << shift, 0) for shift in range(size.bit_length() - 1)])
+    return _by_outcomes(cone.classes[patterns], readout.num_classes)
+
+
+def read_in_frame(
+    readout: Readout, cone: ReachingGates, read: list[Axes], visits: Ints
+) -> LoweredReadout:
+    """The readout of the `read` qubits, with outcomes counted in the order of the `visits`."""
+    flips, signs = np.array(read, dtype=np.int64).reshape(-1, 2).T
+    if isinstance(readout, ObservableReadout):
+        return _by_operators(_strings(readout, cone.read, flips, signs), readout.scales)
+    patterns = combinations(
+        sum((axes.sign >> shift & 1) << index for index, axes in enumerate(read))
+        for shift in range(visits.size.bit_length() - 1)
+    )
+    labels = cone.classes[patterns[visits.ravel()]]
+    return _by_outcomes(labels, readout.num_classes, min(_STRETCH, visits.shape[1]))
+
+
+def _strings(
+    readout: ObservableReadout, qubits: tuple[int, ...], flips: Ints, signs: Ints
+) -> _Uses:
+    uses = defaultdict(list)
+    for label, operator in enumerate(readout.operators):
+        x, z = operator.paulis.x[:, qubits], operator.paulis.z[:, qubits]
+        columns = (
+            np.bitwise_xor.reduce(x * flips, axis=1),
+            np.bitwise_xor.reduce(z * signs, axis=1),
+            (x & z).sum(axis=1),
+            operator.coeffs.real / (readout.scales[label] or 1),
+        )
+        for flipped, read, num_y, value in zip(*(c.tolist() for c in columns), strict=True):
+            uses[_String(flipped, num_y % 2 == 1, read, num_y)].append((label, value))
+    return uses
+
+
+def _by_operators(strings: _Uses, scales: Floats) -> LoweredReadout:
+    """Strings that enter the classes in the same proportions make up one operator.
+
+    So a string that classes share is computed once, and a lone observable is one operator.
+    """
+    alike = defaultdict(list)
+    for string, uses in sorted(strings.items()):
+        largest = max((value for _, value in uses), key=abs) or 1.0
+        alike[tuple((label, value / largest) for label, value in uses)].append((string, largest))
+    operators = []
+    paulis: list[Any] = []
+    shares: list[Any] = []
+    for proportions, terms in alike.items():
+        scale = sum(abs(value) for _, value in terms)
+        own = []
+        bundles = [list(bundle) for _, bundle in groupby(terms, lambda term: term[0][:2])]
+        for bundle in bundles:
+            own += [
+                (s.x, s.z, s.imaginary, s is bundle[-1][0], s.weights(value / scale))
+                for s, value in bundle
+            ]
+        parts = [(label, scale * proportion * scales[label]) for label, proportion in proportions]
+        operators.append((len(bundles), *extend(paulis, own), *extend(shares, parts)))
+    return NO_READOUT._replace(
+        operators=np.array(operators, arrays.OPERATOR),
+        paulis=np.array(paulis, arrays.PAULI),
+        shares=np.array(shares, arrays.SHARE),
+    )
+
+
+def _by_outcomes(labels: Ints, num_classes: int, stretch: int = _STRETCH) -> LoweredReadout:
+    outcomes = np.flatnonzero(labels != NO_CLASS)
+    keys = outcomes // stretch * num_classes + labels[outcomes]
+    order = np.argsort(keys, kind="stable")
+    outcomes, keys = outcomes[order], keys[order]
+    is_cut = np.diff(keys, prepend=-1) != 0
+    is_cut[:: arrays.LONGEST_SUM] = True
+    cuts = np.flatnonzero(is_cut)
+    sums = np.empty(len(cuts), arrays.SUM)
+    sums["label"], sums["begin"] = keys[cuts] % num_classes, cuts
+    sums["end"] = cuts + np.diff(cuts, append=len(keys))
+    return NO_READOUT._replace(sums=sums, outcomes=outcomes.astype(np.int32))

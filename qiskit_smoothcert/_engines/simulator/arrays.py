@@ -1,4 +1,4 @@
-"""The plain arrays through which lowering talks to the kernels."""
+"""The plain arrays through which the two simulators talk to their kernels."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from ...._numbers import Amplitudes, Floats, Ints
+from ..._numbers import Amplitudes, Floats, Ints
 
 Array: TypeAlias = NDArray[Any]
 
@@ -19,6 +19,14 @@ def extend(pool: list[Any], items: Sequence[Any]) -> tuple[int, int]:
     """Add the items to a pool, and return where they begin and end in it."""
     pool.extend(items)
     return len(pool) - len(items), len(pool)
+
+
+def subset_sums(values: list[int]) -> Ints:
+    """Entry i is the sum of the values that the bits of i pick."""
+    sums = np.zeros(1, dtype=np.int64)
+    for value in values:
+        sums = np.concatenate([sums, sums + value])
+    return sums
 
 
 # `begin` and `end` always delimit a record's part of the array that is named beside it.
@@ -56,7 +64,7 @@ LONGEST_SUM = 32
 """The most amplitudes whose terms are added up in single precision."""
 
 
-class Program(NamedTuple):
+class StateProgram(NamedTuple):
     """A circuit: how to build each draw's matrices, and where to apply them."""
 
     angles: Array
@@ -105,6 +113,15 @@ class LoweredReadout(NamedTuple):
     shares: Array
 
 
+NO_READOUT = LoweredReadout(
+    sums=np.empty(0, SUM),
+    outcomes=np.empty(0, np.int32),
+    operators=np.empty(0, OPERATOR),
+    paulis=np.empty(0, PAULI),
+    shares=np.empty(0, SHARE),
+)
+
+
 class AngleRows(NamedTuple):
     """A batch's table: row r is ``values[owners[r]]``, plus ``offsets[r]`` in `varying` columns."""
 
@@ -118,3 +135,50 @@ class AngleRows(NamedTuple):
         """Some of the rows, in rising order, and the inputs that they belong to."""
         inputs, owners = np.unique(self.owners[rows], return_inverse=True)
         return AngleRows(self.values[inputs], owners, self.varying, self.offsets[rows]), inputs
+
+
+# A noisy state has one real number for each Pauli string on the live qubits. A qubit's *stride* is
+# the distance between its letters. Above the qubits' digits, the index counts *branches*: the
+# distinct ways in which the readout's terms weigh the qubits that have left.
+#
+# `numbers` and `places` say where a record's own part of those arrays begins.
+CHAIN = _record(begin=int, end=int, numbers=int)  # turns
+NOISY_STEP = _record(
+    kind=int, size=int, count=int, a=int, b=int, chain_a=int, chain_b=int, angle=int,
+    numbers=int, places=int,
+)  # fmt: skip
+ENTRY = _record(term=int, label=int, coefficient=float)
+
+WIDEST_GATE = 3  # In qubits; a wider transfer matrix would have 65,536 entries.
+
+ADMIT, PAIR, SPARSE, RETIRE = range(4)
+"""The kinds of step, on a state of `size` numbers:
+
+* ADMIT adds a qubit in the state 0, with stride 1.
+* PAIR applies `chain_a` and `chain_b` at the strides `a` and `b`, and ``rzz`` unless `angle` is -1.
+  It scales each of the 16 results by one of its `numbers`, and moves it to one of its `places`.
+* SPARSE applies a matrix with `count` entries to the `b` strings on the index bits `a`. Its
+  `places` are those of the strings, then each entry's row and column.
+* RETIRE applies `chain_a` at the stride `a`, and removes that qubit. Each of `count` new branches
+  has 4 weights in `numbers`, and its old branch in `places`; a branch had `b` numbers.
+"""
+
+
+class NoisyProgram(NamedTuple):
+    """A noisy circuit and its readout."""
+
+    angles: Array
+    terms: Array
+    """With `angles`, as in the state-vector kernels."""
+    chains: Array
+    """Runs of one-qubit operations: a fixed matrix, then for each of some `turns` an ``rz`` and a
+    fixed matrix. A matrix has 12 `numbers`, since its first row is that of the identity."""
+    turns: Ints
+    steps: Array
+    numbers: Array
+    places: Ints
+    entries: Array
+    """What each number of the final state adds to each score."""
+    constants: Array
+    size: int
+    """The most numbers that the state ever has."""

@@ -4,17 +4,17 @@ An expression that is not affine becomes one more column of that table, computed
 """
 
 import math
-from collections.abc import Mapping
-from typing import NamedTuple, cast
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter, ParameterExpression
 
-from ...._circuits.expressions import Angle, AngleFunction, linear_form, parameters_of, value_at
-from ...._numbers import Floats, Ints
-from ...base import Batch
-from .arrays import AngleRows
+from ..._circuits.expressions import Angle, AngleFunction, linear_form, parameters_of, value_at
+from ..._numbers import Floats, Ints
+from ..base import Batch
+from .arrays import ANGLE, TERM, AngleRows, Array, extend
 
 NOT_FINITE = (
     "a gate angle is not finite for some draws; check X, theta and sigma for values that are NaN, "
@@ -43,6 +43,13 @@ def affine_form(angle: Angle, column_of: Mapping[Parameter, int]) -> Affine | No
     return Affine(constant, tuple(sorted((column_of[p], slope) for p, slope in slopes.items())))
 
 
+def angle_arrays(angles: Iterable[Affine]) -> tuple[Array, Array]:
+    """The angles and their terms, as the kernels take them."""
+    terms: list[Any] = []
+    records = [(angle.constant, *extend(terms, angle.terms)) for angle in angles]
+    return np.array(records, ANGLE), np.array(terms, TERM)
+
+
 class _Derived(NamedTuple):
     expression: ParameterExpression
     function: AngleFunction
@@ -59,10 +66,10 @@ class _Derived(NamedTuple):
     def slope(self, rows: Floats, column: int) -> Floats:
         """A central difference, which serves for abs and sign too; 0 at the edge of the domain."""
         centre = rows[:, column].copy()
-        step = 1e-6 * np.clip(np.abs(centre), 1e-2, 1e2)
-        rows[:, column] = above = centre + step
+        shift = 1e-6 * np.clip(np.abs(centre), 1e-2, 1e2)
+        rows[:, column] = above = centre + shift
         rise = self.function(rows)
-        rows[:, column] = below = centre - step
+        rows[:, column] = below = centre - shift
         with np.errstate(all="ignore"):
             slopes = (rise - self.function(rows)) / (above - below)
         rows[:, column] = centre
@@ -80,8 +87,10 @@ class AngleTable:
         self._known: dict[str, tuple[ParameterExpression, Affine]] = {}
         # Gates outside the light cone count too, so that all engines refuse the same draws.
         self.forms = [
-            [self._form(angle) for angle in step.params] if step.is_standard_gate() else []
-            for step in circuit.data
+            [self._form(angle) for angle in instruction.params]
+            if instruction.is_standard_gate()
+            else []
+            for instruction in circuit.data
         ]
         """The angles of each of the circuit's instructions."""
 
@@ -97,7 +106,8 @@ class AngleTable:
 
     def draws(self, batch: Batch) -> AngleRows:
         """The batch with the derived columns added, all of it finite."""
-        values, offsets, moving = batch.values, batch.offsets, self.moving(batch.varying)
+        values, offsets = batch.values, batch.offsets
+        moving = self.moving(batch.varying)
         with np.errstate(all="ignore"):
             if not np.isfinite(values.sum() + offsets.sum()):
                 raise ValueError(NOT_FINITE)

@@ -6,14 +6,12 @@ number once the cosine is left out. A layer's cosines and phases then go in as o
 
 from typing import TypeAlias
 
-from ....._numbers import Ints
-from ..arrays import LAYER_QUBITS, AngleRows, Array, LoweredReadout, Program, Sweeps
-from .arithmetic import clear, get, put
+from ...._numbers import Ints
+from ..arrays import LAYER_QUBITS, AngleRows, Array, LoweredReadout, StateProgram, Sweeps
 from .compiling import inlined, kernel
-from .forward import Results, Workspace, report
-from .lanes import Complex, Real, align_stack, bit_count, load, splat, switch_at
-from .readout import add_expectations, add_outcomes
-from .sines import fill_table, take_sines
+from .lanes import Complex, Real, align_stack, bit_count, clear, get, load, put, splat, switch_at
+from .rows import fill_table, take_sines
+from .statevector import RowResults, StateWorkspace, add_expectations, add_outcomes, report
 
 Places: TypeAlias = tuple[int, ...]
 Reals: TypeAlias = tuple[Real, ...]
@@ -22,18 +20,19 @@ Reals: TypeAlias = tuple[Real, ...]
 _ENTRIES = 1 << LAYER_QUBITS
 _TANGENTS = 2 * _ENTRIES
 
-_LEAST_COSINE_IN_SINGLE, _LEAST_COSINE_IN_DOUBLE = 2.0**-26, 2.0**-55
-"""Each is below the rounding error, and three such tangents cannot overflow."""
+# Each is below the rounding error, and three such tangents cannot overflow.
+_MIN_COSINE_IN_SINGLE = 2.0**-26
+_MIN_COSINE_IN_DOUBLE = 2.0**-55
 
 
 def forward_by_layers(
     sweeps: Sweeps,
-    program: Program,
+    program: StateProgram,
     readout: LoweredReadout,
     draws: AngleRows,
     starts: Array,
-    work: Workspace,
-    results: Results,
+    work: StateWorkspace,
+    results: RowResults,
 ) -> None:
     """As `forward`. Each tile is loaded in the first sweep and read in the last, while cached."""
     lanes, state = work.table.shape[1], work.states[0]
@@ -59,7 +58,7 @@ def forward_by_layers(
 
 @kernel
 def _build_coefficients(sweeps: Sweeps, sines: Array, coefficients: Array) -> None:
-    least = _LEAST_COSINE_IN_SINGLE if sines.itemsize == 4 else _LEAST_COSINE_IN_DOUBLE
+    least = _MIN_COSINE_IN_SINGLE if sines.itemsize == 4 else _MIN_COSINE_IN_DOUBLE
     for index in range(len(sweeps.layers)):
         layer, own = sweeps.layers[index], coefficients[index]
         for lane in range(sines.shape[2]):

@@ -8,8 +8,8 @@ import math
 
 import numpy as np
 
-from ....._internals.numba import ziggurat_tables
-from ....._numbers import Floats
+from ...._internals.numba import ziggurat_tables
+from ...._numbers import Floats
 from ..arrays import Array
 from .compiling import inlined
 
@@ -17,7 +17,8 @@ _TABLES = ziggurat_tables()
 _SIGNED_WIDTHS = np.concatenate([_TABLES.wi_double, -_TABLES.wi_double])
 _INNER_EDGES = _TABLES.ki_double.astype(np.int64)
 _HEIGHTS = _TABLES.fi_double
-_TAIL_START, _INVERSE_TAIL_START = _TABLES.ziggurat_nor_r, _TABLES.ziggurat_nor_inv_r
+_TAIL_START = _TABLES.ziggurat_nor_r
+_INVERSE_TAIL_START = _TABLES.ziggurat_nor_inv_r
 _State = tuple[np.uint64, np.uint64, np.uint64, np.uint64]
 
 

@@ -63,6 +63,7 @@ def _warn_once(folder: str, fault: str) -> None:
 
 @cache
 def _version() -> str:
+    """A hash of the processor and of every source that a kernel may include."""
     package = files(__name__.rsplit(".", 2)[0])
     sources = [package / "arrays.py", *(package / "kernels").iterdir()]
     digest = hashlib.sha256(repr(CPU).encode())

@@ -5,10 +5,10 @@ from functools import cache
 
 import numpy as np
 
-from ...._numbers import Floats
+from ..._numbers import Floats
 from .arrays import Array
 
-_WORTH_A_KERNEL = 2048
+_WORTH_A_KERNEL = 2048  # For fewer numbers, NumPy is done before a kernel is called.
 
 
 def fill_normal(rng: np.random.Generator, out: Floats) -> None:

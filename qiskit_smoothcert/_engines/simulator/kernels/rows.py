@@ -1,14 +1,19 @@
-"""From a group of draws to the cosines and sines of their angles, formed in double precision."""
+"""Moves a group of rows into lanes and out again, for both simulators.
+
+In go the inputs' states, and the cosines and sines of angles that are formed in double precision.
+Out come the scores.
+"""
 
 import math
 
-from ....._numbers import Floats
-from ..arrays import AngleRows, Array, Program
+from ...._numbers import Floats, Ints
+from ..arrays import AngleRows, Array, StateProgram
 from .compiling import VECTOR_BYTES, inlined, kernel
-from .lanes import Real, load, load_column, splat, store, store_rounded, sum_of_lanes
+from .lanes import Real, load, load_column, splat, store, store_rounded, sum_of_lanes, switch_at
 
 _DOUBLES = VECTOR_BYTES // 8
-_TERMS_IN_SINGLE, _TERMS_IN_DOUBLE = 7, 11
+_TERMS_IN_SINGLE = 7  # Of a Taylor series, for an error of 1e-8.
+_TERMS_IN_DOUBLE = 11  # For one of 5e-16.
 _SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(_TERMS_IN_DOUBLE))
 _COSINE = tuple((-1) ** k / math.factorial(2 * k) for k in range(_TERMS_IN_DOUBLE))
 _PI_HEAD = round(math.pi * 2**28) / 2**28
@@ -16,7 +21,7 @@ _PI_TAIL = math.pi - _PI_HEAD + math.sin(math.pi)
 """They add up to pi, and the head is so short that its multiples are exact."""
 _ROUNDER = 1.5 * 2**52
 """Adding and subtracting it rounds a double to a whole number."""
-_LARGEST_REDUCIBLE = 1e7
+_MAX_REDUCIBLE = 1e7
 """Up to here, subtracting a multiple of pi loses nothing that the precision at hand keeps."""
 
 
@@ -42,7 +47,7 @@ def fill_table(draws: AngleRows, first: int, centres: Floats, table: Floats) -> 
 
 @kernel
 def take_sines(
-    program: Program, table: Floats, angles: Floats, sines: Array, by_series: bool
+    program: StateProgram, table: Floats, angles: Floats, sines: Array, by_series: bool
 ) -> None:
     """Fill `angles`, and `sines` with each angle's cosine and sine.
 
@@ -61,7 +66,7 @@ def take_sines(
             store(angles, vectors * index + part, total)
             squares = squares + total * total
     in_single = sines.itemsize == 4
-    largest = _LARGEST_REDUCIBLE if in_single or by_series else 0.0
+    largest = _MAX_REDUCIBLE if in_single or by_series else 0.0
     if largest:
         for index in range(len(angles)):
             for part in range(vectors):
@@ -100,3 +105,32 @@ def _taylor(like: Floats, angle: Real, terms: int) -> tuple[Real, Real]:
         cosine = cosine * square + splat(like, _COSINE[power])
         sine = sine * square + splat(like, _SINE[power])
     return cosine, angle * sine
+
+
+@kernel
+def load_starts(starts: Array, owners: Ints, first: int, state: Array) -> None:
+    """Give each lane its input's state; `starts` has real and imaginary parts in turn."""
+    lanes = min(state.shape[2], len(owners) - first)
+    for begin in range(0, starts.shape[1], 128):
+        end = min(begin + 128, starts.shape[1])
+        start = starts[owners[first]]
+        for index in range(begin, end):
+            store(state, index, splat(state, start[index]))
+        for lane in range(1, lanes):
+            if owners[first + lane] != owners[first + lane - 1]:
+                start = starts[owners[first + lane]]
+                for index in range(begin, end):
+                    value = splat(state, start[index])
+                    store(state, index, switch_at(lane, load(state, index), value))
+
+
+@inlined
+def hand_over(totals: Floats, lane: int, scores: Floats) -> float:
+    """Copy a lane's scores. Returns by how much the top one leads, or NaN if any is NaN."""
+    top = second = -1e308
+    total = 0.0
+    for label in range(len(scores)):
+        scores[label] = score = totals[label, lane]
+        top, second = max(top, score), max(second, min(top, score))
+        total += score
+    return top - second + 0 * total

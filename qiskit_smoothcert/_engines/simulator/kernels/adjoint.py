@@ -7,25 +7,44 @@ Undoing a matrix's rotations on it and on its moments gives the slope by each ro
 
 from typing import NamedTuple
 
-from ....._numbers import Floats
+from ...._numbers import Floats
 from .. import arrays
-from ..arrays import AngleRows, Array, LoweredReadout, Program
-from .arithmetic import choices, clear, constant, following, get, plus_overlap, plus_scaled, put
-from .blocks import apply_block
+from ..arrays import AngleRows, Array, LoweredReadout, StateProgram
 from .compiling import inlined, kernel
-from .evolution import apply_dense
-from .forward import Workspace
-from .lanes import Complex, add_to, load, splat, store
-from .matrices import IMAGINARY, REAL, build_matrices, complete, turn_rows
-from .readout import applied
-from .sines import fill_table, take_sines
+from .lanes import (
+    Complex,
+    add_to,
+    choices,
+    clear,
+    constant,
+    following,
+    get,
+    load,
+    plus_overlap,
+    plus_scaled,
+    put,
+    splat,
+    store,
+)
+from .rows import fill_table, take_sines
+from .statevector import (
+    IMAGINARY,
+    REAL,
+    StateWorkspace,
+    applied,
+    apply_block,
+    apply_dense,
+    build_matrices,
+    complete,
+    turn_rows,
+)
 
 _PIECE = 0b111111
 """A piece with these bits and a block's own stays in the first-level cache while it is undone."""
 
 
 class AdjointSpace(NamedTuple):
-    """The memory that one group of draws needs beside its `Workspace`."""
+    """The memory that one group of draws needs beside its `StateWorkspace`."""
 
     cotangent: Array
     costate: Array
@@ -36,10 +55,10 @@ class AdjointSpace(NamedTuple):
 
 
 def backward(
-    program: Program,
+    program: StateProgram,
     readout: LoweredReadout,
     draws: AngleRows,
-    work: Workspace,
+    work: StateWorkspace,
     space: AdjointSpace,
     cotangent: Floats,
     slopes: Floats,
@@ -84,7 +103,7 @@ def _start_costate(readout: LoweredReadout, cotangent: Array, state: Array, cost
 
 @kernel
 def _undo_steps(
-    program: Program, matrices: Array, state: Array, spare: Array, space: AdjointSpace
+    program: StateProgram, matrices: Array, state: Array, spare: Array, space: AdjointSpace
 ) -> None:
     """Blocks that share a matrix add up their moments."""
     costate, inverse = space.costate, space.inverse
@@ -143,7 +162,7 @@ def _add_moment(moments: Array, entry: int, value: Complex) -> None:
 
 @kernel
 def _undo_turns(
-    program: Program, sines: Array, matrices: Array, all_moments: Array, by_angle: Floats
+    program: StateProgram, sines: Array, matrices: Array, all_moments: Array, by_angle: Floats
 ) -> None:
     clear(by_angle)
     for index in range(len(program.matrices)):
@@ -161,7 +180,7 @@ def _undo_turns(
 
 
 @inlined
-def _collect(program: Program, by_angle: Floats, by_column: Floats) -> None:
+def _collect(program: StateProgram, by_angle: Floats, by_column: Floats) -> None:
     clear(by_column)
     for index in range(len(program.angles)):
         for term in program.terms[program.angles[index].begin : program.angles[index].end]:

@@ -1,33 +1,41 @@
-"""Allocates memory for the kernels and calls them."""
+"""Allocates memory for the kernels and calls them. Importing it loads Numba."""
 
 import math
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from ....._numbers import Amplitudes, Floats, Ints
-from ..arrays import AngleRows, Array, LoweredReadout, Program, Sweeps
-from ..readout import NO_READOUT
+from ...._numbers import Amplitudes, Floats, Ints
+from ..arrays import (
+    NO_READOUT,
+    WIDEST_GATE,
+    AngleRows,
+    Array,
+    LoweredReadout,
+    NoisyProgram,
+    StateProgram,
+    Sweeps,
+)
 from .adjoint import AdjointSpace, backward
 from .compiling import VECTOR_BYTES, entry_point
-from .forward import Results, Workspace, forward
 from .layers import forward_by_layers
-from .matrices import MATRIX_VECTORS, SUM
-from .readout import MOMENTS
+from .noisy import NoisyWorkspace, forward_with_noise
+from .statevector import MATRIX_VECTORS, MOMENTS, SUM, RowResults, StateWorkspace, forward
 
-Starts: TypeAlias = Amplitudes | list[Amplitudes]
+StartStates: TypeAlias = Amplitudes | list[Amplitudes]
 
-_BYTES_KEPT = 8 << 20
+_BYTES_KEPT = 8 << 20  # Of final states, which slopes start from.
 
 
 class KernelCall(NamedTuple):
     """Draws to simulate."""
 
-    program: Program
+    program: StateProgram
     readout: LoweredReadout
     classes: int
     draws: AngleRows
-    starts: Starts
+    starts: StartStates
     """Each input's state where the program begins."""
     sweeps: Sweeps | None = None
 
@@ -39,8 +47,8 @@ class KernelCall(NamedTuple):
     def pieces(self) -> list[slice]:
         """Runs of rows that are short enough to keep all their states in single precision."""
         groups = max(1, _BYTES_KEPT // (2 * VECTOR_BYTES * self.program.size))
-        rows, step = len(self.draws.owners), groups * VECTOR_BYTES // 4
-        return [slice(first, min(first + step, rows)) for first in range(0, rows, step)]
+        rows, size = len(self.draws.owners), groups * VECTOR_BYTES // 4
+        return [slice(first, min(first + size, rows)) for first in range(0, rows, size)]
 
     def scores(self, precision: Any) -> tuple[Floats, Floats]:
         return self.run(precision).results[:2]
@@ -52,7 +60,7 @@ class KernelCall(NamedTuple):
         rows, lanes = len(draws.owners), VECTOR_BYTES // np.dtype(precision).itemsize
         columns, angles = draws.values.shape[1], len(program.angles)
         groups = math.ceil(rows / lanes) if keep_states else 1
-        work = Workspace(
+        work = StateWorkspace(
             centres=aligned(np.float64, columns, lanes),
             table=aligned(np.float64, columns, lanes),
             angles=aligned(np.float64, angles, lanes),
@@ -65,7 +73,7 @@ class KernelCall(NamedTuple):
             by_series=by_series,
         )
         parts = np.asarray(starts, np.promote_types(precision, np.complex64)).view(precision)
-        results = Results(np.empty((rows, classes)), np.empty(rows), np.empty(rows))
+        results = RowResults(np.empty((rows, classes)), np.empty(rows), np.empty(rows))
         arguments = program, readout, draws, parts, work, results
         if sweeps is None:
             entry_point(forward, precision.__name__)(*arguments)
@@ -78,8 +86,8 @@ class KernelResult(NamedTuple):
     """A call that has been simulated."""
 
     call: KernelCall
-    work: Workspace
-    results: Results
+    work: StateWorkspace
+    results: RowResults
 
     def slopes(self, cotangent: Floats) -> Floats:
         """Each row's slope of ``cotangent @ scores`` by the varying columns.
@@ -107,7 +115,7 @@ class KernelResult(NamedTuple):
         return found
 
 
-def final_states(program: Program, values: Floats, starts: Starts) -> Amplitudes:
+def final_states(program: StateProgram, values: Floats, starts: StartStates) -> Amplitudes:
     """Each input's state after a program without noise."""
     rows = len(values)
     draws = AngleRows(values, np.arange(rows), np.empty(0, np.int64), np.empty((rows, 0)))
@@ -124,3 +132,47 @@ def aligned(dtype: Any, *shape: int) -> Array:
     """An empty array in which no vector straddles two cache lines."""
     memory = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + 128, np.uint8)
     return np.ndarray(shape, dtype, memory, -memory.ctypes.data % 128)
+
+
+class NoisyCall(NamedTuple):
+    """Draws to simulate with noise."""
+
+    program: NoisyProgram
+    draws: AngleRows
+    starts: Sequence[Callable[[], Floats]] | None
+    """What gives each input's state where the program begins; None if no qubit is live there."""
+
+    def take(self, rows: Ints | slice) -> "NoisyCall":
+        draws, inputs = self.draws.take(rows)
+        return NoisyCall(self.program, draws, self.starts and [self.starts[i] for i in inputs])
+
+    def scores(self, precision: Any) -> tuple[Floats, Floats]:
+        scores, leads, _ = self._run(precision)
+        return scores, leads
+
+    def final_state(self) -> Floats:
+        """The state in which a single row ends, and after it numbers without meaning."""
+        return self._run(np.float64)[2][..., 0].ravel()
+
+    def _run(self, precision: Any) -> tuple[Floats, Floats, Array]:
+        program, draws, starts = self
+        rows, lanes = len(draws.owners), VECTOR_BYTES // np.dtype(precision).itemsize
+        columns, angles = draws.values.shape[1], len(program.angles)
+        classes = len(program.constants)
+        work = NoisyWorkspace(
+            centres=aligned(np.float64, columns, lanes),
+            table=aligned(np.float64, columns, lanes),
+            angles=aligned(np.float64, angles, lanes),
+            totals=aligned(np.float64, classes, lanes),
+            sines=aligned(precision, angles, 2, lanes),
+            matrices=aligned(precision, len(program.chains), 12, lanes),
+            spare=aligned(precision, 4**WIDEST_GATE, lanes),
+            # In pairs, which is the shape that `load_starts` knows.
+            states=aligned(precision, 2, (program.size + 1) // 2, 2, lanes),
+        )
+        first = np.ones((len(draws.values), 2)) if starts is None else [each() for each in starts]
+        program = program._replace(numbers=program.numbers.astype(precision))
+        scores, leads = np.empty((rows, classes)), np.empty(rows)
+        run = entry_point(forward_with_noise, precision.__name__)
+        side = run(program, draws, np.asarray(first, precision), work, scores, leads)
+        return scores, leads, work.states[side]

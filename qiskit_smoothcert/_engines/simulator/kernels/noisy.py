@@ -1,29 +1,21 @@
-"""The Numba code that runs a `Program`, with one draw in each lane of every vector.
-
-Lanes, angles, sines and the loading of starts are those of the state-vector kernels. The same
-source is compiled for single and for double precision.
-"""
+"""Runs draws through a `NoisyProgram` to their scores, one group of lanes after another."""
 
 from typing import Any, NamedTuple, TypeAlias
 
 from numpy import uint64
 
 from ...._numbers import Floats
-from ..statevector.arrays import AngleRows, Array
-from ..statevector.kernels.arithmetic import following
-from ..statevector.kernels.compiling import inlined, kernel
-from ..statevector.kernels.evolution import load_starts
-from ..statevector.kernels.forward import _hand_over
-from ..statevector.kernels.lanes import Real, load, splat, store
-from ..statevector.kernels.sines import fill_table, take_sines
-from . import arrays
-from .arrays import Program
+from .. import arrays
+from ..arrays import AngleRows, Array, NoisyProgram
+from .compiling import inlined, kernel
+from .lanes import Real, following, load, splat, store
+from .rows import fill_table, hand_over, load_starts, take_sines
 
 Four: TypeAlias = tuple[Real, Real, Real, Real]
 """The numbers for I, X, Y and Z on one qubit."""
 
 
-class Workspace(NamedTuple):
+class NoisyWorkspace(NamedTuple):
     """The memory for one group of draws; the last axis of each array is the lanes."""
 
     centres: Floats
@@ -38,11 +30,11 @@ class Workspace(NamedTuple):
     """Two states, since a step that changes the number of qubits copies from one to the other."""
 
 
-def forward(
-    program: Program,
+def forward_with_noise(
+    program: NoisyProgram,
     draws: AngleRows,
     starts: Array,
-    work: Workspace,
+    work: NoisyWorkspace,
     scores: Floats,
     leads: Floats,
 ) -> int:
@@ -69,12 +61,12 @@ def forward(
                 side = 1 - side
         _read(program, work.states[side], work.totals)
         for lane in range(min(lanes, len(scores) - first)):
-            leads[first + lane] = _hand_over(work.totals, lane, scores[first + lane])
+            leads[first + lane] = hand_over(work.totals, lane, scores[first + lane])
     return side
 
 
 @kernel
-def _build_chains(program: Program, sines: Array, matrices: Array) -> None:
+def _build_chains(program: NoisyProgram, sines: Array, matrices: Array) -> None:
     numbers = program.numbers
     for index in range(len(program.chains)):
         chain, matrix = program.chains[index], matrices[index]
@@ -162,7 +154,7 @@ def _retire(
 
 
 @kernel
-def _read(program: Program, state: Array, totals: Floats) -> None:
+def _read(program: NoisyProgram, state: Array, totals: Floats) -> None:
     for label in range(len(program.constants)):
         for lane in range(totals.shape[1]):
             totals[label, lane] = program.constants[label]
