@@ -57,18 +57,18 @@ def value_at(angle: Angle, point: Mapping[Parameter, float]) -> float:
 
 def evaluate(tree: Tree, values: Mapping[Parameter, Any]) -> Any:
     """The tree for a number or an array for each parameter; not finite where it is not real."""
-
-    def value_of(tree: Tree) -> Any:
-        if isinstance(tree, float):
-            return tree
-        if not isinstance(tree, Node):
-            return values[tree]
-        function = _FUNCTIONS[tree.function]
-        arguments = map(value_of, tree.arguments)
-        return function(*arguments) if function.nin == 1 else reduce(function, arguments)
-
     with np.errstate(all="ignore"):
-        return value_of(tree)
+        return _evaluate(tree, values)
+
+
+def _evaluate(tree: Tree, values: Mapping[Parameter, Any]) -> Any:
+    if isinstance(tree, float):
+        return tree
+    if not isinstance(tree, Node):
+        return values[tree]
+    function = _FUNCTIONS[tree.function]
+    arguments = [_evaluate(argument, values) for argument in tree.arguments]
+    return function(*arguments) if function.nin == 1 else reduce(function, arguments)
 
 
 def print_anonymously(angle: ParameterExpression, parameters: Sequence[Parameter]) -> str:
@@ -82,11 +82,11 @@ def _placeholder(index: int) -> Parameter:
 
 
 @cache
-def probe_points(num_parameters: int, size: float = 1.0) -> list[list[float]]:
+def probe_points(num_parameters: int, size: float = 1.0) -> Floats:
     """A few points in general position, of both signs."""
     points = np.random.default_rng(0).uniform(0.1, 0.9, (3, num_parameters))
-    rows: list[list[float]] = (size * points * [[1], [-1], [7]]).tolist()
-    return rows
+    points *= [[size], [-size], [7 * size]]
+    return points
 
 
 def read_tree(angle: Angle, parameters: Sequence[Parameter] | None = None) -> Tree | None:
@@ -147,15 +147,16 @@ def _agrees_with_qiskit(tree: Tree, angle: Angle, parameters: Sequence[Parameter
     """Only real values are compared: Qiskit may come to one by way of complex numbers."""
     for size in _PROBE_SIZES:
         points = probe_points(len(parameters), size)
-        columns = dict(zip(parameters, np.array(points).T, strict=True))
-        values = (np.zeros(len(points)) + evaluate(tree, columns)).tolist()
-        pairs = [
-            (value, value_at(angle, dict(zip(parameters, point, strict=True))))
-            for value, point in zip(values, points, strict=True)
-            if math.isfinite(value)
-        ]
-        if pairs:
-            return all(math.isclose(*pair, rel_tol=1e-12, abs_tol=1e-13) for pair in pairs)
+        ours = np.zeros(len(points)) + evaluate(tree, dict(zip(parameters, points.T, strict=True)))
+        is_compared = False
+        for value, point in zip(ours.tolist(), points.tolist(), strict=True):
+            if math.isfinite(value):
+                theirs = value_at(angle, dict(zip(parameters, point, strict=True)))
+                if not math.isclose(value, theirs, rel_tol=1e-12, abs_tol=1e-13):
+                    return False
+                is_compared = True
+        if is_compared:
+            return True
     return False
 
 

@@ -292,14 +292,15 @@ def _angle_detail(angle: Angle, column_of: _Columns) -> Detail | None:
         text = print_anonymously(angle, parameters)
         values = [*map(print_number, _values_at_probes(angle, parameters))]
         return Detail(_nonlinear_kind(angle, parameters, text), (text, values))
-    text = canonical_text(tree, column_of)
     if (form := split_linear(tree, free)) is None:
+        text = canonical_text(tree, column_of)
         return Detail(_nonlinear_kind(angle, parameters, text), text)
     slopes = [value_at(form.slopes.get(parameter, 0.0), {}) for parameter in parameters]
     if not all(math.isclose(slope, 1, rel_tol=1e-14) for slope in slopes[1:]):
-        return Detail("expression", text)
-    is_plain = _has_ordinary_sizes(abs(slopes[0]), abs(value_at(form.offset, {})))
-    return None if is_plain else Detail("digits", text)
+        return Detail("expression", canonical_text(tree, column_of))
+    if _has_ordinary_sizes(abs(slopes[0]), abs(value_at(form.offset, {}))):
+        return None
+    return Detail("digits", canonical_text(tree, column_of))
 
 
 def _has_ordinary_sizes(slope: float, offset: float) -> bool:
@@ -321,7 +322,7 @@ def _nonlinear_kind(angle: Angle, parameters: Sequence[Parameter], text: str) ->
 def _values_at_probes(
     angle: Angle, parameters: Sequence[Parameter], size: float = 1.0
 ) -> list[float]:
-    points = probe_points(len(parameters), size)
+    points = probe_points(len(parameters), size).tolist()
     return [value_at(angle, dict(zip(parameters, point, strict=True))) for point in points]
 
 

@@ -35,6 +35,7 @@ from qiskit.primitives import BaseEstimatorV2, BaseSamplerV2
 from qiskit.providers import BackendV2
 from qiskit.synthesis import MatrixExponential
 
+from .._internals.qiskit import append_unchecked
 from .state_preparation import checked_definition, elementary
 
 PREPARATIONS = ("initialize", "state_preparation", "state_preparation_dg")
@@ -108,11 +109,15 @@ def _expand(
             definition = _definition(instruction)
         elif instruction.name == "global_phase":
             continue
-        if definition is None:
-            # Qiskit itself copies only gates with parameters, and the user may edit any gate later.
-            flat.append(deepcopy(operation), on_qubits, on_clbits, copy=False)
-        else:
+        if definition is not None:
             _expand(definition, on_qubits, on_clbits, flat, also)
+            continue
+        # Qiskit itself copies only gates with parameters, and the user may edit any gate later.
+        operation = deepcopy(operation)
+        if instruction.is_standard_gate():
+            append_unchecked(flat, CircuitInstruction(operation, on_qubits))
+        else:
+            flat.append(operation, on_qubits, on_clbits, copy=False)
 
 
 def _block_on(

@@ -4,6 +4,8 @@ import copy
 import inspect
 from typing import Any
 
+from qiskit import QuantumCircuit
+from qiskit.circuit import CircuitInstruction
 from qiskit.circuit.library import StatePreparation
 
 
@@ -26,6 +28,11 @@ def copy_with(original: Any, **attributes: Any) -> Any:
                 "might repeat; upgrade qiskit_smoothcert, or use an older release of that class"
             )
     return other
+
+
+def append_unchecked(circuit: QuantumCircuit, instruction: CircuitInstruction) -> None:
+    """Several times faster than ``append``, for an instruction on the circuit's own bits."""
+    circuit._append(instruction)
 
 
 def is_inverse(preparation: StatePreparation) -> bool:

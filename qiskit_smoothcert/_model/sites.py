@@ -12,11 +12,12 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
 from qiskit import QuantumCircuit
-from qiskit.circuit import CircuitInstruction, Parameter, ParameterVector
+from qiskit.circuit import CircuitInstruction, ControlFlowOp, Parameter, ParameterVector
 
 from .._circuits.expressions import Angle, parameters_of
 from .._circuits.rewrite import Steps, rewritten
 from .._circuits.wires import original_qubits, walk
+from .._internals.qiskit import append_unchecked
 from .._notes import Note
 
 NOT_GATES = {"barrier", "delay", "measure", "reset", "store", "break_loop", "continue_loop"}
@@ -235,24 +236,33 @@ class _Placer:
 
     def _rebuild(self, body: QuantumCircuit, wires: Sequence[int]) -> QuantumCircuit:
         rebuilt = body.copy_empty_like()
+        wire_of = dict(zip(body.qubits, wires, strict=True))
         for instruction in body.data:
-            qubits = tuple(wires[body.find_bit(qubit).index] for qubit in instruction.qubits)
-            operation, replacement = instruction.operation, None
+            qubits = tuple(wire_of[qubit] for qubit in instruction.qubits)
             if instruction.is_control_flow():
-                is_loop = instruction.name in ("for_loop", "while_loop")
-                self._loops += is_loop
-                blocks = [self._rebuild(block, qubits) for block in operation.blocks]
-                self._loops -= is_loop
-                operation = operation.replace_blocks(blocks)
-            elif instruction.name not in NOT_GATES:
-                angles = self._angles_of(instruction, qubits)
-                if (perturb := self._error_model.perturb) is not None:
-                    replacement = perturb(instruction, angles, self._offset)
-            for gate, positions in replacement or [(operation, range(len(qubits)))]:
-                rebuilt.append(
-                    gate, [instruction.qubits[i] for i in positions], instruction.clbits, copy=False
-                )
+                operation = self._rebuild_blocks(instruction.operation, qubits)
+                rebuilt.append(operation, instruction.qubits, instruction.clbits, copy=False)
+            elif replacement := self._perturb(instruction, qubits):
+                for gate, positions in replacement:
+                    on_qubits = [instruction.qubits[position] for position in positions]
+                    append_unchecked(rebuilt, CircuitInstruction(gate, on_qubits))
+            else:
+                append_unchecked(rebuilt, instruction)
         return rebuilt
+
+    def _rebuild_blocks(self, operation: ControlFlowOp, wires: Sequence[int]) -> ControlFlowOp:
+        is_loop = operation.name in ("for_loop", "while_loop")
+        self._loops += is_loop
+        blocks = [self._rebuild(block, wires) for block in operation.blocks]
+        self._loops -= is_loop
+        return operation.replace_blocks(blocks)
+
+    def _perturb(self, instruction: CircuitInstruction, qubits: tuple[int, ...]) -> Steps | None:
+        if instruction.name in NOT_GATES:
+            return None
+        angles = self._angles_of(instruction, qubits)
+        perturb = self._error_model.perturb
+        return None if perturb is None else perturb(instruction, angles, self._offset)
 
     def _angles_of(
         self, instruction: CircuitInstruction, qubits: tuple[int, ...]

@@ -6,6 +6,7 @@ The choice of precision thus changes how tight a band is, and never whether it h
 
 import threading
 from collections.abc import Callable, Iterable
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -60,12 +61,16 @@ class StatevectorEngine(LocalEngine):
     def __init__(self, model: Model, precision: float | None = None) -> None:
         self._model, self._precision = model, precision
         self._cone = reaching_gates(model)
-        self._table = AngleTable(model.template, model.column_of, len(model.columns))
         self._lowered: dict[tuple[bytes, bool], LoweredModel] = {}
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._model, self._precision)
+
+    @cached_property
+    def _table(self) -> AngleTable:
+        model = self._model
+        return AngleTable(model.template, model.column_of, len(model.columns))
 
     def settings(self) -> dict[str, Any] | None:
         if self._precision is None:
