@@ -13,7 +13,7 @@ from functools import partial
 
 import numpy as np
 
-from qiskit_smoothcert._engines.simulator.statevector import StatevectorEngine
+from qiskit_smoothcert._engines.simulator import StatevectorEngine
 from qiskit_smoothcert._model.building import build_model
 
 from . import _peers, _workloads

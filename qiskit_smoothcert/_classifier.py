@@ -24,7 +24,7 @@ from qiskit.transpiler import PassManager
 from ._circuits.flatten import check_pass_manager
 from ._engines.base import Copies
 from ._engines.select import Runner, RunOptions, build_runner, compiler_for
-from ._engines.simulator.noisy import NoisySimulator
+from ._engines.simulator import NoisySimulator
 from ._execution.budget import Plan
 from ._execution.execute import Controls, plan
 from ._execution.job import Job

@@ -4,6 +4,8 @@ import copy
 import inspect
 from typing import Any
 
+from qiskit import QuantumCircuit
+from qiskit.circuit import CircuitInstruction
 from qiskit.circuit.library import StatePreparation
 
 
@@ -31,6 +33,11 @@ def copy_with(original: Any, **attributes: Any) -> Any:
 def default_options(kind: type) -> dict[str, Any]:
     """The options that a class of backends begins with."""
     return dict(kind._default_options() or {})  # type: ignore[attr-defined]
+
+
+def append_unchecked(circuit: QuantumCircuit, instruction: CircuitInstruction) -> None:
+    """Several times faster than ``append``, for an instruction on the circuit's own bits."""
+    circuit._append(instruction)
 
 
 def is_inverse(preparation: StatePreparation) -> bool:

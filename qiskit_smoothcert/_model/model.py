@@ -3,10 +3,10 @@
 `build_model` makes it, and engines, training and certification all read it.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain, compress
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -14,14 +14,8 @@ from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter
 from qiskit.quantum_info import SparsePauliOp
 
-from .._circuits.expressions import (
-    CALL_OR_POWER,
-    AngleFunction,
-    is_proportional,
-    parameters_of,
-    value_at,
-)
-from .._circuits.fingerprint import describe_circuit, digest
+from .._circuits.expressions import AngleFunction, constant_slope, is_proportional, parameters_of
+from .._circuits.fingerprint import circuit_details, circuit_outline, digest
 from .._circuits.flatten import compiled_for_any_state, flattened
 from .._circuits.wires import original_qubits, walk
 from .._circuits.zero_state import ASSUMES_ZEROS, assumes_zeros
@@ -29,7 +23,7 @@ from .._notes import Note
 from .._numbers import Bools, Floats, Ints, one_of
 from .error_models import ERROR_MODELS
 from .head import HEAD_NOTE, Head, Voter
-from .inert import effective_parameters
+from .inert import Influences, find_influences
 from .noise import Noise
 from .readout import ObservableReadout, OutcomeReadout, Readout, describe_readout
 from .sites import (
@@ -115,17 +109,18 @@ class Model:
         if self.uncompiled is None:
             return replace(self, readout=readout)
         uncompiled = replace(self.uncompiled, readout=readout)
-        return replace(self, readout=_laid_out(readout, self.circuit), uncompiled=uncompiled)
+        return replace(self, readout=_apply_layout(readout, self.circuit), uncompiled=uncompiled)
 
-    def _compiled(self, pass_manager: Any) -> "Model":
+    def _compile(self, pass_manager: Any) -> "Model":
         """The same classifier in a device's gates; a circuit that has a layout is left alone."""
         if self.circuit.layout is not None:
             return self
         flat = flattened(compiled_for_any_state(pass_manager, self.circuit))
         readout = self.readout
         if isinstance(readout, ObservableReadout):
-            readout = _laid_out(readout, flat)
-        notes, measured = self.notes, not isinstance(readout, ObservableReadout)
+            readout = _apply_layout(readout, flat)
+        notes = self.notes
+        measured = not isinstance(readout, ObservableReadout)
         if not self.features and assumes_zeros(pass_manager, self.circuit, flat, measured=measured):
             notes += (ASSUMES_ZEROS,)
         return replace(self, circuit=flat, readout=readout, uncompiled=self, notes=notes)
@@ -137,9 +132,12 @@ class Model:
         one, a circuit that was compiled for such sites before is kept.
         """
         error_model = ERROR_MODELS[one_of("noise_on", noise_on, ERROR_MODELS)]
-        model = self if error_model.physical and pass_manager is None else self.as_written
-        if error_model.physical and pass_manager is not None:
-            model = model._compiled(pass_manager)
+        if not error_model.physical:
+            model = self.as_written
+        elif pass_manager is None:
+            model = self
+        else:
+            model = self.as_written._compile(pass_manager)
         chosen = None
         if choice is not None:
             chosen = choose_sites(model.circuit, model.weights, error_model, choice)
@@ -233,13 +231,21 @@ class Model:
         """The sites' names and kinds, by which users give values for them."""
         return self.site_names, self.site_kinds
 
+    def describe(self) -> Iterator[object]:
+        """The roles of the parameters, the gates, the sites, the readout and the head.
+
+        The details are those of the circuit without sites: the template's outline tells the sites.
+        """
+        yield len(self.features), self.noise_on, self.site_columns.tolist(), self.input_qubits
+        yield from circuit_outline(self.template, self.column_of)
+        yield from describe_readout(self.readout)
+        if self.head is not None:
+            yield from self.head.describe()
+        yield from circuit_details(self.circuit, self.column_of)
+
     @cached_property
     def fingerprint(self) -> str:
-        """A hash of the gates, the roles of the parameters, the sites, the readout and the head."""
-        roles = len(self.features), self.noise_on, self.site_columns.tolist(), self.input_qubits
-        gates = describe_circuit(self.template, self.column_of)
-        head = () if self.head is None else self.head.describe()
-        return digest(chain([roles], gates, describe_readout(self.readout), head))
+        return digest(self.describe())
 
     def values(self, features: Floats, theta: Floats) -> Floats:
         """The noiseless table for rows of features, with one theta for all or one for each."""
@@ -263,13 +269,18 @@ class Model:
 
     def inert_columns(self, *, starts_in_zero: bool) -> Bools:
         """The columns that provably cannot affect the scores; index it with `site_columns`."""
-        if (effective := self._effective.get(starts_in_zero)) is None:
-            effective = effective_parameters(self.template, self.readout, starts_in_zero)
-            self._effective[starts_in_zero] = effective
+        effective = self.influences(starts_in_zero=starts_in_zero).parameters
         return np.array([parameter not in effective for parameter in self.columns], dtype=bool)
 
+    def influences(self, *, starts_in_zero: bool) -> Influences:
+        """The parameters and the qubits of the template that may affect the scores."""
+        if starts_in_zero not in self._influences:
+            found = find_influences(self.template, self.readout, starts_in_zero=starts_in_zero)
+            self._influences[starts_in_zero] = found
+        return self._influences[starts_in_zero]
+
     @cached_property
-    def _effective(self) -> dict[bool, set[Parameter]]:
+    def _influences(self) -> dict[bool, Influences]:
         return {}
 
     def uncovered_gates(self, smoothed: Bools) -> list[str]:
@@ -296,7 +307,8 @@ class Model:
 
     def sigma_limits(self, values: Floats) -> Floats:
         """The largest sigma that a device with fractional gates can run, for each row and site."""
-        angles, (low, high) = self.site_angles(values), np.array([s.limits for s in self.sites]).T
+        angles = self.site_angles(values)
+        low, high = np.array([site.limits for site in self.sites]).T
         return np.asarray(np.minimum(angles - low, high - angles) / SIGMAS_INSIDE_LIMITS)
 
     @property
@@ -326,28 +338,14 @@ class Model:
         if not self.error_model.on_weights:
             return None
         sites = {site.parameter for site in self.sites}
-        for step, _, _ in walk(self.template):
-            for angle in step.params:
+        for instruction, _, _ in walk(self.template):
+            for angle in instruction.params:
                 moved = parameters_of(angle) & sites
-                if moved and not (step.is_standard_gate() and is_proportional(angle, sites)):
-                    return f"{step.name}({angle})"
+                if moved and not (instruction.is_standard_gate() and is_proportional(angle, sites)):
+                    return f"{instruction.name}({angle})"
         return None
 
 
-def constant_slope(angle: Any, weight: Parameter) -> float | None:
-    """The slope of a gate's angle by a weight, if that is shown to be the same everywhere."""
-    if weight not in (free := parameters_of(angle)):
-        return None
-    if isinstance(angle, Parameter):
-        return 1.0
-    try:
-        slope = angle.gradient(weight)
-        alone = angle.bind(dict.fromkeys(free - {weight}, 0.3719)).subs({weight: Parameter("w")})
-    except (TypeError, RuntimeError, ValueError, ZeroDivisionError):
-        return None
-    return None if parameters_of(slope) or CALL_OR_POWER.search(str(alone)) else value_at(slope, {})
-
-
-def _laid_out(readout: ObservableReadout, compiled: QuantumCircuit) -> ObservableReadout:
+def _apply_layout(readout: ObservableReadout, compiled: QuantumCircuit) -> ObservableReadout:
     ends, width = list(original_qubits(compiled)[1]), compiled.num_qubits
     return replace(readout, operators=tuple(o.apply_layout(ends, width) for o in readout.operators))

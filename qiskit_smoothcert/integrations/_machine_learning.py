@@ -26,7 +26,7 @@ from scipy.sparse import SparseEfficiencyWarning
 from .._circuits.flatten import flattened
 from .._circuits.wires import original_qubits, walk, without_final_measurements
 from .._classifier import SmoothedClassifier
-from .._engines.simulator.statevector import unsupported_reason
+from .._engines.simulator import unsupported_reason
 from .._execution.streams import Purpose, stream
 from .._internals.machine_learning import (
     exact_copy,

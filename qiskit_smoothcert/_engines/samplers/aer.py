@@ -17,7 +17,7 @@ from qiskit.primitives import BaseSamplerV2
 from qiskit.providers import BackendV2, Options
 from qiskit.transpiler import Target
 
-from ..._circuits.amplitude_encoding import RAW_FEATURES
+from ..._circuits.state_preparation import RAW_FEATURES
 from ..._circuits.fingerprint import Detail, digest
 from ..._circuits.wires import walk
 from ..._internals.aer import (
