@@ -11,7 +11,7 @@ from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import fields, replace
 from enum import Enum
-from typing import Any, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -149,7 +149,7 @@ class SmoothedClassifier:
         theta: BySite | None = None,
         sigma: BySite = 0.1,
         noise_on: str = "parameters",
-        shots: int | str | None = "auto",
+        shots: int | Literal["auto"] | None = "auto",
         sampler: SamplerLike = None,
         pass_manager: PassManager | None = None,
         pool: Executor | None = None,
@@ -588,7 +588,7 @@ class SmoothedClassifier:
             A bound for each input.
 
         Raises:
-            ValueError: If the circuit has no such bound, as with a head or an angle that is not linear.
+            ValueError: If the circuit has no such bound, as with a head or a nonlinear angle.
             RuntimeError: If the budget cannot pay for a first result, or a job fails.
         """
         controls = self._controls(budget, journal, progress)
@@ -625,7 +625,7 @@ class SmoothedClassifier:
             For each input, the error that was found, if one was.
 
         Raises:
-            ValueError: If an argument is invalid, or the classifier does not run on a built-in simulator.
+            ValueError: If an argument is invalid, or the engine is no built-in simulator.
         """
         return find_error(
             self._runner if smoothed else self._bare_runner(),
@@ -972,8 +972,8 @@ class SmoothedClassifier:
         if self._awaits_sampler and engine is not None:
             raise ValueError(
                 f"the classifier was saved on {engine.name}, and would be another one on the ideal "
-                "simulator; choose with load(path, sampler=...) or with_options(sampler=...), where "
-                "None is the ideal simulator"
+                "simulator; choose with load(path, sampler=...) or with_options(sampler=...), "
+                "where None is the ideal simulator"
             )
 
     def _flat_inputs(self, X: InputsLike, columns: list[str] | None = None) -> Inputs:
@@ -1004,6 +1004,8 @@ def _certify_options(keywords: dict[str, Any]) -> CertifyOptions:
 
 
 def _asked_copies(copies: int | str) -> Copies:
-    if isinstance(copies, str) and copies != "auto":
+    if not isinstance(copies, str):
+        return Copies(whole_number("copies", copies))
+    if copies != "auto":
         raise ValueError(f'copies must be a whole number or "auto", got {copies!r}')
-    return Copies(copies if isinstance(copies, str) else whole_number("copies", copies))
+    return Copies("auto")

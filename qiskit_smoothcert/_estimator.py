@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Iterable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter, ParameterVector
@@ -110,7 +110,7 @@ class SmoothedEstimator(BaseEstimatorV2):  # type: ignore[misc]
         num_samples: int = 2000,
         alpha: float = 0.001,
         sampler: Any = None,
-        shots: int | str | None = "auto",
+        shots: int | Literal["auto"] | None = "auto",
         pass_manager: Any = None,
         seed: int | None = None,
     ) -> None:
@@ -299,7 +299,7 @@ def _read(circuit: QuantumCircuit) -> tuple[Model, str]:
 
 
 def _compiled_as(circuit: QuantumCircuit, model: Model) -> Model:
-    """The model with a circuit from a journal, which has parameters of its own by the same names."""
+    """The model with a journal's circuit, which has parameters of its own by the same names."""
     present = {parameter.name: parameter for parameter in circuit.parameters}
     weights = tuple(present.get(weight.name, weight) for weight in model.weights)
     return replace(model, circuit=flattened(circuit), weights=weights, uncompiled=model)

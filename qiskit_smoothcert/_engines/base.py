@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,7 +23,6 @@ from .._model.noise import FillNormal, fill_with_numpy
 from .._notes import Note
 from .._numbers import Floats, Ints
 from .._storage.journal import Journal
-from .._storage.schemas import StoredCompilation
 from .usage import Usage
 
 Advance: TypeAlias = Callable[[int], None]
@@ -87,7 +86,7 @@ class Scores(NamedTuple):
 class Copies(NamedTuple):
     """How many copies of the circuit the user asked for, and where they lie once that is chosen."""
 
-    asked: int | str = 1
+    asked: int | Literal["auto"] = 1
     device: str | None = None
     layouts: tuple[tuple[int, ...], ...] = ()
     """Each copy's qubits on the device of that name."""
@@ -170,10 +169,6 @@ class Engine(ABC):
         With the `settings`, this is the engine's part of a run's identity.
         """
         return iter(())
-
-    def compilation(self) -> StoredCompilation | None:
-        """The circuit that runs, if it was compiled, in a form that a file can keep."""
-        return None
 
     @abstractmethod
     def capacity(self, states: tuple[InputState, ...] | None) -> tuple[int, int]:

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 from qiskit.transpiler import generate_preset_pass_manager
 
@@ -54,7 +54,7 @@ class RunOptions:
     """Where and how the user wants a model to run."""
 
     sampler: Any = None
-    shots: int | str | None = "auto"
+    shots: int | Literal["auto"] | None = "auto"
     pass_manager: Any = None
     pool: Executor | None = None
     draws_per_job: int | None = None

@@ -88,8 +88,9 @@ class Execution(Generic[Result]):
                 self._is_temporary = True
             if self._path is not None and tasks:
                 self._open_files(self._path, is_paid)
-            for line in circuits if is_paid and self._journal else ():
-                self._keep(line)
+            if is_paid:
+                for line in circuits:
+                    self._keep(line)
             for task, forecast in zip(tasks, self._forecasts, strict=True):
                 forecast.expect(*task.outlook())
 
@@ -125,9 +126,9 @@ class Execution(Generic[Result]):
                 self._open_files(self._path, is_paid)
                 return
         journal = self._journal
-        self._budget.resume(journal and Usage(journal), tasks[0].spent_before)
+        self._budget.resume(None if journal is None else Usage(journal), tasks[0].spent_before)
         if journal is not None:  # Until it has circuits or votes, the run takes the present ones.
-            is_new = not (journal.lines(CompiledLine) or journal.lines(DoneLine))
+            is_new = not journal.lines(CompiledLine) and not journal.lines(DoneLine)
         if is_new and self._controls.save_classifier is not None:
             if self._is_temporary:
                 _classifier_beside(path).touch(0o600)

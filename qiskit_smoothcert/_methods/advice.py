@@ -256,13 +256,12 @@ class _Pilot(Sampling):
         setting = procedure_setting(simulator, "votes")
         votes = Votes(table.model, Procedure.choose(num_samples=count, alpha=0.5, **setting))
         super().__init__(simulator, table, votes, Purpose.PILOT, seed)
-        self.work = _UnreducedDraws(**vars(self.work) | {"apart": False})  # Input by input.
+        input_by_input = replace(self.work, apart=False)
+        self.work = _UnreducedDraws(**vars(input_by_input))
 
     def perform(self, session: Session) -> _PilotScores:
-        chunks, copies = (
-            list(self.chunks(0, np.arange(len(self.table)))),
-            self.runner.engine.info.copies,
-        )
+        chunks = list(self.chunks(0, np.arange(len(self.table))))
+        copies = self.runner.engine.info.copies
         scores = np.concatenate([summary.values for summary, _ in session.run(chunks)])
         copy = np.concatenate([copy_of_each_draw(self.work.outline(c), copies) for c in chunks])
         shape = len(self.table), self.statistic.looks[-1]

@@ -27,9 +27,7 @@ from .._notes import Note, announce
 from .._numbers import Floats, real_number
 from .._results.certificates import Certificates
 from .._results.record import Record, procedure_metadata
-from .._storage.schemas import (
-    CertificateMetadata,
-)
+from .._storage.schemas import CertificateMetadata
 from ..stats._procedure import Decision, Procedure
 from ..stats._settings import FIXED_METHODS
 from .sampling import Sampling
@@ -171,7 +169,7 @@ class Certification:
         self._angle_lengths = checked_angle_lengths(table)
         self._descriptions = [Description(self._task, pub) for pub in pubs]
         announce(note for pub in pubs for note in unsmoothed_notes(runner.model, pub))
-        self._level = {
+        self._level: dict[str, Any] = {
             "tolerance": None if options.tolerance is None else options.goal(table).tolist(),
             "alpha": float(options.alpha),
             "simultaneous_inputs": len(table) if options.simultaneous else None,

@@ -68,7 +68,8 @@ def find_error(
     max_size, alpha = real_number("max_size", max_size), checked_alpha(alpha)
     table, seed = InputTable.of(runner.model, [pub]), controls.seed
     check_movable(runner, table, _DIFFERENCE)
-    stages, checks, prediction = _BARE_STAGES, _BARE_CHECKS, None
+    stages: tuple[_Stage, ...] = _BARE_STAGES
+    checks, prediction = _BARE_CHECKS, None
     if smoothed:
         stages, checks = _SMOOTHED_STAGES, _SMOOTHED_CHECKS
         # The answer without an error takes one share of alpha, and each check another.

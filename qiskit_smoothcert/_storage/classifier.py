@@ -5,7 +5,7 @@ probes, so the file holds no pickle.
 """
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from qiskit.circuit import Parameter
@@ -55,7 +55,7 @@ class SavedClassifier(NamedTuple):
     classes: Labels | None
     columns: list[str]
     """The column names of the data frame that it was fitted on, if it was."""
-    shots: int | str | None
+    shots: int | Literal["auto"] | None
     seed: int
     seed_given: bool
     copies: StoredCopies | None

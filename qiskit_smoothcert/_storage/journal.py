@@ -1,7 +1,7 @@
 """An append-only record of one run, from which repeating the call resumes it.
 
 `Execution` opens it. A line is on disk before anything relies on it, and a refused file is left as
-it is. All that resuming needs is in the lines, so nothing here depends on how draws are made or cut.
+it is. The lines hold all that resuming needs, so none of this depends on how draws are made or cut.
 """
 
 import json

@@ -533,8 +533,8 @@ class _OldPart:
     def fit_lines(self, data: FitData) -> Iterator[Json]:
         rounds: dict[tuple[str, int], list[int]] = defaultdict(list)
         for name in self._tags:
-            purpose, iteration, part = name.split("-")
-            rounds[purpose, int(iteration)].append(int(part))
+            words = name.split("-")
+            rounds[words[0], int(words[1])].append(int(words[2]))
         width = len(_fit_columns(self._caller.identity, data))
         for (purpose, iteration), parts in rounds.items():
             if purpose == "training":
@@ -694,7 +694,7 @@ def _deal(seed: int, repeats: list[int], copies: int, apart: bool) -> Ints:
 
 
 def _fit_columns(identity: Identity, data: FitData) -> Ints:
-    """The columns that an old fit moves: those learned or smoothed, unless it took them for inert."""
+    """Those that an old fit moves: the learned and the smoothed, unless it took them for inert."""
     model = identity.model
     searched = np.zeros(len(model.columns), dtype=bool)
     searched[np.delete(model.weight_columns, identity.entries["frozen"])] = True

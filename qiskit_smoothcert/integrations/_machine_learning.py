@@ -110,8 +110,8 @@ def from_machine_learning(
         warn(". Also, ".join(faults))
         # Each fault is a finding and then its remedy, which a certificate has no use for.
         notes = [Note("import", f"On import: {fault.rpartition('; ')[0]}.") for fault in faults]
-        spec = classifier._spec.with_notes(notes)
-        classifier._set_up(spec, classifier.theta, classifier.sigma, **classifier._where)
+        noted = classifier._model.with_notes(notes)
+        classifier._set_up(noted, classifier.theta, classifier.sigma, classifier._runner.options)
     return classifier
 
 
@@ -220,7 +220,7 @@ def _read_classes(model: NeuralNetworkClassifier, network: Network, faults: list
 
 def _readout_faults(classifier: SmoothedClassifier, network: Network) -> Iterator[str]:
     """Those that the model and its import share, so that no comparison shows them."""
-    readout, labels = classifier._spec.as_written.readout, classifier.classes.tolist()
+    readout, labels = classifier._model.as_written.readout, classifier.classes.tolist()
     if isinstance(readout, ObservableReadout):
         _, final_qubits = original_qubits(network.circuit)
         read = set[int]().union(*map(_support, readout.operators))

@@ -217,7 +217,7 @@ def _outcomes_are_classes(classifier: SmoothedClassifier) -> bool:
 
 def _remove_repeats(inputs: Inputs) -> tuple[Any, Ints]:
     """X without repeats, which would get draws of their own, and each input's place in it."""
-    keys = inputs.features if inputs.states is None else [s.identity for s in inputs.states]
+    keys = inputs.features if inputs.states is None else [s.stream_hash for s in inputs.states]
     _, first, positions = np.unique(keys, axis=0, return_index=True, return_inverse=True)
     if inputs.states is None:
         distinct = inputs.features[first] if inputs.features.size else None

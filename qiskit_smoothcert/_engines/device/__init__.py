@@ -1,5 +1,5 @@
-"""The engine that takes its scores from the shots of a sampler or backend.
+"""Fits a model to a sampler or backend, and turns the bits that come back into scores.
 
-`compile` and `compiled_model` prepare the circuits once. For each batch, `packing` makes PUBs, one
-of the `adapters` runs them, and `measure` turns their bits into scores.
+`compiling` prepares the circuits once. For each batch, `packing` makes PUBs, an `adapter` runs
+them, and `measure` scores their bits.
 """

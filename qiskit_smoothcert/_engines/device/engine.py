@@ -19,7 +19,6 @@ from ..._model.inputs import InputState
 from ..._model.sites import SIGMAS_INSIDE_LIMITS, physical_gates
 from ..._notes import Note, warn
 from ..._numbers import Bools, Floats
-from ..._storage.schemas import StoredCompilation
 from ..base import Batch, Cost, Engine, EngineInfo, Footprint
 from .compiling import CompiledModel
 from .copies import most_draws
@@ -147,9 +146,6 @@ class CompiledEngine(Engine):
     def _describe(self, circuit: QuantumCircuit) -> Iterator[object]:
         column_of = self.compiled.column_of
         return describe_circuit(circuit, {p: column_of[p.name] for p in circuit.parameters})
-
-    def compilation(self) -> StoredCompilation | None:
-        return self.compiled.stored()
 
     def capacity(self, states: tuple[InputState, ...] | None) -> tuple[int, int]:
         compiled, device = self.compiled, self.compiled.adapter.device

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..._numbers import Floats, Ints
 from ..base import Batch, Cost, Scores
@@ -75,7 +76,7 @@ def unpack(
 ) -> Scores:
     """Each draw's class scores. The bits of a PUB may come in several slices of its rows."""
     scores = np.zeros((layouts[-1].draws.stop, compiled.model.readout.num_classes))
-    outcomes = []
+    outcomes: list[NDArray[np.uint8]] = []
     for layout, slices in zip(layouts, results, strict=True):
         measurement, by_slice = layout.measurement, []
         for registers in slices:

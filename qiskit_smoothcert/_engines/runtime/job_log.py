@@ -99,7 +99,9 @@ class JobLog:
 
     def note_circuits(self, compiled: CompiledModel, states: tuple[InputState, ...] | None) -> None:
         if self._journal.first(CompiledLine, self._part) is None:
-            self._journal.append(CompiledLine(name=self._part, compilation=compiled.stored()))
+            stored = compiled.stored()
+            assert stored is not None  # A device's circuit is compiled once for all inputs.
+            self._journal.append(CompiledLine(name=self._part, compilation=stored))
         for state in states or ():
             name = state_key(state)
             if self._journal.first(PreparedLine, name) is None:

@@ -17,8 +17,8 @@ from qiskit.primitives import BaseSamplerV2
 from qiskit.providers import BackendV2, Options
 from qiskit.transpiler import Target
 
-from ..._circuits.state_preparation import RAW_FEATURES
 from ..._circuits.fingerprint import Detail, digest
+from ..._circuits.state_preparation import RAW_FEATURES
 from ..._circuits.wires import walk
 from ..._internals.aer import (
     backend_of,

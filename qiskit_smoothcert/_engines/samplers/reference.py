@@ -10,9 +10,9 @@ from qiskit.circuit import CircuitInstruction, Gate, Reset
 from qiskit.primitives import BackendSamplerV2, BaseSamplerV2, StatevectorSampler
 from qiskit.providers.basic_provider import BasicSimulator
 
-from ..._circuits.state_preparation import RAW_FEATURES
 from ..._circuits.fingerprint import Detail
 from ..._circuits.rewrite import Steps, rewritten, steps_of
+from ..._circuits.state_preparation import RAW_FEATURES
 from ..._internals.aer import KNOWN_SIMULATORS, options_snapshot
 from ..._internals.qiskit import copy_with
 from ..device.adapter import Adapter, Capabilities, JobLimits

@@ -11,10 +11,10 @@ from qiskit import QuantumCircuit
 from qiskit.primitives import BaseSamplerV2
 from qiskit.providers import BackendV2
 
-from ..._circuits.expressions import parameters_of
+from ..._circuits.expressions import constant_slope, parameters_of
 from ..._circuits.fingerprint import Detail, digest
 from ..._circuits.wires import walk
-from ..._model.model import Model, constant_slope
+from ..._model.model import Model
 from ..._model.noise import Noise
 from ..._notes import Note, warn
 from ..._numbers import Floats
