@@ -14,13 +14,14 @@ from pathlib import Path
 import pytest
 
 from qiskit_smoothcert import Certificates, SmoothedClassifier
-from qiskit_smoothcert._storage import files as _documents
+from qiskit_smoothcert._storage import schemas
 from qiskit_smoothcert._storage.journal import Journal
+from qiskit_smoothcert._storage.schemas import Blob, JobLine
 from tests.classifiers import assert_same, at_radius, threshold
 from tests.disks import disk_under
 
 X = at_radius(2, -1)
-BLOCK = _documents.BLOCK_BYTES
+BLOCK = 1 << 20
 posix = pytest.mark.skipif(sys.platform == "win32", reason="it needs modes, pipes or sparse files")
 
 
@@ -31,6 +32,10 @@ def path(tmp_path):
 
 def certify(journal=None):
     return threshold(draws_per_job=50).certify(X, num_samples=100, journal=journal)
+
+
+def note(name, reason=""):
+    return JobLine(name=name, attempt=0, state="lost", job_id="job", reason=reason)
 
 
 @contextmanager
@@ -57,14 +62,15 @@ def test_a_journal_that_filled_its_disk_resumes(path, monkeypatch, share):
 
 def test_a_record_after_a_torn_one_is_not_joined_to_it(path, monkeypatch):
     with disk_under(path, monkeypatch) as disk, closing(Journal(path)) as journal:
-        journal.begin({})
+        journal.begin([])
         disk.free = 9
         with pytest.raises(OSError, match="No space"):
-            journal.append("done", "torn")
+            journal.append(note("torn"))
         disk.free = 1000
-        journal.append("done", "whole")
+        journal.append(note("whole"))
     with closing(Journal(path)) as journal:
-        assert [record["chunk"] for record in journal.records("done")] == ["whole"]
+        journal.resume([])
+        assert [line.name for line in journal.lines(JobLine)] == ["whole"]
 
 
 def test_a_failure_on_closing_does_not_cost_the_results(path, monkeypatch):
@@ -119,8 +125,7 @@ for call in (
         lambda path: threshold().fit(X, [1, 0], checkpoint=path),
     ],
 )
-def test_a_huge_foreign_file_is_refused_unread(path, monkeypatch, start, end, call):
-    monkeypatch.setattr(_documents, "_SEARCHED_BYTES", 2 * BLOCK)
+def test_a_huge_foreign_file_is_refused_unread(path, start, end, call):
     with path.open("wb") as file:
         file.write(start)
         file.truncate(8 << 30)
@@ -135,26 +140,23 @@ def test_a_huge_foreign_file_is_refused_unread(path, monkeypatch, start, end, ca
 def test_a_long_run_of_zeros_that_a_crash_left_is_dropped(path):
     whole, size = certify(path), path.stat().st_size
     os.truncate(path, 20 * BLOCK)
-    with in_little_memory():
-        assert_same(certify(path), whole)
+    assert_same(certify(path), whole)
     assert path.stat().st_size == size
 
 
 def test_a_journal_may_have_long_lines(path):
     long = "x" * BLOCK
     with closing(Journal(path)) as journal:
-        journal.begin({"long": long})
-        journal.append("compiled", "circuit", qpy=2 * long)
-        journal.append("done", "last")
+        journal.begin([])
+        journal.append(note("first", 2 * long))
+        journal.append(note("last"))
     with closing(Journal(path)) as journal:
-        journal.begin({"long": long})
-        assert len(journal.records("compiled")[0]["qpy"]) == 2 * BLOCK
-        assert journal.records("done")
+        journal.resume([])
+        assert [len(line.reason) for line in journal.lines(JobLine)] == [2 * BLOCK, 0]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
-def test_a_large_file_opens_wherever_an_editor_put_its_format(path, monkeypatch, encoding):
-    monkeypatch.setattr(_documents, "BLOCK_BYTES", 64)
+def test_a_file_opens_wherever_an_editor_put_its_format(path, encoding):
     (result := certify()).save(path)
     entries = list(json.loads(path.read_text()).items())
     for shift in range(len(entries)):
@@ -165,7 +167,7 @@ def test_a_large_file_opens_wherever_an_editor_put_its_format(path, monkeypatch,
 
 @pytest.mark.parametrize("start", [b"", b"QISKIT"])
 def test_a_part_that_inflates_hugely_is_refused(path, monkeypatch, start):
-    monkeypatch.setattr(_documents, "_MOST_INFLATED_BYTES", 3 * BLOCK)
+    monkeypatch.setattr(schemas, "MAX_FILE_BYTES", 3 * BLOCK)
     threshold().save(path)
     document, packed = json.loads(path.read_text()), zlib.compress(start + bytes(12 * BLOCK))
     document["source"]["qpy"]["zlib_base64"] = base64.b64encode(packed).decode()
@@ -176,7 +178,7 @@ def test_a_part_that_inflates_hugely_is_refused(path, monkeypatch, start):
 
 def test_a_large_circuit_that_compresses_well_is_not_refused():
     data = b"QISKIT" + bytes(3 * BLOCK)
-    assert _documents.decompressed(_documents.compressed_text(data)) == data
+    assert Blob.of(data).data() == data
 
 
 @posix

@@ -206,7 +206,7 @@ def upgrade_sweep(
     Identity(identity.model, entries).require(_comparable(content), file)
     if _is_ambiguous(identity) and not paid:
         raise Unidentifiable(file)
-    described = {name: value for name, value in content.items() if name != "seed"}
+    described = {name: value for name, value in content.items() if name not in ("seed", "version")}
     if isinstance(described["frozen"], list):
         described["frozen"] = tuple(described["frozen"])
     folder_key = digest([study, content["seed"], described])[:12]

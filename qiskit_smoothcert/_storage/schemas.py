@@ -47,13 +47,22 @@ def _array(given: Any) -> Floats:
     return given if isinstance(given, np.ndarray) else real_array("it", given)
 
 
+def _note(given: Any) -> Note:
+    match given:
+        case Note():
+            return given
+        case {"code": str(code), "text": str(text)}:
+            return Note(code, text)
+    raise ValueError("a note has a code and a text")
+
+
 Array: TypeAlias = Annotated[Floats, PlainValidator(_array), PlainSerializer(np.ndarray.tolist)]
 Time: TypeAlias = Annotated[str, AfterValidator(_checked_time)]
 Layouts: TypeAlias = list[list[NonNegativeInt]]
 Span: TypeAlias = Annotated[tuple[NonNegativeInt, NonNegativeInt, PositiveInt], Strict(False)]
 """An input, and the start and stop of some of its draws."""
 StoredNote: TypeAlias = Annotated[
-    Note, Strict(False), PlainSerializer(lambda note: {"code": note.code, "text": note.text})
+    Note, PlainValidator(_note), PlainSerializer(lambda n: {"code": n.code, "text": n.text})
 ]
 
 
@@ -370,10 +379,13 @@ class SweepHeader(Schema):
     """Names the folders in which a paid trial keeps its checkpoint and journal."""
 
 
-class SweepResult(Schema):
+class SweepTrial(Schema):
     number: NonNegativeInt
     settings: dict[str, Any]
     seed: NonNegativeInt
+
+
+class SweepResult(SweepTrial):
     theta: Array
     sigma: Array
     metrics: dict[str, float]

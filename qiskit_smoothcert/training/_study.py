@@ -19,12 +19,10 @@ from .._storage import migrations
 from .._storage.files import check_writable, checked_version, lock_file, reading, writing
 from .._storage.identity import Identity
 from .._storage.migrations import Unidentifiable
-from .._storage.schemas import VERSIONS, SweepHeader, SweepResult, parse
+from .._storage.schemas import VERSIONS, SweepHeader, SweepResult, SweepTrial, parse
 
 _SECONDS_TO_OPEN = 60
 _REMEDY = "free some space there, or move it to another disk, and repeat the call"
-
-
 _DAMAGE_REMEDY = "Restore it, or give the sweep another storage or study_name"
 
 
@@ -69,6 +67,16 @@ class Study:
         trial = self.optuna.ask()
         trial.set_user_attr("number", number)
         return trial
+
+    def as_begun(self, trial: Any, drawn: SweepTrial) -> SweepTrial:
+        """The settings and seed of the first attempt at this trial, whose jobs may be paid for."""
+        attempts = (found for state in ("FAIL", "RUNNING") for found in self._recorded(state))
+        for found in attempts:
+            if found.get("number") == drawn.number and "begun" in found:
+                with reading(f"the study {self.optuna.study_name!r}", _DAMAGE_REMEDY):
+                    return parse(SweepTrial, found["begun"])
+        trial.set_user_attr("begun", drawn.model_dump())
+        return drawn
 
     def complete(self, trial: Any, result: SweepResult) -> None:
         trial.set_user_attr("result", result.model_dump())

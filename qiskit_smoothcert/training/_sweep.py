@@ -19,7 +19,7 @@ from .._execution.streams import Purpose, Seed, stream
 from .._model.arguments import read_goal
 from .._numbers import Floats, one_of, resolve_seed, whole_number
 from .._storage.identity import Hashed
-from .._storage.schemas import SweepResult
+from .._storage.schemas import SweepResult, SweepTrial
 from ._loop import Fit, identify_training
 from ._optimizers import SNES
 from ._options import FitOptions
@@ -176,15 +176,16 @@ def sweep(
     caller = SweepCaller(identify, Seed.of(seed), [theta, *given], runner.remote)
     file = storage_file(storage) if runner.remote else None
 
-    def train_and_certify(
-        number: int, settings: dict[str, Any], own_seed: int, folder: Path | None
-    ) -> SweepResult:
+    def train_and_certify(begun: SweepTrial, folder: Path | None) -> SweepResult:
+        settings = begun.settings
         checkpoint = journal = None
         if folder is not None:
             folder.mkdir(exist_ok=True)
             checkpoint, journal = folder / "fit.json", folder / "certify.journal"
         searched = {key: value for key, value in settings.items() if key != "first_sigma"}
-        model = classifier.with_options(sigma=settings["first_sigma"] * (sigma > 0), seed=own_seed)
+        model = classifier.with_options(
+            sigma=settings["first_sigma"] * (sigma > 0), seed=begun.seed
+        )
         keywords = vars(options) | {"optimizer": replace(base, **searched)}
         model.fit(X, y, classes=classes, checkpoint=checkpoint, progress=False, **keywords)
         result = model.certify(
@@ -192,9 +193,7 @@ def sweep(
         )
         found = result.metrics(validation_y)
         return SweepResult(
-            number=number,
-            settings=settings,
-            seed=own_seed,
+            **dict(begun),
             theta=model.theta,
             sigma=model.sigma,
             metrics={name: float(getattr(found, name)) for name in METRICS},
@@ -211,7 +210,8 @@ def sweep(
             folder = None if file is None else Path(f"{file}.{study.header.folder_key}-{number}")
             trial = study.begin(number, int(rng.integers(2**32)))
             try:
-                result = train_and_certify(number, _suggest(trial), resolve_seed(rng), folder)
+                drawn = SweepTrial(number=number, settings=_suggest(trial), seed=resolve_seed(rng))
+                result = train_and_certify(study.as_begun(trial, drawn), folder)
             except BaseException as error:
                 if runner.remote:
                     error.add_note(

@@ -4,7 +4,7 @@ from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 from scipy import stats
 
 from qiskit_smoothcert import Certificates
-from qiskit_smoothcert._methods.draws import Draws
+from qiskit_smoothcert._methods.sampling import Draws
 from tests.classifiers import assert_same, at_radius, rotation, threshold
 
 

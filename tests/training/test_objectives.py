@@ -7,8 +7,7 @@ from scipy.special import log_softmax
 from scipy.stats import norm
 
 from qiskit_smoothcert import SmoothedClassifier
-from qiskit_smoothcert._execution.execute import Run
-from qiskit_smoothcert._execution.streams import Purpose, Seed
+from qiskit_smoothcert._execution.streams import Purpose
 from qiskit_smoothcert.training import Gradient
 from qiskit_smoothcert.training._evaluation import assemble
 from qiskit_smoothcert.training._objectives import LogLoss, PaperLoss
@@ -45,9 +44,9 @@ def test_slopes_in_theta_and_ln_sigma_match_finite_differences_of_statevector(ob
     data = {Purpose.TRAINING: (classifier._flat_inputs(states), targets)}
     options = FitOptions(optimizer=Gradient(draws=2), objective=objective)
     problem = TrainingProblem.of(classifier._runner, data, theta, sigma, 0, options)
-    parts, chunks = problem.round(Purpose.TRAINING, problem.first_state())
-    with problem.runner.open(problem.work, Run(Seed(0, given=True))) as run:
-        losses = assemble(parts, run(chunks))
+    first, work = problem.round(Purpose.TRAINING, problem.first_state()), problem.work
+    chunks, score = first.chunks(), problem.runner.engine.score
+    losses = assemble(first.cut, [work.reduce(each, score(work.batch(each))) for each in chunks])
     draws = np.concatenate([problem.work.normals(chunk) for chunk in chunks])
 
     def total(point):

@@ -2,10 +2,14 @@
 
 import threading
 from concurrent.futures import CancelledError
+from threading import Event
 
 import numpy as np
 import pytest
 
+from qiskit_smoothcert._engines.base import PaidCall
+from qiskit_smoothcert._engines.usage import Usage
+from qiskit_smoothcert._storage.journal import Journal
 from tests.engines.runtime.client import classifier
 
 X = [[0], [np.pi]]
@@ -34,3 +38,10 @@ def cancel_once_waiting(server, start, fault=None):
     with pytest.raises(CancelledError):
         job.result(60)
     server.holding = False
+
+
+def paid_call(path):
+    """What `execute` gives a remote engine, without a budget."""
+    journal = Journal(path)
+    journal.begin([])
+    return PaidCall(journal, 0, Usage(journal), lambda _: None, lambda: (0, 0), Event())

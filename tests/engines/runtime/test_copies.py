@@ -14,8 +14,7 @@ from qiskit_ibm_runtime.fake_provider import FakeGuadalupeV2
 
 from qiskit_smoothcert import SmoothedClassifier
 from qiskit_smoothcert._engines.base import Batch
-from qiskit_smoothcert._execution.execute import Run
-from qiskit_smoothcert._execution.streams import Seed
+from tests.engines.runtime.calls import paid_call
 from tests.engines.runtime.client import backend_at, classifier
 from tests.engines.runtime.parts import SimulatorInParts, parts
 from tests.engines.runtime.server import Server
@@ -37,7 +36,7 @@ def backend(server):
 
 
 @pytest.mark.parametrize("apart", [False, True])
-def test_each_draw_gets_its_own_angles_and_its_own_bits(server, backend, apart):
+def test_each_draw_gets_its_own_angles_and_its_own_bits(server, backend, journal, apart):
     w, circuit = ParameterVector("w", 3), QuantumCircuit(2)
     circuit.ry(w[0], 0)
     circuit.cx(0, 1)
@@ -46,7 +45,7 @@ def test_each_draw_gets_its_own_angles_and_its_own_bits(server, backend, apart):
     rng, repeats = np.random.default_rng(0), np.array([7, 5, 8])
     offsets = rng.normal(size=(20, 3))
     batch = Batch(rng.normal(size=(3, 3)), None, repeats, np.arange(3), offsets, 5, "", apart=apart)
-    with clf._runner.engine.open(Run(Seed(0, given=True))) as score:
+    with clf._runner.engine.open(paid_call(journal)) as score:
         (scores,) = score([batch])
 
     (pub,), (bits,) = server.jobs[0].pubs, server.jobs[0].bits
@@ -122,16 +121,16 @@ from qiskit_smoothcert._storage.journal import Journal
 from tests.engines.runtime.test_copies import COPIES, X, FakeGuadalupeV2, backend_at, classifier
 
 port, journal, *kinds = sys.argv[1:]
-write = Journal._write
+write = Journal.append
 for kind in kinds:
     if os.fork() == 0:
 
-        def fatal(self, record):
-            if record.get("kind") == kind:
+        def fatal(self, line):
+            if kind in (line.kind, getattr(line, "state", None)):
                 os.kill(os.getpid(), signal.SIGKILL)
-            write(self, record)
+            write(self, line)
 
-        Journal._write = fatal
+        Journal.append = fatal
         clf = classifier(backend_at(port, FakeGuadalupeV2()), **COPIES)
         clf.certify(X, num_samples=15, journal=journal)
         os._exit(0)

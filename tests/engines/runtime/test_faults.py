@@ -13,8 +13,6 @@ from qiskit_ibm_runtime import Sampler
 
 from qiskit_smoothcert import SmoothedClassifier
 from qiskit_smoothcert._engines.runtime import client, jobs
-from qiskit_smoothcert._execution.execute import Run
-from qiskit_smoothcert._execution.streams import Seed
 from qiskit_smoothcert._sampler import SmoothedSampler
 from tests.engines.runtime.calls import (
     CLIENT_TRIES,
@@ -23,6 +21,7 @@ from tests.engines.runtime.calls import (
     assert_paid_once,
     cancel_once_waiting,
     certify,
+    paid_call,
 )
 from tests.engines.runtime.client import classifier
 from tests.engines.runtime.server import DROP
@@ -254,7 +253,7 @@ def test_an_error_that_the_caller_is_handling_is_not_taken_for_ours(server, back
             certify(backend, journal)
 
 
-def test_a_retry_is_logged(caplog):
+def test_a_retry_is_logged(caplog, journal):
     answers = iter([ConnectionResetError(), "fine"])
 
     def request():
@@ -262,5 +261,5 @@ def test_a_retry_is_logged(caplog):
             raise answer
         return answer
 
-    assert client.retried(request, "list the jobs", Run(Seed(0, given=True))) == "fine"
+    assert client.with_retries(request, "list the jobs", paid_call(journal)) == "fine"
     assert "Could not list the jobs (ConnectionResetError); next try in" in caplog.text

@@ -11,7 +11,8 @@ from qiskit.quantum_info import Statevector
 from qiskit_aer.primitives import SamplerV2 as AerSampler
 
 from qiskit_smoothcert._engines.base import Batch
-from qiskit_smoothcert._engines.select import _compiled_for, _sampler_engine
+from qiskit_smoothcert._engines.device.compiling import CompiledModel
+from qiskit_smoothcert._engines.select import _adapter_for_sampler, _sampler_engine
 from qiskit_smoothcert._model.building import build_model
 from qiskit_smoothcert._model.inputs import InputState
 
@@ -22,7 +23,8 @@ def engine_for(
     circuit, sampler, shots=1000, *, pass_manager=None, noise_on="parameters", **readout
 ):
     model = replace(build_model(circuit, **readout), noise_on=noise_on)
-    return _sampler_engine(_compiled_for(model, sampler, shots, pass_manager))
+    adapter = _adapter_for_sampler(model, sampler)
+    return _sampler_engine(CompiledModel.compile(model, adapter, shots, pass_manager))
 
 
 def batch_of(rows, *, repeats=1, states=None, seed=1, name="chunk"):

@@ -20,7 +20,7 @@ from scipy import stats
 from qiskit_smoothcert import Certificates, NoisySimulator, SmoothedClassifier
 from qiskit_smoothcert._engines.base import Batch, LocalEngine, Scores
 from qiskit_smoothcert._engines.device.copies import count_rows, deal, most_draws
-from qiskit_smoothcert._methods.draws import Draws
+from qiskit_smoothcert._methods import sampling
 from qiskit_smoothcert._results.verification import verify
 from tests.devices import encoded_ansatz
 
@@ -130,7 +130,8 @@ def test_unequal_copies_and_rows_that_err_together_keep_alpha(options):
 
 
 def test_they_would_not_if_an_inputs_draws_shared_rows(monkeypatch):
-    monkeypatch.setattr(Draws, "apart", False)
+    draws = sampling.Draws
+    monkeypatch.setattr(sampling, "Draws", lambda **given: draws(**given | {"apart": False}))
     assert false_share() > MOST_FALSE
 
 
