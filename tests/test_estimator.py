@@ -356,7 +356,7 @@ def test_a_device_gives_the_values_and_its_plan_is_what_is_charged(tmp_path):
     pubs = [(ANSATZ, OBSERVABLES[1:], THETA[0]), (cosine(), "Z", [1.0], 0.1)]
     plan = estimator.plan(pubs, precision=0.05)
     assert (plan.jobs, plan.executions) == (2, 44 * 400 + 44 * 100)
-    with pytest.raises(RuntimeError, match=r"cannot pay for all draws.*nothing was submitted"):
+    with pytest.raises(RuntimeError, match=r"cannot pay for a first result.*nothing was submitted"):
         estimator.run(pubs, precision=0.05, budget=plan.seconds * 0.99, journal=tmp_path / "j")
     assert not (tmp_path / "j").exists()
     result = estimator.run(pubs, precision=0.05, budget=plan.seconds * 1.001).result()
@@ -420,15 +420,15 @@ def test_a_journal_cut_anywhere_resumes_to_the_same_values(tmp_path, monkeypatch
         assert len(scored) == 5 - kept
         assert all(same(a.data, b.data) for a, b in zip(whole, again, strict=True))
         assert again[0].metadata["seed"] == whole[0].metadata["seed"]
-    with pytest.raises(ValueError, match="differs in part > 0 > radius"):
+    with pytest.raises(ValueError, match="differs in radius"):
         run(radius=0.5)
-    with pytest.raises(ValueError, match="differs in purpose"):
+    with pytest.raises(ValueError, match="differs in its number of models"):
         SmoothedClassifier(cosine(), theta=[1.0]).certify(None, journal=path)
     pubs[1] = cosine(), "X", [1.0]
-    with pytest.raises(ValueError, match="differs in part > 1 > circuit"):
+    with pytest.raises(ValueError, match="differs in circuit"):
         run()
     del pubs[1]
-    with pytest.raises(ValueError, match="differs in part"):
+    with pytest.raises(ValueError, match="differs in its number of models"):
         run()
 
 

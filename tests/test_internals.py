@@ -1,6 +1,9 @@
 """A private attribute that another package renames must be noticed, never silently ignored."""
 
+import ast
 import logging
+from collections import Counter
+from pathlib import Path
 
 import pytest
 from qiskit import QuantumCircuit
@@ -8,6 +11,7 @@ from qiskit.circuit import Parameter
 from qiskit.primitives import StatevectorSampler
 from qiskit_aer.primitives import SamplerV2
 
+import qiskit_smoothcert
 from qiskit_smoothcert import SmoothedClassifier
 from qiskit_smoothcert._internals.qiskit import copy_with
 
@@ -38,3 +42,13 @@ def test_the_choice_of_engine_is_logged(caplog):
     with caplog.at_level(logging.INFO, "qiskit_smoothcert"):
         coin(StatevectorSampler())
     assert "Running on StatevectorSampler, since a sampler was given" in caplog.text
+
+
+def test_every_class_has_a_name_of_its_own():
+    trees = (
+        ast.parse(file.read_text())
+        for file in Path(qiskit_smoothcert.__file__).parent.rglob("*.py")
+    )
+    nodes = (node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.ClassDef))
+    counts = Counter(node.name.lstrip("_") for node in nodes)
+    assert [name for name, count in counts.items() if count > 1] == []

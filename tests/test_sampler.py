@@ -19,7 +19,7 @@ from scipy.stats import norm
 
 from qiskit_smoothcert import SmoothedClassifier
 from qiskit_smoothcert._sampler import SmoothedSampler
-from tests.engines.sampler.support import FRACTIONAL, Opaque, Wrapper, coin, line
+from tests.engines.device.support import FRACTIONAL, Opaque, Wrapper, coin, line
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*has no QubitProperties")
 
@@ -167,7 +167,7 @@ def test_the_job_runs_in_the_background_and_can_be_cancelled():
 @pytest.mark.parametrize(
     ("error", "named", "options"),
     [
-        (ValueError, "sigma must be at least 0", {"sigma": -1}),
+        (ValueError, "sigma must be a number of at least 0", {"sigma": -1}),
         (ValueError, "sigma of a", {"sigma": {A: np.nan}}),
         (TypeError, "one number or a mapping", {"sigma": [0.1, 0.2]}),
         (ValueError, "parameters has b", {"sigma": {A: 1}, "parameters": [B]}),

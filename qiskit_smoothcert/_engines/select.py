@@ -123,7 +123,7 @@ class Runner:
 
     def on_recorded_engine(self, recorded: dict[str, Any]) -> "Runner":
         """A run that was left to choose its engine goes on where it began."""
-        began_on_aer = recorded.get("engine") == IdealAerAdapter.name
+        began_on_aer = recorded.get("engine") == IdealAerAdapter.NAME
         if not began_on_aer or not isinstance(self.engine, StatevectorEngine):
             return self
         if self.options.shots is None:

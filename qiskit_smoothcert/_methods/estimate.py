@@ -22,12 +22,7 @@ from .._model.readout import ObservableReadout
 from .._notes import Note, announce
 from .._numbers import Bools, Floats
 from .._storage.identity import circuit_key
-from .._storage.schemas import (
-    Blob,
-    Metadata,
-    Receipt,
-    TranspiledLine,
-)
+from .._storage.schemas import Blob, Metadata, Receipt, TranspiledLine
 from ..stats._median import MedianBand
 from .sampling import Sampling
 from .statistic import Bands, Values

@@ -18,9 +18,7 @@ from .._execution.chunks import Chunk, cut_by_input
 from .._execution.task import Round, Session, Task
 from .._model.pubs import InputTable
 from .._numbers import Floats, Ints
-from .._storage.schemas import (
-    Span,
-)
+from .._storage.schemas import Span
 
 _MAX_NUMBERS = 2**21
 

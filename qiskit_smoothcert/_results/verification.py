@@ -152,10 +152,11 @@ def _misdescribed(
     for name, own in follows.items():
         if getattr(claim, name) != own:
             yield name, _both(getattr(claim, name), own)
-    # The file may name fewer, since the analysis that finds them can get sharper.
     is_inert = model.inert_columns(starts_in_zero=not _has_states(record, model))
     inert = list(compress(names, is_inert[model.site_columns]))
-    if not set(claim.inert_sites) <= set(inert):
+    # A file that knows only a circuit's outline also rests on a coarser search for inert sites.
+    names_fewer = claim.fingerprint_is_outline and set(claim.inert_sites) <= set(inert)
+    if claim.inert_sites != inert and not names_fewer:
         yield "inert_sites", _both(claim.inert_sites, inert)
     # Qiskit may print an angle otherwise once it was saved, and naming one only refuses more.
     if model.disproportionate_angle and not claim.disproportionate_angle:

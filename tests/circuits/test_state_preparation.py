@@ -12,7 +12,7 @@ from qiskit_aer import AerSimulator
 
 from qiskit_smoothcert import SmoothedClassifier
 from qiskit_smoothcert._circuits.state_preparation import checked_definition, synthesized
-from tests.engines.sampler.support import engine_for, line, scores
+from tests.engines.device.support import engine_for, line, scores
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*has no QubitProperties")
 

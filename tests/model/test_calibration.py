@@ -1,7 +1,5 @@
 """Calibration sites, against closed forms and a faulty device that is written here."""
 
-import json
-
 import numpy as np
 import pytest
 from qiskit import QuantumCircuit, generate_preset_pass_manager, transpile
@@ -163,7 +161,6 @@ def test_a_model_moves_to_other_qubits_with_its_sigma(tmp_path):
     classifier = three_qubits(pass_manager=compiler())
     classifier.sigma = np.linspace(0.03, 0.08, len(classifier.sites))
     classifier.save(tmp_path / "model.json")
-    assert json.loads((tmp_path / "model.json").read_text())["version"] == 2
     device = fractional([(0, 3), (3, 4), (1, 2)])
     moved = SmoothedClassifier.load(tmp_path / "model.json").with_options(sampler=device)
     assert moved.sites == classifier.sites

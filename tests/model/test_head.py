@@ -1,7 +1,5 @@
 """A classical head after the circuit, against closed forms."""
 
-import json
-
 import numpy as np
 import pytest
 from qiskit import QuantumCircuit
@@ -175,7 +173,7 @@ def test_a_file_takes_its_head_again(tmp_path, noise_on):
     clf = classifier(noise_on=noise_on, shots=8, **where)
     clf.classes = ["high", "middle", "low"]
     clf.save(path)
-    loaded = SmoothedClassifier.load(path, head=lambda s: thirds(s) * (1 + 1e-12))
+    loaded = SmoothedClassifier.load(path, sampler=None, head=lambda s: thirds(s) * (1 + 1e-12))
     assert loaded.fingerprint == clf.fingerprint
     assert loaded.with_options(noise_on="angles").predict(X).tolist() == ["high", "middle", "low"]
     with pytest.raises(ValueError, match="none was given"):
@@ -184,11 +182,8 @@ def test_a_file_takes_its_head_again(tmp_path, noise_on):
         SmoothedClassifier.load(path, head=other)
 
 
-def test_only_a_file_with_a_head_has_the_new_version(tmp_path):
-    for head, version in ((thirds, 2), (None, 1)):
-        classifier(head).save(path := tmp_path / "clf.json")
-        document = json.loads(path.read_text())
-        assert (document["version"], "head" in document) == (version, head is not None)
+def test_a_file_without_a_head_takes_none(tmp_path):
+    classifier(None).save(path := tmp_path / "clf.json")
     with pytest.raises(ValueError, match="without a head"):
         SmoothedClassifier.load(path, head=thirds)
 

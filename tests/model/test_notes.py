@@ -67,7 +67,10 @@ def test_a_readout_on_idle_qubits(noise_on, tmp_path):
     assert "No input or weight" in notes_of(classifier, [[0.1, 0.2]])
     classifier.save(path := tmp_path / "model.json")
     document = json.loads(path.read_text())
-    del document["source"]["notes"]  # As the first release wrote it.
+    document["version"] = 1
+    for circuit in filter(None, [document["source"], document["compiled"]]):
+        del circuit["notes"]
+    del document["copies"]
     path.write_text(json.dumps(document))
     with pytest.warns(UserWarning, match="no input or weight can affect"):
         assert "No input or weight" in notes_of(SmoothedClassifier.load(path), [[0.1, 0.2]])

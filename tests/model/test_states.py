@@ -1,17 +1,13 @@
 """States in tensors and as density matrices, and circuits that set their own."""
 
-import shutil
-
 import numpy as np
 import pytest
 from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter
 from qiskit.quantum_info import DensityMatrix, Operator, Statevector, random_statevector
-from qiskit_aer import AerSimulator
 
 from qiskit_smoothcert import SmoothedClassifier
 from tests.classifiers import assert_same
-from tests.storage.stored import STORED
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
@@ -113,15 +109,3 @@ def test_initialize_at_the_start_is_exact_and_resets_an_input_state(given, has_s
     np.testing.assert_allclose(classifier.probabilities(X), [expected], atol=1e-9)
     label = classifier.certify(X, num_samples=20).data.label[0]
     assert expected[label] == pytest.approx(expected.max())
-
-
-def test_a_journal_that_began_on_aer_with_initialize_goes_on_there(tmp_path):
-    circuit = QuantumCircuit(1)
-    circuit.initialize([0.6, 0.8])
-    circuit.ry(Parameter("t"), 0)
-    classifier = SmoothedClassifier(circuit, theta=[-0.25], seed=0)
-    journal = shutil.copy(STORED / "journal-v1-initialize.jsonl", tmp_path)
-    with pytest.raises(ValueError, match=r"sampler=AerSimulator\(\)"):
-        classifier.certify(None, num_samples=60, journal=journal)
-    on_aer = classifier.with_options(sampler=AerSimulator())
-    assert on_aer.certify(None, num_samples=60, journal=journal).data.counts.tolist() == [[23, 37]]

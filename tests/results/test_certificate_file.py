@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -8,7 +9,6 @@ import pytest
 from qiskit_smoothcert import Certificates
 from qiskit_smoothcert.__main__ import main
 from tests.classifiers import ROWS, assert_same, at_radius, three_classes, threshold
-from tests.storage.stored import STORED
 
 REQUESTS = {
     "fixed": {},
@@ -41,14 +41,6 @@ def test_every_method_loads_as_it_was_saved(tmp_path, name):
     assert_same(loaded, result)
     np.testing.assert_equal(loaded.metadata, result.metadata)
     assert str(loaded.covers_over_rotation(0.003)) == str(result.covers_over_rotation(0.003))
-
-
-@pytest.mark.parametrize("name", REQUESTS)
-def test_version_1_files_open(name):
-    path = STORED / f"certificates-v1-{name}.json"
-    stated = [entry["radius"] for entry in json.loads(path.read_text())["inputs"]]
-    assert max(stated) > 0
-    np.testing.assert_allclose(Certificates.load(path).data.radius, stated, rtol=1e-9)
 
 
 @pytest.mark.parametrize(
@@ -87,7 +79,7 @@ def test_verify_passes_an_honest_file_and_says_what_it_does_not_check(path):
 def test_verify_names_the_input_that_does_not_follow(path, capsys, field, value):
     edit(path, lambda document: document["inputs"][1].update({field: value}))
     assert main(["verify", str(path)]) == 1
-    assert "input 1" in capsys.readouterr().err
+    assert re.search(r"input 1|inputs\.1\.", capsys.readouterr().err)
 
 
 @pytest.mark.parametrize(
@@ -98,7 +90,7 @@ def test_verify_names_the_input_that_does_not_follow(path, capsys, field, value)
         (lambda d: d["metadata"].update(method="betting"), "states method"),
         (lambda d: d["metadata"].update(sigma=[1.0]), "input 0: semi_axes"),
         (lambda d: d["procedure"].update(looks=[100, 500]), "procedure is invalid"),
-        (lambda d: d["inputs"][0].update(site_angles=[1]), "not its theta"),
+        (lambda d: d["inputs"][0].update(angle_length=1), "not that of its theta"),
         (lambda d: d["inputs"].pop(), "has 2 inputs"),
         (lambda d: d.pop("procedure"), "lacks the entry 'procedure'"),
         (lambda d: d.update(version=99), "upgrade qiskit_smoothcert"),

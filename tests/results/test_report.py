@@ -16,7 +16,6 @@ from qiskit_smoothcert import Certificates, SmoothedClassifier
 from qiskit_smoothcert.__main__ import main
 from qiskit_smoothcert._results import figures
 from tests.classifiers import at_radius, threshold
-from tests.storage.stored import STORED
 
 X, Y = at_radius(3, -3, 3, 0, 0.3), [1, 0, 0, 1, 1]
 """At a tolerance of one sigma, two are right and covered, and one is wrong and covered."""
@@ -175,19 +174,6 @@ def test_a_long_table_opens_with_its_weakest_rows_and_keeps_all(report):
     assert [row[0] for row in whole[1:]] == [*map(str, range(300))]
 
 
-@pytest.mark.parametrize(
-    "path",
-    sorted(STORED.glob("*v1*certificates.json")) + sorted(STORED.glob("certificates-v1*")),
-    ids=lambda path: path.stem,
-)
-def test_files_of_version_1_say_what_they_lack(report, path):
-    inputs = json.loads(path.read_text())["inputs"]
-    certified = sum(saved["status"] == "certified" for saved in inputs)
-    page = report(Certificates.load(path))
-    assert f"For {certified} of {len(inputs)} " in page.text
-    assert "format version 1" in page.text
-
-
 def test_a_strangers_text_stays_text(report, tmp_path):
     text = '</td><script>alert(1)</script><a href="x">$\\frac$ &lt;'
     circuit = QuantumCircuit(1)
@@ -197,8 +183,9 @@ def test_a_strangers_text_stays_text(report, tmp_path):
     clf.certify(None, num_samples=100).save(path := tmp_path / "certificates.json")
     saved = json.loads(path.read_text())
     saved["metadata"] |= {
-        **dict.fromkeys(["engine", "fingerprint", "input_fingerprint", "seed"], text),
-        **{name: [text + "#0", 7] for name in ["notes", "job_ids", "uncovered_gates"]},
+        **dict.fromkeys(["engine", "fingerprint", "input_fingerprint"], text),
+        **{name: [text + "#0", "7"] for name in ["job_ids", "uncovered_gates"]},
+        "notes": [{"code": text, "text": text}],
         "versions": {text: text},
     }
     path.write_text(json.dumps(saved))

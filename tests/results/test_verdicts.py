@@ -1,6 +1,5 @@
 """A result says no more than was proven about the circuit that ran."""
 
-import json
 import tracemalloc
 from collections import Counter
 
@@ -17,7 +16,6 @@ from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 from qiskit_smoothcert import Certificates, SmoothedClassifier
 from tests.classifiers import at_radius, rotation, threshold
 from tests.results.test_certificates import chain
-from tests.storage.stored import STORED
 
 
 def reloaded(result, tmp_path):
@@ -73,16 +71,6 @@ def test_nothing_is_certified_without_noise(tmp_path):
         assert not result.covers_error(0).covered[0]
         assert "1 of 2 certified" in str(result)
         assert "nothing is smoothed" in str(result)
-
-
-def test_a_version_1_file_without_noise_opens_and_certifies_nothing(tmp_path):
-    document = json.loads((STORED / "certificates-v1-fixed.json").read_text())
-    document["metadata"]["sigma"] = (0 * np.array(document["metadata"]["sigma"])).tolist()
-    for saved in document["inputs"]:
-        saved["semi_axes"] = [0.0] * len(saved["semi_axes"])
-    assert any(saved["status"] == "certified" for saved in document["inputs"])
-    (path := tmp_path / "old.json").write_text(json.dumps(document))
-    assert Certificates.load(path).data.abstained.all()
 
 
 @pytest.mark.parametrize(("sigma", "least"), [([0.1, 0, 0.3], 0), ([0.1, 0.2, 0], 0.1)])

@@ -74,7 +74,7 @@ def largest_fraction(top, rival, angles):
     low, high = 0.0, 1.0
     for _ in range(4):
         fractions = np.linspace(low, high, 65)
-        covered = covers_over_rotation(top, rival, angles, fractions)
+        covered = covers_over_rotation(top, rival, np.linalg.norm(angles), len(angles), fractions)
         assert covered[: covered.sum()].all()
         low, high = fractions[covered.sum() - 1 :][:2]
     return low
@@ -102,12 +102,12 @@ def test_over_rotation_is_not_just_a_shift():
 @pytest.mark.parametrize("rival", [0.3, 1e-7])
 def test_huge_angles_approach_the_shift_from_below(length, rival):
     shift = -ndtri(rival) / length
-    covered = covers_over_rotation(1 - rival, rival, [length, 0], [0.99 * shift, 1.0001 * shift])
+    covered = covers_over_rotation(1 - rival, rival, length, 2, [0.99 * shift, 1.0001 * shift])
     assert covered.tolist() == [True, False]
 
 
 def test_over_rotation_is_never_covered_on_bad_or_empty_evidence():
-    assert not covers_over_rotation([0.5, 0, np.nan, 0.9], [0.5, 1, 0, np.nan], [1.0], 0).any()
-    assert not covers_over_rotation(0.9, 0.1, [[np.nan], [np.inf]], 1e-9).any()
-    assert not covers_over_rotation(1, 0, [30.0], [0.9, 1, 2, np.nan]).any()
-    assert covers_over_rotation([[0.9]], 0.1, [[1.0], [2.0]], 0).tolist() == [[True, True]]
+    assert not covers_over_rotation([0.5, 0, np.nan, 0.9], [0.5, 1, 0, np.nan], 1, 1, 0).any()
+    assert not covers_over_rotation(0.9, 0.1, [np.nan, np.inf], 1, 1e-9).any()
+    assert not covers_over_rotation(1, 0, 30, 1, [0.9, 1, 2, np.nan]).any()
+    assert covers_over_rotation([[0.9]], 0.1, [1, 2], 1, 0).tolist() == [[True, True]]

@@ -7,7 +7,7 @@ from qiskit.circuit import Parameter
 
 from qiskit_smoothcert import SmoothedClassifier
 from qiskit_smoothcert.training import SNES
-from tests.engines.sampler.support import FRACTIONAL, line
+from tests.engines.device.support import FRACTIONAL, line
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*has no QubitProperties")
 

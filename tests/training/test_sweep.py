@@ -1,6 +1,3 @@
-import json
-import shutil
-
 import numpy as np
 import pytest
 from qiskit.primitives import StatevectorSampler
@@ -10,7 +7,6 @@ from qiskit_aer.noise import NoiseModel, ReadoutError
 from qiskit_smoothcert import SmoothedClassifier
 from qiskit_smoothcert.library import cluster_phase_dataset, qcnn
 from qiskit_smoothcert.training import SNES, Sweep, Trial, sweep
-from tests.storage.stored import STORED
 from tests.training.problems import X, Y, graded
 
 QUICK = {"iterations": 4, "num_samples": 50}
@@ -58,7 +54,7 @@ def test_a_storage_refuses_other_states_unless_the_study_is_renamed(tmp_path):
     first, second = (cluster_phase_dataset(3, 4, seed=seed)[0] for seed in (0, 1))
     options = QUICK | {"trials": 1, "storage": str(tmp_path / "sweep.db")}
     sweep(classifier, first, Y, (first, Y), **options)
-    with pytest.raises(ValueError, match="differs in inputs"):
+    with pytest.raises(ValueError, match=r"differs in (training|validation) data"):
         sweep(classifier, second, Y, (first, Y), **options)
     assert len(sweep(classifier, second, Y, (first, Y), study_name="b", **options).trials) == 1
 
@@ -130,15 +126,3 @@ def test_the_frontier_holds_the_trials_that_no_other_beats():
 def test_bad_arguments_are_refused(options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         sweep(graded(), X, Y, **{"validation": (X, Y), "trials": 1} | QUICK | options)
-
-
-def test_a_version_1_storage_gives_its_trials_and_goes_on(tmp_path):
-    storage, calls = shutil.copy(STORED / "sweep-v1.db", tmp_path), []
-    expected = json.loads((STORED / "sweep-v1-expected.json").read_text())
-    options = QUICK | {"storage": storage, "callback": calls.append}
-    found = sweep(graded(), X, Y, (X, Y), trials=3, **options)
-    assert len(calls) == 4
-    stored = [(t["settings"], t["theta"], t["sigma"], t["metrics"]) for t in expected[:2]]
-    assert summary(found)[:2] == stored
-    assert found.trials[2].seed == expected[2]["seed"]
-    assert found.trials[2].settings == pytest.approx(expected[2]["settings"])

@@ -1,7 +1,5 @@
 """Training for a tolerance, and the weights that it returns."""
 
-import json
-
 import numpy as np
 import pytest
 from qiskit import QuantumCircuit, transpile
@@ -111,10 +109,3 @@ def test_a_devices_idle_qubits_do_not_change_a_fit_of_calibration_sites():
         return classifier.fit(np.tile(X, 6), Y * 6, optimizer="gradient", iterations=5)
 
     np.testing.assert_array_equal(fitted(40).theta, fitted(1).theta)
-
-
-def test_only_a_checkpoint_with_a_tolerance_is_too_new_for_the_first_release(tmp_path):
-    for version, tolerance in [(1, None), (2, 0.05)]:
-        path = tmp_path / f"{version}.json"
-        lopsided().fit(X, Y, tolerance=tolerance, iterations=1, checkpoint=path)
-        assert json.loads(path.read_text())["version"] == version

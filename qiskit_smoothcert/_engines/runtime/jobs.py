@@ -142,7 +142,7 @@ class Jobs:
                     others.append(self._in_flight.pop(job_id).job_id())
         also = f" These jobs did not finish either: {', '.join(others)}." if others else ""
         if state == "lost":
-            advice = "Repeat the call with the same journal to submit only the missing draws again."
+            advice = "Repeat the call with the same journal or checkpoint to send only those again."
         else:
             advice = (
                 "Repeat the call later with the same journal: the result is fetched once more, "

@@ -398,6 +398,8 @@ class FakeBackendAdapter(BackendAdapter):
 class IdealAerAdapter(Adapter):
     """Aer without noise or options: a state vector, or an untruncated matrix product state."""
 
+    NAME = "aer_simulator"
+
     def __init__(self, template: QuantumCircuit) -> None:
         from qiskit_aer import AerSimulator
 
@@ -408,7 +410,7 @@ class IdealAerAdapter(Adapter):
         if not self._narrow:
             basis.discard("initialize")
         capabilities = Capabilities(
-            name="aer_simulator",
+            name=self.NAME,
             simulated=True,
             basis=basis,
             initializes_wide_states=True,

@@ -14,8 +14,6 @@ def _quick_and_tidy(monkeypatch, tmp_path):
     monkeypatch.setattr(meter, "USAGE_PAUSES", (0, 0))
     monkeypatch.setattr(client, "CANCEL_PAUSES", (0, 0))
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    # Otherwise the client reads the source of the whole call stack at each request.
-    monkeypatch.setenv("USAGE_DATA_OPT_OUT", "True")
 
 
 @pytest.fixture

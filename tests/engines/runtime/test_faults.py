@@ -33,17 +33,17 @@ from qiskit_smoothcert._storage.journal import Journal
 from tests.engines.runtime.client import backend_at, classifier
 
 port, journal, stage = sys.argv[1:]
-write = Journal._write
+write = Journal.append
 
-def torn(self, record):
-    if record.get("kind") == "done" and self.records("done"):
+def torn(self, line):
+    if line.kind == "done" and self.lines(type(line)):
         self._file.write(b'{"kind": "done", "chu')
         self._file.flush()
         os.kill(os.getpid(), signal.SIGKILL)
-    write(self, record)
+    write(self, line)
 
 if stage == "while recording":
-    Journal._write = torn
+    Journal.append = torn
 classifier(backend_at(port), seed=None).certify([[0], [np.pi]], num_samples=15, journal=journal)
 """
 
@@ -134,7 +134,7 @@ def test_a_dead_job_is_named_and_alone_is_sent_again(server, backend, journal, s
         certify(backend, journal)
     result = certify(backend, journal)
     assert result.data.counts.tolist() == COMPLETE
-    assert list(result.metadata["job_ids"]) == ["job-0", "job-3", "job-2"]
+    assert sorted(result.metadata["job_ids"]) == ["job-0", "job-2", "job-3"]
     lost, again = (server.jobs[i].request["params"]["quantum_program"]["items"] for i in (1, 3))
     assert lost[0]["circuit_arguments"] == again[0]["circuit_arguments"]
 
@@ -208,12 +208,14 @@ def test_cancelling_cancels_the_remote_jobs(server, backend, journal):
     assert_paid_once(server, certify(backend, journal))
 
 
-def test_jobs_that_no_journal_lists_are_cancelled_after_an_error(server, backend):
-    server.holding = True
+def test_the_jobs_of_probabilities_outlast_an_error(server, backend, tmp_path):
     server.on("submit", lambda job: job.end("Failed"), after=True)
-    with pytest.raises(RuntimeError, match="job-0 failed"):
+    with pytest.raises(RuntimeError, match=r"(?s)job-0 failed.*journal="):
         classifier(backend).probabilities(np.zeros((15, 1)))
-    assert [job.status for job in server.jobs] == ["Failed", "Cancelled"]
+    (journal,) = tmp_path.glob("*.journal")
+    found = classifier(backend).probabilities(np.zeros((15, 1)), journal=journal)
+    assert found.tolist() == [[1, 0]] * 15
+    assert [job.rows for job in server.paid] == [5, 10]
 
 
 def test_a_smoothed_sampler_packs_and_cancels_remote_jobs(server, backend):

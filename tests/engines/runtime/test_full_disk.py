@@ -12,16 +12,16 @@ from tests.engines.runtime.calls import assert_paid_once, certify
     [("charge", True), ("submitting", False), ("submitted", True), ("done", False)],
 )
 def test_no_job_is_lost_or_paid_twice(server, backend, journal, monkeypatch, kind, freed_at_once):
-    def filling(self, record):
-        kinds.append(record.get("kind"))
+    def filling(self, line):
+        kinds.append(getattr(line, "state", line.kind))
         if kinds[-1] == kind and kinds.count(kind) == 2:
             disk.free = 20
         elif freed_at_once:
             disk.free = 1 << 30
-        write(self, record)
+        write(self, line)
 
-    write, kinds = Journal._write, []
-    monkeypatch.setattr(Journal, "_write", filling)
+    write, kinds = Journal.append, []
+    monkeypatch.setattr(Journal, "append", filling)
     with (
         disk_under(journal, monkeypatch) as disk,
         pytest.raises(OSError, match=r"(?s)run\.journal could not be written.*work is kept"),

@@ -16,9 +16,9 @@ from qiskit_smoothcert import SmoothedClassifier
 from qiskit_smoothcert._engines.runtime.engine import JOBS_IN_FLIGHT
 from qiskit_smoothcert._sampler import SmoothedSampler
 from qiskit_smoothcert.training import SNES
+from tests.engines.device.support import Wrapper
 from tests.engines.runtime.client import TOKEN, backend_at, classifier
 from tests.engines.runtime.server import Server
-from tests.engines.sampler.support import Wrapper
 
 
 def test_23_draws_where_a_job_holds_10(server, backend, journal):

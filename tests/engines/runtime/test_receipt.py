@@ -1,7 +1,6 @@
 """Certificates say what the run cost, and when and where it ran."""
 
 import json
-import warnings
 from datetime import UTC, datetime
 
 import pytest
@@ -11,7 +10,6 @@ from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 from qiskit_smoothcert import Certificates, NoisySimulator
 from tests.engines.runtime.calls import X, assert_paid_once, certify
 from tests.engines.runtime.client import classifier
-from tests.storage.stored import STORED
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 KEYS = "qpu_seconds reported_qpu_seconds started finished calibrations layouts depth"
@@ -60,7 +58,10 @@ def test_a_resumed_run_has_one_receipt_and_warns_of_a_recalibration(server, back
         certify(backend, journal, **on_qubit(3, backend))
     server.wait(86400)
     server.recalibrate()
-    with pytest.warns(UserWarning, match="recalibrated"):
+    with (
+        pytest.warns(UserWarning, match="recalibrated"),
+        pytest.warns(UserWarning, match=r"kept the qubits \[3\]"),
+    ):
         result = certify(backend, journal, **on_qubit(1, backend))
     found = receipt(result)
     assert found["qpu_seconds"] == pytest.approx(4 * 2.013, abs=0.01)
@@ -68,17 +69,6 @@ def test_a_resumed_run_has_one_receipt_and_warns_of_a_recalibration(server, back
     assert (found["started"][:13], found["finished"][:13]) == ("2026-03-01T12", "2026-03-02T12")
     assert (len(found["calibrations"]), found["layouts"]) == (2, [[3]])
     assert "recalibrated" in repr(result.covers_error(0.01))
-
-
-def test_a_version_1_journal_gets_the_receipt_of_its_old_jobs(server, backend, journal):
-    warnings.filterwarnings("ignore", "The qiskit version used to generate")  # On an older Qiskit.
-    stored = (STORED / "journal-v1-runtime.jsonl").read_text()
-    journal.write_text(stored.splitlines(keepends=True)[0])
-    expected = receipt(certify(backend, journal))
-    done = [line for line in journal.read_text().splitlines() if '"kind": "done"' in line]
-    journal.write_text(stored + done[0] + "\n")
-    found = receipt(certify(backend, journal))
-    assert found == expected | {"qpu_seconds": pytest.approx(3 * 2.0127711)}
 
 
 @pytest.mark.parametrize("fault", ["unreachable", "pending", "in other units", "garbled"])

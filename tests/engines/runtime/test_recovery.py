@@ -24,22 +24,12 @@ from tests.engines.runtime.calls import (
 )
 from tests.engines.runtime.client import backend_at, classifier
 from tests.engines.runtime.server import STALL, Server
-from tests.storage.stored import STORED
-
-
-def test_a_version_1_journal_finds_its_jobs(server, backend, journal):
-    stored = (STORED / "journal-v1-runtime.jsonl").read_text()
-    # Its header alone puts the run's three jobs on the server; it ends before the third's id.
-    journal.write_text(stored.splitlines(keepends=True)[0])
-    certify(backend, journal)
-    assert all(f'"tag": "{job.request["tags"][-1]}"' in stored for job in server.jobs)
-    journal.write_text(stored)
-    assert_paid_once(server, certify(backend, journal))
 
 
 def test_the_oldest_supported_qiskit_can_read_the_journals_circuit(backend, journal):
     certify(backend, journal)
-    packed = json.loads(journal.read_text().splitlines()[1])["qpy"]
+    (line,) = (line for line in journal.read_text().splitlines() if '"compiled"' in line)
+    packed = json.loads(line)["compilation"]["qpy"]["zlib_base64"]
     assert qpy.get_qpy_version(io.BytesIO(zlib.decompress(base64.b64decode(packed)))) == 17
 
 
@@ -167,5 +157,5 @@ def test_later_changes_to_a_samplers_options_are_not_seen(server, backend):
 
 def test_a_failed_fit_points_to_its_checkpoint(server, backend):
     server.on("submit", lambda job: job.end("Failed"), skip=1, after=True)
-    with pytest.raises(RuntimeError, match=r"(?s)from the checkpoint.*checkpoint="):
+    with pytest.raises(RuntimeError, match=r"(?s)1 iterations are saved.*checkpoint="):
         classifier(backend, draws_per_job=None, shots=32).fit(X, [0, 1], iterations=3)

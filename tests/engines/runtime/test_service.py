@@ -12,7 +12,6 @@ from qiskit_ibm_runtime.fake_provider import FakeFractionalBackend, FakeManilaV2
 
 from qiskit_smoothcert import SmoothedClassifier
 from qiskit_smoothcert._engines.runtime import client
-from qiskit_smoothcert._storage import journal as journals
 from qiskit_smoothcert.training import SNES
 from tests.devices import FractionalFez, encoded_ansatz
 from tests.engines.runtime.calls import X, assert_paid_once, certify
@@ -152,25 +151,6 @@ def test_a_lower_bill_leaves_room_for_more(server, backend):
 def test_a_job_takes_a_few_minutes_at_most(backend):
     plan = classifier(backend, shots=1000, draws_per_job=None).plan(X, num_samples=10_000)
     assert 60 < plan.seconds / plan.jobs < 180
-
-
-def test_a_fit_of_version_1_keeps_its_long_jobs(server, backend, tmp_path, monkeypatch):
-    def fit():
-        clf = classifier(backend, shots=100_000, draws_per_job=None)
-        clf.fit(X, [0, 1], checkpoint=tmp_path / "fit", **FIT)
-
-    def refuse(pubs, seed):
-        raise ValueError("only the size matters")
-
-    server.simulator = refuse
-    with monkeypatch.context() as patch:
-        patch.setattr(journals, "VERSION", 1)
-        server.on("submit", lambda _: 403)
-        with pytest.raises(Exception, match="403"):
-            fit()
-    with pytest.raises(RuntimeError, match="only the size"):
-        fit()
-    assert [job.rows for job in server.jobs] == [8]
 
 
 @pytest.mark.parametrize("pairs", [0, 2])

@@ -63,7 +63,7 @@ def test_each_pub_has_the_receipt_of_the_call_and_its_own_qubits(server, backend
         assert found["reported_qpu_seconds"] == pytest.approx(server.billed)
         assert (found["started"][11:16], found["finished"][11:16]) == ("12:00", "12:01")
         assert len(found["calibrations"]) == 2
-        assert "recalibrated" in found["notes"][-1]
+        assert any("recalibrated" in note for note in found["notes"])
         assert set(*found["layouts"]) == {q for c in circuits for _, on in steps_of(c) for q in on}
         assert found["depth"] == max(circuit.depth() for circuit in circuits)
 
