@@ -14,7 +14,7 @@ from . import Certificates, __version__
 from ._classifier import SmoothedClassifier
 from ._numbers import whole_number
 from ._results.verification import verify
-from ._storage.files import check_writable
+from ._storage.files import check_replaceable
 from .library import cluster_phase_dataset, qcnn
 
 _SIZE = 50
@@ -24,7 +24,7 @@ def run_demo(
     *, num_qubits: int, iterations: int | None, seed: int, output: str | None, progress: bool | None
 ) -> None:
     """The experiment of Tecot, Luo and Hsieh: train on 50 ground states, and certify 50 others."""
-    path = check_writable(output or _unused_name())
+    path = check_replaceable(output or _unused_name(), "certificates")
     if iterations is not None:
         whole_number("--iterations", iterations)
     start = time.perf_counter()
@@ -78,9 +78,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def _report(file: str, labels: str | None, output: str | None) -> Path:
     certificates = Certificates.load(file)
     page = Path(output or Path(file).with_suffix(".html")).expanduser()
-    for source in filter(None, [file, labels]):
-        if page.exists() and page.samefile(Path(source).expanduser()):
-            raise ValueError(f"the report would replace {source}; choose another --output")
     certificates.save_report(page, None if labels is None else _labels(labels))
     return page
 

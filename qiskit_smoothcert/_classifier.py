@@ -535,7 +535,7 @@ class SmoothedClassifier:
                 probabilities. That is another classifier, with smaller radii.
             simultaneous: Whether ``alpha`` is to hold for all inputs of the call together.
             budget: The most QPU seconds to use, checked before each job. When it is spent, the
-                inputs that were not decided abstain.
+                inputs that were not decided abstain. A paid call that may pass 60 s needs one.
             progress: Whether to show a progress bar; by default, on long work that is watched.
             tolerance: Only decide, with just enough draws, whether errors up to this size on all
                 sites at once are covered. It takes the forms of :meth:`.Certificates.covers_error`.
@@ -808,7 +808,10 @@ class SmoothedClassifier:
             OSError: If it cannot be written. An existing file then stays as it was.
             ValueError: If QPY cannot hold the circuit.
         """
-        options = self._runner.options
+        self._save(path, self._runner)
+
+    def _save(self, path: FilePath, runner: Runner) -> None:
+        options = runner.options
         copies = None
         if options.copies.asked != 1:
             layouts = [list(layout) for layout in options.copies.layouts]
@@ -826,7 +829,7 @@ class SmoothedClassifier:
             seed=self._seed.value,
             seed_given=self._seed.given,
             copies=copies,
-            engine=options.saved_engine if self._awaits_sampler else self._runner.to_stored(),
+            engine=options.saved_engine if self._awaits_sampler else runner.to_stored(),
             history=None if self._history is None else self._history.to_dict(),
         )
         write_classifier(path, saved)
@@ -963,9 +966,7 @@ class SmoothedClassifier:
         progress: bool | None = None,
     ) -> Controls:
         self._require_a_sampler()
-        # Physical sites and layouts depend on the calibration, and a head's digits on the machine.
-        varies = self._model.uncompiled or self._runner.options.copies.layouts or self._model.head
-        return Controls(self._seed, budget, path, progress, self.save if varies else None)
+        return Controls(self._seed, budget, path, progress, self._save)
 
     def _require_a_sampler(self) -> None:
         engine = self._runner.options.saved_engine

@@ -90,6 +90,15 @@ class Runner:
         return isinstance(self.engine, RemoteEngine)
 
     @property
+    def billed(self) -> bool:
+        return self.engine.info.billed
+
+    @property
+    def may_be_built_otherwise(self) -> bool:
+        """Physical sites and layouts depend on the calibration, and a head on the machine."""
+        return bool(self.model.uncompiled or self.options.copies.layouts or self.model.head)
+
+    @property
     def simulated_shots(self) -> int | None:
         """The shots to sample from the engine's scores, if those have no shot noise yet."""
         return self.shots if self.engine.info.exact else None
@@ -121,16 +130,13 @@ class Runner:
         details = tuple(engine.details(states))
         return EngineDescription(engine.info.name, self.shots, engine.settings() or {}, details)
 
-    def on_recorded_engine(self, recorded: dict[str, Any]) -> "Runner":
-        """A run that was left to choose its engine goes on where it began."""
-        began_on_aer = recorded.get("engine") == IdealAerAdapter.NAME
-        if not began_on_aer or not isinstance(self.engine, StatevectorEngine):
-            return self
-        if self.options.shots is None:
-            return self
-        from qiskit_aer import AerSimulator
-
-        return build_runner(self.model, replace(self.options, sampler=AerSimulator()))
+    def moved_to(self, engine: Engine) -> "Runner":
+        """The runner with the circuits and layouts of a run that is resumed."""
+        copies, layouts = self.options.copies, engine.info.layouts
+        if copies.asked != 1:
+            copies = Copies(len(layouts), copies.device, layouts)
+        options = replace(self.options, copies=copies)
+        return replace(self, options=options, engine=engine, first_copy=engine)
 
     def to_stored(self) -> StoredEngine | None:
         """What a saved classifier must say of its engine; nothing if any ideal one will do."""
@@ -141,10 +147,12 @@ class Runner:
         if is_ideal and not compiled.pass_manager_ran:
             return None
         compilation = compiled.stored() if compiled.pass_manager_ran else None
+        if compilation is not None and self.options.copies.asked != 1:
+            compilation = compilation.replace(layouts=[])  # The copies have their own entry.
         return StoredEngine(
             name=self.engine.info.name,
             device=None if device is None else device.name,
-            compilation=None if compilation is None else compilation.replace(layouts=[]),
+            compilation=compilation,
             lost_pass_manager=compiled.pass_manager_ran and compilation is None,
         )
 

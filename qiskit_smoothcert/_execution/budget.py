@@ -20,7 +20,11 @@ from .task import Round, Task
 _SECONDS_A_JOB = 2.0
 _SECONDS_AN_EXECUTION = 0.00035
 
+UNASKED_SECONDS = 60.0
+"""The most that a call may use on a paid service without a budget."""
+
 _MAX_PLANNED_JOBS = 100_000
+_QUICKLY_PLANNED_JOBS = 2_000
 _SAMPLED_BATCHES = 100  # In an estimate, so many stand for the rest of their round.
 _ROUNDING = 1e-9  # A plan adds up the same estimates in another order, and must be enough.
 
@@ -55,7 +59,11 @@ class Plan:
         return "\n  ".join([cost, *self._notes])
 
 
-def price(tasks: Sequence[Task[Any]], largest_radius: float | None = None) -> Plan:
+def price(
+    tasks: Sequence[Task[Any]],
+    largest_radius: float | None = None,
+    max_jobs: int = _MAX_PLANNED_JOBS,
+) -> Plan:
     """The cost of all the tasks' rounds."""
     jobs = executions = priced = 0
     seconds = 0.0
@@ -64,10 +72,8 @@ def price(tasks: Sequence[Task[Any]], largest_radius: float | None = None) -> Pl
         for each in task.rounds():
             for batch in each.outlines():
                 priced += 1
-                if priced > _MAX_PLANNED_JOBS:
-                    raise ValueError(
-                        f"the call needs over {_MAX_PLANNED_JOBS:,} jobs; ask for fewer draws"
-                    )
+                if priced > max_jobs:
+                    raise ValueError(f"the call needs over {max_jobs:,} jobs; ask for fewer draws")
                 cost = task.runner.engine.cost(batch) or _hypothetical_cost(batch, shots)
                 jobs += each.times
                 executions += each.times * cost.executions
@@ -112,6 +118,16 @@ def estimate_seconds(engine: Engine, each: Round) -> float:
     return each.times * seconds * each.draws / max(1, sampled_draws)
 
 
+def require_a_budget(seconds: float, plan: object) -> None:
+    """Refuse a paid call without a budget, if its `plan` of so many `seconds` is too dear."""
+    if seconds > UNASKED_SECONDS * (1 + _ROUNDING):
+        raise ValueError(
+            f"a call that may pass {UNASKED_SECONDS:g} QPU seconds needs budget=, so nothing more "
+            f"was submitted. {plan}\nPass budget= with the seconds that you will spend, or ask for "
+            "fewer draws and shots; advise(X, tolerance=..., budget=...) chooses them"
+        )
+
+
 class Budget:
     """The most QPU seconds that a call may use: as reported, or until then as estimated."""
 
@@ -121,6 +137,8 @@ class Budget:
         self._limit = math.inf if limit is None else real_number("budget", limit)
         self._spent_before = 0.0
         self._is_journalled = False
+        self._is_unasked = limit is None and any(task.runner.billed for task in tasks)
+        self._is_price_checked = False
         self.usage = Usage()
         if limit is None:
             return
@@ -147,18 +165,34 @@ class Budget:
             self.usage, self._is_journalled = journalled, True
         self._spent_before = max(0.0, spent_before - self.usage.peak_spent)
 
+    def check_price(self) -> None:
+        """Without a budget, a paid call must fit `UNASKED_SECONDS`, and it stops there too."""
+        if not self._is_unasked or self._is_price_checked:
+            return
+        if (seconds := self.seconds_ahead()[1]) > UNASKED_SECONDS:
+            try:
+                plan: object = price(self._tasks, max_jobs=_QUICKLY_PLANNED_JOBS)
+            except ValueError:  # It has too many jobs to list.
+                plan = f"About {seconds:,.0f} QPU s"
+            require_a_budget(seconds, plan)
+        self._is_price_checked, self._limit = True, self.spent() + UNASKED_SECONDS
+
     def spent(self) -> float:
         return self._spent_before + self.usage.spent
 
     def check(self, estimate: float) -> None:
         """Raise `BudgetSpent` if a job of this estimate does not fit."""
+        self.check_price()  # A resumed call is priced only once it needs a new job.
         if self._limit == math.inf:
             return
         spent, needed = self.spent(), self.usage.overrun * estimate
         if spent + needed > self._limit * (1 + _ROUNDING):
+            budget = f"budget of {self._limit:g}"
+            if self._is_unasked:
+                budget = f"default budget of {UNASKED_SECONDS:g}"
             raise BudgetSpent(
-                f"the budget of {self._limit:g} QPU seconds is spent: {spent:.1f} s are used "
-                f"and the next job needs {needed:.1f} s"
+                f"the {budget} QPU seconds is spent: {spent:.1f} s are used and the next job "
+                f"needs {needed:.1f} s"
             )
 
     def charge(self, engine: Engine, batch: Batch) -> None:

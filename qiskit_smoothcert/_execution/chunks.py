@@ -126,7 +126,7 @@ class Ledger:
         """Each chunk of a look with its summary. Those that are paid for come first."""
         for done in self._done[look].values():
             session.job_ids.update(dict.fromkeys(done.job_ids))
-            yield Chunk(done.name, done.spans), np.array(done.summary)
+            yield self._used(session, Chunk(done.name, done.spans)), np.array(done.summary)
         in_flight = [Chunk(order.name, order.spans) for order in self._in_flight[look].values()]
         to_run, sent = tee(chain(in_flight, self._ordered(look, self.missing(look, cut))))
         for (summary, job_ids), chunk in zip(session.run(to_run), sent, strict=False):
@@ -141,7 +141,12 @@ class Ledger:
                 if chunk.name not in self._in_flight[look]:
                     self._take(look, chunk.spans)
             session.job_ids.update(dict.fromkeys(job_ids))
-            yield chunk, summary.values
+            yield self._used(session, chunk), summary.values
+
+    def _used(self, session: Session, chunk: Chunk) -> Chunk:
+        if self._is_paid:
+            session.chunks.append(chunk)
+        return chunk
 
     def _ordered(self, look: int, chunks: Iterable[Chunk]) -> Iterator[Chunk]:
         """A paid chunk's draws are on disk before it can become a job."""

@@ -7,7 +7,7 @@ any work. `plan` makes the same checks, and gives the price instead.
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar, cast
@@ -15,6 +15,7 @@ from typing import Any, Generic, NamedTuple, TypeVar, cast
 import numpy as np
 
 from .._engines.base import Footprint, LocalEngine, PaidCall, RemoteEngine
+from .._engines.select import Runner
 from .._engines.usage import Usage
 from .._notes import warn
 from .._storage.files import FilePath, has_content, private_temporary_file
@@ -39,8 +40,8 @@ class Controls:
     path: FilePath | None = None
     """The journal or checkpoint."""
     progress: bool | None = False
-    save_classifier: Callable[[Path], None] | None = None
-    """Given for a classifier that building it again might not give back, as after compiling."""
+    save_classifier: Callable[[Path, Runner], None] | None = None
+    """Saves the caller's classifier as it is on a runner."""
     cancelled: threading.Event = field(default_factory=threading.Event)
 
     def __post_init__(self) -> None:
@@ -52,6 +53,8 @@ class Outcome(NamedTuple, Generic[Result]):
     result: Result
     receipt: Receipt
     """The cost and the times of the whole call, with this task's jobs and layouts."""
+    calibrated: list[tuple[Any, str]]
+    """Each chunk that the task has used with its job's calibration, where that is known."""
 
 
 def execute(task: Task[Result], controls: Controls) -> Outcome[Result]:
@@ -81,14 +84,17 @@ class Execution(Generic[Result]):
         _check_angles(tasks)
         self._forecasts = [_forecast(task) for task in tasks]
         self._budget = Budget(controls.budget, tasks)
-        is_paid = any(task.runner.remote for task in tasks)
+        if self._path is None or not has_content(self._path):
+            self._budget.check_price()
+        is_remote = any(task.runner.remote for task in tasks)
         with self._closing_on_error(note=False):
-            if self._path is None and is_paid:  # Paid work is kept even if nobody asked for that.
+            # Paid work is kept even if nobody asked for that.
+            if self._path is None and any(task.runner.billed for task in self._resumable):
                 self._path = private_temporary_file(f".{self._resumable[0].keyword}")
                 self._is_temporary = True
             if self._path is not None and tasks:
-                self._open_files(self._path, is_paid)
-            if is_paid:
+                self._open_files(self._path, is_remote)
+            if is_remote:
                 for line in circuits:
                     self._keep(line)
             for task, forecast in zip(tasks, self._forecasts, strict=True):
@@ -109,30 +115,36 @@ class Execution(Generic[Result]):
                 self._budget.usage.end_local_jobs(footprints[0] and footprints[0].calibration)
             receipts = list(map(self._receipt, sessions, footprints))
         self._close(finished=all(receipt.complete for receipt in receipts))
-        return list(map(Outcome, results, receipts))
+        return list(map(Outcome, results, receipts, map(self._calibrated, sessions)))
 
-    def _open_files(self, path: Path, is_paid: bool) -> None:
-        tasks, is_new = self._resumable, not has_content(path)
-        journal_path = tasks[0].journal_beside(path) if is_paid else path
-        if is_paid or tasks[0].keyword == "journal":
-            if self._is_temporary:
-                journal_path.touch(0o600)
+    def _open_files(self, path: Path, is_remote: bool) -> None:
+        tasks, save = self._resumable, self._controls.save_classifier
+        journal_path = tasks[0].journal_beside(path) if is_remote else path
+        is_new = not has_content(path) and not has_content(journal_path)
+        may_save = save is not None and (is_remote or tasks[0].runner.may_be_built_otherwise)
+        if is_new and may_save and has_content(_classifier_beside(path)):
+            raise FileExistsError(
+                f"{_classifier_beside(path)} belongs to another run, and this one would keep its "
+                f"classifier there; move that file, or give another {tasks[0].keyword}="
+            )
+        if self._is_temporary:
+            for file in (journal_path, _classifier_beside(path)):
+                file.touch(0o600)
+        if is_remote or tasks[0].keyword == "journal":
             try:
                 with explaining_refusal(path):
                     self._open_journal(journal_path)
             except Unidentifiable:
                 cast(Journal, self._journal).close()
                 self._path = restart_beside(path, "journal")
-                self._open_files(self._path, is_paid)
+                self._open_files(self._path, is_remote)
                 return
         journal = self._journal
         self._budget.resume(None if journal is None else Usage(journal), tasks[0].spent_before)
         if journal is not None:  # Until it has circuits or votes, the run takes the present ones.
             is_new = not journal.lines(CompiledLine) and not journal.lines(DoneLine)
-        if is_new and self._controls.save_classifier is not None:
-            if self._is_temporary:
-                _classifier_beside(path).touch(0o600)
-            self._controls.save_classifier(_classifier_beside(path))
+        if is_new and save is not None and tasks[0].runner.may_be_built_otherwise:
+            save(_classifier_beside(path), tasks[0].runner)
         for task in tasks:
             task.keep_at(path)
 
@@ -141,18 +153,30 @@ class Execution(Generic[Result]):
         self._journal = journal = Journal(path, durable=tasks[0].runner.engine.info.queued)
         if earlier := journal.earlier_identities():
             self._seed = self._seed.resuming(earlier[0])
-            for task, identity in zip(tasks, earlier, strict=False):
-                task.rebind(task.runner.on_recorded_engine(identity), self._seed.value)
+            for task in tasks:
+                task.rebind(task.runner, self._seed.value)
             journal.resume([task.caller() for task in tasks])
         else:
             journal.begin([task.journal_part() for task in tasks])
         for part, task in enumerate(tasks):
-            engine = task.runner.engine
-            if isinstance(engine, RemoteEngine):
-                resumed = engine.resumed(journal, part)
-                if resumed is not engine:
-                    task.rebind(replace(task.runner, engine=resumed), self._seed.value)
+            if isinstance(engine := task.runner.engine, RemoteEngine):
+                self._go_on_as_begun(task, engine.resumed(journal, part))
             task.attach(journal, part)
+
+    def _go_on_as_begun(self, task: ResumableTask[Any], resumed: RemoteEngine) -> None:
+        """A run keeps its circuits, and so is refused to a classifier that lies on other qubits."""
+        own, save = task.runner.engine, self._controls.save_classifier
+        if resumed is own:
+            return
+        runner, layouts = task.runner.moved_to(resumed), resumed.info.layouts
+        if layouts != own.info.layouts and task.is_about_its_qubits and save is not None:
+            save(kept := _classifier_beside(cast(Path, self._path)), runner)
+            raise ValueError(
+                f"the journal {self._path} belongs to a run on the qubits {_listed(layouts)}, but "
+                f"this classifier lies on {_listed(own.info.layouts)}; go on with the classifier "
+                f"in {kept}, or start anew with another journal"
+            )
+        task.rebind(runner, self._seed.value)
 
     def _keep(self, line: Line) -> None:
         journal = cast(Journal, self._journal)
@@ -193,6 +217,11 @@ class Execution(Generic[Result]):
     def _receipt(self, session: Session, footprint: Footprint | None) -> Receipt:
         job_ids, complete = list(session.job_ids), session.shortfall is None
         return _receipt(self._seed.value, self._budget.usage, job_ids, footprint, complete=complete)
+
+    def _calibrated(self, session: Session) -> list[tuple[Any, str]]:
+        reports = sorted(self._budget.usage.reports.items())  # The last attempt is the one counted.
+        times = {attempt.chunk: report.calibration for attempt, report in reports}
+        return [(chunk, time) for chunk in session.chunks if (time := times.get(chunk.name))]
 
     @contextmanager
     def _closing_on_error(self, *, note: bool) -> Iterator[None]:
@@ -261,6 +290,10 @@ def _of_all(combine: Callable[[list[Any]], Any], values: list[Any]) -> Any:
     return combine(values) if values and None not in values else None
 
 
+def _listed(layouts: Sequence[Sequence[int]]) -> str:
+    return f"{', '.join(str(list(layout)) for layout in layouts):.100}"
+
+
 def _classifier_beside(path: FilePath) -> Path:
     return Path(f"{path}.classifier.json")
 
@@ -271,10 +304,11 @@ def explaining_refusal(path: FilePath) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        if (kept := _classifier_beside(path)).exists():
+        if has_content(kept := _classifier_beside(path)):
             error.add_note(
-                "If the circuit was compiled differently this time, or a head rounds differently, "
-                f"repeat the call on SmoothedClassifier.load({str(kept)!r}, sampler=...)"
+                "If the circuit was compiled or laid out differently this time, or a head "
+                "rounds differently, repeat the call on "
+                f"SmoothedClassifier.load({str(kept)!r}, sampler=...)"
             )
         raise
 

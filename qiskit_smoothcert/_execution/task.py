@@ -65,6 +65,8 @@ class Session:
     """The QPU seconds of the call so far, those before a restart included."""
     job_ids: dict[str, None] = field(default_factory=dict)
     """The jobs whose results the task has used, as an ordered set."""
+    chunks: list[Any] = field(default_factory=list)
+    """On a paid service, the chunks whose results the task has used."""
     shortfall: BudgetSpent | None = None
     """The task sets it if it has ended early for lack of QPU time."""
 
@@ -118,6 +120,8 @@ class ResumableTask(Task[Result]):
 
     keyword = "journal"
     """The argument with which the user names its file."""
+    is_about_its_qubits = True
+    """Whether its result holds only for the qubits that it ran on."""
     spent_before = 0.0
     """The QPU seconds that a file of its own has recorded."""
 

@@ -52,7 +52,7 @@ def certify_bare(
         return BareCertificates(classes[label], limits, pub.shape, metadata)
     task = _shot_counting(runner, table, alpha, controls.seed.value)
     rates, description = site_rates(runner, table), Description(task, pub, bare=True)
-    decision, receipt = execute(task, controls)
+    decision, receipt, _ = execute(task, controls)
     limits = Limits(rates, turn_to_tie(decision.p_top_lower, decision.p_rival_upper)[:, None])
     counts = decision.counts.reshape(*pub.shape, -1)
     metadata = BareMetadata(**description.completed(receipt), alpha=alpha, counts=counts)

@@ -5,7 +5,7 @@ arguments, so that no error comes after a draw has been paid for.
 """
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from typing import Any, cast
 
@@ -15,6 +15,7 @@ from .._engines.base import Batch
 from .._engines.device.target import SECONDS_PER_JOB
 from .._engines.select import Runner
 from .._execution.budget import Plan
+from .._execution.chunks import Chunk
 from .._execution.execute import Controls, Execution, execute, plan
 from .._execution.streams import Purpose
 from .._model.arguments import read_goal
@@ -24,7 +25,7 @@ from .._model.noise import Noise
 from .._model.pubs import InputTable, Pub
 from .._model.readout import ObservableReadout
 from .._notes import Note, announce
-from .._numbers import Floats, real_number
+from .._numbers import Floats, Ints, real_number
 from .._results.certificates import Certificates
 from .._results.record import Record, procedure_metadata
 from .._storage.schemas import CertificateMetadata
@@ -177,7 +178,8 @@ class Certification:
         self._execution = Execution([self._task], controls)
 
     def perform(self) -> list[Certificates]:
-        ((decision, receipt),) = self._execution.perform()
+        ((decision, receipt, calibrated),) = self._execution.perform()
+        draws = _draws_by_calibration(calibrated, receipt.calibrations, decision)
         procedure = cast(Votes, self._task.statistic).procedure
         certificates, first = [], 0
         for pub, description in zip(self._pubs, self._descriptions, strict=True):
@@ -187,6 +189,7 @@ class Certification:
             metadata = CertificateMetadata(
                 **description.completed(receipt, _precision_notes(procedure, own)),
                 **self._level,
+                draws_by_calibration=None if draws is None else draws[rows].tolist(),
                 **procedure_metadata(procedure),
             )
             record = Record(
@@ -198,8 +201,34 @@ class Certification:
                 angle_lengths=self._angle_lengths[rows],
                 metadata=metadata,
             )
-            certificates.append(Certificates(record.settled()))
+            certificates.append(Certificates(_noting_losses(record).settled()))
         return certificates
+
+
+def _draws_by_calibration(
+    calibrated: list[tuple[Chunk, str]], calibrations: list[str], decision: Decision
+) -> Ints | None:
+    if len(calibrations) < 2:
+        return None
+    draws = np.zeros((len(decision.label), len(calibrations)), dtype=np.int64)
+    for chunk, calibration in calibrated:
+        for index, start, stop in chunk.spans:
+            if stop <= decision.num_samples[index]:  # A look that was broken off does not count.
+                draws[index, calibrations.index(calibration)] += stop - start
+    return draws
+
+
+def _noting_losses(record: Record) -> Record:
+    lost = record.lost_to_recalibration & (record.decision.status != "undecided")
+    if not lost.any():
+        return record
+    text = (
+        f"The votes of {lost.sum()} of {lost.size} inputs come from several calibrations, and "
+        f"by the method {record.procedure.method!r} they decide nothing about that mixture."
+    )
+    remedy = 'certify those again, or use method="union-bound", which holds for any mixture'
+    notes = [*record.metadata.notes, *announce([Note("undecided-mixture", text, remedy)])]
+    return replace(record, metadata=record.metadata.replace(notes=notes))
 
 
 def _precision_notes(procedure: Procedure, decision: Decision) -> list[Note]:

@@ -120,7 +120,7 @@ class Estimation:
         data = [np.empty((len(FIELDS), math.prod(shape))) for shape in self._shapes]
         entries: list[list[dict[str, Any]]] = [[] for _ in self._shapes]
         outcomes = self._execution.perform()
-        for part, description, (bands, receipt) in zip(
+        for part, description, (bands, receipt, _) in zip(
             self._parts, self._descriptions, outcomes, strict=True
         ):
             metadata = Metadata(**description.completed(receipt), alpha=part.band.alpha)

@@ -37,7 +37,7 @@ class Description:
         subject, ran_on = self._subject, self._task.runner
         if ran_on.engine is not self._own.engine:
             subject = describe(ran_on, self._pub, self._task.notes(), bare=self._bare)
-        late = announce([*_recalibration_notes(receipt), *_moved_notes(self._own, ran_on), *notes])
+        late = announce([*_recalibration_notes(receipt), *notes])
         return {**dict(subject), **dict(receipt), "notes": [*subject.notes, *late]}
 
 
@@ -104,33 +104,10 @@ def _recalibration_notes(receipt: Receipt) -> list[Note]:
         return []
     text = (
         f"The device was recalibrated during the run, whose jobs ran under {count} calibrations. "
-        "The certificates assume that it behaved alike under all; to do without that, certify "
-        "again in fewer and shorter jobs, or in a Session."
+        "Each result is about the mixture of them in which its own draws ran: a device that takes "
+        "each draw under a calibration picked at random in those proportions."
     )
-    return [Note("recalibrated", text)]
-
-
-def _moved_notes(own: Runner, ran_on: Runner) -> list[Note]:
-    """A resumed run keeps the engine and the qubits that it began on."""
-    own_layouts, info = own.engine.info.layouts, ran_on.engine.info
-    if info.name != own.engine.info.name:
-        text = (
-            f"The run went on where it began, on {info.name} with {ran_on.shots} shots a vote. To "
-            f"rely on its results, predict with with_options(shots={ran_on.shots})."
-        )
-    elif info.layouts == own_layouts:
-        return []
-    elif len(info.layouts) > 1:
-        text = (
-            "The run kept the layouts that it began with, which are not this classifier's. To rely "
-            "on its certificates, predict with the classifier that is saved beside the journal."
-        )
-    else:
-        text = (
-            f"The run kept the qubits {list(info.layouts[0])} that it began on, so the result is "
-            f"about those, and not about this classifier's {list(own_layouts[0])}."
-        )
-    return [Note("resumed-elsewhere", text)]
+    return [Note("recalibrated", text, "for one calibration, use fewer jobs or a Session")]
 
 
 def checked_angle_lengths(table: InputTable) -> Floats:

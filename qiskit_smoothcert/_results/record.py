@@ -70,16 +70,24 @@ class Record:
     def covers(self, tolerance: ArrayLike) -> Bools:
         return self.noise.covers(self.decision.radius, self.noise.worst_error(tolerance))
 
+    @property
+    def lost_to_recalibration(self) -> Bools:
+        """The inputs whose draws ran under several calibrations, and prove nothing of their mix."""
+        if (draws := self.metadata.draws_by_calibration) is None:
+            return np.zeros(len(self.angle_lengths), dtype=bool)
+        is_mixed = np.count_nonzero(draws, axis=1) > 1
+        return np.asarray(is_mixed & ~self.procedure.holds_for_a_mixture(self.decision))
+
     def settled(self) -> "Record":
         """The record as it is reported, where "certified" holds for the errors that were asked.
 
         Without noise a radius is about no error at all, and a fixed method knows no tolerance.
         """
-        decision, smoothed = self.decision, self.sigma.any(axis=1)
-        status = np.where(smoothed, decision.status, "undecided")
+        decision, holds = self.decision, self.sigma.any(axis=1) & ~self.lost_to_recalibration
+        status = np.where(holds, decision.status, "undecided")
         if (tolerance := self.metadata.tolerance) is not None:
             status[(status == "certified") & ~self.covers(tolerance)] = "undecided"
-        radius = np.where(smoothed, decision.radius, 0.0)
+        radius = np.where(holds, decision.radius, 0.0)
         return replace(
             self, decision=replace(decision, radius=radius, abstained=radius == 0, status=status)
         )
@@ -134,6 +142,9 @@ def _recomputed(document: CertificatesFile) -> Record:
         raise ValueError(f"it has {len(inputs)} inputs but its shape is {shape}")
     procedure = Procedure.from_dict(document.procedure)
     _check_sites(metadata)
+    draws = metadata.draws_by_calibration
+    if draws is not None and list(map(len, draws)) != [len(metadata.calibrations)] * len(inputs):
+        raise ValueError("its draws_by_calibration are not one for each input and calibration")
     _check_request(metadata, procedure, len(inputs))
     classes = classes_from_json(document.classes.model_dump())
     if len(classes) != procedure.num_classes:

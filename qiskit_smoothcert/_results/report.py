@@ -19,7 +19,7 @@ from qiskit.utils.optionals import HAS_MATPLOTLIB
 from .._model.error_models import ERROR_MODELS
 from .._model.sites import AMPLITUDE, gate_of
 from .._numbers import Bools
-from .._storage.files import FilePath, check_writable, write_text
+from .._storage.files import FilePath, check_replaceable, check_writable, write_text
 from ..stats._ellipsoid import population_accuracy
 from ..stats._settings import FIXED_METHODS
 from . import figures, table
@@ -82,7 +82,7 @@ def write_report(record: Record, correct: Bools | None, path: FilePath) -> None:
     )
     title = "Certified robustness of a quantum classifier"
     write_text(
-        path,
+        check_replaceable(path, "report", mark=_tag("title", title).encode()),
         f'<!DOCTYPE html>\n<html lang="en"><head><meta charset="utf-8">'
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'

@@ -25,6 +25,8 @@ from .schemas import VERSIONS, Document
 
 FilePath: TypeAlias = str | os.PathLike[str]
 
+_MARKED_BYTES = 1024  # A file says what it is within so many.
+
 
 def check_writable(path: FilePath) -> Path:
     """Refuse a path that could not be written, before the work that it would hold is done."""
@@ -84,7 +86,31 @@ def heading(kind: str) -> dict[str, Any]:
     return {"format": f"qiskit_smoothcert.{kind}", "version": VERSIONS[kind]}
 
 
+def opening(kind: str) -> bytes:
+    """The bytes with which this package begins a file of this kind, in any version."""
+    return json.dumps(heading(kind)).partition(",")[0].encode()
+
+
+def check_replaceable(path: FilePath, kind: str, mark: bytes | None = None) -> Path:
+    """Refuse to replace a file of another kind. One that is no JSON is known by its `mark`."""
+    target = check_writable(path)
+    if not has_content(target):
+        return target
+    with target.open("rb") as file:
+        if (mark or opening(kind)) in file.read(_MARKED_BYTES):
+            return target
+    with suppress(ValueError):  # An editor may have changed its order or its encoding.
+        if mark is None:
+            read_document(target, kind)
+            return target
+    raise FileExistsError(
+        f"{target} exists and is not a {kind} file, so it is left as it is; choose another path, "
+        "or remove it first"
+    )
+
+
 def write_document(path: FilePath, document: Document, **more: Any) -> None:
+    check_replaceable(path, document.kind)
     content = {**heading(document.kind), **document.model_dump(), **more}
     write_text(path, json.dumps(content, allow_nan=False))
 

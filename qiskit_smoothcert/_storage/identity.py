@@ -74,9 +74,12 @@ class Identity:
     def require(self, recorded: dict[str, Any], file: str) -> None:
         """Refuse a `file`, given in words, that has recorded another experiment."""
         if change := _first_difference(recorded, self.recorded()):
+            hint = "a transpiler needs seed_transpiler to repeat itself"
+            if change.startswith("engine ("):
+                hint = "name its engine, as in with_options(sampler=AerSimulator())"
             raise Refusal(
-                f"{file} belongs to a run that differs in {change}; repeat the original call (a "
-                "transpiler needs seed_transpiler to repeat itself), or keep this one elsewhere"
+                f"{file} belongs to a run that differs in {change}; repeat the original call "
+                f"({hint}), or keep this one elsewhere"
             )
 
 

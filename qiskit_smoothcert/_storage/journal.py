@@ -26,6 +26,7 @@ from .files import (
     check_writable,
     heading,
     is_at,
+    opening,
     pop_heading,
     reading,
     try_lock,
@@ -46,7 +47,7 @@ from .schemas import (
 
 AnyLine = TypeVar("AnyLine", bound=Line)
 
-_OPENING = json.dumps(heading("journal")).partition(",")[0].encode()
+_OPENING = opening("journal")
 _DAMAGE_REMEDY = "Restore it, or give the call a new path, which does all its work again"
 
 
@@ -74,7 +75,7 @@ class Journal:
             raise
 
     def earlier_identities(self) -> list[dict[str, Any]]:
-        """For each part, at least its recorded seed and engine; nothing if the journal is new."""
+        """For each part, at least its recorded seed; nothing if the journal is new."""
         with reading(self.path, _DAMAGE_REMEDY):
             return migrations.journal_identities(self._stored, self._version)
 

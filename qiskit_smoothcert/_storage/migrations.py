@@ -143,7 +143,7 @@ def _unrecorded_in_version_1(metadata: Json) -> Json:
 
 
 def checkpoint_identity(content: Json, version: int) -> Json:
-    """At least the recorded seed and engine, which a call takes over before it is compared."""
+    """At least the recorded seed, which a call takes over before it is compared."""
     if version == VERSIONS["checkpoint"]:
         return dict(content["identity"])
     return _comparable(content["settings"])

@@ -306,6 +306,8 @@ class CertificateMetadata(Metadata):
     num_samples: PositiveInt
     target_radius: float | None
     precision: float | None
+    draws_by_calibration: list[list[NonNegativeInt]] | None = None
+    """If there are several `calibrations`, each input's draws under each."""
     fingerprint_is_outline: bool = False
     """Whether the fingerprint leaves out the circuit's details, such as its matrices."""
 

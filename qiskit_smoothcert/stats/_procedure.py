@@ -201,6 +201,11 @@ class Procedure(Settings):
             missed[capped] = ceiling - decision.radius[capped] >= self.precision
         return missed
 
+    def holds_for_a_mixture(self, decision: Decision) -> Bools:
+        """Which inputs' bounds hold for the mean of their draws' distributions, if those differ."""
+        look = np.searchsorted(self.looks, decision.num_samples)
+        return cached_stopping_rule(self).holds_for_a_mixture(look, decision.counts)
+
     def start(self, num_inputs: int, uniforms: ArrayLike | None = None) -> Tracker:
         """Begin to follow some inputs, given `num_uniforms` numbers for each."""
         shape = (whole_number("num_inputs", num_inputs, least=0), self.num_uniforms)

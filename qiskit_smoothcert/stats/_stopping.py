@@ -59,6 +59,14 @@ class StoppingRule:
         """Return which inputs need no more draws."""
         return np.zeros(len(totals), dtype=bool)
 
+    def holds_for_a_mixture(self, look: Ints, totals: Ints) -> Bools:
+        """Return which bounds hold for the draws' mean probabilities, if those differ among them.
+
+        By Hoeffding's theorem, the tails of a sum of unequal trials are within those of the
+        binomial with their mean. That covers bounds which rest on one count at a time.
+        """
+        return np.full(len(totals), self.settings.method in (*FIXED_METHODS, "union-bound"))
+
     def unanimous(self) -> Ints:
         """Return the totals, at each look, of draws that all favour one class."""
         return np.stack([self.looks, 0 * self.looks], axis=1)
@@ -301,6 +309,17 @@ class Spending(StoppingRule):
         certified = totals.max(axis=1) >= self.certify_at[look]
         top = np.where(certified, self.needed, 0.0)
         return Bounds(top, 1 - top, np.where(certified, self.target, 0.0))
+
+    def holds_for_a_mixture(self, look: Ints, totals: Ints) -> Bools:
+        """A look's count must then pass by itself, at just that look's share of alpha."""
+        holds = np.zeros(len(look), dtype=bool)
+        for each in np.unique(look):
+            level = self.settings.alpha * self.settings.shares[each]
+            first, second = two_largest(totals[look == each])
+            trials = np.full_like(first, self.looks[each])
+            top, _ = _clopper_pearson.top_and_rival(first, second, trials, level, binary=True)
+            holds[look == each] = top >= self.needed
+        return holds
 
     def refuted(self, look: Ints, totals: Ints) -> Bools:
         refuted: Bools = totals.max(axis=1) <= self.refute_at[look]

@@ -63,8 +63,7 @@ def fit(
         return execute(task, controls).result
     saved = Checkpoint(path)
     seed = controls.seed.resuming(saved.identity)
-    began_on = runner.on_recorded_engine(saved.identity)
-    task = Fit(began_on, data, theta, sigma, options.with_defaults(saved.defaults), seed.value)
+    task = Fit(runner, data, theta, sigma, options.with_defaults(saved.defaults), seed.value)
     try:
         with explaining_refusal(path):
             task.resume(saved)
@@ -80,6 +79,7 @@ class Fit(ResumableTask[Fitted]):
     title = "Training"
     advice = "lower iterations= or batch_size=, or keep what is done with checkpoint="
     keyword = "checkpoint"
+    is_about_its_qubits = False
 
     def __init__(
         self,

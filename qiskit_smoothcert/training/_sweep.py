@@ -14,10 +14,12 @@ from typing import Any
 import numpy as np
 from qiskit.utils import LazyImportTester
 
+from .._execution.budget import UNASKED_SECONDS, require_a_budget
+from .._execution.execute import plan
 from .._execution.progress import progress_bar
 from .._execution.streams import Purpose, Seed, stream
 from .._model.arguments import read_goal
-from .._numbers import Floats, one_of, resolve_seed, whole_number
+from .._numbers import Floats, one_of, real_number, resolve_seed, whole_number
 from .._storage.identity import Hashed
 from .._storage.schemas import SweepResult, SweepTrial
 from ._loop import Fit, identify_training
@@ -30,6 +32,9 @@ METRICS = ("accuracy", *_ROBUSTNESS, "semi_axis_std")
 
 _SHARED_OPTIONS = ("iterations", "robustness", "objective", "batch_size", "frozen")
 
+_OVERRUN = "a trial ran out of QPU time, and is not recorded; repeat the call with a larger budget"
+
+_POPULATIONS = (10, 40)
 _LOG_UNIFORM = {
     "eta_theta": (0.02, 1.0),
     "eta_sigma": (1e-3, 0.1),
@@ -110,6 +115,7 @@ def sweep(
     study_name: str = "qiskit_smoothcert",
     seed: Any = None,
     num_samples: int = 1000,
+    budget: float | None = None,
     progress: bool | None = None,
     **fit_options: Any,
 ) -> Sweep:
@@ -132,6 +138,8 @@ def sweep(
         study_name: Tells sweeps in one storage apart.
         seed: Decides all trials. With ``None`` it is drawn once, or read from ``storage``.
         num_samples: The draws for each validation certificate.
+        budget: The most QPU seconds for the missing trials, which must all fit. A paid sweep that
+            may pass 60 s needs one.
         progress: Whether to show a bar; by default only on long work that someone watches.
         **fit_options: Passed to ``fit``, such as ``iterations`` or ``objective``. An
             ``optimizer=SNES(...)`` gives the settings that are not searched.
@@ -149,7 +157,7 @@ def sweep(
         raise TypeError("validation must be a pair of inputs and labels; pass validation=(X, y)")
     given = [list(part) if isinstance(part, Iterator) else part for part in (X, y, *validation)]
     X, y, validation_X, validation_y = given
-    if unshared := sorted({"checkpoint", "patience", "budget"} & set(fit_options)):
+    if unshared := sorted({"checkpoint", "patience"} & set(fit_options)):
         raise ValueError(
             f"{unshared[0]} belongs to a single fit, not to a sweep; leave it out, and pass "
             "storage= to make the sweep resumable"
@@ -162,6 +170,11 @@ def sweep(
     data, names, _ = classifier._labelled(X, y, classes, (validation_X, validation_y))
     runner, theta, sigma = classifier._runner, classifier.theta, classifier.sigma
     Fit(runner, data, theta, sigma, options, classifier.seed)
+    if runner.billed and storage is None:
+        raise ValueError(
+            "a paid sweep must be able to resume, so that no trial is paid for twice; pass "
+            'storage="sweep.db"'
+        )
     request = {
         "theta": Hashed((None if theta is None else theta + 0.0,)),
         "smoothed sites": np.flatnonzero(sigma).tolist(),
@@ -174,7 +187,18 @@ def sweep(
         request["tolerance"] = read_goal(options.tolerance, runner.model, sigma).tolist()
     identify = partial(identify_training, runner, data, request=request)
     caller = SweepCaller(identify, Seed.of(seed), [theta, *given], runner.remote)
-    file = storage_file(storage) if runner.remote else None
+    file = storage_file(storage) if runner.billed else None
+
+    def budgets(count: int) -> list[float] | list[None]:
+        """Those for the fit and the certificates of each of so many trials."""
+        if not count or (budget is None and not runner.billed):
+            return [None, None]
+        largest = replace(options, optimizer=replace(base, population=_POPULATIONS[-1]))
+        training = {Purpose.TRAINING: data[Purpose.TRAINING]}
+        fitting = plan([Fit(runner, training, theta, sigma, largest, 0)])
+        model = classifier.with_options(theta=np.zeros(len(runner.model.weights)), sigma=0.01)
+        certifying = model.plan(validation_X, num_samples=num_samples)
+        return _shares(budget, count, [fitting.seconds, certifying.seconds])
 
     def train_and_certify(begun: SweepTrial, folder: Path | None) -> SweepResult:
         settings = begun.settings
@@ -187,10 +211,13 @@ def sweep(
             sigma=settings["first_sigma"] * (sigma > 0), seed=begun.seed
         )
         keywords = vars(options) | {"optimizer": replace(base, **searched)}
-        model.fit(X, y, classes=classes, checkpoint=checkpoint, progress=False, **keywords)
-        result = model.certify(
-            validation_X, num_samples=num_samples, journal=journal, progress=False
-        )
+        keywords |= {"classes": classes, "checkpoint": checkpoint, "budget": for_fit}
+        if model.fit(X, y, progress=False, **keywords).history.stopped_by == "budget":
+            raise RuntimeError(_OVERRUN)
+        keywords = {"num_samples": num_samples, "journal": journal, "budget": for_certificates}
+        result = model.certify(validation_X, progress=False, **keywords)
+        if not result.metadata["complete"]:
+            raise RuntimeError(_OVERRUN)
         found = result.metrics(validation_y)
         return SweepResult(
             **dict(begun),
@@ -203,6 +230,7 @@ def sweep(
         open_study(storage, study_name, caller, trials) as study,
         progress_bar(progress, "Sweep", len(study.missing()), " trials") as bar,
     ):
+        for_fit, for_certificates = budgets(len(study.missing()))
         while missing := study.missing():
             number = missing[0]
             rng = stream(study.seed, Purpose.SWEEP, number)
@@ -228,9 +256,24 @@ def sweep(
     return Sweep(tuple(Trial(**dict(results[number])) for number in range(trials)))
 
 
+def _shares(budget: float | None, trials: int, seconds: list[float]) -> list[float]:
+    """Share out a sweep's budget among the steps of its trials, by their estimates."""
+    total = trials * sum(seconds)
+    plan = f"Its {trials} missing trials may take {total:,.1f} QPU s"
+    if budget is None:
+        require_a_budget(total, plan)
+    limit = UNASKED_SECONDS if budget is None else real_number("budget", budget)
+    if total > limit:
+        raise RuntimeError(
+            f"the budget of {limit:g} QPU seconds cannot pay for the sweep, so nothing was "
+            f"submitted. {plan}; raise the budget, or ask for fewer trials or iterations"
+        )
+    return [limit * step / total for step in seconds]
+
+
 def _suggest(trial: Any) -> dict[str, Any]:
     return {
-        "population": trial.suggest_int("population", 10, 40, step=2),
+        "population": trial.suggest_int("population", *_POPULATIONS, step=2),
         "regularizer": trial.suggest_categorical("regularizer", ["area", "l2"]),
         **{key: trial.suggest_float(key, *ends, log=True) for key, ends in _LOG_UNIFORM.items()},
     }

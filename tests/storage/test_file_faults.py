@@ -233,3 +233,54 @@ def test_a_pipe_is_not_replaced(path):
         with pytest.raises(OSError, match="ordinary file"):
             call(path)
     assert path.is_fifo()
+
+
+WRITERS = {
+    "classifier": lambda path: threshold().save(path),
+    "certificates": lambda path: certify().save(path),
+    "report": lambda path: certify().save_report(path),
+    "journal": certify,
+    "checkpoint": lambda path: threshold().fit(X, [1, 0], iterations=1, checkpoint=path),
+}
+
+
+@pytest.mark.parametrize("kind", [*WRITERS, "notes"])
+def test_a_file_is_replaced_by_its_own_kind_alone(path, kind):
+    WRITERS.get(kind, lambda path: path.write_text('{"notes": "<html>"}'))(path)
+    before = path.read_bytes()
+    for other in WRITERS.keys() - {kind}:
+        with pytest.raises((FileExistsError, ValueError), match=f"not a {other} file"):
+            WRITERS[other](path)
+        assert path.read_bytes() == before
+    if kind in WRITERS:
+        WRITERS[kind](path)
+
+
+def test_a_file_of_its_own_kind_is_replaced_even_if_it_was_edited_or_cut(path):
+    threshold().save(path)
+    whole = path.read_text()
+    for data in (whole[:200].encode(), whole.encode("utf-16"), b""):
+        path.write_bytes(data)
+        threshold(theta=[0.5]).save(path)
+        assert SmoothedClassifier.load(path).theta == [0.5]
+
+
+@pytest.mark.parametrize("keyword", ["journal", "checkpoint"])
+def test_a_side_file_is_replaced_by_its_own_run_alone(path, keyword):
+    def call():
+        clf = threshold(head=abs)
+        return (
+            clf.certify(X, journal=path)
+            if keyword == "journal"
+            else clf.fit(X, [1, 0], iterations=1, checkpoint=path)
+        )
+
+    threshold(theta=[0.5]).save(beside := path.with_name("file.classifier.json"))
+    with pytest.raises(FileExistsError, match=f"belongs to another run.*{keyword}="):
+        call()
+    assert SmoothedClassifier.load(beside).theta == [0.5]
+    assert not path.exists()
+    beside.unlink()
+    call()
+    call()
+    assert SmoothedClassifier.load(beside, head=abs).theta == [0]

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from qiskit.circuit import Parameter, QuantumCircuit
 from qiskit.primitives import StatevectorSampler
+from qiskit_aer import AerSimulator
 
 from qiskit_smoothcert import Certificates, SmoothedClassifier
 from qiskit_smoothcert.__main__ import main
@@ -152,8 +153,10 @@ def test_a_journal_that_began_on_aer_goes_on_there(path):
     circuit.ry(Parameter("t"), 0)
     classifier = SmoothedClassifier(circuit, theta=[-0.25], seed=0)
     shutil.copy(STORED / "journal-v1-initialize.jsonl", path)
-    with pytest.warns(UserWarning, match="went on where it began, on aer_simulator with 1024"):
-        result = classifier.certify(None, num_samples=60, journal=path)
+    with pytest.raises(ValueError, match=r"sampler=AerSimulator\(\)"):
+        classifier.certify(None, num_samples=60, journal=path)
+    on_aer = classifier.with_options(sampler=AerSimulator())
+    result = on_aer.certify(None, num_samples=60, journal=path)
     assert result.data.counts.tolist() == [[23, 37]]
     assert (result.metadata["engine"], result.metadata["shots"]) == ("aer_simulator", 1024)
 

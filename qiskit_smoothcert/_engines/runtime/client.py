@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from datetime import datetime
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from qiskit.exceptions import QiskitError
 
@@ -118,14 +118,6 @@ def polling_pauses() -> Iterator[float]:
         seconds = min(1.5 * seconds, _SLOWEST_POLL)
 
 
-class Allowance(NamedTuple):
-    """The QPU seconds that the user's instance has left."""
-
-    seconds: float
-    enforced: bool
-    """Whether jobs are cut off there. Past a mere allocation, they only wait longer."""
-
-
 class ServiceClient:
     """Submits through the user's sampler as it is. Given only a backend, it chooses the mode.
 
@@ -144,16 +136,16 @@ class ServiceClient:
         self.close()
         self._several_jobs = several_jobs
 
-    def allowance(self) -> Allowance | None:
-        """None if the instance has no limit, or states it in resource units only."""
+    def allowance(self) -> float | None:
+        """The seconds left of the instance's limit and allocation, if it states either in them."""
         usage = usage_of_instance(self._adapter.backend)
         if usage.get("usage_limit_reached"):
-            return Allowance(0.0, enforced=True)
-        for name, enforced in [("usage_limit_seconds", True), ("usage_allocation_seconds", False)]:
-            if usage.get(name):
-                left = float(usage[name]) - float(usage.get("usage_consumed_seconds") or 0)
-                return Allowance(max(0.0, left), enforced)
-        return None
+            return 0.0
+        stated = [usage.get("usage_limit_seconds"), usage.get("usage_allocation_seconds")]
+        if not any(stated):
+            return None
+        consumed = float(usage.get("usage_consumed_seconds") or 0)
+        return max(0.0, min(float(seconds) for seconds in stated if seconds) - consumed)
 
     def calibration_at(self, time: str) -> str | None:
         """When the device's calibration had last been updated by then."""

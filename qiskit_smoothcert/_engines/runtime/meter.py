@@ -16,7 +16,6 @@ from ..base import PaidCall
 from ..usage import AllowanceSpent, Attempt, timestamp
 from .client import (
     CANCEL_DEADLINE,
-    Allowance,
     ServiceClient,
     is_transient,
     pause,
@@ -60,9 +59,9 @@ class Meter:
             self._check_call(allowance)
         ahead = sum(self._usage.estimates[self._attempts[job_id]] for job_id in in_flight)
         needed = self._usage.overrun * (ahead + seconds)
-        if allowance.enforced and needed > allowance.seconds:
+        if needed > allowance:
             raise AllowanceSpent(
-                f"the instance has {allowance.seconds:,.1f} s left and the next job needs "
+                f"the instance has {allowance:,.1f} s left and the next job needs "
                 f"{needed:,.1f} QPU seconds"
             )
 
@@ -95,21 +94,20 @@ class Meter:
                 pause(seconds, self._call)
                 self._catch_up(pending)
 
-    def _check_call(self, allowance: Allowance) -> None:
+    def _check_call(self, allowance: float) -> None:
         """Before its first job is sent, compare all that the call has yet to send."""
         least, most = self._call.seconds_ahead()
-        left = f"{allowance.seconds:,.1f} s left"
-        if allowance.enforced and least > allowance.seconds:
+        left = f"{allowance:,.1f} s left"
+        if least > allowance:
             raise RuntimeError(
                 f"the call needs about {least:,.1f} QPU seconds, but the instance has {left}, so "
-                "nothing more was submitted; ask for fewer draws or shots, or give certify or "
-                "fit a budget= within that to run a part now"
+                "nothing more was submitted; ask for fewer draws or shots, give the instance more "
+                "time, or give certify or fit a budget= within that to run a part now"
             )
-        if most > allowance.seconds:
-            then = ", and it stops there" if allowance.enforced else " of its allocation"
+        if most > allowance:
             warn(
-                f"the call may need up to {most:,.1f} QPU seconds, but the instance has {left}"
-                f"{then}; pass budget= to set a limit of your own"
+                f"the call may need up to {most:,.1f} QPU seconds, but the instance has {left}, "
+                "and it stops there; pass budget= to set a limit of your own"
             )
 
     def _catch_up(self, job_ids: list[str]) -> None:

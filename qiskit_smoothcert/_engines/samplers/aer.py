@@ -398,8 +398,6 @@ class FakeBackendAdapter(BackendAdapter):
 class IdealAerAdapter(Adapter):
     """Aer without noise or options: a state vector, or an untruncated matrix product state."""
 
-    NAME = "aer_simulator"
-
     def __init__(self, template: QuantumCircuit) -> None:
         from qiskit_aer import AerSimulator
 
@@ -410,7 +408,7 @@ class IdealAerAdapter(Adapter):
         if not self._narrow:
             basis.discard("initialize")
         capabilities = Capabilities(
-            name=self.NAME,
+            name="aer_simulator",
             simulated=True,
             basis=basis,
             initializes_wide_states=True,

@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from qiskit.transpiler import generate_preset_pass_manager
 from qiskit_ibm_runtime import Sampler
 
 from tests.engines.runtime.client import classifier
@@ -26,15 +25,3 @@ def test_the_allowance_is_compared_with_what_the_rows_cost(server, backend):
         clf.certify_bare(X)
     server.limit = 3
     assert not clf.certify_bare(X).abstained.any()
-
-
-def test_a_resumed_bound_says_that_it_is_about_the_qubits_that_it_began_on(backend, journal):
-    def bound(qubit):
-        compiler = generate_preset_pass_manager(1, backend, initial_layout=[qubit])
-        clf = classifier(backend, shots=40, noise_on="angles", pass_manager=compiler)
-        return clf.certify_bare([[0]], journal=journal)
-
-    bound(3)
-    with pytest.warns(UserWarning, match=r"kept the qubits \[3\].*this classifier's \[1\]"):
-        resumed = bound(1)
-    assert resumed.metadata["site_qubits"] == resumed.metadata["layouts"] == [[3]]

@@ -92,14 +92,15 @@ def test_a_resumed_run_keeps_its_layouts_after_a_new_calibration(server, backend
     )
     second = classifier(later, **COPIES)
     assert second.layouts != first.layouts
-    with pytest.warns(UserWarning, match="kept the layouts"):
-        result = second.certify(X, num_samples=15, journal=journal)
+    with pytest.raises(ValueError, match="belongs to a run on the qubits"):
+        second.certify(X, num_samples=15, journal=journal)
+    kept = SmoothedClassifier.load(f"{journal}.classifier.json", sampler=later)
+    result = kept.certify(X, num_samples=15, journal=journal)
     assert result.data.counts.tolist() == COMPLETE
     assert result.metadata["layouts"] == first.layouts
     assert all(
         [part.qubits for part in parts(job.pubs[0])] == sorted(first.layouts) for job in server.paid
     )
-    kept = SmoothedClassifier.load(f"{journal}.classifier.json", sampler=later)
     assert kept.layouts == first.layouts
     with pytest.raises(ValueError, match="copies"):
         second.with_options(copies=1).certify(X, num_samples=15, journal=journal)

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter
-from qiskit.transpiler import generate_preset_pass_manager
 from qiskit_ibm_runtime import Sampler
 
 from qiskit_smoothcert import SmoothedClassifier
@@ -181,18 +180,6 @@ def test_an_unknown_job_is_given_up_only_the_second_time(server, backend, journa
         certify(backend, journal)
     assert len(server.jobs) == 3
     assert list(certify(backend, journal).metadata["job_ids"]) == ["job-3", "job-1", "job-2"]
-
-
-def test_a_resumed_run_keeps_its_compiled_circuit(server, backend, journal):
-    def on_qubit(qubit):
-        return generate_preset_pass_manager(1, backend, initial_layout=[qubit])
-
-    server.on("submit", lambda job: job.end("Failed"), after=True)
-    with pytest.raises(RuntimeError, match="failed"):
-        certify(backend, journal, pass_manager=on_qubit(3))
-    assert_paid_once(server, certify(backend, journal, pass_manager=on_qubit(1)))
-    last = server.jobs[-1].circuits[0]
-    assert {last.find_bit(step.qubits[0]).index for step in last.data} == {3}
 
 
 def test_other_options_do_not_resume_a_run(backend, journal):

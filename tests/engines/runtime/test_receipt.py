@@ -58,16 +58,14 @@ def test_a_resumed_run_has_one_receipt_and_warns_of_a_recalibration(server, back
         certify(backend, journal, **on_qubit(3, backend))
     server.wait(86400)
     server.recalibrate()
-    with (
-        pytest.warns(UserWarning, match="recalibrated"),
-        pytest.warns(UserWarning, match=r"kept the qubits \[3\]"),
-    ):
-        result = certify(backend, journal, **on_qubit(1, backend))
+    with pytest.warns(UserWarning, match="recalibrated"):
+        result = certify(backend, journal, **on_qubit(3, backend))
     found = receipt(result)
     assert found["qpu_seconds"] == pytest.approx(4 * 2.013, abs=0.01)
     assert found["reported_qpu_seconds"] == pytest.approx(server.billed)
     assert (found["started"][:13], found["finished"][:13]) == ("2026-03-01T12", "2026-03-02T12")
     assert (len(found["calibrations"]), found["layouts"]) == (2, [[3]])
+    assert result.metadata["draws_by_calibration"] == [[10, 5], [10, 5]]
     assert "recalibrated" in repr(result.covers_error(0.01))
 
 

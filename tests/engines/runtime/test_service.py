@@ -93,8 +93,9 @@ def test_the_users_own_batch_is_a_limit_that_is_kept(server, backend, journal):
         lambda clf: clf.probabilities(X * 15),
     ],
 )
-def test_a_call_beyond_the_allowance_sends_nothing(server, backend, call):
-    server.limit = 5
+@pytest.mark.parametrize("kind", ["usage_limit_seconds", "usage_allocation_seconds"])
+def test_a_call_beyond_the_allowance_sends_nothing(server, backend, call, kind):
+    server.limit, server.limit_kind = 5, kind
     with pytest.raises(RuntimeError, match=r"about 6\.0 QPU seconds.* 5\.0 s left.*budget="):
         call(classifier(backend))
     assert not server.jobs
@@ -109,13 +110,10 @@ def test_a_budget_within_the_allowance_runs_a_part(server, backend, journal):
     assert len(server.jobs) == 3
 
 
-def test_a_call_that_may_stop_early_or_pass_a_mere_allocation_is_warned(server, backend):
+def test_a_call_that_may_stop_early_is_warned(server, backend):
     server.limit = 5
     with pytest.warns(UserWarning, match=r"may need up to .* 5\.0 s left"):
         classifier(backend, draws_per_job=None).certify(X, num_samples=2000, target_radius=0.5)
-    server.limit_kind = "usage_allocation_seconds"
-    with pytest.warns(UserWarning, match=r"up to 6\.0 QPU seconds.*allocation"):
-        assert one_job_each(backend, 3).metadata["complete"]
 
 
 def test_no_job_is_sent_to_be_cut_off_by_the_allowance(server, backend, journal):
