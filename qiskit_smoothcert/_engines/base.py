@@ -137,8 +137,8 @@ class EngineInfo:
     """Whether it answers a batch's cotangent with gradients."""
     notes: tuple[Note, ...]
     """What this way of running does to a certificate's claim, in plain sentences."""
-    billed: bool = False
-    """Whether it is a device that is not known to be simulated, so that its jobs may cost money."""
+    simulated: bool = True
+    """Whether it is known to be a simulator, whose work costs no money."""
     compiled_gates: tuple[str, ...] | None = None
     """The labels of the physical gates that run, if compiling put them in the model's place."""
     device_qubits: tuple[int, ...] | None = None

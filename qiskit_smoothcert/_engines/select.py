@@ -91,7 +91,8 @@ class Runner:
 
     @property
     def billed(self) -> bool:
-        return self.engine.info.billed
+        """Whether it is a device whose jobs may cost money."""
+        return self.engine.info.queued and not self.engine.info.simulated
 
     @property
     def may_be_built_otherwise(self) -> bool:

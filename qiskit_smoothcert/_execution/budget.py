@@ -132,7 +132,7 @@ class Budget:
     """The most QPU seconds that a call may use: as reported, or until then as estimated."""
 
     def __init__(self, limit: float | None, tasks: Sequence[Task[Any]]) -> None:
-        """Refuse a limit that has no meaning, or would be spent before there is any result."""
+        """Refuse a limit that has no meaning."""
         self._tasks = tasks
         self._limit = math.inf if limit is None else real_number("budget", limit)
         self._spent_before = 0.0
@@ -148,8 +148,11 @@ class Budget:
                     f"budget counts QPU seconds, but {task.runner.engine.info.name} is not a "
                     "device; leave it out, or rehearse with a fake backend as the sampler"
                 )
+
+    def check_first_result(self) -> None:
+        """Refuse a limit that would be spent before there is any result."""
         needed = 0.0
-        for task in tasks:
+        for task in self._tasks if self._limit < math.inf else ():
             for batch in task.indispensable():
                 needed += _seconds_of(batch, task.runner.engine)
                 if needed > self._limit * (1 + _ROUNDING):

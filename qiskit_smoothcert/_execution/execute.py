@@ -84,7 +84,9 @@ class Execution(Generic[Result]):
         _check_angles(tasks)
         self._forecasts = [_forecast(task) for task in tasks]
         self._budget = Budget(controls.budget, tasks)
-        if self._path is None or not has_content(self._path):
+        is_resumed = self._path is not None and has_content(self._path)
+        if not is_resumed:  # Before any file is made.
+            self._budget.check_first_result()
             self._budget.check_price()
         is_remote = any(task.runner.remote for task in tasks)
         with self._closing_on_error(note=False):
@@ -94,6 +96,8 @@ class Execution(Generic[Result]):
                 self._is_temporary = True
             if self._path is not None and tasks:
                 self._open_files(self._path, is_remote)
+            if is_resumed:  # Only what the journal lacks has a price.
+                self._budget.check_first_result()
             if is_remote:
                 for line in circuits:
                     self._keep(line)

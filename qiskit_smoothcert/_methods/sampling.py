@@ -203,7 +203,7 @@ class Sampling(ResumableTask[Any]):
             **of_table(self.table),
             **self.statistic.request(),
         )
-        return Caller(identity, self.table, self.runner.remote)
+        return Caller(identity, self.table, self.runner.engine.info.simulated)
 
     def journal_part(self) -> JournalPart:
         return JournalPart(

@@ -5,8 +5,8 @@ chunk held, where they lay in a job, which coordinates a fit moved. This module 
 of those rules, applies them once, and writes the answers into the upgraded file.
 
 An old file also knows its experiment only by the *outline* of today's identity. Where that cannot
-tell the caller's experiment from another, a simulator's run is `Unidentifiable`, and a paid one
-goes on only if the circuits that it sent do what the caller's do.
+tell the caller's experiment from another, a simulator's run is `Unidentifiable`. Any other may be
+paid for, and goes on unless its circuits are in doubt; those that it sent can settle that.
 """
 
 import hashlib
@@ -60,7 +60,7 @@ class Caller(NamedTuple):
 
     identity: Identity
     data: InputTable | FitData
-    paid: bool
+    simulated: bool
 
 
 class Unidentifiable(Refusal):
@@ -167,14 +167,16 @@ def checkpoint_defaults(content: Json, version: int) -> Json:
     return {name: settings[name] for name, values in defaults.items() if settings[name] in values}
 
 
-def upgrade_checkpoint(content: Json, version: int, caller: Caller, file: str) -> Json:
-    """A paid fit's circuits are in its journal, which `upgrade_journal` compares."""
+def upgrade_checkpoint(
+    content: Json, version: int, caller: Caller, file: str, *, has_journal: bool
+) -> Json:
+    """If the fit `has_journal`, its circuits are there, and `upgrade_journal` compares them."""
     if version == VERSIONS["checkpoint"]:
         return content
     assert isinstance(caller.data, FitData)
     _outline_of(caller.identity).require(_comparable(content["settings"]), file)
-    if _is_ambiguous(caller.identity) and not caller.paid:
-        raise Unidentifiable(file)
+    if not has_journal:
+        _require_unambiguous(caller.identity, file, simulated=caller.simulated)
     upgraded = content | {
         "identity": caller.identity.recorded(),
         "defaults": checkpoint_defaults(content, version),
@@ -190,7 +192,12 @@ def sweep_identity(content: Json, version: int) -> Json:
 
 
 def upgrade_sweep(
-    content: Json, version: int, identity: Identity, given: Sequence[Any], study: str, paid: bool
+    content: Json,
+    version: int,
+    identity: Identity,
+    given: Sequence[Any],
+    study: str,
+    simulated: bool,
 ) -> Json:
     """`given` has the first theta, then the training and the validation inputs and labels."""
     if version == VERSIONS["sweep"]:
@@ -204,8 +211,7 @@ def upgrade_sweep(
     file = f"the study {study!r}"
     entries["version"] = version
     Identity(identity.model, entries).require(_comparable(content), file)
-    if _is_ambiguous(identity) and not paid:
-        raise Unidentifiable(file)
+    _require_unambiguous(identity, file, simulated=simulated)
     described = {name: value for name, value in content.items() if name not in ("seed", "version")}
     if isinstance(described["frozen"], list):
         described["frozen"] = tuple(described["frozen"])
@@ -262,6 +268,7 @@ def upgrade_journal(
         upgraded += old.circuit_lines(file)
         part: Json = {"identity": caller.identity.recorded()}
         if isinstance(caller.data, FitData):
+            part["columns"] = _fit_columns(caller.identity, caller.data).tolist()
             upgraded += old.fit_lines(caller.data)
         else:
             uniforms = old.uniforms(caller.data)
@@ -295,13 +302,27 @@ def _outline_of(identity: Identity) -> Identity:
     return Identity(identity.model, entries)
 
 
-def _is_ambiguous(identity: Identity) -> bool:
-    """Whether other experiments that people really run have the same outline.
+def _require_unambiguous(identity: Identity, file: str, *, simulated: bool) -> None:
+    """Starting again is free on a simulator alone, so only there does the engine's doubt count."""
+    in_doubt = _has_ambiguous_circuits(identity)
+    if simulated and (in_doubt or identity.entries["engine details"]):
+        raise Unidentifiable(file)
+    if in_doubt:
+        raise Refusal(
+            f"{file} does not record its circuit's matrices or the form of its angles, and so may "
+            "be about another one; finish it with the release that began it, or keep this run "
+            "elsewhere"
+        )
+
+
+def _has_ambiguous_circuits(identity: Identity) -> bool:
+    """Whether other circuits or input states that people really run have the same outline.
 
     The values of an angle at three points tell ordinary expressions apart, but they show only one
     sign of a product, and neither side of a kink.
     """
-    hashed = (value.parts for value in identity.entries.values() if isinstance(value, Hashed))
+    entries = (value for name, value in identity.entries.items() if name != "engine details")
+    hashed = (value.parts for value in entries if isinstance(value, Hashed))
     return any(detail.kind != "expression" for detail in details(chain.from_iterable(hashed)))
 
 
@@ -369,12 +390,12 @@ class _OldPart:
 
     def circuit_lines(self, file: str) -> list[Json]:
         """The circuits that were sent, once they are known to be the caller's."""
-        identity = self._caller.identity
-        is_ambiguous = _is_ambiguous(identity)
-        if not self._caller.paid:
-            if is_ambiguous or has_user_function(identity.model):
-                raise Unidentifiable(file)
-            return []
+        identity, simulated = self._caller.identity, self._caller.simulated
+        if simulated and has_user_function(identity.model):
+            raise Unidentifiable(file)
+        if simulated or (self._lines["done"] and not self._compiled and not self._tags):
+            _require_unambiguous(identity, file, simulated=simulated)
+        is_ambiguous = _has_ambiguous_circuits(identity)
         lines = []
         if transpiled := self._lines["transpiled"].get(_transpilation_key(identity.model)):
             qpy = _blob(transpiled["qpy"]).model_dump()
@@ -515,9 +536,7 @@ class _OldPart:
                 apart = not (is_certificate and len(keys) < self._copies)
                 places = _deal(seed, repeats, self._copies, apart)
             yield from self._submitting_lines(name, places)
-        # A paid job is read again if a function that no line vouches for has counted its votes.
-        done = self._lines["done"].get(name)
-        if done and not (name in self._tags and has_user_function(self._caller.identity.model)):
+        if done := self._lines["done"].get(name):
             summary = done["values" if self._settings["purpose"] == "estimation" else "tallies"]
             yield {"kind": "done", **order, "summary": summary, "job_ids": done["job_ids"]}
 

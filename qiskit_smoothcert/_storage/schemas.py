@@ -402,6 +402,8 @@ class JournalPart(Schema):
     identity: dict[str, Any]
     procedure: dict[str, Any] | None = None
     uniforms: list[list[float]] | None = None
+    columns: list[NonNegativeInt] | None = None
+    """Those that a fit moves."""
     streams: str = ""
     """A hash of some draws. It changes if a release changes how they are made."""
 

@@ -75,7 +75,7 @@ class Checkpoint:
     """An intact file, which may or may not be of the fit that has named it."""
 
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self.path = path
         self._content, self._version = read_document(path, CheckpointFile.kind)
         with reading(path, _REMEDY):
             if self._content.pop("checksum", None) != _checksum(self._content):
@@ -84,11 +84,15 @@ class Checkpoint:
             defaults = migrations.checkpoint_defaults(self._content, self._version)
             self.defaults = parse(FitDefaults, defaults)
 
-    def resume(self, caller: Caller, start: str) -> tuple[FitProgress, list[int]]:
+    def resume(
+        self, caller: Caller, start: str, *, has_journal: bool
+    ) -> tuple[FitProgress, list[int]]:
         """The recorded progress and its columns, if it is of this very fit."""
-        name = f"the checkpoint {self._path}"
-        with reading(self._path, _REMEDY):
-            content = migrations.upgrade_checkpoint(self._content, self._version, caller, name)
+        name = f"the checkpoint {self.path}"
+        with reading(self.path, _REMEDY):
+            content = migrations.upgrade_checkpoint(
+                self._content, self._version, caller, name, has_journal=has_journal
+            )
             saved = parse(CheckpointFile, content)
             caller.identity.require(saved.identity, name)
             if start not in saved.starts:

@@ -28,7 +28,7 @@ from .._storage.files import check_writable, has_content
 from .._storage.identity import Identity, has_user_function, of_labelled
 from .._storage.journal import Journal
 from .._storage.migrations import Caller, FitData, Unidentifiable
-from .._storage.schemas import Blob, FitDefaults, RoundLine
+from .._storage.schemas import Blob, FitDefaults, JournalPart, RoundLine
 from ._checkpoint import Checkpoint, FitProgress, start_hash, write_checkpoint
 from ._evaluation import Losses, Piece, TrainingRound, assemble
 from ._history import History
@@ -113,8 +113,10 @@ class Fit(ResumableTask[Fitted]):
         self._problem = replace(problem, work=self.work)
 
     def resume(self, saved: Checkpoint) -> None:
-        caller = Caller(self._identity, self._fit_data, self.runner.remote)
-        self._progress, self._columns = saved.resume(caller, self._progress.starts[0])
+        caller = Caller(self._identity, self._fit_data, self.runner.engine.info.simulated)
+        has_journal = self.runner.remote and has_content(self.journal_beside(saved.path))
+        start = self._progress.starts[0]
+        self._progress, self._columns = saved.resume(caller, start, has_journal=has_journal)
         self._random_start, self.spent_before = self._progress.random_start, self._progress.spent
         self.rebind(self.runner, self._problem.work.seed)
 
@@ -167,20 +169,28 @@ class Fit(ResumableTask[Fitted]):
 
     @cached_property
     def _recorded_identity(self) -> dict[str, Any]:
-        return self._identity.recorded()
+        return self._identity.recorded() | {"seed": self._problem.work.seed}
 
     def caller(self) -> Caller:
         entries = self._identity.entries | {
             "seed": self._problem.work.seed,
             "start": self._progress.starts[0],
         }
-        return Caller(Identity(self.runner.model, entries), self._fit_data, self.runner.remote)
+        simulated = self.runner.engine.info.simulated
+        return Caller(Identity(self.runner.model, entries), self._fit_data, simulated)
+
+    def journal_part(self) -> JournalPart:
+        return super().journal_part().replace(columns=self._problem.space.columns.tolist())
 
     def journal_beside(self, path: Path) -> Path:
         return Path(f"{path}.journal")
 
     def attach(self, journal: Journal, part: int) -> None:
-        """The session brings the journal, and each round is looked up there when it is due."""
+        """A fit that has lost its checkpoint begins as the journal's did, and replays its jobs."""
+        if self._columns is None:
+            self._columns = journal.header.parts[part].columns
+            self.rebind(self.runner, self._problem.work.seed)
+            self._progress.state = self._problem.first_state()
 
     def keep_at(self, path: Path) -> None:
         self._path = path

@@ -34,7 +34,7 @@ class SweepCaller(NamedTuple):
     seed: Seed
     given: list[Any]
     """Its first theta, and its inputs and labels as the user gave them."""
-    paid: bool
+    simulated: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -215,7 +215,7 @@ def _recorded_header(recorded: Any, name: str, caller: SweepCaller) -> SweepHead
         seed = caller.seed.resuming(migrations.sweep_identity(recorded, version))
         identity = caller.identify(seed.value)
         content = migrations.upgrade_sweep(
-            recorded, version, identity, caller.given, name, caller.paid
+            recorded, version, identity, caller.given, name, caller.simulated
         )
         header = parse(SweepHeader, {key: content[key] for key in content.keys() - {"version"}})
         identity.require(header.identity, file)

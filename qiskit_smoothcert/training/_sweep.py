@@ -186,7 +186,7 @@ def sweep(
     if options.tolerance is not None:
         request["tolerance"] = read_goal(options.tolerance, runner.model, sigma).tolist()
     identify = partial(identify_training, runner, data, request=request)
-    caller = SweepCaller(identify, Seed.of(seed), [theta, *given], runner.remote)
+    caller = SweepCaller(identify, Seed.of(seed), [theta, *given], runner.engine.info.simulated)
     file = storage_file(storage) if runner.billed else None
 
     def budgets(count: int) -> list[float] | list[None]:

@@ -105,7 +105,7 @@ def paid_estimator(backend, folder):
 
 def paid_fit(backend, folder, **options):
     clf = classifier(backend, **{"theta": [0.4], "shots": 31, "draws_per_job": 5} | options)
-    settings = {"optimizer": SNES(population=8), "batch_size": 3, "iterations": 3}
+    settings = {"optimizer": SNES(population=8), "batch_size": 3, "iterations": 3, "budget": 99}
     return fitted(clf, NEAR, Y, folder, validation=(X[:1], Y[:1]), **settings)
 
 

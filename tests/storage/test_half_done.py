@@ -126,3 +126,11 @@ def test_a_release_may_change_its_streams_cuts_and_deal(run, tmp_path, monkeypat
     else:
         assert changed["counts"][::2] == unchanged["counts"][::2]
         assert '"kind": "streams"' in (second / "run.journal").read_text()
+
+
+@stored(runs.paid_fit)
+def test_a_paid_fit_that_has_lost_its_checkpoint_replays_its_jobs(folder):
+    (folder / "fit.json").unlink()
+    found, known = resume(folder), expected(folder)
+    assert found["new jobs"] == known["new jobs"]
+    assert found["loss"] == pytest.approx(known["loss"])

@@ -8,6 +8,7 @@ import pytest
 from qiskit import QuantumCircuit, generate_preset_pass_manager
 from qiskit.circuit import Delay, Parameter, ParameterVector
 from qiskit.circuit.library import HamiltonianGate, UnitaryGate
+from qiskit.primitives import StatevectorSampler
 from qiskit.providers.fake_provider import GenericBackendV2
 from qiskit.quantum_info import Pauli, SparsePauliOp, Statevector, random_unitary
 from qiskit.transpiler import InstructionProperties
@@ -262,3 +263,15 @@ def test_a_loaded_classifier_keeps_the_qubit_that_its_pass_manager_chose(tmp_pat
     loaded = SmoothedClassifier.load(tmp_path / "file", sampler=NoisySimulator(backend))
     assert loaded.layouts == [[3]]
     assert loaded.probabilities(None)[0, 1] == pytest.approx(0.2, abs=0.005)
+
+
+def test_an_argument_that_a_sampler_keeps_under_another_name_counts(tmp_path):
+    class Drifting(StatevectorSampler):
+        def __init__(self, drift):
+            super().__init__(seed=np.random.default_rng(0))
+            self.offset = drift
+
+    for _ in range(2):
+        KEEPERS["journal"](rotation(0.2, sampler=Drifting(0.0), shots=1), tmp_path / "file")
+    with pytest.raises(ValueError, match="differs in engine details"):
+        KEEPERS["journal"](rotation(0.2, sampler=Drifting(0.3), shots=1), tmp_path / "file")

@@ -51,7 +51,7 @@ class CompiledEngine(Engine):
             threaded=False,  # Samplers use the cores themselves.
             differentiable=False,
             notes=self._notes(),
-            billed=bool(compiled.adapter.device) and not compiled.adapter.capabilities.simulated,
+            simulated=compiled.adapter.capabilities.simulated,
             compiled_gates=self._compiled_gates(),
             device_qubits=None if compiled.adapter.device is None else compiled.base.starts,
             layouts=() if compiled.adapter.device is None else compiled.layouts,

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from datetime import datetime
+from http import HTTPStatus
 from typing import Any, TypeVar
 
 from qiskit.exceptions import QiskitError
@@ -35,6 +36,13 @@ _FIRST_POLL, _SLOWEST_POLL = 0.05, 10.0
 
 CANCEL_PAUSES: tuple[float, ...] = (0, 1, 3)
 CANCEL_DEADLINE = 10.0
+
+
+def is_too_large(error: BaseException | None) -> bool:
+    """Whether the service has turned a request down unread, however the client wrapped that."""
+    while error is not None and not hasattr(error, "status_code"):
+        error = error.__cause__ or error.__context__
+    return getattr(error, "status_code", None) == HTTPStatus.REQUEST_ENTITY_TOO_LARGE
 
 
 def is_transient(error: BaseException | None, earlier: BaseException | None = None) -> bool:

@@ -12,7 +12,7 @@ from typing import Any
 
 from qiskit.exceptions import QiskitError
 
-from ..._storage.schemas import SubmittingLine
+from ..._storage.schemas import JobReport, SubmittingLine
 from ..base import Batch, PaidCall
 from ..device.adapter import UnusableResult
 from ..usage import Attempt
@@ -21,6 +21,7 @@ from .client import (
     CANCEL_DEADLINE,
     ServiceClient,
     cancel,
+    is_too_large,
     pause,
     polling_pauses,
     query,
@@ -219,7 +220,14 @@ class Jobs:
             tried = True
             return self._service.submit(pubs, (self._job_log.run_tag, tag), alone=alone)
 
-        job = with_retries(once, "submit a job", self._call)
+        try:
+            job = with_retries(once, "submit a job", self._call)
+        except QiskitError as error:
+            if is_too_large(error):  # Its draws are then free to go into smaller jobs.
+                self._job_log.note(attempt, "lost", "", "too large")
+                self._call.usage.report(attempt, JobReport(completed=False, ran=False, seconds=0.0))
+                error.add_note("The job is too large; repeat the call with a lower draws_per_job.")
+            raise
         try:
             listed = self._tagged_once(tag)
         except (QiskitError, OSError, CancelledError):

@@ -48,6 +48,8 @@ _HARMLESS_OPTIONS = {
     "fusion_max_qubit", "fusion_threshold", "mps_log_data",
 }  # fmt: skip
 # In another maker's names: a new token or timeout must not cost a journal of paid jobs.
+_VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+_PLAIN = (int, float, complex, str, tuple, np.generic, np.ndarray)
 _BOOKKEEPING = re.compile(
     r"(^|_)(seed|default_shots|token|key|password|secret|credentials?|timeout|poll|retries|verbose"
     r"|log|progress|tags|threads|workers)(_|$)|^shots$",
@@ -198,15 +200,22 @@ def describe_arguments(sampler: Any, circuits: Sequence[QuantumCircuit]) -> Iter
 def _describe_constructor(
     instance: Any, options: Mapping[str, Any], circuits: Sequence[QuantumCircuit]
 ) -> Iterator[Detail]:
-    """The attributes that are named after arguments. Others may be counters or logs of its jobs."""
+    """The attributes that are named after arguments. Others may be counters or logs of its jobs.
+
+    If an argument has no such attribute, any number, text or array may be what it has become.
+    """
     attributes = getattr(instance, "__dict__", {})
     arguments = dict(options)
     for kind in type(instance).__mro__:
         constructor = vars(kind).get("__init__")
         if kind.__module__.startswith(_KNOWN_MODULES) or not inspect.isfunction(constructor):
             continue
-        for name in inspect.signature(constructor).parameters.keys() - {"options"}:
-            arguments.setdefault(name, attributes.get(name, attributes.get(f"_{name}")))
+        _, *parameters = inspect.signature(constructor).parameters.values()
+        for name in {each.name for each in parameters if each.kind not in _VARIADIC} - {"options"}:
+            if name in attributes or f"_{name}" in attributes:
+                arguments.setdefault(name, attributes.get(name, attributes.get(f"_{name}")))
+            elif not _BOOKKEEPING.search(name):
+                arguments |= {k: v for k, v in attributes.items() if isinstance(v, _PLAIN)}
     for name, value in _describe_readable(arguments, circuits).items():
         if value is not None:
             yield Detail(f"argument {name}", value)

@@ -11,7 +11,7 @@ from qiskit_aer import AerSimulator
 
 from qiskit_smoothcert import Certificates, SmoothedClassifier, SmoothedEstimator
 from qiskit_smoothcert.training import SNES, sweep
-from tests.engines.runtime.calls import X
+from tests.engines.runtime.calls import X, assert_paid_once, certify
 from tests.engines.runtime.client import backend_at, classifier
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -179,3 +179,29 @@ def test_votes_from_two_calibrations_certify_their_mixture_or_nothing(
     for each in (result, Certificates.load(tmp_path / "file")):
         assert (each.data.status == "certified") == certified == ~each.data.abstained
         assert each.covers_error(1e-6).covered == certified
+
+
+def test_a_finished_run_needs_no_budget_for_smaller_jobs(server, backend, journal):
+    whole = certify(backend, journal)
+    again = classifier(backend, draws_per_job=1).certify(
+        X, num_samples=15, journal=journal, budget=7
+    )
+    assert again.metadata["job_ids"] == whole.metadata["job_ids"]
+
+
+def test_a_fit_that_has_lost_its_checkpoint_replays_its_jobs(server, backend, tmp_path):
+    def theta():
+        clf = classifier(backend, theta=None, seed=None, draws_per_job=None)
+        return clf.fit(X, [0, 1], iterations=2, checkpoint=tmp_path / "fit").theta
+
+    first = theta()
+    (tmp_path / "fit").unlink()
+    assert theta() == theta() == first
+    assert len(server.jobs) == 2
+
+
+def test_a_job_that_is_too_large_for_the_service_is_cut_again(server, backend, journal):
+    server.on("submit", lambda _: 413)
+    with pytest.raises(Exception, match="413"):
+        certify(backend, journal, draws_per_job=30)
+    assert_paid_once(server, certify(backend, journal))
