@@ -292,10 +292,10 @@ class SmoothedEstimator(BaseEstimatorV2):  # type: ignore[misc]
         return self  # It never changes, and its sampler may hold locks.
 
 
-def _read(circuit: QuantumCircuit) -> tuple[Model, str]:
+def _read(circuit: QuantumCircuit) -> tuple[Model, Hashable]:
     """A circuit's model, and the key that it shares with all circuits of the same content."""
     model = build_value_model(circuit)
-    return model, circuit_key(model)
+    return model, (circuit_key(model), model.composites)
 
 
 def _compiled_as(circuit: QuantumCircuit, model: Model) -> Model:

@@ -23,6 +23,7 @@ from qiskit.primitives import (
 from qiskit.primitives.containers.sampler_pub import SamplerPub
 
 from ._engines.base import Pace, thread_count
+from ._engines.device.adapter import PROBE_NAME
 from ._engines.device.binding import BindableCircuit
 from ._engines.samplers.choose import adapt
 from ._engines.samplers.wrappers import SmoothingAdapter
@@ -100,6 +101,9 @@ class SmoothedSampler(BaseSamplerV2):  # type: ignore[misc]
         Returns:
             A job whose result has, for each PUB, a ``BitArray`` of the PUB's shape and shots
             for each classical register.
+
+        Raises:
+            ValueError: If a PUB is invalid, or none has a parameter that was chosen for noise.
         """
         shots = self._default_shots if shots is None else shots
         coerced = [SamplerPub.coerce(pub, shots) for pub in pubs]
@@ -114,6 +118,9 @@ class SmoothedSampler(BaseSamplerV2):  # type: ignore[misc]
                 "circuit_metadata": dict(pub.circuit.metadata),
             }
             groups[key].members.append(_Member(position, _table(pub), pub.shape, metadata))
+        # A sampler that wraps this one is probed with a circuit that is not the user's.
+        if circuits := [pub.circuit for pub in coerced if pub.circuit.name != PROBE_NAME]:
+            self._smoothing.check_names({p.name for each in circuits for p in each.parameters})
         self._warn_if_long(list(groups.values()))
         with _counting:
             call, self._calls = self._calls, self._calls + 1

@@ -82,6 +82,7 @@ def test_each_group_of_shots_has_its_own_angles_on_every_call():
     sampler = SmoothedSampler(spy, 1.0, shots_per_draw=4, seed=0)
     for _ in range(2):
         assert bits(sampler, pair(), np.zeros((2, 2)), 10).shape == (2, 10, 2)
+    del spy.jobs[:2]  # The probe.
     assert [(values.shape, shots) for ((_, values, shots),) in spy.jobs] == [((6, 2), 4)] * 2
     assert len(np.unique([values for ((_, values, _),) in spy.jobs])) == 24
 
@@ -181,11 +182,8 @@ def test_bad_arguments(error, named, options):
 
 
 def test_bad_pubs_are_refused_before_the_job_starts():
-    sampler = SmoothedSampler(StatevectorSampler(), {"z": 0.1})
-    with (
-        pytest.warns(UserWarning, match="without noise"),
-        pytest.raises(ValueError, match="finite"),
-    ):
+    sampler = SmoothedSampler(StatevectorSampler(), 0.1)
+    with pytest.raises(ValueError, match="finite"):
         sampler.run([(pair(), [0, np.nan])])
     with pytest.raises(ValueError, match="no classical register"):
         sampler.run([(coin(), [0])])

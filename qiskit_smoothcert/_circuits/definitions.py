@@ -1,40 +1,71 @@
 """Finds the composite gates whose definitions, which are what runs, do not do what they stand for.
 
 The model asks about the user's circuit and about each input's preparation, before flattening has
-erased those gates. A gate whose definition is exact must not be named.
+erased those gates. A gate whose definition is exact must not be named. One that is not exact is
+refused, unless it is a product formula that the user chose.
 """
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from qiskit import QuantumCircuit
-from qiskit.circuit import AnnotatedOperation, CircuitInstruction, ControlledGate, Gate
-from qiskit.circuit.library import Initialize, PauliEvolutionGate, StatePreparation, UnitaryGate
+from qiskit.circuit import (
+    AnnotatedOperation,
+    CircuitInstruction,
+    ControlFlowOp,
+    ControlledGate,
+    Gate,
+    Instruction,
+)
+from qiskit.circuit.library import (
+    Initialize,
+    PauliEvolutionGate,
+    PermutationGate,
+    StatePreparation,
+    UnitaryGate,
+)
 from qiskit.exceptions import QiskitError
 from qiskit.quantum_info import SparseObservable, SparsePauliOp, random_statevector
-from qiskit.synthesis import MatrixExponential, SuzukiTrotter
+from qiskit.synthesis import LieTrotter, MatrixExponential, SuzukiTrotter
 from scipy.linalg import expm
 
 from .._notes import Note
 from .state_preparation import check_own_definition
 
 MAX_COMPARED_QUBITS = 8  # A wider gate's matrix takes too long to build.
+MAX_COMPARED_CUSTOM_QUBITS = 10  # A gate of another maker is worth more time.
 
 
 def approximated_gates(circuit: QuantumCircuit) -> list[Gate]:
-    """One gate of each name whose definition differs from its matrix, at any depth.
+    """The gates whose definitions may differ from their matrices, at any depth.
 
     A wrong state preparation is refused if it is under a modifier, where flattening cannot mend it.
     """
-    found: dict[str, Gate] = {}
+    found = []
     for operation, modified in _nested_operations(circuit):
         if isinstance(operation, StatePreparation):
             if modified:
                 check_own_definition(operation)
-        elif operation.name not in found and _is_approximated(operation, modified):
-            found[operation.name] = operation
-    return list(found.values())
+        elif _is_approximated(operation, modified):
+            found.append(operation)
+    return found
+
+
+def composite_names(circuit: QuantumCircuit) -> frozenset[str]:
+    """The names and labels that flattening erases, by which a noise model may know a gate."""
+    names: set[str] = set()
+    for operation, _ in _nested_operations(circuit):
+        if isinstance(operation, StatePreparation | ControlFlowOp):
+            continue
+        is_synthesized = not isinstance(operation, Instruction) or isinstance(
+            operation, PermutationGate
+        )
+        if is_synthesized or operation.definition is not None:
+            names.update(filter(None, (operation.name, getattr(operation, "label", None))))
+    # Qiskit numbers unnamed circuits, differently in each process.
+    return frozenset(name for name in names if not re.search(r"circuit-\d", name))
 
 
 def _nested_operations(circuit: QuantumCircuit) -> Iterator[tuple[Any, bool]]:
@@ -70,7 +101,20 @@ def _is_approximated(operation: Any, phase_matters: bool) -> bool:
     has_matrix = isinstance(operation, Gate) and (
         hasattr(operation, "__array__") or type(operation).to_matrix is not Gate.to_matrix
     )
-    return has_matrix and _matches_matrix(operation, phase_matters) is False
+    if not has_matrix:
+        return False
+    if _is_too_wide(operation):
+        return _is_custom(operation) and operation.definition is not None
+    return _matches_matrix(operation, phase_matters) is False
+
+
+def _is_custom(gate: Gate) -> bool:
+    return not gate.base_class.__module__.startswith("qiskit.")
+
+
+def _is_too_wide(gate: Gate) -> bool:
+    limit = MAX_COMPARED_CUSTOM_QUBITS if _is_custom(gate) else MAX_COMPARED_QUBITS
+    return bool(gate.num_qubits > limit)
 
 
 def _terms(gate: PauliEvolutionGate) -> list[tuple[str, list[int], complex]]:
@@ -99,7 +143,7 @@ def _terms_commute(gate: PauliEvolutionGate) -> bool:
 
 def _matches_matrix(gate: Gate, phase_matters: bool) -> bool | None:
     """Compares the two on a random state, at generic angles; None if that cannot be done."""
-    if gate.num_qubits > MAX_COMPARED_QUBITS or gate.definition is None:
+    if _is_too_wide(gate) or gate.definition is None:
         return None
     start = random_statevector(2**gate.num_qubits, seed=0)
     alone = QuantumCircuit(gate.num_qubits)
@@ -126,21 +170,33 @@ def _matrix(gate: Gate) -> Any:
 
 
 def approximations(circuit: QuantumCircuit, where: str) -> Iterator[Note]:
-    """The gates that run as something else than their matrices."""
-    for gate in approximated_gates(circuit):
-        if isinstance(gate, PauliEvolutionGate):
-            yield Note(
-                "product-formula",
-                f"A PauliEvolutionGate in {where} runs as its product formula, not as the "
-                "exp(-itH) that Statevector applies, and the two differ when terms do not commute.",
-                "for a finer formula, give the gate synthesis=SuzukiTrotter(order=4, reps=4), or "
-                "an ansatz evolution= the same; to accept a formula, compose gate.definition in "
-                "the gate's place",
-            )
-        else:
-            yield Note(
-                "definition-differs",
-                f"The gate {gate.name!r} in {where} runs as its definition, which differs from "
-                "the matrix that Statevector applies.",
-                "correct its definition, or use UnitaryGate(gate.to_matrix()) in its place",
-            )
+    """Note the product formulas that the user chose, and refuse any other inexact definition."""
+    gates = approximated_gates(circuit)
+    for gate in gates:
+        _refuse_unless_chosen(gate, where)
+    if gates:
+        yield Note(
+            "product-formula",
+            f"A PauliEvolutionGate in {where} runs as its product formula, not as the "
+            "exp(-itH) that Statevector applies, and the two differ when terms do not commute.",
+            "for a finer formula, raise the order or the reps of its SuzukiTrotter; to accept "
+            "this one, compose gate.definition in the gate's place",
+        )
+
+
+def _refuse_unless_chosen(gate: Gate, where: str) -> None:
+    if not isinstance(gate, PauliEvolutionGate):
+        relation = "is too wide to be compared with" if _is_too_wide(gate) else "differs from"
+        raise ValueError(
+            f"the gate {gate.name!r} in {where} would run as its definition, which {relation} the "
+            "matrix that Statevector applies; put the one that you mean in its place, as "
+            "gate.definition or UnitaryGate(gate.to_matrix())"
+        )
+    formula = gate.synthesis
+    if type(formula) is LieTrotter and formula.reps == 1 and formula.atomic_evolution is None:
+        raise ValueError(
+            f"a PauliEvolutionGate in {where} has terms that do not commute, so Qiskit's default "
+            "of one Trotter step is not the exp(-itH) that Statevector applies; give the gate "
+            "synthesis=SuzukiTrotter(order=4, reps=4), or an ansatz evolution= the same; if you "
+            "mean the one step, pass circuit.decompose(), with reps= if the gate is nested"
+        )

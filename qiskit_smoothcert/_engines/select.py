@@ -33,6 +33,7 @@ from .samplers.choose import adapt
 from .samplers.engine import SamplerEngine, SplitEngine
 from .samplers.ibm import RuntimeAdapter
 from .samplers.reference import StatevectorAdapter
+from .samplers.wrappers import SmoothingAdapter
 from .simulator import (
     NoisyEngine,
     NoisySimulator,
@@ -287,6 +288,8 @@ def _adapter_for_sampler(model: Model, sampler: Any) -> Adapter:
             f"{type(sampler).__name__} wraps a sampler of an IBM service, whose paid jobs could "
             "then not be journalled or resumed; pass that sampler or its backend directly"
         )
+    if isinstance(adapter, SmoothingAdapter):
+        adapter.check_names({parameter.name for parameter in model.columns})
     return adapter
 
 

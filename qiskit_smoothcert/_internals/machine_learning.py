@@ -37,7 +37,15 @@ def has_exact_sampler(network: Any) -> bool:
 def overrides_forward(network: Any) -> bool:
     """Whether a subclass takes part in computing the network's outputs."""
     kind, base = type(network), _base_class(network)
-    return any(getattr(kind, name, None) is not getattr(base, name, None) for name in _FORWARD_PASS)
+    return any(
+        name in vars(network) or getattr(kind, name, None) is not getattr(base, name, None)
+        for name in _FORWARD_PASS
+    )
+
+
+def overrides_predict(model: Any) -> bool:
+    """Whether a classifier turns its network's outputs into labels in a way of its own."""
+    return not model.predict.__module__.startswith("qiskit_machine_learning.")
 
 
 def exact_copy(network: Any, circuit: QuantumCircuit, observables: Any = None) -> Any:

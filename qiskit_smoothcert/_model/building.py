@@ -10,7 +10,7 @@ import numpy as np
 from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter
 
-from .._circuits.definitions import approximations
+from .._circuits.definitions import approximations, composite_names
 from .._circuits.expressions import parameters_of, value_at
 from .._circuits.flatten import flattened
 from .._circuits.state_preparation import without_amplitude_encoding
@@ -81,6 +81,7 @@ def build_model(
         notes=announce(notes),
         encodes_amplitudes=after_encoding is not None,
         head=checked_head,
+        composites=composite_names(circuit),
     )
 
 
@@ -89,7 +90,14 @@ def build_value_model(circuit: QuantumCircuit) -> Model:
     flat = without_final_measurements(flattened(circuit))
     _check_angles(flat)
     notes = announce(approximations(circuit, "the circuit"))
-    return Model(flat, (), tuple(circuit.parameters), ObservableReadout((), True), notes=notes)
+    return Model(
+        flat,
+        (),
+        tuple(circuit.parameters),
+        ObservableReadout((), True),
+        notes=notes,
+        composites=composite_names(circuit),
+    )
 
 
 def _features(circuit: QuantumCircuit, input_params: Any) -> tuple[Parameter, ...]:

@@ -19,7 +19,7 @@ from qiskit.exceptions import QiskitError
 from qiskit.quantum_info import DensityMatrix, Statevector
 from qiskit.quantum_info.operators.base_operator import BaseOperator
 
-from .._circuits.definitions import approximations
+from .._circuits.definitions import approximations, composite_names
 from .._circuits.fingerprint import describe_circuit, digest
 from .._circuits.flatten import flattened
 from .._circuits.state_preparation import checked_definition
@@ -127,6 +127,8 @@ class InputState:
     given: Statevector | QuantumCircuit
     """Normalized amplitudes, or a flattened preparation circuit with no clbits."""
     notes: tuple[Note, ...] = ()
+    composites: frozenset[str] = frozenset()
+    """The names and labels of the gates that flattening has expanded."""
 
     @cached_property
     def amplitudes(self) -> Amplitudes:
@@ -300,7 +302,7 @@ def _read_states(X: Any, num_qubits: int) -> Inputs:
         if isinstance(state, QuantumCircuit):
             preparation = _checked_preparation(state, f"input {index}", num_qubits)
             notes = tuple(approximations(state, "an input's preparation"))
-            states.append(InputState(preparation, notes))
+            states.append(InputState(preparation, notes, composite_names(state)))
         else:
             states.append(InputState(checked_amplitudes(state, f"input {index}", num_qubits)))
     announce(note for state in states for note in state.notes)

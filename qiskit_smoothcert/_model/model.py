@@ -64,6 +64,8 @@ class Model:
     head: Head | None = None
     """The user's function of the scores. As it may magnify any rounding error, an exact engine
     must give the scores of such a model in double precision."""
+    composites: frozenset[str] = frozenset()
+    """The names and labels of the gates that flattening has expanded."""
 
     @cached_property
     def error_model(self) -> ErrorModel:

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from qiskit.quantum_info import Operator, Pauli, PauliList, SparseObservable, SparsePauliOp
 from scipy.optimize import nnls
 
-from .._notes import Note, warn
+from .._notes import Note
 from .._numbers import Bools, Floats, Ints, whole_number
 
 MAX_CLASSES = 1024  # Every draw has a score for each class.
@@ -153,9 +153,11 @@ def outcome_readout(
             "classes; pass interpret= to map them to fewer, or measure fewer qubits"
         )
     if interpret is None and num_classes and largest_outcome >= num_classes:
-        warn(
-            f"without interpret, outcomes of {num_classes} or more belong to no class; to use "
-            f"them, pass interpret=lambda b: b % {num_classes}"
+        raise ValueError(
+            f"num_classes is {num_classes} but the outcomes go up to {largest_outcome}, and "
+            "without interpret the larger ones belong to no class; to use them, pass "
+            f"interpret=lambda b: b % {num_classes}, or to discard them, "
+            f"interpret=lambda b: b if b < {num_classes} else None"
         )
     if len(clbits) > MAX_TABULATED_BITS:
         if num_classes is None:
@@ -183,7 +185,7 @@ def _apply_interpret(
     """The class, or `NO_CLASS`, of each outcome."""
     bound = limit or MAX_CLASSES
     if interpret is None:
-        return np.array([b if b < bound else NO_CLASS for b in outcomes], dtype=np.int64)
+        return np.array(outcomes, dtype=np.int64)
     classes = []
     for outcome in outcomes:
         try:

@@ -167,6 +167,7 @@ def _stored_circuit(model: Model) -> StoredCircuit:
         qpy=Blob.of_circuit(model.circuit),
         readout=_stored_readout(model.readout),
         notes=list(model.notes),
+        composites=sorted(model.composites),
     )
 
 
@@ -188,6 +189,7 @@ def _model_without_sites(
         parameters(document.weights),
         _readout_of(stored.readout, written_clbits(circuit), interpret, path),
         notes=tuple(stored.notes),
+        composites=frozenset(stored.composites),
         encodes_amplitudes=document.encodes_amplitudes,
     )
 

@@ -184,6 +184,7 @@ class StoredCircuit(Schema):
     qpy: Blob
     readout: StoredReadout
     notes: list[StoredNote]
+    composites: list[str] = []
 
 
 class StoredHead(Schema):

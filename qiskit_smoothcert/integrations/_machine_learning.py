@@ -1,18 +1,19 @@
 """Builds a smoothed classifier from a model of qiskit-machine-learning.
 
 Only the circuit, weights, readout and labels are taken; the network's own ``forward`` casts no
-vote, since it has faults that would forge them. Whatever may make the result another classifier
-than the user meant is told in one warning, and repeated in every certificate. One check catches
-the faults that are not known by name: the import's scores are compared with the network's.
+vote, since it has faults that would forge them. One check catches the faults that are not known by
+name: the import's scores are compared with the network's. An import that differs, or cannot be
+compared, is refused unless the user gives a readout. Other faults are told in one warning, and
+repeated in every certificate.
 """
 
 from __future__ import annotations
 
-import logging
 import math
 import sys
 import warnings
 from collections.abc import Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -34,11 +35,12 @@ from .._internals.machine_learning import (
     is_fitted,
     label_encoding,
     overrides_forward,
+    overrides_predict,
     submitted_circuit,
 )
 from .._model.labels import Labels
 from .._model.readout import MAX_CLASSES, ObservableReadout
-from .._notes import Note, warn
+from .._notes import Note, SmoothCertWarning, warn
 from .._numbers import Floats, real_array
 
 if TYPE_CHECKING:
@@ -46,8 +48,6 @@ if TYPE_CHECKING:
     from qiskit_machine_learning.neural_networks import EstimatorQNN, SamplerQNN
 
     Network: TypeAlias = SamplerQNN | EstimatorQNN
-
-_log = logging.getLogger(__name__)
 
 _MAX_COMPARED_QUBITS = 12  # The network's simulator takes seconds here, and doubles with each more.
 _SCORE_TOLERANCE = 1e-3  # Of the readout's scale. A product formula of many steps stays below it.
@@ -61,8 +61,9 @@ def from_machine_learning(
 ) -> SmoothedClassifier:
     """Wrap a trained model of qiskit-machine-learning, keeping its weights and labels.
 
-    It compares its scores with the model's on a few inputs, on exact simulators. If they differ,
-    or if the model shows a known fault of that package, it warns and its certificates say so.
+    It compares its scores with the model's on a few inputs, on exact simulators. If they differ or
+    cannot be compared, it refuses, unless you pass ``interpret`` or ``observables``. If the model
+    shows another known fault of that package, it warns and its certificates say so.
 
     Args:
         model: A fitted ``VQC`` or ``NeuralNetworkClassifier``, a ``SamplerQNN`` or an
@@ -78,7 +79,8 @@ def from_machine_learning(
     Raises:
         TypeError: If ``model`` is none of these, or ``theta`` is given in place of ``weights``.
         ValueError: If a classifier is neither fitted nor given ``weights``, if their number is
-            wrong, or if the network has outputs for which the model has no label.
+            wrong, if the network has outputs for which the model has no label, or if the import
+            is not shown to equal the model.
     """
     network = getattr(model, "neural_network", model)
     if not _is_supported(model) or not hasattr(network, "circuit"):
@@ -97,15 +99,22 @@ def from_machine_learning(
     else:
         circuit = _sampled_circuit(network.circuit, faults)
         readout = _read_readout(network, classes)
-    classifier = SmoothedClassifier(
-        circuit, input_params=network.input_params, theta=theta, **{**readout, **options}
-    )
+    build = partial(SmoothedClassifier, circuit, input_params=network.input_params, theta=theta)
+    classifier = build(**{**readout, **options})
+    # With a readout of the user's choice, the scores are meant to differ.
+    if options.get("interpret") is None and options.get("observables") is None:
+        plain = classifier
+        if options.keys() & {"head", "num_classes"}:
+            with warnings.catch_warnings(action="ignore", category=SmoothCertWarning):
+                plain = build(
+                    **readout,
+                    noise_on=options.get("noise_on", "parameters"),
+                    pass_manager=options.get("pass_manager"),
+                )
+        _check_agreement(plain, model, network, faults)
     if classes is not None:
         classifier.classes = classes
     faults += _readout_faults(classifier, network)
-    # With a readout of the user's choice, the scores are meant to differ.
-    if not options.keys() & {"interpret", "num_classes", "observables", "head"}:
-        faults += _score_faults(classifier, network)
     if faults:
         warn(". Also, ".join(faults))
         # Each fault is a finding and then its remedy, which a certificate has no use for.
@@ -245,22 +254,27 @@ def _readout_faults(classifier: SmoothedClassifier, network: Network) -> Iterato
         )
 
 
-def _score_faults(classifier: SmoothedClassifier, network: Network) -> Iterator[str]:
+def _check_agreement(
+    classifier: SmoothedClassifier, model: Any, network: Network, faults: list[str]
+) -> None:
+    """Refuse an import that is not shown to be the model; the known `faults` may tell why."""
+    problem: str | None
     if overrides_forward(network):
-        yield (
-            f"{type(network).__name__} computes its outputs in its own way, and only its circuit "
-            "and readout are imported; compare clf.probabilities(X) with its forward"
-        )
-    elif (gap := _compare_scores(classifier, network)) is not None:
-        yield (
-            f"the imported classifier's scores differ from the model's by up to {gap:.2g} on trial "
-            "inputs, so its certificates are about another classifier; remove the cause, such as "
-            "a PauliEvolutionGate with too few steps, or call fit on this classifier"
-        )
+        problem = f"{type(network).__name__} computes its outputs in its own way"
+    elif model is not network and overrides_predict(model):
+        problem = f"{type(model).__name__} predicts in its own way"
+    elif (problem := _find_difference(classifier, network)) is None:
+        return
+    readout = "observables" if hasattr(network, "observables") else "interpret"
+    raise ValueError(
+        f"{problem}, so certificates might be about another classifier than the model; to certify "
+        f"its circuit and weights regardless, pass a readout of your own as {readout}="
+        + "".join(f". {fault}" for fault in faults)
+    )
 
 
-def _compare_scores(classifier: SmoothedClassifier, network: Network) -> float | None:
-    """The largest difference in a score on a few inputs, if it is above the tolerance.
+def _find_difference(classifier: SmoothedClassifier, network: Network) -> str | None:
+    """Why the scores on a few inputs do not show the two to be equal, or None if they do.
 
     Both sides run on exact simulators, so there is no shot noise, and neither the network's
     primitive nor the classifier's is called: nothing is paid for, and no random generator moves.
@@ -269,15 +283,15 @@ def _compare_scores(classifier: SmoothedClassifier, network: Network) -> float |
     reason = unsupported_reason(model)
     reference = None if reason else _narrow_copy(network)
     if reference is None:
-        _log.info("The import is not compared, since %s", reason or "the network is too wide")
-        return None
+        reason = reason or f"the network uses more than {_MAX_COMPARED_QUBITS} qubits"
+        return f"the import cannot be compared with the model, since {reason}"
     theta = classifier.theta
     if theta is None:
         theta = rng.uniform(-np.pi, np.pi, len(model.weights))
     by_weight = dict(zip(model.weights, theta, strict=True))
     weights = [by_weight[weight] for weight in network.weight_params]
     exact = classifier.with_options(sampler=None, shots=None, pool=None)
-    largest = 0.0
+    gaps = []
     for low, high in _INPUT_RANGES:
         rows = rng.uniform(low, high, (_ROWS_A_RANGE, network.num_inputs))
         X = rows if network.num_inputs else None
@@ -287,10 +301,17 @@ def _compare_scores(classifier: SmoothedClassifier, network: Network) -> float |
                 theirs = reference.forward(X, weights).reshape(1 if X is None else len(X), -1)
             ours = exact.probabilities(X, theta)
         except (QiskitError, ValueError, TypeError) as error:
-            _log.info("The import is not compared on inputs from %g to %g: %s", low, high, error)
+            reason = str(error)
             continue
-        largest = max(largest, _largest_gap(ours, theirs))
-    return largest if largest > _SCORE_TOLERANCE * model.readout.scale else None
+        gaps.append(_largest_gap(ours, theirs))
+    if not gaps:
+        return f"the import cannot be compared with the model, since trial inputs fail ({reason})"
+    if (largest := np.max(gaps)) <= _SCORE_TOLERANCE * model.readout.scale:
+        return None
+    cause = "".join(f" ({note.text})" for note in model.notes if note.code == "product-formula")
+    return (
+        f"the import's scores differ from the model's by up to {largest:.2g} on trial inputs{cause}"
+    )
 
 
 def _largest_gap(ours: Floats, theirs: Floats) -> float:

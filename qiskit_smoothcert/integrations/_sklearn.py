@@ -2,6 +2,7 @@
 
 scikit-learn's tools call it, and rely on its conventions: `classes_` are the labels of y,
 ``predict`` is the argmax of ``predict_proba``, and a row's answer does not depend on the others.
+Agreeing with a certificate comes first, so ``predict`` may give a class that y lacked.
 """
 
 from collections.abc import Iterator
@@ -18,7 +19,6 @@ from .._execution.streams import Purpose, sampler_seed
 from .._model.inputs import Inputs
 from .._model.labels import Labels, class_indices, read_labels
 from .._model.readout import OutcomeReadout
-from .._notes import warn
 from .._numbers import Floats, Ints
 from .._results.certificates import Certificates
 
@@ -96,6 +96,7 @@ class SklearnClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             )
         if np.asarray(y).ndim == 2:
             column_or_1d(y, warn=True)
+        _check_label_count(labels, self.classifier)
         changes = {} if self.sigma is None else {"sigma": self.sigma}
         start = self.classifier.with_options(**changes)
         self.classifier_ = start.fit(
@@ -112,30 +113,27 @@ class SklearnClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         classes = self.classifier_.classes
         present = np.unique(class_indices(labels, classes, len(labels)))
         self.classes_ = np.sort(classes[present])
-        if len(present) < len(classes) and _outcomes_are_classes(self.classifier):
-            warn(
-                f"the circuit's outcomes make {len(classes)} classes but y has {len(present)} "
-                "labels, so predictions ignore the votes for the others, and a certificate may "
-                "name one of them; give the SmoothedClassifier "
-                f"interpret=lambda b: b % {max(len(present), 2)}"
-            )
         return self
 
     def predict(self, X: Any) -> Labels:
-        """Give the label with the top :meth:`predict_proba`, however narrowly. It never abstains.
+        """Give the label with the most votes, however narrowly. It never abstains.
 
         Args:
             X: The inputs, in the form that :meth:`fit` got.
 
         Returns:
-            One of ``classes_`` for each input.
+            A label for each input. It is one of ``classes_``, unless a class that ``y`` lacked
+            wins, which :meth:`certify` names too.
 
         Raises:
             sklearn.exceptions.NotFittedError: If :meth:`fit` has not been called.
             ValueError: If ``X`` has other features than it had there.
         """
-        shares = self.predict_proba(X)
-        labels: Labels = self.classes_[shares.argmax(axis=-1)]
+        counts = self._count_votes(X)
+        # A tie goes to the first of classes_, as in the argmax of predict_proba.
+        known = self._columns()
+        order = np.r_[known, np.setdiff1d(np.arange(counts.shape[-1]), known)]
+        labels: Labels = self.classifier_.classes[order[counts[..., order].argmax(axis=-1)]]
         return labels
 
     def predict_proba(self, X: Any) -> Floats:
@@ -152,15 +150,21 @@ class SklearnClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             sklearn.exceptions.NotFittedError: If :meth:`fit` has not been called.
             ValueError: If ``X`` has other features than it had there.
         """
+        counts = self._count_votes(X)[..., self._columns()]
+        counts[~counts.any(axis=-1)] = 1
+        return np.asarray(counts / counts.sum(axis=-1, keepdims=True))
+
+    def _columns(self) -> Ints:
+        """The classifier's index for each of ``classes_``."""
+        return class_indices(self.classes_, self.classifier_.classes, len(self.classes_))
+
+    def _count_votes(self, X: Any) -> Ints:
         fitted = self._check_fitted(X)
         # Draws of its own, so that a search on this score does not see those of a certificate.
         voter = fitted.with_options(seed=sampler_seed(fitted.seed, Purpose.PREDICTION))
         distinct, positions = _remove_repeats(fitted._pub(X).inputs)
         result = voter.certify(distinct, num_samples=self.num_samples, alpha=0.5, progress=False)
-        columns = class_indices(self.classes_, result.classes, len(self.classes_))
-        counts = result.data.counts[:, columns]
-        counts[~counts.any(axis=1)] = 1
-        return np.asarray(counts / counts.sum(axis=1, keepdims=True))[positions]
+        return np.asarray(result.data.counts[positions])
 
     def certify(self, X: Any, **options: Any) -> Certificates:
         """Certify the inputs with the fitted classifier.
@@ -206,13 +210,21 @@ def _check_rows(X: Any, classifier: SmoothedClassifier) -> None:
         check_array(X, "csr", dtype=float, ensure_2d=width > 1, allow_nd=True, input_name="X")
 
 
-def _outcomes_are_classes(classifier: SmoothedClassifier) -> bool:
-    """Whether the user neither grouped the outcomes into classes nor named them."""
+def _check_label_count(labels: Labels, classifier: SmoothedClassifier) -> None:
+    """Refuse spare classes, if the user neither grouped the outcomes nor named them."""
     readout = classifier._model.voter
     if classifier._classes is not None or not isinstance(readout, OutcomeReadout):
-        return False
-    table = readout.table
-    return table is not None and len(np.unique(table)) == len(table) > 2
+        return
+    if (table := readout.table) is None or not (np.diff(table) > 0).all():
+        return
+    found = len(set(labels.tolist()))
+    count = max(found, 2)
+    if count < len(table):
+        raise ValueError(
+            f"the circuit's outcomes make {len(table)} classes but y has only {found} labels; "
+            f"give the SmoothedClassifier interpret=lambda b: b % {count} or, if y merely "
+            "lacks some classes, list them all in its attribute classes"
+        )
 
 
 def _remove_repeats(inputs: Inputs) -> tuple[Any, Ints]:

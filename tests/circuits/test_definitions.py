@@ -17,7 +17,7 @@ from qiskit.circuit.library import (
     qaoa_ansatz,
 )
 from qiskit.quantum_info import SparseObservable, SparsePauliOp, Statevector, random_statevector
-from qiskit.synthesis import MatrixExponential, QDrift, SuzukiTrotter
+from qiskit.synthesis import LieTrotter, MatrixExponential, QDrift, SuzukiTrotter
 
 from qiskit_smoothcert import SmoothedClassifier
 from qiskit_smoothcert._circuits.definitions import approximated_gates
@@ -44,7 +44,9 @@ def evolution(time=1.7, operator=X_PLUS_Z, **options):
 
 def test_a_product_formula_is_announced_and_the_note_stays(tmp_path):
     with pytest.warns(UserWarning, match="product formula.*SuzukiTrotter") as caught:
-        classifier = SmoothedClassifier(evolution(Parameter("t")), theta=[1.7], seed=0)
+        classifier = SmoothedClassifier(
+            evolution(Parameter("t"), synthesis=FINER), theta=[1.7], seed=0
+        )
     assert [warning.filename for warning in caught] == [__file__]
     classifier.save(path := tmp_path / "model.json")
     for same in (
@@ -67,7 +69,9 @@ def test_both_remedies_work():
 def test_preparations_share_one_warning():
     classifier = SmoothedClassifier(rotated(), theta=[0], seed=0)
     with pytest.warns(UserWarning, match="an input's preparation") as caught:
-        result = classifier.certify([evolution(1.7), evolution(0.5)], num_samples=20)
+        result = classifier.certify(
+            [evolution(time, synthesis=LieTrotter(reps=2)) for time in (1.7, 0.5)], num_samples=20
+        )
     assert [warning.filename for warning in caught] == [__file__]
     assert len(result.metadata["notes"]) == 1
     assert not classifier.certify([QuantumCircuit(1)], num_samples=20).metadata["notes"]
@@ -96,6 +100,28 @@ def in_a_loop(body):
 )
 def test_an_approximation_is_found_wherever_it_is(build):
     assert [gate.name for gate in approximated_gates(build())] == ["PauliEvolution"]
+
+
+def test_the_default_formula_is_refused_until_it_is_decomposed():
+    behind_a_chosen_one = evolution(Parameter("t"), synthesis=FINER).compose(evolution(0.9))
+    with pytest.raises(ValueError, match=r"synthesis=.*decompose\(\)"):
+        SmoothedClassifier(behind_a_chosen_one)
+    with pytest.raises(ValueError, match="an input's preparation"):
+        SmoothedClassifier(rotated(), theta=[0]).probabilities([evolution(0.9)])
+    one_step = SmoothedClassifier(evolution(Parameter("t")).decompose())
+    assert one_step.probabilities(None, [0.9])[0, 1] == pytest.approx(np.sin(0.9) ** 2, abs=1e-6)
+
+
+def test_a_custom_matrix_that_is_too_wide_to_compare_is_refused():
+    class Wide(Gate):
+        def _define(self):
+            self.definition = QuantumCircuit(11)
+
+        def __array__(self, dtype=None, copy=None):
+            raise AssertionError("it is too large to build")
+
+    with pytest.raises(ValueError, match="too wide to be compared"):
+        SmoothedClassifier(rotated(11).compose(Wide("wide", 11, [])), interpret=bool)
 
 
 @pytest.mark.parametrize(
@@ -133,7 +159,7 @@ def test_a_gate_of_the_user_whose_definition_is_not_its_matrix():
             return np.array([[0, -1], [1, 0]], dtype=dtype)
 
     gate = Rough("rough", 1, [])
-    with pytest.warns(UserWarning, match="'rough'.*UnitaryGate"):
+    with pytest.raises(ValueError, match=r"'rough'.*UnitaryGate"):
         SmoothedClassifier(rotated().compose(gate))
     mended = SmoothedClassifier(rotated().compose(UnitaryGate(gate.to_matrix())))
     np.testing.assert_allclose(mended.probabilities(None, [0]), [[0, 1]], atol=1e-12)

@@ -107,7 +107,7 @@ FORMS = {
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("name", [*EXACT, *APPROXIMATE])
-def test_agreement_or_a_warning(name, form):
+def test_agreement_a_refusal_or_a_warning(name, form):
     rng, part = np.random.default_rng(0), FORMS[form]({**EXACT, **APPROXIMATE}[name]())
     circuit = QuantumCircuit(part.num_qubits)
     circuit.ry(Parameter("a"), 0)
@@ -123,6 +123,10 @@ def test_agreement_or_a_warning(name, form):
             circuit, read = given, given.layout.final_index_layout()
     with warnings.catch_warnings(action="ignore"):
         expected = Statevector(circuit.assign_parameters(theta)).probabilities(read)
+    if name in APPROXIMATE and name not in ("suzuki", "qdrift") and form != "transpiled":
+        with pytest.raises(ValueError, match="one Trotter step"):
+            SmoothedClassifier(given, theta=theta)
+        return
     with warnings.catch_warnings(record=True, action="always") as caught:
         (found,) = SmoothedClassifier(given, theta=theta).probabilities(None)
     warned = any(warning.category is SmoothCertWarning for warning in caught)

@@ -9,7 +9,7 @@ from qiskit.circuit import Parameter
 from qiskit.circuit.library import PauliEvolutionGate, real_amplitudes, zz_feature_map
 from qiskit.primitives import BaseSamplerV2, StatevectorEstimator, StatevectorSampler
 from qiskit.quantum_info import SparsePauliOp, Statevector
-from qiskit.synthesis import SuzukiTrotter
+from qiskit.synthesis import LieTrotter, SuzukiTrotter
 from qiskit.transpiler import CouplingMap
 from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 from qiskit_machine_learning.algorithms import VQC, NeuralNetworkClassifier, NeuralNetworkRegressor
@@ -107,11 +107,14 @@ def test_it_warns_of_a_class_that_is_never_predicted():
         assert_same_predictions(model)
 
 
-def test_it_warns_of_a_layout_that_is_applied_twice():
+def test_a_layout_that_is_applied_twice_needs_a_readout():
     y = np.array([0, 1] * 3)
     model, intended = vqc(pass_manager=PASS_MANAGER).fit(X, y), vqc().fit(X, y).predict_proba(X)
+    for options in ({}, {"num_classes": 2}, {"head": lambda scores: scores}):
+        with pytest.raises(ValueError, match=r"scores differ.*interpret=.*layout a second time"):
+            from_machine_learning(model, **options)
     with pytest.warns(UserWarning, match="layout a second time"):
-        ours = from_machine_learning(model).probabilities(X)
+        ours = from_machine_learning(model, interpret=lambda b: b % 2).probabilities(X)
     np.testing.assert_allclose(ours, intended, atol=1e-6)
 
 
@@ -122,14 +125,13 @@ def test_it_warns_of_counts_that_are_pooled_and_every_certificate_repeats_that(t
     with pytest.warns(UserWarning, match="pools"):
         classifier = from_machine_learning(
             SamplerQNN(circuit=circuit, **ROLES),
-            weights=WEIGHTS, noise_on="pulses", pass_manager=PASS_MANAGER,
+            weights=WEIGHTS, interpret=int, noise_on="pulses", pass_manager=PASS_MANAGER,
         )  # fmt: skip
     classifier.save(tmp_path / "model.json")
     loaded = SmoothedClassifier.load(tmp_path / "model.json")
     for later in (classifier, loaded, loaded.with_options(noise_on="angles")):
         printed = repr(later.certify(X, num_samples=20))
         assert "On import: SamplerQNN reads only" in printed
-        assert "scores differ from the model's" in printed
         assert "train again" not in printed
 
 
@@ -143,17 +145,7 @@ def test_what_cannot_be_imported_is_named():
         from_machine_learning(network, weights=[1])
 
 
-def imported(model, **options):
-    """The classifier, and the one warning about its scores, if there is one."""
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        classifier = from_machine_learning(model, **options)
-    found = [warning for warning in caught if "scores differ" in str(warning.message)]
-    assert [warning.filename for warning in found] in ([], [__file__])
-    return classifier, str(found[0].message) if found else None
-
-
-def evolving(synthesis=None):
+def evolving(synthesis):
     circuit = QuantumCircuit(2)
     for qubit, time in enumerate(FEATURE_MAP.parameters):
         gate = PauliEvolutionGate(SparsePauliOp(["X", "Z"]), time, synthesis=synthesis)
@@ -166,20 +158,46 @@ class Device(BaseSamplerV2):
         raise AssertionError("a job was submitted")
 
 
-def test_scores_that_differ_from_the_models_are_told_until_the_cause_is_removed():
-    y = np.array([0, 1] * 3)
-    coarse, fine = (vqc(feature_map=evolving(s)).fit(X, y) for s in (None, SuzukiTrotter(4, 30)))
-    classifier, told = imported(coarse)
-    assert "PauliEvolutionGate" in told
-    assert abs(classifier.probabilities(X) - coarse.predict_proba(X)).max() > 0.1
-    classifier, told = imported(fine)
-    assert told is None
-    np.testing.assert_allclose(classifier.probabilities(X), fine.predict_proba(X), atol=1e-3)
+def test_scores_that_differ_from_the_models_are_refused_until_the_cause_is_removed():
+    warnings.filterwarnings("ignore", "a PauliEvolutionGate")
+    y, formulas = np.array([0, 1] * 3), (LieTrotter(reps=2), SuzukiTrotter(4, 30))
+    coarse, fine = (vqc(feature_map=evolving(formula)).fit(X, y) for formula in formulas)
+    with pytest.raises(ValueError, match=r"scores differ.*PauliEvolutionGate"):
+        from_machine_learning(coarse)
+    regardless = from_machine_learning(coarse, interpret=lambda b: b % 2)
+    assert abs(regardless.probabilities(X) - coarse.predict_proba(X)).max() > 0.1
+    ours = from_machine_learning(fine).probabilities(X)
+    np.testing.assert_allclose(ours, fine.predict_proba(X), atol=1e-3)
 
 
 @pytest.mark.parametrize("kind", [SamplerQNN, EstimatorQNN])
 def test_an_untrained_network_is_compared_too(kind):
-    assert imported(kind(circuit=evolving().compose(ANSATZ), **ROLES))[1]
+    warnings.filterwarnings("ignore", "a PauliEvolutionGate")
+    with pytest.raises(ValueError, match="scores differ"):
+        from_machine_learning(kind(circuit=evolving(LieTrotter(reps=2)).compose(ANSATZ), **ROLES))
+
+
+def test_a_network_that_is_too_wide_to_compare_needs_a_readout():
+    circuit, observable = QuantumCircuit(13).compose(CIRCUIT, [0, 1]), SparsePauliOp("I" * 12 + "Z")
+    circuit.h(range(2, 13))
+    network = EstimatorQNN(circuit=circuit, observables=observable, **ROLES)
+    with pytest.raises(ValueError, match=r"more than 12 qubits.*observables="):
+        from_machine_learning(network)
+    ours = from_machine_learning(network, weights=WEIGHTS, observables=observable)
+    narrow = EstimatorQNN(
+        circuit=CIRCUIT, observables=SparsePauliOp("IZ"), default_precision=0, **ROLES
+    )
+    np.testing.assert_allclose(ours.probabilities(X)[:, 1:], narrow.forward(X, WEIGHTS), atol=1e-6)
+
+
+def test_a_classifier_with_its_own_predict_is_refused():
+    class Contrary(VQC):
+        def predict(self, X):
+            return 1 - super().predict(X)
+
+    model = Contrary(feature_map=FEATURE_MAP, ansatz=ANSATZ, optimizer=fixed_weights)
+    with pytest.raises(ValueError, match="Contrary predicts in its own way"):
+        from_machine_learning(model.fit(X, np.array([0, 1] * 3)))
 
 
 def test_the_comparison_submits_nothing_and_sees_past_idle_qubits():
@@ -190,7 +208,8 @@ def test_the_comparison_submits_nothing_and_sees_past_idle_qubits():
     right = SamplerQNN(circuit=CIRCUIT, sampler=Device(), pass_manager=compiler, **ROLES)
     from_machine_learning(right, sampler=Device())
     wrong = vqc(sampler=Device(), pass_manager=compiler).neural_network
-    assert "layout a second time" in imported(wrong, sampler=Device())[1]
+    with pytest.raises(ValueError, match=r"scores differ.*layout a second time"):
+        from_machine_learning(wrong, sampler=Device())
     circuit = compiler.run(CIRCUIT)
     observable = SparsePauliOp(["YX", "ZI"], [2e3, -1e3]).apply_layout(circuit.layout)
     from_machine_learning(EstimatorQNN(circuit=circuit, observables=observable, **ROLES))
@@ -222,7 +241,7 @@ def test_a_forward_pass_of_the_users_own_is_named_and_never_run():
         def _forward(self, input_data, weights):
             raise AssertionError("it may submit a job")
 
-    with pytest.warns(UserWarning, match="Shifted computes its outputs in its own way"):
+    with pytest.raises(ValueError, match="Shifted computes its outputs in its own way"):
         from_machine_learning(Shifted(circuit=CIRCUIT, **ROLES))
 
 
@@ -252,7 +271,7 @@ def measuring_one_of(width, register):
 @pytest.mark.parametrize("width", [8, 11])
 def test_a_network_that_measures_one_qubit_of_many_gives_at_most_one_warning(width):
     with pytest.warns(UserWarning, match="pools") as caught:
-        from_machine_learning(measuring_one_of(width, "c"))
+        from_machine_learning(measuring_one_of(width, "c"), interpret=int)
     assert len(caught) == 1
     network = measuring_one_of(width, "meas")
     ours = from_machine_learning(network, weights=WEIGHTS).probabilities(X)

@@ -3,6 +3,8 @@ import threading
 
 import numpy as np
 import pytest
+from qiskit import QuantumCircuit
+from qiskit.circuit import Parameter
 from qiskit.circuit.library import real_amplitudes, z_feature_map
 from qiskit.primitives import StatevectorSampler
 from qiskit.quantum_info import Statevector
@@ -70,14 +72,25 @@ def test_outcomes_that_are_no_label_of_y_are_never_predicted():
         start = SmoothedClassifier(circuit, input_params=feature_map.parameters, seed=0, **readout)
         return SklearnClassifier(start, iterations=1, num_samples=50).fit(rows, species)
 
-    with pytest.warns(UserWarning, match=r"16 classes.*3 labels.*lambda b: b % 3") as caught:
-        estimator = fitted()
-    assert [warning.filename for warning in caught] == [__file__]
-    assert estimator.certify(rows, num_samples=50).data.label.max() > 2
-    for model in (estimator, fitted(interpret=lambda b: b % 3)):
-        assert model.classes_.tolist() == [0, 1, 2]
-        assert set(model.predict(rows)) <= {0, 1, 2}
-        np.testing.assert_allclose(model.predict_proba(rows).sum(axis=1), 1)
+    with pytest.raises(ValueError, match=r"16 classes.*3 labels.*lambda b: b % 3"):
+        fitted()
+    model = fitted(interpret=lambda b: b % 3)
+    assert model.classes_.tolist() == [0, 1, 2]
+    assert set(model.predict(rows)) <= {0, 1, 2}
+    np.testing.assert_allclose(model.predict_proba(rows).sum(axis=1), 1)
+
+
+def test_predict_and_certify_agree_on_a_class_that_the_fold_lacks():
+    x, circuit = Parameter("x"), QuantumCircuit(2)
+    circuit.ry(Parameter("w"), 0)
+    circuit.ry(x, 1)
+    start = SmoothedClassifier(circuit, input_params=[x], theta=[0.0], seed=0)
+    start.classes = ["oak", "elm", "fir", "ash"]
+    estimator = SklearnClassifier(start, iterations=1, frozen=True)
+    estimator.fit([[0.0], [0.1]], ["oak", "elm"])
+    rows = [[0.0], [np.pi]]  # The outcomes 0 and 2.
+    assert estimator.predict(rows).tolist() == ["oak", "fir"]
+    assert estimator.certify(rows, num_samples=100).certified_accuracy(["oak", "fir"]) == 1
 
 
 @pytest.mark.filterwarnings("error")

@@ -65,8 +65,11 @@ def test_the_multiclass_bound_certifies_below_one_half():
 def test_outcomes_of_no_class_stay_among_the_draws():
     circuit = QuantumCircuit(2)
     circuit.ry(Parameter("t"), 1)
-    with pytest.warns(UserWarning, match="outcomes of 2 or more belong to no class"):
-        classifier = SmoothedClassifier(circuit, theta=[2.5], shots=1, num_classes=2, seed=0)
+    with pytest.raises(ValueError, match="interpret=lambda b: b if b < 2 else None"):
+        SmoothedClassifier(circuit, num_classes=2)
+    classifier = SmoothedClassifier(
+        circuit, theta=[2.5], shots=1, interpret=lambda b: b if b < 2 else None, seed=0
+    )
     data = classifier.certify(None, num_samples=2000).data
     assert data.num_samples[0] == 2000
     assert data.counts[0, 1] == 0 < data.counts[0, 0] < 300

@@ -42,6 +42,7 @@ _SECONDS_PER_JOB = 0.6  # How long Ctrl-C may have to wait.
 _ROWS_TO_SETUP = 3  # A job's rows take at least so many times as long as starting it.
 _PARALLEL_WORK = 2**22  # From about this work in a row, Aer spreads it over the cores.
 
+PROBE_NAME = "replay_probe"
 _PROBE_COINS = 8  # With fewer, an honest sampler's rows could be equal by chance.
 _PROBE_SHOTS = 256
 
@@ -295,7 +296,7 @@ class Adapter:
         That holds even if it sorts its shots, so that rows of equal counts look alike.
         """
         # In gates that a sampler for IBM's devices takes too; angle 0 reads 1, and pi reads 0.
-        coin = QuantumCircuit(1, name="replay_probe")
+        coin = QuantumCircuit(1, name=PROBE_NAME)
         coin.sx(0)
         coin.rz(Parameter("probe"), 0)
         coin.sx(0)

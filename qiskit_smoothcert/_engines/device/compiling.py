@@ -71,7 +71,9 @@ def compile_circuit(model: Model, adapter: Adapter, pass_manager: Any) -> Compil
     elif device is None:
         if pass_manager is not None and not laid_out:
             circuit = compiled_for_any_state(pass_manager, circuit)
-    elif not laid_out or device.violation(circuit):
+    elif not (laid_out or _lost_its_layout(circuit, device, pass_manager)) or device.violation(
+        circuit
+    ):
         circuit = _for_device(circuit, device, pass_manager, laid_out)
     starts, ends = original_qubits(circuit)
     zeros = by_pass_manager = False
@@ -84,6 +86,11 @@ def compile_circuit(model: Model, adapter: Adapter, pass_manager: Any) -> Compil
     if adapter.capabilities.noise is not None:
         adapter.capabilities.noise.check_compiled(model.template, circuit)
     return CompiledCircuit(widened(circuit, device), starts, ends, zeros, by_pass_manager)
+
+
+def _lost_its_layout(circuit: QuantumCircuit, device: Device, pass_manager: Any) -> bool:
+    """Whether it may have been transpiled: later passes drop the layout, but not the width."""
+    return pass_manager is None and circuit.num_qubits == device.target.num_qubits
 
 
 def widened(circuit: QuantumCircuit, device: Device | None) -> QuantumCircuit:
@@ -341,6 +348,7 @@ class CompiledModel:
     def compile(
         cls, model: Model, adapter: Adapter, shots: int, pass_manager: Any
     ) -> "CompiledModel":
+        _check_composites(model.composites, adapter)
         as_given = model.error_model.physical or model.template.layout is not None
         if adapter.capabilities.opaque and pass_manager is not None and not as_given:
             # Only the pass manager knows what this sampler takes, so it gets whole circuits.
@@ -358,6 +366,7 @@ class CompiledModel:
         stored: StoredCompilation,
         prepared: Callable[[InputState], QuantumCircuit | None] | None = None,
     ) -> "CompiledModel":
+        _check_composites(model.composites, adapter)
         places = tuple(stored.starts), tuple(stored.ends)
         circuit = stored.qpy.circuit()
         if adapter.device is None:  # This simulator may have other gates than that one had.
@@ -487,6 +496,7 @@ class CompiledModel:
 
     def preparation(self, state: InputState) -> QuantumCircuit:
         """The gates that put the state on the compiled circuit's qubits."""
+        _check_composites(state.composites, self.adapter)
         if self._prepared is not None and (recorded := self._prepared(state)) is not None:
             return recorded
         qubits = [self.base.starts[qubit] for qubit in self.model.input_qubits]
@@ -513,6 +523,13 @@ class CompiledModel:
             return InputCircuits(bindables)
         seconds = sum(device.seconds_per_execution(bindable.circuit) for bindable in bindables)
         return InputCircuits(bindables, seconds, fidelity, start)
+
+
+def _check_composites(names: frozenset[str], adapter: Adapter) -> None:
+    """A device's errors belong to the gates that run, whatever the user's are called."""
+    noise, device = adapter.capabilities.noise, adapter.device
+    if noise is not None:
+        noise.check_composites(names.difference(device.target if device else ()))
 
 
 @cache

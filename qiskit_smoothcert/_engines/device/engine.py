@@ -159,12 +159,15 @@ class CompiledEngine(Engine):
             rows = min(_LOCAL_ROWS, _LOCAL_EXECUTIONS // executions, max(32, 2**24 >> qubits))
             return max(1, rows), max(1, rows) if states is None else _LOCAL_STATES
         if deep := [i for i, c in enumerate(inputs) if c.fidelity < _MEANINGFUL_FIDELITY]:
-            warn(
+            message = (
                 f"preparing {len(deep)} of the {len(inputs)} input states on {self.info.name} is "
                 f"too deep to mean anything: input {deep[0]} has a chance of "
                 f"{inputs[deep[0]].fidelity:.1g} of no gate error, so the certificate would "
                 "be about a noisy state; pass shallow preparation circuits as X"
             )
+            if not compiled.adapter.capabilities.simulated:
+                raise ValueError(message)
+            warn(message)
         slowest = max(inputs, key=lambda circuits: circuits.seconds)
         if states is None:
             rows = device.most_rows(slowest.bindables, compiled.shots)

@@ -73,6 +73,16 @@ class GateNoise:
                 "triggers; composite gates are expanded, so put their errors on standard gates"
             )
 
+    def check_composites(self, names: Collection[str]) -> None:
+        """Refuse an error for one of the names and labels of gates that were expanded."""
+        if lost := self._names.intersection(names):
+            raise ValueError(
+                f"the noise model has an error for {min(lost)!r}, a composite gate that is "
+                "expanded and would run without it; put the error into the circuit after that "
+                "gate, as in circuit.append(error, qubits), and remove it from the model, or use "
+                "a UnitaryGate with that label"
+            )
+
     def check_links(self, circuit: QuantumCircuit) -> None:
         """Warn of a gate that has errors on other qubits only, as an unrouted one does."""
         for instruction, qubits, _ in walk(circuit):

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from qiskit import QuantumCircuit
 from qiskit.circuit import CircuitInstruction
-from qiskit.converters import circuit_to_dag
+
+from ..._circuits.light_cone import light_cone, noisy_action
 
 NOMINAL_SPEED = 3e8  # Amplitude updates a second on one core, to an order of magnitude.
 READING_A_GATE = 2**14  # Updates that take as long as handing one gate to a simulator.
@@ -103,7 +104,7 @@ class CircuitProfile(NamedTuple):
         keeps_all = control_flow or measured == used
         return cls(
             qubits=len(used),
-            simulated_qubits=len(used) if keeps_all else _count_causes(circuit, measured),
+            simulated_qubits=len(used) if keeps_all else _count_causes(operations, measured),
             touched=frozenset(qubit for _, qubits, _ in operations for qubit in qubits),
             gates=num_gates,
             repeated_pairs=_count_repeated_pairs(gates),
@@ -161,11 +162,10 @@ def _is_unitary(instruction: CircuitInstruction) -> bool:
     return hasattr(instruction.operation, "to_matrix")
 
 
-def _count_causes(circuit: QuantumCircuit, measured: Collection[int]) -> int:
-    dag = circuit_to_dag(circuit, copy_operations=False)
-    dag.remove_all_ops_named("barrier")
-    cones = (dag.quantum_causal_cone(circuit.qubits[qubit]) for qubit in measured)
-    return len(set().union(*cones))
+def _count_causes(operations: list[_Operation], measured: Collection[int]) -> int:
+    """Aer keeps every qubit that gates link to a measurement, diagonal ones too."""
+    actions = [noisy_action(qubits) for _, qubits, _ in operations]
+    return len(light_cone(actions, measured).qubits)
 
 
 def _count_repeated_pairs(gates: list[list[int]]) -> int:

@@ -3,7 +3,8 @@
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from types import MethodType
+from functools import partial
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 from qiskit.primitives import BackendSamplerV2, BaseSamplerV2, StatevectorSampler
@@ -16,27 +17,63 @@ from .reference import BackendSamplerAdapter, StatevectorAdapter
 from .wrappers import OpaqueAdapter, SmoothingAdapter, WrapperAdapter
 
 _MAX_WRAPPERS = 4  # Ends the search if samplers hold each other.
+_REACH = 3  # How many closures and helper objects deep a paid backend is looked for.
+_KNOWN_MAKERS = ("qiskit", "qiskit_aer", "qiskit_ibm_runtime", "qiskit_smoothcert")
 
 
 def adapt(sampler: Any) -> Adapter:
     """The adapter for a ``BaseSamplerV2`` or a ``BackendV2``; anything else is a TypeError."""
     if isinstance(own := getattr(sampler, "_adapter", None), Adapter):  # A NoisySimulator.
         return own
-    if isinstance(sampler, BackendV2):
-        return _adapt_backend(sampler)
-    if not isinstance(sampler, BaseSamplerV2):
+    if not isinstance(sampler, BaseSamplerV2 | BackendV2):
         found = f"the class {sampler.__name__}" if isinstance(sampler, type) else repr(sampler)
         raise TypeError(
             f"sampler must be a BaseSamplerV2 or a BackendV2, got {found:.80}; for example "
             'StatevectorSampler(), AerSimulator() or service.backend("ibm_fez")'
         )
+    _refuse_server_side(sampler)
+    adapter = _adapt_directly(sampler)
+    if all(map(_is_stock, _find_held(sampler, set()))) and adapter is not None:
+        return adapter
+    remote = _reaches_service(sampler)
+    if adapter is None or (isinstance(adapter, SmoothingAdapter) and _has_own_run(sampler)):
+        return OpaqueAdapter(sampler, _adapt_held, remote=remote)
+    if isinstance(adapter, SmoothingAdapter):
+        return adapter
+    if remote and not isinstance(adapter, RuntimeAdapter):
+        adapter.capabilities = adapter.capabilities._replace(remote=True)
+    elif adapter.capabilities.simulated:  # Other code takes part, and a probe costs nothing.
+        adapter.capabilities = adapter.capabilities._replace(trusted=False)
+    return adapter
+
+
+def _adapt_directly(sampler: BaseSamplerV2 | BackendV2) -> Adapter | None:
+    if isinstance(sampler, BackendV2):
+        return _adapt_backend(sampler)
     if isinstance(smoothing := getattr(sampler, "_smoothing", None), SmoothingAdapter):
         return smoothing
-    _refuse_server_side(sampler)
-    return _adapt_known(sampler, _MAX_WRAPPERS) or OpaqueAdapter(sampler, _adapt_held)
+    return _adapt_known(sampler, _MAX_WRAPPERS)
 
 
-def _refuse_server_side(sampler: BaseSamplerV2) -> None:
+def _is_stock(held: Any) -> bool:
+    return type(held).__module__.partition(".")[0] in _KNOWN_MAKERS and not _has_own_run(held)
+
+
+def _has_own_run(held: Any) -> bool:
+    module = getattr(held.run, "__module__", None) or ""
+    return "run" in getattr(held, "__dict__", {}) or module.partition(".")[0] not in _KNOWN_MAKERS
+
+
+def _reaches_service(sampler: BaseSamplerV2 | BackendV2) -> bool:
+    """Whether one of IBM's devices can be found in it, which it may then send paid jobs to."""
+    paid = _find_class("qiskit_ibm_runtime", "IBMBackend")
+    return any(
+        isinstance(held, paid) or getattr(getattr(held, "_smoothing", None), "remote", False)
+        for held in _find_held(sampler, set(), _REACH)
+    )
+
+
+def _refuse_server_side(sampler: BaseSamplerV2 | BackendV2) -> None:
     """As an unknown sampler, it would pay for jobs that no journal could find again."""
     deprecated = _find_class("qiskit_ibm_runtime.server_side.sampler", "SamplerV2")
     if any(isinstance(each, deprecated) for each in _find_held(sampler, set())):
@@ -46,11 +83,14 @@ def _refuse_server_side(sampler: BaseSamplerV2) -> None:
         )
 
 
-def _find_held(value: Any, seen: set[int]) -> Iterator[Any]:
-    """The value if it is a sampler or a backend, and those in its attributes, however deep."""
-    if id(value) in seen:
+def _find_held(value: Any, seen: set[tuple[int, int]], reach: int = 0) -> Iterator[Any]:
+    """The value if it is a sampler or a backend, and those in its attributes, however deep.
+
+    It also looks through `reach` levels of other objects, whose contents may change with each job.
+    """
+    if (id(value), reach) in seen:
         return
-    seen.add(id(value))
+    seen.add((id(value), reach))
     if isinstance(value, BaseSamplerV2 | BackendV2):
         yield value
     if isinstance(value, BaseSamplerV2):
@@ -59,10 +99,30 @@ def _find_held(value: Any, seen: set[int]) -> Iterator[Any]:
         parts = list(value.values())
     elif isinstance(value, list | tuple):
         parts = list(value)
+    elif isinstance(value, MethodType):
+        parts = [value.__self__]
+    elif reach:
+        parts = _list_contents(value)
+        reach -= 1
     else:
-        parts = [value.__self__] if isinstance(value, MethodType) else []
+        parts = []
     for part in parts:
-        yield from _find_held(part, seen)
+        yield from _find_held(part, seen, reach)
+
+
+def _list_contents(value: Any) -> list[Any]:
+    """What a function has captured, or the attributes of a helper object."""
+    if isinstance(value, partial):
+        return [value.func, value.args, value.keywords]
+    if isinstance(value, FunctionType):
+        captured = []
+        for cell in value.__closure__ or ():
+            with suppress(ValueError):  # The cell is empty.
+                captured.append(cell.cell_contents)
+        return captured
+    if isinstance(value, type | ModuleType | BackendV2):
+        return []
+    return list(getattr(value, "__dict__", {}).values())
 
 
 def _adapt_held(sampler: BaseSamplerV2) -> Iterator[Adapter]:
@@ -70,8 +130,8 @@ def _adapt_held(sampler: BaseSamplerV2) -> Iterator[Adapter]:
     for held in _find_held(sampler, set()):
         adapter = None
         with suppress(ValueError):  # It may never be run as it is.
-            adapter = adapt(held)
-        if adapter is not None and not isinstance(adapter, OpaqueAdapter):
+            adapter = _adapt_directly(held)
+        if adapter is not None:
             yield adapter
 
 

@@ -14,9 +14,10 @@ from qiskit.providers import BackendV2
 from ..._circuits.expressions import constant_slope, parameters_of
 from ..._circuits.fingerprint import Detail, digest
 from ..._circuits.wires import walk
+from ..._model.arguments import vector_of
 from ..._model.model import Model
 from ..._model.noise import Noise
-from ..._notes import Note, warn
+from ..._notes import Note
 from ..._numbers import Floats
 from ..base import Pace, unwatched
 from ..device.adapter import (
@@ -64,10 +65,15 @@ class OpaqueAdapter(Adapter):
     Args:
         sampler: The user's.
         adapt_held: Gives the adapters of the samplers and backends that can be found in it.
+        remote: Whether it holds a way to IBM's service.
     """
 
     def __init__(
-        self, sampler: BaseSamplerV2, adapt_held: Callable[[Any], Iterator[Adapter]]
+        self,
+        sampler: BaseSamplerV2,
+        adapt_held: Callable[[Any], Iterator[Adapter]],
+        *,
+        remote: bool,
     ) -> None:
         self._sampler = sampler
         self._adapt_held = adapt_held
@@ -76,8 +82,12 @@ class OpaqueAdapter(Adapter):
         if isinstance(backend := getattr(sampler, "backend", None), BackendV2):
             name += f"({backend.name})"
             device = device_of(backend)
+        held = [] if remote else list(adapt_held(sampler))
         capabilities = Capabilities(
             name=name,
+            remote=remote,
+            notes=tuple(dict.fromkeys(note for each in held for note in each.notes)),
+            twirls=any(each.capabilities.twirls for each in held),
             device=device,
             opaque=device is None,
             controlled_rotations="expand" if device is None else "keep",
@@ -94,6 +104,10 @@ class OpaqueAdapter(Adapter):
                 # Not its settings, which hold a calibration that changes from day to day.
                 yield Detail("held device", held.name)
             yield from held.details(circuits)
+
+    def check_bare(self, model: Model) -> None:
+        for held in self._adapt_held(self._sampler):
+            held.check_bare(model)
 
     def limits(self, bindable: BindableCircuit, shots: int) -> JobLimits:
         return JobLimits(max_shots=AER_ROW_SEED_STEP)
@@ -132,6 +146,23 @@ class SmoothingAdapter(Adapter):
     def check(self, bindable: BindableCircuit, shots: int) -> None:
         super().check(bindable, min(shots, self._shots_per_draw))
 
+    def check_names(self, names: Collection[str]) -> None:
+        """Refuse a sigma for a name that is not among these. A vector may be used only in part."""
+        if isinstance(self.inner, SmoothingAdapter):
+            self.inner.check_names(names)
+        if not isinstance(self._sigma, dict):
+            return
+        vectors = {vector_of(name) for name in names} - {""}
+        absent = [name for name in self._sigma if name not in names]
+        if len(absent) < len(self._sigma):
+            absent = [name for name in absent if vector_of(name) not in vectors]
+        if absent:
+            raise ValueError(
+                f"SmoothedSampler is to perturb {absent[0]!r}, but no circuit has that parameter, "
+                f"so they would run without its noise; choose among theirs, such as "
+                f"{sorted(names)[:4]}, and pass the circuits unbound"
+            )
+
     def check_bare(self, model: Model) -> None:
         super().check_bare(model)
         if self._shots_per_draw > 1:
@@ -159,12 +190,6 @@ class SmoothingAdapter(Adapter):
         return Pace(seconds and groups * seconds, reason)
 
     def prepare(self, circuit: QuantumCircuit, unfolded: Collection[str] = ()) -> BindableCircuit:
-        names = [parameter.name for parameter in circuit.parameters]
-        if names and isinstance(self._sigma, dict) and self._sigma.keys().isdisjoint(names):
-            warn(
-                f"SmoothedSampler perturbs {list(self._sigma)[:4]}, but the circuit's parameters "
-                f"are {names[:4]} and so on, so it runs without noise"
-            )
         return self.inner.prepare(circuit, unfolded)
 
     def run(

@@ -14,10 +14,18 @@ from qiskit_aer.primitives import SamplerV2 as AerSampler
 from qiskit_ibm_runtime import Sampler
 from qiskit_ibm_runtime.fake_provider import FakeGuadalupeV2, FakeManilaV2
 
-from qiskit_smoothcert import SmoothedClassifier
+from qiskit_smoothcert import NoisySimulator, SmoothedClassifier
 from qiskit_smoothcert._engines.device.binding import BindableCircuit
 from qiskit_smoothcert._model.inputs import InputState
-from tests.engines.device.support import FRACTIONAL, batch_of, coin, engine_for, line, scores
+from tests.engines.device.support import (
+    FRACTIONAL,
+    Opaque,
+    batch_of,
+    coin,
+    engine_for,
+    line,
+    scores,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*has no QubitProperties")
 
@@ -137,6 +145,27 @@ def test_a_state_too_deep_to_prepare_is_warned_about(recwarn):
     assert not recwarn
     with pytest.warns(UserWarning, match="1 of the 2 input states.*too deep.*input 1"):
         engine.capacity((InputState(shallow), InputState(random_statevector(128, seed=0))))
+
+
+def test_a_state_too_deep_to_prepare_is_refused_on_a_real_device():
+    sampler = Opaque(lambda pubs, shots: pytest.fail("a job was sent"))
+    sampler.backend = FakeGuadalupeV2()
+    clf = SmoothedClassifier(efficient_su2(7, reps=0), theta=np.zeros(14), sampler=sampler)
+    with pytest.raises(ValueError, match=r"too deep.*shallow"):
+        clf.certify([random_statevector(128, seed=0)], num_samples=100, budget=1000)
+
+
+def test_a_compiled_circuit_that_lost_its_layout_stays_on_its_qubits():
+    backend = FakeGuadalupeV2()
+    # The worst qubit to read is one that no preset would choose.
+    errors = {qubit: each.error for (qubit,), each in backend.target["measure"].items()}
+    worst = max(errors, key=errors.get)
+    circuit = QuantumCircuit(backend.num_qubits, 1)
+    circuit.rz(Parameter("t"), worst)
+    circuit.measure(worst, 0)
+    clf = SmoothedClassifier(circuit, theta=[0], sampler=NoisySimulator(backend))
+    assert clf.layouts == [[worst]]
+    assert clf.probabilities(None)[0, 1] == pytest.approx(errors[worst], abs=1e-6)
 
 
 def test_a_wide_statevector_is_not_synthesized():

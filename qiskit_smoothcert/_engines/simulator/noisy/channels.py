@@ -12,13 +12,13 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from qiskit import QuantumCircuit
-from qiskit.circuit import Instruction
+from qiskit.circuit import Instruction, Measure
 from qiskit.quantum_info import PTM
 from qiskit.transpiler import Target
 
 from ...._circuits.light_cone import light_cone, noisy_action
 from ...._circuits.wires import walk
-from ...._internals.aer import delay_passes, gate_error, readout_errors
+from ...._internals.aer import delay_passes, gate_error, passes_may_act, readout_errors
 from ...._numbers import Amplitudes, Floats
 from ...samplers.aer import Calibration
 from ..angles import Affine, AngleTable
@@ -82,7 +82,19 @@ class Channels:
             raise UnsupportedError("the length of a delay is a parameter")
         alone = QuantumCircuit(qubit + 1)
         alone.append(delay, [qubit])
-        return [channel_matrix(s.operation) for s in passes.run(alone).data if s.name != "delay"]
+        steps = passes.run(alone).data
+        if steps[:1] != alone.data[:] or any(step.name not in _CHANNELS for step in steps[1:]):
+            raise UnsupportedError("a noise pass does more to a delay than to append channels")
+        return [channel_matrix(step.operation) for step in steps[1:]]
+
+    def check_passes(self, circuit: QuantumCircuit) -> None:
+        """Only Aer applies a noise pass to anything but a delay. A device's model has none such."""
+        if isinstance(self._source, Target) or delay_passes(self._source) is None:
+            return
+        others = [step.operation for step in circuit.data if step.name != "delay"]
+        # The measurements of observables are not in the circuit.
+        if passes_may_act(self._source, [*others, Measure()]):
+            raise UnsupportedError("a noise pass acts on other instructions than delays")
 
     def measured_sign(self, qubit: int) -> Floats:
         """The mean of -1 to the power of the bit that is read, as weights on I, X, Y and Z."""
@@ -134,6 +146,7 @@ def operations_of(
     circuit: QuantumCircuit, table: AngleTable, channels: Channels
 ) -> tuple[list[Operation], dict[int, int]]:
     """All that precedes the measurements, and the qubit that each clbit is measured from."""
+    channels.check_passes(circuit)
     operations: list[Operation] = []
     measured: set[int] = set()
     qubit_of = {}

@@ -283,6 +283,7 @@ class NoisyStarts:
     def _simulate(self, circuit: QuantumCircuit) -> Floats:
         from ..kernels.launch import NoisyCall
 
+        self._channels.check_passes(circuit)
         gates = circuit.copy_empty_like()
         set_directly = []
         used: set[int] = set()
