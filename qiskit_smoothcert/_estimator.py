@@ -133,7 +133,7 @@ class SmoothedEstimator(BaseEstimatorV2):  # type: ignore[misc]
         self._sampler, self._shots, self._pass_manager = sampler, shots, pass_manager
         self._seed = Seed.of(seed)
         self._circuits: dict[Hashable, _NoisyCircuit] = {}
-        self._models: dict[Hashable, tuple[Model, str]] = {}
+        self._models: dict[Hashable, tuple[Model, Hashable]] = {}
 
     @property
     def seed(self) -> int:

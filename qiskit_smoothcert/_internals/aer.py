@@ -74,6 +74,11 @@ def passes_may_act(model: Any, operations: Collection[Any]) -> bool:
     return False
 
 
+def pass_targets(model: Any) -> tuple[type, ...]:
+    """The classes of instructions that the model's custom passes name."""
+    return tuple(kind for each in model._custom_noise_passes for kind in getattr(each, "_ops", ()))
+
+
 def list_gate_errors(model: Any) -> list[tuple[str, tuple[int, ...], Any]]:
     """Each error after its gate and its qubits, which are none if it is on all of them."""
     errors: list[tuple[str, tuple[int, ...], Any]] = []

@@ -149,6 +149,8 @@ def test_cancelling_stops_a_sampler_within_a_batch(smoothed):
 
     class Paused(Wrapper):
         def run(self, pubs, *, shots=None):
+            if pubs[0][0].name == base.PROBE_NAME:
+                return self.inner.run(pubs, shots=shots)
             started.set()
             go_on.wait()
             return super().run(pubs, shots=shots)

@@ -311,14 +311,17 @@ class Adapter:
             parts = self._run_table(BindableCircuit(coin), table, _PROBE_SHOTS, rng, cancelled)
             return join_registers(list(parts), axis=0)["meas"]
 
-        if fault := _find_probe_fault(toss(), toss()):
+        if fault := _find_probe_fault(toss(), toss(), self.capabilities.noise is not None):
             raise ValueError(
                 f"shots must be independent samples of the circuit, but {self.name} {fault}"
             )
 
 
-def _find_probe_fault(first: NDArray[np.uint8], second: NDArray[np.uint8]) -> str | None:
-    if first[0].mean() - first[1].mean() < 0.25:
+def _find_probe_fault(
+    first: NDArray[np.uint8], second: NDArray[np.uint8], noisy: bool
+) -> str | None:
+    # A noise model may scramble the bits as much as its author likes.
+    if not noisy and first[0].mean() - first[1].mean() < 0.25:
         return (
             "returns bits that do not follow the circuit, as a dry run or a backend without "
             "memory=True does; use one that reports each shot"

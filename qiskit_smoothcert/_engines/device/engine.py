@@ -165,7 +165,8 @@ class CompiledEngine(Engine):
                 f"{inputs[deep[0]].fidelity:.1g} of no gate error, so the certificate would "
                 "be about a noisy state; pass shallow preparation circuits as X"
             )
-            if not compiled.adapter.capabilities.simulated:
+            # A resumed run has paid for some of its draws already, and may finish.
+            if not (compiled.adapter.capabilities.simulated or compiled.is_resumed):
                 raise ValueError(message)
             warn(message)
         slowest = max(inputs, key=lambda circuits: circuits.seconds)

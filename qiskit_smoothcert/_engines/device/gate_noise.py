@@ -5,13 +5,13 @@ from collections.abc import Collection
 from typing import Any
 
 from qiskit import QuantumCircuit
-from qiskit.circuit import CircuitInstruction
+from qiskit.circuit import CircuitInstruction, Gate
 from qiskit.circuit.library import get_standard_gate_name_mapping
 
 from ..._circuits.expressions import parameters_of
-from ..._circuits.rewrite import Steps, rewritten
+from ..._circuits.rewrite import Steps, is_controlled_rotation, rewritten
 from ..._circuits.wires import walk
-from ..._internals.aer import noisy_gates
+from ..._internals.aer import noisy_gates, pass_targets
 from ..._notes import warn
 
 
@@ -19,6 +19,7 @@ class GateNoise:
     """The gate errors of a noise model, on a simulator that runs the gates `simulated`."""
 
     def __init__(self, model: Any, simulated: Collection[str]) -> None:
+        self._pass_targets = pass_targets(model)
         self._everywhere, self._local = noisy_gates(model)
         self._names = self._everywhere | self._local.keys()
         self._noisy_instructions = set(model.noise_instructions)
@@ -53,6 +54,7 @@ class GateNoise:
 
     def check_compiled(self, given: QuantumCircuit, compiled: QuantumCircuit) -> None:
         """Refuse if noisy labels were lost, and warn of errors that no gate can trigger."""
+        self._check_passes(given, compiled)
         found = Counter(_key(instruction) for instruction, _, _ in walk(compiled))
         labels = Counter(
             instruction.label
@@ -71,6 +73,19 @@ class GateNoise:
             warn(
                 f"the noise model has errors for {idle}, which no gate of the compiled circuit "
                 "triggers; composite gates are expanded, so put their errors on standard gates"
+            )
+
+    def _check_passes(self, given: QuantumCircuit, compiled: QuantumCircuit) -> None:
+        """A pass knows a gate by its class, which translating or binding for Aer may replace."""
+        if not (kinds := tuple(kind for kind in self._pass_targets if issubclass(kind, Gate))):
+            return
+        named = {step.name for step, _, _ in walk(given) if isinstance(step.operation, kinds)}
+        kept = {step.name for step, _, _ in walk(compiled) if not is_controlled_rotation(step)}
+        if lost := named - kept:
+            raise ValueError(
+                f"a noise pass acts on {min(lost)}, but that gate runs in another form, which the "
+                "pass would miss; give it its error with add_quantum_error or "
+                "add_all_qubit_quantum_error instead"
             )
 
     def check_composites(self, names: Collection[str]) -> None:

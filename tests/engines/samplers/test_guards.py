@@ -236,7 +236,7 @@ def test_an_unknown_sampler_is_probed_once_and_not_before_there_is_work():
     "change",
     [
         lambda bits: BitArray(np.repeat(bits.array, 2, axis=1), 1),
-        lambda bits: bits.reshape(1, -1),
+        lambda bits: bits.reshape(1, bits.size),
         lambda bits: BitArray(bits.array, 2),
         lambda bits: bits.array.astype(complex),
     ],

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from qiskit import QuantumCircuit
 from qiskit.circuit import Delay, Measure, Parameter, ParameterVector
-from qiskit.circuit.library import RYGate, XGate
+from qiskit.circuit.library import CRYGate, HGate, RYGate, XGate
 from qiskit.primitives import StatevectorSampler
 from qiskit_aer import AerSimulator
 from qiskit_aer.noise import LocalNoisePass, NoiseModel, pauli_error
@@ -29,6 +29,16 @@ def test_a_noise_pass_acts_as_on_aer(added, kind, method):
         clf = SmoothedClassifier(circuit, sampler=NoisySimulator(noise), shots=2000, seed=0)
     expected = 0.7 if kind is Delay else 0.3  # The added x has an error of its own.
     assert clf.probabilities(None, [0])[0, 1] == pytest.approx(expected, abs=0.04)
+
+
+@pytest.mark.parametrize("gate", [HGate(), CRYGate(Parameter("c"))])
+def test_a_noise_pass_on_a_gate_that_is_rewritten_is_refused(gate):
+    noise = NoiseModel(["ry", "rz", "sx", "cry", "cx"])
+    noise.add_all_qubit_quantum_error(FLIP, "ry")
+    noise._custom_noise_passes.append(LocalNoisePass(lambda *_: None, gate.base_class))
+    circuit = QuantumCircuit(2).compose(coin()).compose(gate)
+    with pytest.raises(ValueError, match=f"a noise pass acts on {gate.name}"):
+        SmoothedClassifier(circuit, sampler=AerSimulator(noise_model=noise))
 
 
 def with_a_block(circuit, name="block", label=None):

@@ -92,11 +92,11 @@ def test_noise_that_cannot_be_kept_is_refused():
         engine_for(circuit, AerSimulator(method="density_matrix", noise_model=flips("cry", "XX")))
 
 
-def test_noise_on_a_composite_gate_gets_a_warning():
+def test_noise_on_a_composite_gate_is_refused():
     circuit = QuantumCircuit(5)
     circuit.rz(Parameter("t"), 0)
     circuit.mcx([0, 1, 2, 3], 4)
-    with pytest.warns(UserWarning, match="'mcx'.*no gate"):
+    with pytest.raises(ValueError, match="'mcx', a composite gate"):
         engine_for(circuit, AerSimulator(noise_model=flips("mcx", "XIIII")))
 
 
