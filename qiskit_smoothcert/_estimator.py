@@ -133,7 +133,7 @@ class SmoothedEstimator(BaseEstimatorV2):  # type: ignore[misc]
         self._sampler, self._shots, self._pass_manager = sampler, shots, pass_manager
         self._seed = Seed.of(seed)
         self._circuits: dict[Hashable, _NoisyCircuit] = {}
-        self._models: dict[Hashable, tuple[Model, str]] = {}
+        self._models: dict[Hashable, tuple[Model, Hashable]] = {}
 
     @property
     def seed(self) -> int:
@@ -292,10 +292,10 @@ class SmoothedEstimator(BaseEstimatorV2):  # type: ignore[misc]
         return self  # It never changes, and its sampler may hold locks.
 
 
-def _read(circuit: QuantumCircuit) -> tuple[Model, str]:
+def _read(circuit: QuantumCircuit) -> tuple[Model, Hashable]:
     """A circuit's model, and the key that it shares with all circuits of the same content."""
     model = build_value_model(circuit)
-    return model, circuit_key(model)
+    return model, (circuit_key(model), model.composites)
 
 
 def _compiled_as(circuit: QuantumCircuit, model: Model) -> Model:

@@ -42,6 +42,7 @@ _SECONDS_PER_JOB = 0.6  # How long Ctrl-C may have to wait.
 _ROWS_TO_SETUP = 3  # A job's rows take at least so many times as long as starting it.
 _PARALLEL_WORK = 2**22  # From about this work in a row, Aer spreads it over the cores.
 
+PROBE_NAME = "replay_probe"
 _PROBE_COINS = 8  # With fewer, an honest sampler's rows could be equal by chance.
 _PROBE_SHOTS = 256
 
@@ -295,7 +296,7 @@ class Adapter:
         That holds even if it sorts its shots, so that rows of equal counts look alike.
         """
         # In gates that a sampler for IBM's devices takes too; angle 0 reads 1, and pi reads 0.
-        coin = QuantumCircuit(1, name="replay_probe")
+        coin = QuantumCircuit(1, name=PROBE_NAME)
         coin.sx(0)
         coin.rz(Parameter("probe"), 0)
         coin.sx(0)
@@ -310,14 +311,17 @@ class Adapter:
             parts = self._run_table(BindableCircuit(coin), table, _PROBE_SHOTS, rng, cancelled)
             return join_registers(list(parts), axis=0)["meas"]
 
-        if fault := _find_probe_fault(toss(), toss()):
+        if fault := _find_probe_fault(toss(), toss(), self.capabilities.noise is not None):
             raise ValueError(
                 f"shots must be independent samples of the circuit, but {self.name} {fault}"
             )
 
 
-def _find_probe_fault(first: NDArray[np.uint8], second: NDArray[np.uint8]) -> str | None:
-    if first[0].mean() - first[1].mean() < 0.25:
+def _find_probe_fault(
+    first: NDArray[np.uint8], second: NDArray[np.uint8], noisy: bool
+) -> str | None:
+    # A noise model may scramble the bits as much as its author likes.
+    if not noisy and first[0].mean() - first[1].mean() < 0.25:
         return (
             "returns bits that do not follow the circuit, as a dry run or a backend without "
             "memory=True does; use one that reports each shot"
