@@ -4,7 +4,6 @@ Run it as ``NUMBA_NUM_THREADS=1 python -m benchmarks.values``.
 """
 
 import time
-import warnings
 from itertools import product
 
 import numpy as np
@@ -47,13 +46,13 @@ def compare(width, observable, sigma, sets):
     calls = (
         lambda: clf.run([(None, theta)], num_samples=DRAWS).result(),
         lambda: estimator.run([(circuit, observable, theta)]).result()[0].data,
-        lambda: estimator.run([(circuit, observable, theta)], precision=0).result()[0].data,
+        lambda: estimator.run([(circuit, observable, theta)], precision=1).result()[0].data,
     )
     times = np.array([[seconds(call) for call in calls] for _ in range(1 + REPEATS)])[1:]
     # Calls that follow each other share the machine's load, so their ratio is the steadier figure.
-    _, default, double = np.median(times / times[:, :1], axis=0)
-    loose, tight = (data.upper - data.lower for data in (calls[1](), calls[2]()))
-    return times[:, 0].min() / (sets * DRAWS) * 1e6, default, double, np.median(loose / tight)
+    _, default, single = np.median(times / times[:, :1], axis=0)
+    tight, loose = (data.upper - data.lower for data in (calls[1](), calls[2]()))
+    return times[:, 0].min() / (sets * DRAWS) * 1e6, default, single, np.median(loose / tight)
 
 
 def span(numbers):
@@ -61,15 +60,14 @@ def span(numbers):
 
 
 def main():
-    warnings.filterwarnings("ignore", "the allowance for rounding")
-    names = ["Qubits", "Observable", "Classifier, µs", "Estimator", "With `precision=0`"]
+    names = ["Qubits", "Observable", "Classifier, µs", "Estimator", "With `precision=1`"]
     names += [f"Width at {sigma:g}" for sigma in SIGMAS[:3]]
     print("|", " | ".join(names), "|\n|" + "---|" * len(names))
     for width, kind in product(SETS_BY_WIDTH, (ising, parity)):
         found = [compare(width, kind(width), sigma, SETS_BY_WIDTH[width]) for sigma in SIGMAS]
-        votes, default, double, wider = np.transpose(found)
+        votes, default, single, wider = np.transpose(found)
         cells = [str(width), kind.__name__.title(), f"{np.median(votes):.3g}"]
-        cells += [span(default), span(double), *(f"{ratio:.2f}" for ratio in wider[:3])]
+        cells += [span(default), span(single), *(f"{ratio:.2f}" for ratio in wider[:3])]
         print("|", " | ".join(cells), "|", flush=True)
     for width in WIDTHS_FOR_ONE_SET:
         votes, default, _, _ = compare(width, ising(width), 0.02, 1)

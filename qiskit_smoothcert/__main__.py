@@ -13,6 +13,7 @@ from typing import Any
 from . import Certificates, __version__
 from ._classifier import SmoothedClassifier
 from ._numbers import whole_number
+from ._results.record import read_record
 from ._results.verification import verify
 from ._storage.files import check_writable
 from .library import cluster_phase_dataset, qcnn
@@ -76,16 +77,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _report(file: str, labels: str | None, output: str | None) -> Path:
-    certificates = Certificates.load(file)
+    certificates = Certificates(read_record(file))  # Without the user's Enum, its names will do.
     page = Path(output or Path(file).with_suffix(".html")).expanduser()
     for source in filter(None, [file, labels]):
         if page.exists() and page.samefile(Path(source).expanduser()):
             raise ValueError(f"the report would replace {source}; choose another --output")
-    certificates.save_report(page, None if labels is None else _labels(labels))
+    certificates.save_report(page, None if labels is None else _labels(labels, certificates))
     return page
 
 
-def _labels(path: str) -> list[Any]:
+def _labels(path: str, certificates: Certificates) -> Any:
     try:
         labels = json.loads(Path(path).expanduser().read_bytes())
     except (ValueError, RecursionError):
@@ -95,6 +96,22 @@ def _labels(path: str) -> list[Any]:
             f'{path} is not a JSON list of labels, such as [0, 1] or ["low", "high"]; write it '
             "with json.dump(y.tolist(), file)"
         )
+    for position, label in enumerate(labels):
+        parts = label if isinstance(label, list) else [label]
+        if not all(isinstance(part, str | int | float) for part in parts):
+            raise ValueError(
+                f"--labels {path} has {label!r:.60} at position {position}, but a label is text, a "
+                'number or a one-hot row; write a list such as [0, 1] or ["low", "high"]'
+            )
+    classes = certificates.classes
+    by_text = {str(label): index for index, label in enumerate(classes)}
+    # JSON has only the text of a date or an Enum.
+    if classes.dtype.kind in "OMm" and all(str(label) in by_text for label in labels):
+        labels = classes[[by_text[str(label)] for label in labels]]
+    try:
+        certificates.certified_accuracy(labels)
+    except ValueError as error:
+        raise ValueError(f"--labels {path} does not fit the certificates: {error}") from None
     return labels
 
 

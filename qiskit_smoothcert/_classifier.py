@@ -34,6 +34,7 @@ from ._methods.bare import certify_bare, plan_bare
 from ._methods.certify import (
     Certification,
     CertifyOptions,
+    default_draws,
     plan_certification,
     predict,
     prediction_procedure,
@@ -416,7 +417,7 @@ class SmoothedClassifier:
         self,
         X: InputsLike,
         *,
-        num_samples: int = 1000,
+        num_samples: int | None = None,
         alpha: float = 0.001,
         rule: str = "votes",
         return_abstained: bool = False,
@@ -430,7 +431,8 @@ class SmoothedClassifier:
         Args:
             X: The inputs.
             num_samples: The most draws for an input. One that is still unclear then gets the label
-                with the top count, and counts as abstained.
+                with the top count, and counts as abstained. By default it is 100,000 on a fast
+                built-in simulator, and 1000 elsewhere or under a ``budget``.
             alpha: The probability that an input is not abstained and yet gets a label other than
                 the smoothed classifier's.
             rule: ``"votes"``, or ``"mean"`` to average the class probabilities.
@@ -450,8 +452,10 @@ class SmoothedClassifier:
             RuntimeError: If the budget cannot pay for a first result, or a job fails.
         """
         pub, table = self._under_error(self._pub(X), error)
-        procedure = prediction_procedure(self._runner, num_samples, alpha, rule)
         controls = self._controls(budget, journal, progress)
+        if num_samples is None:
+            num_samples = default_draws(self._runner, table, controls)
+        procedure = prediction_procedure(self._runner, num_samples, alpha, rule)
         decision = predict(self._runner, table, procedure, controls)
         if not return_abstained and (unclear := np.count_nonzero(decision.abstained)):
             warn(
@@ -806,7 +810,7 @@ class SmoothedClassifier:
 
         Raises:
             OSError: If it cannot be written. An existing file then stays as it was.
-            ValueError: If QPY cannot hold the circuit.
+            ValueError: If QPY cannot hold the circuit, or the labels could not be restored.
         """
         options = self._runner.options
         copies = None
@@ -861,6 +865,7 @@ class SmoothedClassifier:
         saved, loaded = read_classifier(path, interpret), cls.__new__(cls)
         with reading(path, REMEDY):
             loaded._history = None if saved.history is None else History.from_dict(saved.history)
+        labels.require_restored(saved.classes, path)
         loaded._classes, loaded._columns, loaded._theta = saved.classes, saved.columns, saved.theta
         loaded._seed = Seed(saved.seed, saved.seed_given)
         loaded._awaits_sampler = sampler is _Unchosen.SAMPLER and saved.engine is not None
@@ -965,7 +970,14 @@ class SmoothedClassifier:
         self._require_a_sampler()
         # Physical sites and layouts depend on the calibration, and a head's digits on the machine.
         varies = self._model.uncompiled or self._runner.options.copies.layouts or self._model.head
-        return Controls(self._seed, budget, path, progress, self.save if varies else None)
+        return Controls(self._seed, budget, path, progress, self._save_beside if varies else None)
+
+    def _save_beside(self, path: FilePath) -> None:
+        """A run needs no labels to resume, so those that no file can hold do not stop it."""
+        kept = copy.copy(self)
+        if not labels.can_be_saved(self.classes):
+            kept._classes = None
+        kept.save(path)
 
     def _require_a_sampler(self) -> None:
         engine = self._runner.options.saved_engine

@@ -155,8 +155,8 @@ class SmoothedEstimator(BaseEstimatorV2):  # type: ignore[misc]
                 Observables and values broadcast. The observables of a transpiled circuit act on
                 its physical qubits, as ``observable.apply_layout(circuit.layout)`` makes them.
             precision: That of each draw, for the PUBs that name none. It sets the shots of a
-                sampler under ``shots="auto"``. The built-in simulator takes double precision if
-                single could round by more than this, so 0 asks for the tightest band.
+                sampler under ``shots="auto"``. It lets the built-in simulator save time with single
+                precision, if that cannot round by more than this.
             journal: A file that records the run. Repeating the call resumes it with the same
                 draws, and pays for nothing twice.
             budget: The most estimated QPU seconds. A call that needs more is refused.
@@ -226,9 +226,7 @@ class SmoothedEstimator(BaseEstimatorV2):  # type: ignore[misc]
                 asked = request.observables, None if isinstance(self._shots, int) else pub.precision
                 if (circuit, asked) not in parts:
                     runner = _cached(circuit.runners, asked, self._runner, circuit.model, *asked)
-                    parts[circuit, asked] = EstimatorPart(
-                        runner, circuit.sigma, circuit.band, asked[1], []
-                    )
+                    parts[circuit, asked] = EstimatorPart(runner, circuit.sigma, circuit.band, [])
                 parts[circuit, asked].requests.append((index, request))
         return list(parts.values()), circuits
 

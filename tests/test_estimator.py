@@ -99,7 +99,7 @@ def widening(sigma, *pub, **options):
 
 @pytest.mark.filterwarnings("error")
 def test_single_precision_only_widens_a_band():
-    ends, width = widening(0.02, WIDE, ISING, WIDE_THETA)
+    ends, width = widening(0.02, WIDE, ISING, WIDE_THETA, precision=1)
     assert ((ends > 1e-6) & (ends < 0.01 * width)).all()
 
 
@@ -107,7 +107,7 @@ def test_single_precision_only_widens_a_band():
 def test_rounding_hardly_widens_the_band_at_a_minimum():
     """There the values spread by sigma squared, and their rounding error shrinks as well."""
     lattice = SparsePauliOp.from_sparse_list([("ZZ", [q, q + 1], -1) for q in range(5)], 6)
-    ends, width = widening(0.02, WIDE, lattice, np.zeros(WIDE.num_parameters))
+    ends, width = widening(0.02, WIDE, lattice, np.zeros(WIDE.num_parameters), precision=1)
     assert ((ends > 0) & (ends < 0.01 * width)).all()
 
 
@@ -120,25 +120,24 @@ def test_precision_limits_the_rounding_on_the_built_in_simulator(precision):
 
 
 @pytest.mark.parametrize("shots", ["auto", None])
-def test_a_band_that_rounding_loosens_says_how_to_tighten_it(shots):
+@pytest.mark.filterwarnings("error")
+def test_rounding_loosens_a_band_only_if_a_precision_allows_it(shots):
     estimator, pub = SmoothedEstimator(1e-6, shots=shots, seed=0), (WIDE, ISING, WIDE_THETA)
-    with pytest.warns(UserWarning, match="over a tenth of a band.*precision=0"):
-        loose, tight = estimator.run([pub, (*pub, 0.0)]).result()
-    assert "rounding" in loose.metadata["notes"][-1]
-    assert tight.metadata["notes"] == loose.metadata["notes"][:-1]
+    tight, loose = estimator.run([pub, (*pub, 0.01)]).result()
     assert (loose.data.lower < tight.data.lower).all()
+    assert (tight.data.upper > exact(*pub)).all()
     assert (tight.data.lower < exact(*pub)).all()
     assert (tight.data.upper - tight.data.lower < 1e-5).all()
 
 
 @pytest.mark.filterwarnings("error")
-def test_a_conserved_value_is_no_cause_for_a_warning():
+def test_a_conserved_value_has_a_band_of_rounding_alone():
     circuit = excitation_preserving(6, reps=2)
     theta = np.random.default_rng(0).uniform(-3, 3, circuit.num_parameters)
     circuit.compose(XGate(), [0], front=True, inplace=True)
     found = data(SmoothedEstimator(0.1, seed=0), circuit, "ZZZZZZ", theta)
     assert found.lower == -1
-    assert -1 + 1e-8 < found.upper < -1 + 1e-5
+    assert -1 < found.upper < -1 + 1e-9
 
 
 def long_prefix():
@@ -168,6 +167,11 @@ def test_a_band_allows_for_the_rounding_of_double_precision(case):
     assert (found.upper - found.lower < 1e-9).all()
 
 
+def test_a_confidence_is_not_taken_for_alpha():
+    with pytest.raises(ValueError, match=r"^alpha is the probability of an error"):
+        SmoothedEstimator(0.1, tolerance=0.01, alpha=0.99)
+
+
 def test_a_precision_that_is_no_number_is_refused():
     with pytest.raises(ValueError, match="precision must be a number"):
         SmoothedEstimator(0.1).run([(cosine(), "Z", [1.0])], precision=np.nan)
@@ -175,8 +179,8 @@ def test_a_precision_that_is_no_number_is_refused():
 
 def test_a_journal_in_single_precision_does_not_pass_for_double(tmp_path):
     estimator, pub = SmoothedEstimator(0.1, seed=0), (WIDE, ISING, WIDE_THETA[0])
-    first = data(estimator, *pub, journal=tmp_path / "j")
-    assert same(first, data(estimator, *pub, journal=tmp_path / "j", precision=np.inf))
+    first = data(estimator, *pub, journal=tmp_path / "j", precision=np.inf)
+    assert same(first, data(estimator, *pub, journal=tmp_path / "j"))
     with pytest.raises(ValueError, match=r"differs in .*precision"):
         data(estimator, *pub, journal=tmp_path / "j", precision=0)
 

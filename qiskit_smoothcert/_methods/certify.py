@@ -5,12 +5,15 @@ arguments, so that no error comes after a draw has been paid for.
 """
 
 import math
+from contextlib import closing
 from dataclasses import dataclass, fields
 from functools import partial
+from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
 
+from .._circuits.expressions import parameters_of
 from .._engines.base import Batch
 from .._engines.device.target import SECONDS_PER_JOB
 from .._engines.select import Runner
@@ -20,19 +23,28 @@ from .._execution.streams import Purpose
 from .._model.arguments import read_goal
 from .._model.head import Head
 from .._model.labels import Labels
+from .._model.model import Model
 from .._model.noise import Noise
 from .._model.pubs import InputTable, Pub
 from .._model.readout import ObservableReadout
 from .._notes import Note, announce
-from .._numbers import Floats, real_number
+from .._numbers import Floats
 from .._results.certificates import Certificates
 from .._results.record import Record, procedure_metadata
+from .._storage.files import has_content
+from .._storage.journal import Journal
 from .._storage.schemas import CertificateMetadata
 from ..stats._procedure import Decision, Procedure
-from ..stats._settings import FIXED_METHODS
+from ..stats._settings import FIXED_METHODS, checked_alpha
 from .sampling import Sampling
 from .statistic import Votes
 from .subject import Description, checked_angle_lengths, unsmoothed_notes
+
+PREDICTION_DRAWS = 1000
+PATIENT_DRAWS = 100_000
+"""Ten times a default certificate's, so that the vote at its edge is hardly ever lost by chance."""
+_SECONDS_A_FAST_DRAW = 3e-4  # On one core, so an input that stays unclear takes 30 s at most.
+_LENGTH_STEPS = 32  # In each doubling of an angle length, as far as certificates tell them apart.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +71,7 @@ class CertifyOptions:
         return read_goal(self.tolerance, table.model, table.sigma.min(axis=0))
 
     def procedure(self, runner: Runner, table: InputTable) -> Procedure:
-        alpha = real_number("alpha", self.alpha, below=1)
+        alpha = checked_alpha(self.alpha)
         choose = partial(
             Procedure.choose,
             num_samples=self.num_samples,
@@ -105,6 +117,25 @@ def seconds_a_draw(runner: Runner, table: InputTable) -> float:
     inputs = table.values_of(some), table.states_of(some), np.ones_like(some)
     cost = runner.first_copy.cost(Batch(*inputs, none, np.empty((len(some), 0)), 0, ""))
     return math.inf if cost is None else (cost.seconds - SECONDS_PER_JOB) / len(some)
+
+
+def default_draws(runner: Runner, table: InputTable, controls: Controls) -> int:
+    """The most draws for a prediction: many where they cost next to nothing.
+
+    Its bounds hold wherever it stops, so the cap has no effect on alpha or on a clear input.
+    """
+    if controls.path is not None and has_content(Path(controls.path).expanduser()):
+        with closing(Journal(controls.path)) as journal:
+            for identity in journal.earlier_identities():
+                if identity.get("num_samples") in (PREDICTION_DRAWS, PATIENT_DRAWS):
+                    return int(identity["num_samples"])
+    # With a budget, a simulator rehearses what the device would do.
+    if not runner.engine.info.fast or controls.budget is not None:
+        return PREDICTION_DRAWS
+    pace = runner.engine.pace(table.states, 1)
+    if pace is None or pace.seconds is None or pace.seconds > _SECONDS_A_FAST_DRAW:
+        return PREDICTION_DRAWS
+    return PATIENT_DRAWS
 
 
 def prediction_procedure(runner: Runner, num_samples: int, alpha: float, rule: str) -> Procedure:
@@ -167,6 +198,8 @@ class Certification:
         self._task = options.sampling(runner, table, controls.seed.value)
         self._pubs, self._classes = pubs, classes
         self._angle_lengths = checked_angle_lengths(table)
+        if _sites_follow_inputs(runner.model):
+            self._angle_lengths = _coarsened(self._angle_lengths)
         self._descriptions = [Description(self._task, pub) for pub in pubs]
         announce(note for pub in pubs for note in unsmoothed_notes(runner.model, pub))
         self._level: dict[str, Any] = {
@@ -200,6 +233,18 @@ class Certification:
             )
             certificates.append(Certificates(record.settled()))
         return certificates
+
+
+def _sites_follow_inputs(model: Model) -> bool:
+    features = set(model.features)
+    return any(parameters_of(site.nominal) & features for site in model.sites)
+
+
+def _coarsened(lengths: Floats) -> Floats:
+    """An exact length could be solved for a feature. A longer one covers less over-rotation."""
+    with np.errstate(divide="ignore"):
+        steps = np.ceil(_LENGTH_STEPS * np.log2(lengths))
+    return np.asarray(np.maximum(np.exp2(steps / _LENGTH_STEPS), lengths))
 
 
 def _precision_notes(procedure: Procedure, decision: Decision) -> list[Note]:

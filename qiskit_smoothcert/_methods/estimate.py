@@ -7,7 +7,7 @@ one *part* for each model in its PUBs. The parts run in turn, and share one jour
 import math
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from qiskit.primitives import DataBin
@@ -18,14 +18,13 @@ from .._execution.budget import Plan
 from .._execution.execute import Controls, Execution, free_receipt, plan
 from .._execution.streams import Purpose
 from .._model.pubs import InputTable, Pub, Request
-from .._model.readout import ObservableReadout
 from .._notes import Note, announce
-from .._numbers import Bools, Floats
+from .._numbers import Floats
 from .._storage.identity import circuit_key
 from .._storage.schemas import Blob, Metadata, Receipt, TranspiledLine
 from ..stats._median import MedianBand
 from .sampling import Sampling
-from .statistic import Bands, Values
+from .statistic import Values
 from .subject import Description, checked_angle_lengths, unsmoothed_notes
 
 MAX_VALUES = 20_000_000
@@ -44,13 +43,6 @@ _SHOT_NOISE = Note(
     "shot-noise",
     "Each draw's value is estimated from shots, and the band is about that noisy value.",
 )
-_BLURRED = Note(
-    "rounding",
-    "The allowance for rounding in single precision makes up over a tenth of a band.",
-    "the band holds, but precision=0 gives a tighter one in up to twice the time",
-)
-_NEGLIGIBLE_ROUNDING = 1e-5
-"""As a share of an observable's scale. It spares a warning about a conserved value's band."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +52,6 @@ class EstimatorPart:
     runner: Runner
     sigma: Floats
     band: MedianBand
-    precision: float | None
     requests: list[tuple[int, Request]]
     """Each with the number of its PUB."""
 
@@ -75,14 +66,6 @@ class EstimatorPart:
 
     def num_values(self, sets: int) -> int:
         return sets * self.band.num_samples * self.runner.model.readout.num_classes
-
-    def blurred(self, bands: Bands) -> Bools:
-        """For each set of values, whether rounding that nobody accepted loosens a band much."""
-        scales = cast(ObservableReadout, self.runner.model.readout).scales
-        _, _, lower, upper = bands.fields
-        loosened = (2 * np.outer(bands.rounding, scales) > (upper - lower) / 10).any(axis=1)
-        unasked = self.precision is None
-        return cast(Bools, loosened & (bands.rounding > _NEGLIGIBLE_ROUNDING) & unasked)
 
 
 def plan_estimation(parts: list[EstimatorPart]) -> Plan:
@@ -124,14 +107,13 @@ class Estimation:
             self._parts, self._descriptions, outcomes, strict=True
         ):
             metadata = Metadata(**description.completed(receipt), alpha=part.band.alpha)
-            blurred, first = part.blurred(bands), 0
+            first = 0
             for index, request in part.requests:
                 rows = slice(first, first + len(request.theta))
                 first = rows.stop
                 shift = np.outer([name != "stds" for name in FIELDS], request.constants)
-                data[index][:, request.cells] = bands.fields[:, rows] + shift[:, None]
-                warned = announce([_BLURRED] if blurred[rows].any() else [])
-                entries[index].append(_entries(part, metadata, warned))
+                data[index][:, request.cells] = bands[:, rows] + shift[:, None]
+                entries[index].append(_entries(part, metadata))
         nothing = {**free_receipt(self._seed).model_dump(include=_SHOWN), "notes": []}
         results = []
         for fields, shape, own in zip(data, self._shapes, entries, strict=True):
@@ -140,11 +122,11 @@ class Estimation:
         return results
 
 
-def _entries(part: EstimatorPart, metadata: Metadata, warned: tuple[Note, ...]) -> dict[str, Any]:
+def _entries(part: EstimatorPart, metadata: Metadata) -> dict[str, Any]:
     notes = [note for note in metadata.notes if note.code != ASSUMES_ZEROS.code]  # As all PUBs do.
     if part.runner.shots is not None:
         notes.append(_SHOT_NOISE)
-    texts = [*part.runner.model.error_model.caveats, *(note.text for note in (*notes, *warned))]
+    texts = [*part.runner.model.error_model.caveats, *(note.text for note in notes)]
     return {**part.band.to_dict(), **metadata.view(_SHOWN), "notes": texts}
 
 

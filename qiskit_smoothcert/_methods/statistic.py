@@ -7,7 +7,7 @@ the summaries to its `Accumulator`. Every draw must count once, whatever its sco
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, NamedTuple, Self, cast
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -202,15 +202,6 @@ class Values(Statistic):
         return np.column_stack([np.tile(own, (len(table), 1)), table.stream_keys()])
 
 
-class Bands(NamedTuple):
-    """What the draws of values show."""
-
-    fields: Floats
-    """Shape (4, inputs, observables), in the order of `MedianBand.measure`."""
-    rounding: Floats
-    """By how much each input's bands were widened at either end, as a share of their scale."""
-
-
 class _Samples(Accumulator):
     """Holds an input's draws only until they are complete, so memory does not grow with inputs."""
 
@@ -219,7 +210,6 @@ class _Samples(Accumulator):
         self._waiting: dict[int, list[Floats]] = defaultdict(list)
         self._drawn = np.zeros(num_inputs, dtype=np.int64)
         self._fields = np.full((4, num_inputs, len(scales)), np.nan)
-        self._rounding = np.zeros(num_inputs)
 
     @property
     def active(self) -> Ints:
@@ -233,13 +223,13 @@ class _Samples(Accumulator):
                 parts = self._waiting.pop(index)
                 values = np.concatenate([part[1:] for part in parts]).reshape(-1, len(self._scales))
                 # Rounding moves an order statistic no further than it moves any one draw.
-                self._rounding[index] = max(part[0] for part in parts)
-                slack = self._rounding[index] * self._scales
+                slack = max(part[0] for part in parts) * self._scales
                 fields = self._band.measure(values) + np.outer([0, 0, -1, 1], slack)
                 self._fields[:, index] = np.clip(fields, -self._scales, self._scales)
 
-    def decision(self, complete: Ints | None = None) -> Bands:
-        return Bands(self._fields, self._rounding)
+    def decision(self, complete: Ints | None = None) -> Floats:
+        """Shape (4, inputs, observables), in the order of `MedianBand.measure`."""
+        return self._fields
 
 
 @dataclass(frozen=True, eq=False)

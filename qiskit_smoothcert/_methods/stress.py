@@ -9,6 +9,7 @@ from .._execution.execute import Controls, execute
 from .._execution.streams import Purpose, stream
 from .._model.noise import Noise
 from .._model.pubs import InputTable
+from .._model.sites import AMPLITUDE
 from .._numbers import Floats, Ints
 from ..stats._procedure import Procedure
 from .sampling import Sampling
@@ -21,15 +22,20 @@ _ERRORS = 99  # Apart from the keys that the draws use.
 class StressTest:
     """Accuracy on simulated faulty devices. It is a measurement, not a certificate.
 
+    The intervals are over the injected errors, for the inputs that were given and no others.
+
     Attributes:
         bare: The accuracy of one vote without smoothing, on each device.
         smoothed: The accuracy of the smoothed classifier on the same devices.
-        errors: Each device's error at each site, in radians.
+        errors: Each device's error at each site, in radians; on an amplitude, the logarithm of
+            its factor.
     """
 
     bare: Floats
     smoothed: Floats
     errors: Floats
+    _num_inputs: int | None = None
+    _has_amplitudes: bool = False
 
     @property
     def bare_interval(self) -> tuple[float, float]:
@@ -45,9 +51,12 @@ class StressTest:
         def summary(accuracy: Floats) -> str:
             return "{:.1%} ({:.1%} to {:.1%})".format(accuracy.mean(), *_interval(accuracy))
 
+        inputs = {None: "these inputs", 1: "this input"}.get(
+            self._num_inputs, f"these {self._num_inputs} inputs"
+        )
         return (
-            f"Accuracy over {len(self.bare)} injected errors, with 95% intervals: "
-            f"bare {summary(self.bare)}, smoothed {summary(self.smoothed)}"
+            f"Accuracy over {len(self.bare)} injected errors, with 95% intervals for {inputs} "
+            f"only: bare {summary(self.bare)}, smoothed {summary(self.smoothed)}"
         )
 
 
@@ -93,4 +102,6 @@ def stress_test(
         return np.asarray((labels.reshape(trials, size) == targets).mean(axis=1))
 
     bare = accuracy(faulty.without_noise(), one_vote)
-    return StressTest(bare, accuracy(faulty, prediction), errors)
+    return StressTest(
+        bare, accuracy(faulty, prediction), errors, size, AMPLITUDE in runner.model.site_kinds
+    )

@@ -118,6 +118,8 @@ def _pure_state(density: Amplitudes, name: str) -> Amplitudes:
 
 
 _QUICK_QUBITS = 12
+_UNGUESSABLE_NUMBERS = 32
+_SHORT_HASH_DIGITS = 2  # They still tell 255 of 256 other inputs apart.
 
 
 @dataclass(frozen=True, eq=False)
@@ -195,8 +197,11 @@ class Inputs:
 
     @property
     def fingerprint(self) -> str:
+        """A hash for results to show. That of a few numbers is too short to search for them."""
         states = chain.from_iterable(state.describe() for state in self.states or ())
-        return digest(chain([len(self), self.features + 0.0], states))
+        whole = digest(chain([len(self), self.features + 0.0], states))
+        is_guessable = 0 < len(np.unique(self.features)) < _UNGUESSABLE_NUMBERS
+        return whole[:_SHORT_HASH_DIGITS] if is_guessable else whole
 
     def take(self, indices: Sequence[int] | Ints) -> "Inputs":
         states = None if self.states is None else tuple(self.states[i] for i in indices)

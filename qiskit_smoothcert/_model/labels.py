@@ -10,6 +10,7 @@ frame can be matched with the columns of another. Users must only ever get plain
 
 import unicodedata
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from numbers import Real
 from typing import Any, Self, TypeAlias
 
@@ -20,6 +21,7 @@ from numpy.typing import NDArray
 from .._notes import warn
 from .._numbers import Ints
 from .head import Head, Voter
+from .label_json import UnknownMember, label_from_json, label_to_json
 from .readout import ObservableReadout
 
 Labels: TypeAlias = NDArray[Any]
@@ -319,24 +321,64 @@ def check_reachable(indices: Ints, classes: Labels, readout: Voter) -> None:
 
 
 def classes_to_json(classes: Labels) -> dict[str, Any]:
-    """Classes as plain JSON. Labels that are arbitrary objects can only be kept as their text."""
+    """Classes as plain JSON. Labels that would not come back equal are refused."""
     if classes.dtype.kind in "SMm":
         plain = classes.astype(np.int64) if classes.dtype.kind != "S" else decode(classes, "latin1")
         return {"dtype": classes.dtype.str, "labels": plain.tolist()}
-    if columns := columns_of(classes):
-        plain_names = [name if isinstance(name, str | Real) else str(name) for name in columns]
-        return {"dtype": classes.dtype.str, "labels": classes.tolist(), "columns": plain_names}
-    labels = classes.tolist()
-    if not all(isinstance(label, str | int | float | list) for label in labels):
-        warn(f"labels such as {labels[0]!r} are saved as text, since files hold no pickles")
-        return {"dtype": "U", "labels": [str(label) for label in labels]}
-    return {"dtype": "U" if classes.dtype.kind in "UT" else classes.dtype.str, "labels": labels}
+    if classes.ndim == 2:
+        columns = list(map(label_to_json, columns_of(classes)))
+        return {"dtype": classes.dtype.str, "labels": classes.tolist(), "columns": columns}
+    dtype = "U" if classes.dtype.kind in "UT" else classes.dtype.str
+    return {"dtype": dtype, "labels": list(map(label_to_json, classes.tolist()))}
+
+
+def can_be_saved(classes: Labels) -> bool:
+    try:
+        classes_to_json(classes)
+    except ValueError:
+        return False
+    return True
 
 
 def classes_from_json(saved: dict[str, Any]) -> Labels:
-    """The inverse of `classes_to_json`."""
-    dtype = np.dtype(saved["dtype"])
-    if dtype.kind == "S":
-        return np.array([label.encode("latin1") for label in saved["labels"]])
-    labels = np.array(saved["labels"], dtype=str if dtype.kind == "U" else dtype)
-    return with_columns(labels, tuple(saved.get("columns", ())))
+    """The inverse of `classes_to_json`. See `require_restored` before a user gets the result."""
+    with _entry("dtype", saved):
+        dtype = np.dtype(saved["dtype"])
+    with _entry("columns", saved):
+        columns = tuple(map(label_from_json, saved.get("columns", ())))
+    with _entry("labels", saved):
+        return with_columns(_labels_from_json(saved["labels"], dtype), columns)
+
+
+def _labels_from_json(saved: list[Any], dtype: np.dtype[Any]) -> Labels:
+    if dtype.kind == "O":
+        return np.fromiter(map(label_from_json, saved), dtype=object)
+    if dtype.kind in "US":
+        if not all(isinstance(label, str) for label in saved):
+            raise TypeError("they must be text")
+        return np.array(saved if dtype.kind == "U" else [text.encode("latin1") for text in saved])
+    labels = np.array(saved, dtype=dtype)
+    numbers = labels.astype(np.int64) if dtype.kind in "Mm" else labels
+    if numbers.tolist() != saved or (labels.ndim > 1 and not is_one_hot(labels)):
+        raise TypeError(f"they must be of the dtype {dtype}")
+    return labels
+
+
+@contextmanager
+def _entry(name: str, saved: dict[str, Any]) -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError, ArithmeticError, SyntaxError) as error:
+        raise ValueError(f"its entry 'classes.{name}' is {saved[name]!r:.60} ({error})") from None
+
+
+def require_restored(classes: Labels | None, path: object) -> None:
+    """Refuse to give a user the name of an enumeration's member in place of the member."""
+    if classes is None:
+        return
+    for label in _class_names(classes):
+        if isinstance(label, UnknownMember):
+            raise ValueError(
+                f"{path} has the label {label}, whose Enum this program has not defined; import "
+                "or define it before you load the file"
+            )

@@ -6,7 +6,7 @@ this distribution.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -24,7 +24,7 @@ _MIN_BLOCK_DRAWS = 16
 _MAX_BLOCK_DRAWS = 4096
 
 _ROUNDING = 1e-13  # How far two ways to compute one length may differ, as a share of it.
-_BISECTIONS = 50  # They narrow a tolerance down to about the last digit of a float.
+_BISECTIONS = 60  # They narrow a tolerance down to about the last digit of a float.
 
 
 def fill_with_numpy(rng: np.random.Generator, out: Floats) -> None:
@@ -105,6 +105,8 @@ class Noise:
 
     def largest_tolerance(self, radius: Floats) -> Floats:
         """For each radius, the largest tolerance on all sites at once that it covers."""
+        # Half the slack of `covers`, so that rounding neither loses the edge nor passes it.
+        radius = radius * (1 + _ROUNDING / 2)
         linear = largest_uniform_error(radius, self.sigma)
         if not np.any(self.logarithmic):
             return linear
@@ -121,7 +123,21 @@ class Noise:
         """How far each site alone may be off, for each radius."""
         return radius[..., None] * self.sigma
 
-    def smallest_semi_axis(self, radius: Floats, inert: Bools) -> Floats:
-        """The least semi-axis. A site without noise makes it 0, unless that site is inert."""
-        smallest = self.sigma.min(axis=-1, where=(self.sigma > 0) | ~inert, initial=np.inf)
-        return np.asarray(radius * np.where(smallest < np.inf, smallest, 0))
+    def tolerated_alone(self, radius: Floats) -> Floats:
+        """The semi-axes in the units of a tolerance. Their ellipsoid lies in the certified one."""
+        lengths = self.semi_axes(radius)
+        return np.where(self.logarithmic, -np.expm1(-lengths), lengths)
+
+    def smallest_semi_axis(
+        self, radius: Floats, inert: Bools, among: Bools | bool = True
+    ) -> Floats:
+        """The least of `tolerated_alone`. A site without noise makes it 0, unless it is inert."""
+        counted = ((self.sigma > 0) | ~inert) & among
+        # Each unit's least sigma stands for all its sites, which spares an array of all semi-axes.
+        units = np.logical_not(self.logarithmic), self.logarithmic
+        least = [self.sigma.min(axis=-1, where=counted & sites, initial=np.inf) for sites in units]
+        two = Noise(np.stack(least, axis=-1), np.array([False, True]))
+        present = two.sigma < np.inf
+        sizes = replace(two, sigma=np.where(present, two.sigma, 0)).tolerated_alone(radius)
+        smallest = sizes.min(axis=-1, where=present, initial=np.inf)
+        return np.where(smallest < np.inf, smallest, 0.0)

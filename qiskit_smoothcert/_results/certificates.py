@@ -10,7 +10,7 @@ from qiskit.primitives import DataBin, PubResult
 
 from .._model.arguments import SiteTable, broadcast_shape, per_site
 from .._model.error_models import ERROR_MODELS
-from .._model.labels import Labels, class_indices
+from .._model.labels import Labels, class_indices, require_restored
 from .._model.noise import Noise
 from .._model.sites import AMPLITUDE
 from .._numbers import Bools, Floats, real_number, whole_number
@@ -19,7 +19,7 @@ from ..stats import _ellipsoid, _over_rotation
 from . import report, table
 from .metrics import Metrics, measure
 from .record import Record, read_record, write_record
-from .verdict import Verdict, read_tolerances, verdict_on
+from .verdict import Verdict, read_tolerances, require_sites_on_pulses, verdict_on
 
 
 class Certificates(PubResult):  # type: ignore[misc]
@@ -35,7 +35,8 @@ class Certificates(PubResult):  # type: ignore[misc]
     ``label``         The top class under ``metadata["rule"]``, also where it abstains.
     ``abstained``     Whether nothing is certified; ``radius`` is then 0.
     ``radius``        R, in units of sigma.
-    ``semi_axes``     R * sigma: how far each site alone may be off, in radians.
+    ``semi_axes``     R * sigma: how far each site alone may be off, in radians. On
+                      an amplitude it is the logarithm of a factor.
     ``p_top_lower``   A lower bound on the probability of a vote for ``label``.
     ``p_rival_upper`` An upper bound on that of each other class.
     ``counts``        The votes for each class.
@@ -132,8 +133,10 @@ class Certificates(PubResult):  # type: ignore[misc]
             Which inputs are covered, and what the answer leaves out.
 
         Raises:
-            ValueError: If a site has sigma 0, or a gate angle is not proportional to its sites.
+            ValueError: If a site has sigma 0, a gate angle is not proportional to its sites, or
+                the circuit was compiled to drive pulses that have no sites.
         """
+        require_sites_on_pulses(self._record.metadata)
         if ERROR_MODELS[self._record.metadata.noise_on].calibrated:
             return self._covers_amplitudes(fraction)
         fraction = real_number("fraction (0.01 for 1%)", fraction, zero=True, below=1)
@@ -179,8 +182,9 @@ class Certificates(PubResult):  # type: ignore[misc]
         return _ellipsoid.gaussian_coverage(self._radius, self._noise.sigma, tau, alpha)
 
     def sensitive_sites(self, count: int = 5) -> dict[str, float]:
-        """The sites that tolerate the least, with their mean semi-axis in radians.
+        """The sites that tolerate the least, with their mean semi-axis.
 
+        That is in radians, but a fraction on amplitude sites.
         Sites differ only by their sigma, so this is informative after sigma has been trained.
 
         Args:
@@ -190,7 +194,7 @@ class Certificates(PubResult):  # type: ignore[misc]
             The semi-axis by site name, the smallest first.
         """
         record = self._record
-        semi_axes = record.noise.semi_axes(record.decision.radius).mean(axis=0)
+        semi_axes = record.noise.tolerated_alone(record.decision.radius).mean(axis=0)
         order = np.lexsort((record.sigma.mean(axis=0), semi_axes))
         ranked = order[~record.inert[order]][: whole_number("count", count)]
         return {record.metadata.sites[site]: float(semi_axes[site]) for site in ranked}
@@ -257,13 +261,14 @@ class Certificates(PubResult):  # type: ignore[misc]
         """
         record = self._record
         left_out = record.inert & (not include_inert)
-        return measure(self._correct(y), record.decision.radius, record.sigma, left_out)
+        return measure(record, self._correct(y), left_out)
 
     def to_table(self) -> dict[str, Any]:
         """Columns with one entry for each input: ``pandas.DataFrame(result.to_table())``.
 
         Returns:
-            Flat arrays by name, with the inputs in row-major order.
+            Flat arrays by name, with the inputs in row-major order. On amplitude sites, a
+            semi-axis and a tolerance are fractions.
         """
         return table.columns(self._record)
 
@@ -275,6 +280,7 @@ class Certificates(PubResult):  # type: ignore[misc]
 
         Raises:
             OSError: If it cannot be written. An existing file then stays as it was.
+            ValueError: If the labels are objects that could not be restored.
         """
         write_record(self._record, path)
 
@@ -305,7 +311,9 @@ class Certificates(PubResult):  # type: ignore[misc]
         Raises:
             ValueError: If one does not, or the file is truncated, foreign or too new.
         """
-        return cls(read_record(path))
+        record = read_record(path)
+        require_restored(record.classes, path)
+        return cls(record)
 
     def __repr__(self) -> str:
         return table.as_text(self._record)

@@ -5,6 +5,7 @@ The callers check the user's arguments. Matplotlib is imported only once somethi
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,14 +17,14 @@ from ..stats import _clopper_pearson
 from ..stats._ellipsoid import population_accuracy
 from . import canvas
 from .record import Record
-from .table import columns
+from .table import columns, sites_by_unit
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _AXIS_NAMES = {
     "radius": "Radius R (units of sigma)",
-    "smallest_semi_axis": "Smallest semi-axis (rad)",
+    "smallest_semi_axis": "Smallest semi-axis",
     "largest_tolerance": "Tolerance on all sites at once",
 }
 _EACH_TAIL = 0.025
@@ -40,10 +41,13 @@ def accuracy_curve(
     edges, counts = np.append(0.0, radii), np.arange(len(radii), -1, -1)
     ax = canvas.axes(ax)
     unit, other = _AXIS_NAMES[column], ax.get_xlabel()
-    if other != unit and other in _AXIS_NAMES.values():
+    if column == "smallest_semi_axis":
+        unit += f" ({size_unit(record.metadata.site_kinds)})"
+    if other != unit and other.startswith(tuple(_AXIS_NAMES.values())):
         raise ValueError(
             f"ax already shows {other!r}, and its curves would be misread as {unit!r}; pass "
-            "radians=True or tolerance=True in every call, or in none"
+            "radians=True or tolerance=True in every call, or in none, and compare sites of "
+            "one unit"
         )
     turn = len(ax.lines)
     (line,) = ax.step(
@@ -65,9 +69,32 @@ def accuracy_curve(
         line.set(marker="o", clip_on=False)
         ax.set_xlim(left=0, auto=None)
     ax.set_xlabel(unit)
+    if column == "smallest_semi_axis":
+        mark_percentages(ax, "x", record.metadata.site_kinds)
     canvas.accuracy_axis(ax, "Certified accuracy")
     canvas.legend(ax)
     return ax
+
+
+def size_unit(kinds: Sequence[str]) -> str:
+    """What to call the unit of an axis that `mark_percentages` has marked."""
+    return "rad" if "rad" in sites_by_unit(kinds) else "% of the amplitude"
+
+
+def mark_percentages(ax: Axes, name: str, kinds: Sequence[str]) -> None:
+    """Let the axis "x" or "y" show amplitudes in percent; beside angles, on a second scale."""
+    from matplotlib.ticker import PercentFormatter
+
+    units = sites_by_unit(kinds)
+    if "%" not in units:
+        return
+    if "rad" in units:
+        second = ax.secondary_xaxis("top") if name == "x" else ax.secondary_yaxis("right")
+        axis = getattr(second, f"{name}axis")
+        axis.set_label_text("On an amplitude")
+    else:
+        axis = getattr(ax, f"{name}axis")
+    axis.set_major_formatter(PercentFormatter(1))
 
 
 def has_map(record: Record) -> bool:
@@ -107,8 +134,10 @@ def device_map(record: Record, rows: slice | list[int], ax: Axes | None) -> Axes
     ax.margins(0.12)
     ax.set_axis_off()
     drives = AMPLITUDE in record.metadata.site_kinds
-    unit = "a fraction for qubits, else rad" if drives else "rad"
-    ax.figure.colorbar(scale, ax=ax, label=f"Error tolerated alone\n({unit})")
+    unit = "rad, or % for qubits" if drives else "rad"
+    bar = ax.figure.colorbar(scale, ax=ax, label=f"Error tolerated alone\n({unit})")
+    if drives:
+        bar.ax.yaxis.set_major_formatter(lambda size, _: f"{size:g} or {100 * size:g}%")
     return ax
 
 
@@ -117,14 +146,13 @@ def _tolerated(
 ) -> dict[tuple[bool, tuple[int, ...]], float]:
     """The least tolerance of each part, by whether it is a phase and by its qubits."""
     metadata = record.metadata
-    lengths = np.median(record.noise.semi_axes(record.decision.radius)[rows], axis=0)
+    lengths = np.median(record.noise.tolerated_alone(record.decision.radius)[rows], axis=0)
     parts: dict[tuple[bool, tuple[int, ...]], float] = {}
     sites = zip(metadata.site_kinds, metadata.site_qubits, lengths, strict=True)
     for kind, qubits, length in sites:
         if len(qubits) in (1, 2):
             part = (True, tuple(qubits)) if kind == "phase" else (False, tuple(sorted(qubits)))
-            tolerance = -np.expm1(-length) if kind == AMPLITUDE else length
-            parts[part] = min(parts.get(part, np.inf), tolerance)
+            parts[part] = min(parts.get(part, np.inf), length)
     return parts
 
 

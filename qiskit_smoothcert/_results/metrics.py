@@ -1,12 +1,13 @@
 """The robustness metrics of Tecot, Luo and Hsieh, and the smallest semi-axis beside them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from .._model.noise import Noise
-from .._numbers import Bools, Floats
+from .._numbers import Bools
 from ..stats._ellipsoid import volume_root
+from .record import Record
+from .table import sites_by_unit
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,9 @@ class Metrics:
 
     The volume and the mean semi-axis leave out the sites with sigma 0, where no error is covered.
     By default, all figures leave out the inert sites.
+
+    An amplitude's semi-axis counts as the fraction by which it may be off, in place of radians.
+    Printing gives the amplitudes their own figures, as percentages.
 
     Attributes:
         accuracy: The share of inputs that have votes and the right label, abstained or not.
@@ -34,32 +38,49 @@ class Metrics:
     semi_axis_mean: float
     semi_axis_std: float
     smallest_semi_axis: float
+    _by_unit: dict[str, tuple[float, ...]] = field(default_factory=dict, repr=False, compare=False)
+    """If there are amplitudes, the last four figures for the sites of each unit alone."""
 
     def __str__(self) -> str:
+        own = self.volume_root, self.semi_axis_mean, self.semi_axis_std, self.smallest_semi_axis
+        columns = [
+            [f"{size:.2%} in amplitude" if unit == "%" else f"{size:.4f} rad" for size in sizes]
+            for unit, sizes in (self._by_unit or {"rad": own}).items()
+        ]
+        volume, mean, spread, smallest = map(", ".join, zip(*columns, strict=True))
         return (
             f"smoothed accuracy              {self.accuracy:.1%}\n"
             f"certified accuracy             {self.certified_accuracy:.1%}\n"
             f"mean radius R                  {self.mean_radius:.3f} sigma\n"
-            f"certified area geometric mean  {self.volume_root:.4f} rad\n"
-            f"semi-axis average              {self.semi_axis_mean:.4f} rad\n"
-            f"semi-axis standard deviation   {self.semi_axis_std:.4f} rad\n"
-            f"smallest semi-axis             {self.smallest_semi_axis:.4f} rad"
+            f"certified area geometric mean  {volume}\n"
+            f"semi-axis average              {mean}\n"
+            f"semi-axis standard deviation   {spread}\n"
+            f"smallest semi-axis             {smallest}"
         )
 
 
-def measure(correct: Bools, radius: Floats, sigma: Floats, left_out: Bools) -> Metrics:
-    """The metrics for flat arrays of inputs, without the sites that are `left_out`."""
-    sigma = sigma * ~left_out
-    earned, counted = np.where(correct, radius, 0.0), sigma > 0
-    sites = np.maximum(counted.sum(axis=1), 1)
-    mean = sigma.sum(axis=1) / sites
-    spread = np.sqrt(((sigma - mean[:, None]) ** 2 * counted).sum(axis=1) / sites)
-    return Metrics(
-        accuracy=float(correct.mean()),
-        certified_accuracy=float((earned > 0).mean()),
-        mean_radius=float(earned.mean()),
-        volume_root=float(volume_root(earned, sigma).mean()),
-        semi_axis_mean=float((earned * mean).mean()),
-        semi_axis_std=float((earned * spread).mean()),
-        smallest_semi_axis=float(Noise(sigma).smallest_semi_axis(earned, left_out).mean()),
-    )
+def measure(record: Record, correct: Bools, left_out: Bools) -> Metrics:
+    """The metrics without the sites that are `left_out`."""
+    earned = np.where(correct, record.decision.radius, 0.0)
+    semi_axes, smoothed = record.noise.tolerated_alone(earned), record.sigma > 0
+
+    def sizes(sites: Bools) -> tuple[float, float, float, float]:
+        counted = smoothed & sites
+        own, number = semi_axes * counted, np.maximum(counted.sum(axis=1), 1)
+        mean = own.sum(axis=1) / number
+        spread = np.sqrt(((own - mean[:, None]) ** 2 * counted).sum(axis=1) / number)
+        smallest = record.noise.smallest_semi_axis(earned, left_out, sites)
+        volume = volume_root(1.0, own)
+        return (
+            float(volume.mean()),
+            float(mean.mean()),
+            float(spread.mean()),
+            float(smallest.mean()),
+        )
+
+    units, by_unit = sites_by_unit(record.metadata.site_kinds), {}
+    if "%" in units:
+        kept = {unit: sites & ~left_out for unit, sites in units.items()}
+        by_unit = {unit: sizes(sites) for unit, sites in kept.items() if sites.any() or unit == "%"}
+    shares = float(correct.mean()), float((earned > 0).mean())
+    return Metrics(*shares, float(earned.mean()), *sizes(~left_out), by_unit)

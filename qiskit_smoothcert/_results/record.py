@@ -134,20 +134,24 @@ def _recomputed(document: CertificatesFile) -> Record:
         raise ValueError(f"it has {len(inputs)} inputs but its shape is {shape}")
     procedure = Procedure.from_dict(document.procedure)
     _check_sites(metadata)
+    _check_shapes(metadata, shape)
     _check_request(metadata, procedure, len(inputs))
     classes = classes_from_json(document.classes.model_dump())
     if len(classes) != procedure.num_classes:
-        raise ValueError(f"it names {len(classes)} of {procedure.num_classes} classes")
+        raise ValueError(f"its classes have {len(classes)} labels, not {procedure.num_classes}")
     uniforms = real_array("uniforms", [stated.uniforms for stated in inputs])
     lengths = np.array([stated.angle_length for stated in inputs], dtype=float)
-    decision = procedure.replay([stated.tallies for stated in inputs], uniforms)
+    try:
+        decision = procedure.replay([stated.tallies for stated in inputs], uniforms)
+    except ValueError as error:
+        raise ValueError(f"its tallies or uniforms are wrong for {error}") from None
     record = Record(shape, classes, procedure, decision, uniforms, lengths, metadata)
     if ERROR_MODELS[metadata.noise_on].on_weights:
         column = {name: index for index, name in enumerate(metadata.weights)}
         at_sites = metadata.theta[..., [column[name] for name in metadata.sites]]
         angles = np.broadcast_to(at_sites, (*shape, len(metadata.sites))).reshape(len(inputs), -1)
         if not same_lengths(lengths, angle_lengths(angles, record.sigma)).all():
-            raise ValueError("its angle_length is not that of its theta")
+            raise ValueError("its angle_length is not that of its theta and sigma")
     return record
 
 
@@ -158,7 +162,9 @@ def same_lengths(stated: Floats, derived: Floats) -> Bools:
 
 
 def _check_sites(metadata: CertificateMetadata) -> None:
-    one_of("noise_on", metadata.noise_on, ERROR_MODELS)
+    error_model = ERROR_MODELS[one_of("noise_on", metadata.noise_on, ERROR_MODELS)]
+    if error_model.on_weights and not set(metadata.sites) <= set(metadata.weights):
+        raise ValueError("its sites are not among its weights")
     if not len(metadata.sites) == len(metadata.site_kinds) == len(metadata.site_qubits):
         raise ValueError("its site_kinds and site_qubits are not one for each site")
     if not (metadata.sigma.ndim and metadata.theta.ndim):
@@ -169,6 +175,20 @@ def _check_sites(metadata: CertificateMetadata) -> None:
         per_site("tolerance", metadata.tolerance, sites)
     if metadata.layouts and metadata.depth is None:
         raise ValueError("it has layouts but no depth")
+
+
+def _check_shapes(metadata: CertificateMetadata, shape: tuple[int, ...]) -> None:
+    if metadata.theta.shape[-1] != len(metadata.weights):
+        raise ValueError("its theta does not have one value for each of its weights")
+    leading_axes = {
+        "theta": metadata.theta.shape[:-1],
+        "sigma": metadata.sigma.shape[:-1],
+        "input_shape": tuple(metadata.input_shape),
+    }
+    for name, axes in leading_axes.items():
+        pairs = zip(reversed(axes), reversed(shape), strict=False)
+        if len(axes) > len(shape) or any(own not in (1, whole) for own, whole in pairs):
+            raise ValueError(f"the axes {axes} of its {name} do not fit its shape {shape}")
 
 
 def _check_request(metadata: CertificateMetadata, procedure: Procedure, num_inputs: int) -> None:

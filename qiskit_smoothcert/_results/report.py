@@ -20,7 +20,6 @@ from .._model.error_models import ERROR_MODELS
 from .._model.sites import AMPLITUDE, gate_of
 from .._numbers import Bools
 from .._storage.files import FilePath, check_writable, write_text
-from ..stats._ellipsoid import population_accuracy
 from ..stats._settings import FIXED_METHODS
 from . import figures, table
 from .record import Record
@@ -29,7 +28,6 @@ from .verdict import first_names, verdict_on
 _MAX_ROWS = 60
 """A longer table is folded away, and its weakest rows are shown in its place."""
 _WEAKEST_ROWS = 25
-_CONFIDENCE = 0.95
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1b1b1b; background: white;
@@ -106,8 +104,8 @@ def _verdict(record: Record, correct: Bools | None) -> Iterator[str]:
     if not record.has_one_classifier:
         facts.append(
             f"The {_count(size, noun)} have the shape {record.shape} and are for several theta or "
-            "sigma. Every count and figure here pools those classifiers, so none is a bound for a "
-            "population. For a report on one of them, certify it in its own PUB."
+            "sigma. Every count and figure here pools those classifiers. For a report on one of "
+            "them, certify it in its own PUB."
         )
     if missed := size - certified.sum():
         facts.append(
@@ -122,16 +120,8 @@ def _verdict(record: Record, correct: Bools | None) -> Iterator[str]:
         passed = np.count_nonzero(certified & correct)
         facts.append(
             f"Right and certified: {passed:,} of {size:,} ({_percent(passed / size)}). Certified "
-            f"but wrong: {certified.sum() - passed:,}."
+            f"but wrong: {certified.sum() - passed:,}. This counts these {noun}s, and no others."
         )
-        if record.has_one_classifier:
-            bound = population_accuracy(passed, size, record.procedure.alpha, 1 - _CONFIDENCE)
-            facts.append(
-                f"With {_CONFIDENCE:.0%} confidence, at least {_percent(float(bound))} of the "
-                "population is right and robust in this sense. That bound holds only if these "
-                "inputs are an independent random sample of it that neither training nor the "
-                "pilot of advise() saw, which this page cannot check."
-            )
     yield _list([*facts, f"The circuits ran on this simulator or device: {metadata.engine}."])
 
 
@@ -245,21 +235,18 @@ def _sizes(record: Record, correct: Bools | None) -> Iterator[str]:
 def _curve(record: Record, correct: Bools | None) -> str:
     passed = ~record.decision.abstained & (True if correct is None else correct)
     # A site without noise tolerates nothing, so that every tolerance on all sites would be 0.
-    by_tolerance, band = bool(record.sigma.all()), correct is not None and record.has_one_classifier
+    by_tolerance = bool(record.sigma.all())
     what = "certified" if correct is None else "right and certified"
 
     def draw(ax: Any) -> None:
         column = "largest_tolerance" if by_tolerance else "radius"
-        figures.accuracy_curve(record, passed, column, band, None, ax)
+        figures.accuracy_curve(record, passed, column, False, None, ax)
         ax.set_ylabel(what.capitalize())
 
-    size = f"an error of each size on all sites at once, {_unit(record)}"
-    caption = f"The share of inputs that are {what} for {size if by_tolerance else 'each radius'}."
-    if band:
-        caption += (
-            " The band is a 95% interval for the population at each point, if neither training "
-            "nor the pilot of advise() saw these inputs."
-        )
+    size = "each radius"
+    if by_tolerance:
+        size = f"an error of each size on all sites at once, {_unit(record)}"
+    caption = f"The share of these inputs that are {what} for {size}."
     return _figure(draw, f"A curve of the share of inputs that are {what}", caption, height=3.2)
 
 
@@ -270,13 +257,11 @@ def _inputs(record: Record, correct: Bools | None) -> Iterator[str]:
         header.insert(2, "right")
         for row, right, votes in zip(rows, correct, record.decision.num_samples, strict=True):
             row.insert(2, "yes" if right else "no" if votes else "")
-    has_drives = AMPLITUDE in record.metadata.site_kinds
-    as_log = " (for an amplitude, as the logarithm of its factor)" if has_drives else ""
     yield _tag(
         "p",
         "A label in parentheses abstains: nothing is certified for it. The status refuted means "
         "that the vote is not clear enough for the target, and undecided that the draws did not "
-        f"settle it. The smallest semi-axis is how far any one site may be off alone{as_log}. The "
+        "settle it. The smallest semi-axis is how far any one site may be off alone. The "
         f"tolerance is how far all may be off at once, {_unit(record)}. R follows from the bounds "
         "on the top class and its rivals. Every bound is rounded to its safe side.",
     )
@@ -309,12 +294,14 @@ def _receipt(record: Record) -> Iterator[tuple[str, Any]]:
         f"{site} = {' to '.join(dict.fromkeys([f'{least:.3g}', f'{most:.3g}']))}"
         for site, least, most in zip(metadata.sites, low, high, strict=True)
     ]
-    yield "Sigma", first_names(sigmas, _MAX_ROWS)
+    unit = "in radians"
+    if AMPLITUDE in metadata.site_kinds:
+        unit = "of a factor's logarithm on amplitudes, and in radians elsewhere"
+    yield "Sigma", f"{first_names(sigmas, _MAX_ROWS)} ({unit})"
     if metadata.job_ids:
         yield "Jobs", first_names(metadata.job_ids, _MAX_ROWS)
     yield "Seed", metadata.seed
     yield "Circuit's hash", metadata.fingerprint
-    yield "Inputs' hash", metadata.input_fingerprint
     yield "Software", ", ".join(f"{name} {number}" for name, number in metadata.versions.items())
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .._model.sites import AMPLITUDE
-from .._numbers import Floats
+from .._numbers import Bools, Floats
 from .._storage.schemas import Receipt
 from .record import Record
 
@@ -96,14 +96,14 @@ def _both_ends(record: Record) -> list[list[str]]:
 
 def text_rows(record: Record, inputs: Iterable[int]) -> list[list[str]]:
     """The header, and a row for each of these inputs."""
-    table = columns(record)
+    table, semi_axes = columns(record), _smallest_by_unit(record)
     rows = [
         [
             "input",
             "label",
             "status",
             "R",
-            "smallest semi-axis",
+            *(title for title, _ in semi_axes.values()),
             "tolerance",
             "p top >=",
             "p rival <=",
@@ -120,7 +120,7 @@ def text_rows(record: Record, inputs: Iterable[int]) -> list[list[str]]:
                 f"({label})" if label and table["abstained"][index] else label,
                 str(table["status"][index]),
                 _rounded(table["radius"][index], 3, np.floor),
-                _rounded(table["smallest_semi_axis"][index], 4, np.floor),
+                *(_semi_axis(sizes[index], unit) for unit, (_, sizes) in semi_axes.items()),
                 _rounded(table["largest_tolerance"][index], 4, np.floor),
                 _rounded(table["p_top_lower"][index], 5, np.floor) if bounded else "-",
                 _rounded(table["p_rival_upper"][index], 5, np.ceil) if bounded else "-",
@@ -128,6 +128,29 @@ def text_rows(record: Record, inputs: Iterable[int]) -> list[list[str]]:
             ]
         )
     return rows
+
+
+def sites_by_unit(kinds: Sequence[str]) -> dict[str, Bools]:
+    """Which sites are shown in "rad" and which in "%", for the units that occur."""
+    is_amplitude = np.equal(kinds, AMPLITUDE)
+    units = {"rad": ~is_amplitude, "%": is_amplitude}
+    return {unit: sites for unit, sites in units.items() if sites.any()}
+
+
+def _smallest_by_unit(record: Record) -> dict[str, tuple[str, Floats]]:
+    """A column of semi-axes for each unit, with its title."""
+    units, radius = sites_by_unit(record.metadata.site_kinds), record.decision.radius
+    titles = {"rad": "smallest semi-axis", "%": "smallest semi-axis"}
+    if len(units) > 1:
+        titles = {"rad": "smallest semi-axis (rad)", "%": "(amplitude)"}
+    return {
+        unit: (titles[unit], record.noise.smallest_semi_axis(radius, record.inert, sites))
+        for unit, sites in units.items()
+    }
+
+
+def _semi_axis(size: float, unit: str) -> str:
+    return f"{_rounded(100 * size, 2, np.floor)}%" if unit == "%" else _rounded(size, 4, np.floor)
 
 
 def _rounded(bound: float, digits: int, direction: np.ufunc) -> str:

@@ -18,6 +18,7 @@ from .._storage.schemas import Metadata
 from .table import printable
 
 _MAX_NAMED = 6
+_DRIVE_PULSES = ("sx", "sxdg", "x", "rx", "r")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -69,6 +70,30 @@ def verdict_on(metadata: Metadata, error: str, covered: Bools) -> Verdict:
     return Verdict(
         error, covered, tuple(uncovered), (*notes, *(note.text for note in metadata.notes))
     )
+
+
+def require_sites_on_pulses(metadata: Metadata) -> None:
+    """Refuse to speak of over-rotation where it would move pulses that no site describes."""
+    if not metadata.layouts and metadata.uncovered_physical_gates is None:
+        return  # The gates ran as they were written.
+    error_model = ERROR_MODELS[metadata.noise_on]
+    if not error_model.physical:
+        cause = f"the sites are {error_model.site_noun}s"
+    elif pulses := list(filter(_is_drive_pulse, metadata.uncovered_gates)):
+        cause = f"these have no noise: {first_names(pulses)}"
+    elif metadata.prepares_states and not error_model.calibrated:
+        cause = "those that prepare the input states have no sites"
+    else:
+        return
+    raise ValueError(
+        f"on {metadata.engine} an over-rotation moves every drive pulse, but {cause}; certify "
+        'with noise_on="calibration" and a positive sigma on every amplitude'
+    )
+
+
+def _is_drive_pulse(label: str) -> bool:
+    is_axis = gate_of(label) == "r" and label.endswith(":1")  # A device sets it in software.
+    return gate_of(label) in _DRIVE_PULSES and not is_axis
 
 
 def first_names(names: list[str], limit: int = _MAX_NAMED) -> str:

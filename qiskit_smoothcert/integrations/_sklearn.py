@@ -15,12 +15,17 @@ from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d,
 
 from .._classifier import SmoothedClassifier
 from .._execution.streams import Purpose, sampler_seed
+from .._methods.certify import PREDICTION_DRAWS, default_draws
 from .._model.inputs import Inputs
 from .._model.labels import Labels, class_indices, read_labels
+from .._model.pubs import InputTable
 from .._model.readout import OutcomeReadout
 from .._notes import warn
 from .._numbers import Floats, Ints
 from .._results.certificates import Certificates
+from ..stats._ellipsoid import two_largest
+
+_CLEAR_LEAD = 3.5  # In standard deviations. The loser gets such a lead once in 4000 times.
 
 
 class SklearnClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -35,7 +40,8 @@ class SklearnClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         robustness: Likewise.
         batch_size: Likewise.
         frozen: Likewise.
-        num_samples: The draws for one prediction.
+        num_samples: The draws for one prediction. By default 1000, and on a fast built-in simulator
+            up to 100,000 for an input whose winner is unclear.
         tolerance: The error to survive, as for :meth:`.SmoothedClassifier.certify`. :meth:`fit`
             trains for it, and :meth:`certify` decides it.
 
@@ -54,7 +60,7 @@ class SklearnClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         robustness: float = 1.0,
         batch_size: int | None = None,
         frozen: Any = None,
-        num_samples: int = 1000,
+        num_samples: int | None = None,
         tolerance: Any = None,
     ) -> None:
         self.classifier = classifier
@@ -156,9 +162,8 @@ class SklearnClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         # Draws of its own, so that a search on this score does not see those of a certificate.
         voter = fitted.with_options(seed=sampler_seed(fitted.seed, Purpose.PREDICTION))
         distinct, positions = _remove_repeats(fitted._pub(X).inputs)
-        result = voter.certify(distinct, num_samples=self.num_samples, alpha=0.5, progress=False)
-        columns = class_indices(self.classes_, result.classes, len(self.classes_))
-        counts = result.data.counts[:, columns]
+        columns = class_indices(self.classes_, voter.classes, len(self.classes_))
+        counts = _votes_until_clear(voter, distinct, self.num_samples)[:, columns]
         counts[~counts.any(axis=1)] = 1
         return np.asarray(counts / counts.sum(axis=1, keepdims=True))[positions]
 
@@ -213,6 +218,28 @@ def _outcomes_are_classes(classifier: SmoothedClassifier) -> bool:
         return False
     table = readout.table
     return table is not None and len(np.unique(table)) == len(table) > 2
+
+
+def _votes_until_clear(voter: SmoothedClassifier, X: Any, num_samples: int | None) -> Ints:
+    """Each input's votes. By default, unclear ones take ten times the draws while that is cheap."""
+
+    def count(inputs: Any, draws: int) -> Ints:
+        result = voter.certify(inputs, num_samples=draws, alpha=0.5, progress=False)
+        return np.asarray(result.data.counts)
+
+    if num_samples is not None:
+        return count(X, num_samples)
+    table = InputTable.of(voter._model, [voter._pub(X)])
+    max_draws = default_draws(voter._runner, table, voter._controls())
+    draws, counts = PREDICTION_DRAWS, count(X, PREDICTION_DRAWS)
+    while draws < max_draws:
+        first, second = two_largest(counts)
+        unclear = np.flatnonzero(first - second < _CLEAR_LEAD * np.sqrt(first + second))
+        if not unclear.size:
+            break
+        draws *= 10
+        counts[unclear] = count(None if X is None else [X[row] for row in unclear], draws)
+    return counts
 
 
 def _remove_repeats(inputs: Inputs) -> tuple[Any, Ints]:

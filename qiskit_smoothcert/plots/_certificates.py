@@ -94,6 +94,7 @@ def semi_axes(
 ) -> Axes:
     """Draw how far each noise site alone may be off. The lowest are the sensitive sites.
 
+    An amplitude is shown in percent, and all other sites in radians.
     Sites that cannot affect the outcome are grey and do not set the scale; those with sigma 0 are
     crosses. If the axes have no room for every name, evenly spaced sites are named.
 
@@ -113,7 +114,8 @@ def semi_axes(
     rows = _select_rows(index, size)
     metadata = certificates.metadata
     sites = metadata["sites"]
-    lengths = per_input(certificates, "semi_axes")
+    record = certificates._record
+    lengths = record.noise.tolerated_alone(record.decision.radius)
     heights = lengths[rows].mean(axis=0)
     places = np.arange(len(sites))
     smoothed = np.broadcast_to(metadata["sigma"], lengths.shape)[rows].any(axis=0)
@@ -143,7 +145,8 @@ def semi_axes(
         ax.text(0.5, 0.5, "No error is certified", ha="center", transform=ax.transAxes)
     _name_sites(ax, sites)
     ax.set_ylim(0, ceiling)
-    unit = "rad, or log factor" if AMPLITUDE in metadata["site_kinds"] else "rad"
+    unit = figures.size_unit(metadata["site_kinds"])
+    figures.mark_percentages(ax, "y", metadata["site_kinds"])
     quantity = "Mean semi-axis" if index is None and size > 1 else "Semi-axis"
     ax.set_ylabel(f"{quantity} ({unit})")
     canvas.legend_above(ax, 3 if len(sites) > 30 else 2)
@@ -397,7 +400,10 @@ def _check_alike(results: tuple[_Result, ...]) -> None:
         smoothed = "sigma" in first and "sigma" in second
         alike = _ALIKE | _ALIKE_IF_SMOOTHED if smoothed else _ALIKE
         for key, name in alike.items():
-            if not np.array_equal(_comparable_value(first, key), _comparable_value(second, key)):
+            one, other = _comparable_value(first, key), _comparable_value(second, key)
+            if key == "input_fingerprint":  # That of a few numbers may be cut short.
+                one, other = one[: len(other)], other[: len(one)]
+            if not np.array_equal(one, other):
                 raise ValueError(
                     f"the results differ in {name}, so what one proves says nothing about what "
                     "another found; take them all from one classifier and one X"

@@ -195,7 +195,7 @@ def _bare_regions(plane: _Plane, classifier: SmoothedClassifier, resolution: int
 def _select_input(classifier: SmoothedClassifier, X: Any, fingerprint: str, index: int) -> Any:
     """The input of certificate `index` as an `X` of its own, if `X` is the one certified."""
     inputs = classifier._flat_inputs(X)
-    if inputs.fingerprint != fingerprint:
+    if not fingerprint.startswith(inputs.fingerprint):
         raise ValueError(
             f"X, with {len(inputs)} inputs, is not the X of these certificates; pass all of that "
             "one, in the same order, and choose an input with index="

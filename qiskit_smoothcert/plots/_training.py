@@ -103,7 +103,7 @@ def _draw_sigma(ax: Axes, history: History) -> None:
         label="Smallest to largest",
     )  # fmt: skip
     canvas.from_zero(ax)
-    ax.set_ylabel("Sigma (rad)")
+    ax.set_ylabel("Sigma (in each site's unit)")
     ax.grid(alpha=0.25)
 
 
@@ -149,7 +149,7 @@ def frontier(
         ax.lines[-1].set_label(f"Fit: {slope / 100:+.2g} for each 1% of accuracy")
     canvas.percentages(ax.xaxis)
     ax.set_xlabel(f"Smoothed accuracy on {from_data} data")
-    ax.set_ylabel(_METRIC_TITLES[metric])
+    ax.set_ylabel(_with_unit(_METRIC_TITLES[metric], sweep))
     return _finish_sweep_axes(ax)
 
 
@@ -201,9 +201,15 @@ def robustness_variance(
     if (slope := _fit_line(ax, robustness, spread)) is not None:
         strength = f", r = {np.corrcoef(robustness, spread)[0, 1]:.2f}" if np.ptp(spread) else ""
         ax.lines[-1].set_label(f"Fit: slope {slope:.2g}{strength}")
-    ax.set_xlabel(f"{_METRIC_TITLES[metric]} on {from_data} data")
-    ax.set_ylabel("Semi-axis standard deviation (rad)")
+    ax.set_xlabel(f"{_with_unit(_METRIC_TITLES[metric], sweep)} on {from_data} data")
+    ax.set_ylabel(_with_unit("Semi-axis standard deviation (rad)", sweep))
     return _finish_sweep_axes(ax)
+
+
+def _with_unit(title: str, sweep: Sweep) -> str:
+    if sweep._has_amplitudes:
+        return title.replace(" (rad)", "\n(rad; on an amplitude, 0.01 is 1%)")
+    return title
 
 
 def _read_metrics(
@@ -306,8 +312,9 @@ def injected_noise(
             fmt=style, color=colour, capsize=3, label=name,
             fillstyle="full" if field == "smoothed" else "none",
         )  # fmt: skip
-    ax.set_xlabel("Mean L2 norm of the injected error (rad)")
-    canvas.accuracy_axis(ax, "Accuracy, with 95% interval")
+    unit = "rad, or log factor" if robust[0]._has_amplitudes else "rad"
+    ax.set_xlabel(f"Mean L2 norm of the injected error ({unit})")
+    canvas.accuracy_axis(ax, "Accuracy on these inputs,\nwith 95% interval")
     canvas.legend(ax, loc="lower left")
     return ax
 

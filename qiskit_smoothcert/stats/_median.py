@@ -16,6 +16,7 @@ import numpy as np
 from scipy.special import betainc, ndtr
 
 from .._numbers import Floats, real_number, whole_number
+from ._settings import checked_alpha
 
 MAX_DRAWS = 10_000_000  # All the draws of a value are held in memory, to be sorted.
 
@@ -39,7 +40,7 @@ class MedianBand:
         """Check a request. `goal` is what the user asked for, if that was not the radius."""
         band = cls(
             num_samples=whole_number("num_samples", num_samples, most=MAX_DRAWS),
-            alpha=real_number("alpha", alpha, below=1),
+            alpha=checked_alpha(alpha),
             radius=real_number("radius", radius, zero=True),
         )
         if band.rank:

@@ -155,6 +155,11 @@ class Procedure(Settings):
             raise ValueError(
                 f"the saved procedure has missing or unknown entries: {sorted(map(str, odd))}"
             )
+        for name in ("looks", "shares"):
+            if not isinstance(saved[name], list | tuple):
+                raise ValueError(
+                    f"the saved procedure is invalid: {name} is {saved[name]!r:.60}, not a list"
+                )
         try:
             return cls(
                 **{**saved, "looks": tuple(saved["looks"]), "shares": tuple(saved["shares"])}

@@ -148,12 +148,15 @@ class Settings:
                 raise ValueError(f"give_up_below must be at least 0.5, got {below}")
             self._store("give_up_level", checked_alpha(self.give_up_level, "give_up_level"))
         elif (self.give_up_from, self.give_up_below, self.give_up_level) != (None, None, None):
-            raise ValueError(f"only method='spending' gives up, got method={self.method!r}")
+            raise ValueError(
+                f"only method='spending' gives up, got method={self.method!r} with give_up_from, "
+                "give_up_below or give_up_level"
+            )
         if self.rule == "mean":
             self._store("grid", whole_number("grid", self.grid, most=1024))
             self._store("num_bets", whole_number("num_bets", self.num_bets, most=64))
         elif (self.grid, self.num_bets) != (None, None):
-            raise ValueError(f"only rule='mean' has a grid and bets, got rule={self.rule!r}")
+            raise ValueError(f"only rule='mean' has a grid and num_bets, got rule={self.rule!r}")
 
 
 def checked_alpha(value: object, name: str = "alpha") -> float:

@@ -1,5 +1,6 @@
 """What happened in a fit."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -96,18 +97,26 @@ class History:
         Raises:
             ValueError: If an entry is missing or does not fit the others.
         """
+
+        def read(name: str, dtype: type, ndim: int = 1) -> Any:
+            with suppress(TypeError, ValueError):
+                if (array := np.array(data[name], dtype=dtype)).ndim == ndim:
+                    return array
+            raise ValueError(f"its entry {name} is {data[name]!r:.60}")
+
         try:
             history = cls(
-                iteration=np.array(data["iteration"], dtype=np.int64),
-                **{name: np.array(data[name], dtype=np.float64) for name in QUANTITIES},
-                inert_sites=tuple(map(str, data["inert_sites"])),
-                stopped_by=str(data["stopped_by"]),
-                best_iteration=int(data["best_iteration"]),
+                iteration=read("iteration", np.int64),
+                **{name: read(name, np.float64) for name in QUANTITIES},
+                inert_sites=tuple(read("inert_sites", str).tolist()),
+                stopped_by=str(read("stopped_by", str, 0)),
+                best_iteration=int(read("best_iteration", np.int64, 0)),
             )
-            if any(getattr(history, name).shape != (len(history),) for name in QUANTITIES):
-                raise ValueError("its arrays differ in length")
+            for name in QUANTITIES:
+                if len(getattr(history, name)) != len(history):
+                    raise ValueError(f"its arrays differ in length, as iteration and {name} do")
             if not 0 <= history.best_iteration <= len(history):
-                raise ValueError("its best iteration is not among its iterations")
+                raise ValueError("its best_iteration is not among its iterations")
         except (KeyError, TypeError, ValueError) as error:
             raise ValueError(
                 f"the training history is damaged ({error!r}); pass what History.to_dict gave"

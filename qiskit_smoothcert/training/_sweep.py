@@ -6,7 +6,7 @@ is missing. `_study.py` keeps the trials.
 
 import shutil
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from qiskit.utils import LazyImportTester
 from .._execution.progress import progress_bar
 from .._execution.streams import Purpose, Seed, stream
 from .._model.arguments import read_goal
+from .._model.sites import AMPLITUDE
 from .._numbers import Floats, one_of, resolve_seed, whole_number
 from .._storage.identity import Hashed
 from .._storage.schemas import SweepResult, SweepTrial
@@ -76,6 +77,7 @@ class Sweep:
     """
 
     trials: tuple[Trial, ...]
+    _has_amplitudes: bool = field(default=False, repr=False)
 
     def frontier(self, metric: str = "volume_root") -> list[Trial]:
         """List the trials that no other beats in both accuracy and robustness.
@@ -225,7 +227,8 @@ def sweep(
                 shutil.rmtree(folder, ignore_errors=True)
             bar.update()
         results = study.results()
-    return Sweep(tuple(Trial(**dict(results[number])) for number in range(trials)))
+    done = tuple(Trial(**dict(results[number])) for number in range(trials))
+    return Sweep(done, AMPLITUDE in runner.model.site_kinds)
 
 
 def _suggest(trial: Any) -> dict[str, Any]:

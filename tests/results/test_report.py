@@ -10,7 +10,6 @@ import pytest
 from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter
 from qiskit.utils.optionals import HAS_MATPLOTLIB
-from scipy import stats
 
 from qiskit_smoothcert import Certificates, SmoothedClassifier
 from qiskit_smoothcert.__main__ import main
@@ -83,9 +82,8 @@ def test_the_verdict_counts_what_is_right_and_covered(decided, report, curves):
     assert "For 3 of 5 inputs" in page.text
     assert "errors of up to 0.1 rad, of either sign, on 1 weight." in page.text
     assert "Right and certified: 2 of 5 (40%). Certified but wrong: 1." in page.text
-    bound = 100 * (stats.beta.ppf(0.05, 2, 4) - 0.001) / 0.999
-    assert bound - 0.1 < float(re.search(r"at least ([\d.]+)%", page.text)[1]) <= bound
-    assert "neither training nor the pilot of advise() saw" in page.text
+    assert "population" not in page.text
+    assert not curves[0].collections
     assert "stops early" in page.text
     assert all(note in page.text for note in decided.covers_error(0.1).notes)
     assert [row[2] for row in page.tables[0][:4]] == ["right", "yes", "yes", "no"]
@@ -151,12 +149,12 @@ def test_a_site_without_noise_is_named_and_the_curve_shows_radii(report, curves)
     assert curves[0].lines[0].get_xdata()[-1] == result.data.radius > 0
 
 
-def test_several_axes_give_a_population_bound_only_for_one_classifier(report):
+def test_several_axes_are_pooled_only_for_several_classifiers(report):
     clf, inputs = threshold(sigma=0.1), at_radius(3, -3, 3, 3)
     square = clf.run([(inputs.reshape(2, 2, 1),)], num_samples=100).result()[0]
     page = report(square, [[1, 0], [0, 1]])
     assert [row[:3] for row in page.tables[0][3:]] == [["1,0", "1", "no"], ["1,1", "1", "yes"]]
-    assert "confidence" in page.text
+    assert "pools" not in page.text
     pooled = clf.run([(inputs, [[[0.0]], [[0.01]]])], num_samples=100).result()[0]
     page = report(pooled, [1, 0, 0, 1], drawn=True)
     assert "6 of 8" in page.text

@@ -45,6 +45,7 @@ class StatevectorEngine(LocalEngine):
     """Exact class scores, for a model that `unsupported_reason` accepts.
 
     A `precision` is the most by which rounding may move a score that is wanted as a value.
+    Without one, values are in double precision, since no spread of the draws is known beforehand.
     """
 
     info = EngineInfo(
@@ -181,8 +182,8 @@ class StatevectorEngine(LocalEngine):
         return lowered.error * model.readout.scale if model.head is None else np.inf
 
     def _reads_in_double(self, lowered: LoweredModel, varying: int) -> bool:
-        """Values take double precision if they need it, or if it adds little to a draw's time."""
-        if not varying or self._needs_double(lowered):
+        """Values take single precision only if that was allowed, and saves some time."""
+        if not varying or self._precision is None or self._needs_double(lowered):
             return True
         doubled = lowered.multiply_adds + _BUILDING_COST * len(lowered.program.rotations)
         return doubled <= _SLIGHT_SHARE * (DRAWING_COST * varying + _BOOKKEEPING_COST)
