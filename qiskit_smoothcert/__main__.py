@@ -87,14 +87,15 @@ def _report(file: str, labels: str | None, output: str | None) -> Path:
 
 
 def _labels(path: str, certificates: Certificates) -> Any:
+    fault = ""
     try:
         labels = json.loads(Path(path).expanduser().read_bytes())
-    except (ValueError, RecursionError):
-        labels = None
+    except (ValueError, RecursionError) as error:
+        labels, fault = None, f" ({error})"
     if not isinstance(labels, list):
         raise ValueError(
-            f'{path} is not a JSON list of labels, such as [0, 1] or ["low", "high"]; write it '
-            "with json.dump(y.tolist(), file)"
+            f'{path} is not a JSON list of labels, such as [0, 1] or ["low", "high"]{fault}; '
+            "write it with json.dump(y.tolist(), file)"
         )
     for position, label in enumerate(labels):
         parts = label if isinstance(label, list) else [label]

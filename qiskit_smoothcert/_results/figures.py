@@ -86,7 +86,7 @@ def mark_percentages(ax: Axes, name: str, kinds: Sequence[str]) -> None:
     from matplotlib.ticker import PercentFormatter
 
     units = sites_by_unit(kinds)
-    if "%" not in units:
+    if "%" not in units or ax.child_axes:  # An earlier curve may have added the second scale.
         return
     if "rad" in units:
         second = ax.secondary_xaxis("top") if name == "x" else ax.secondary_yaxis("right")

@@ -1,5 +1,6 @@
 """The robustness metrics of Tecot, Luo and Hsieh, and the smallest semi-axis beside them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -38,7 +39,9 @@ class Metrics:
     semi_axis_mean: float
     semi_axis_std: float
     smallest_semi_axis: float
-    _by_unit: dict[str, tuple[float, ...]] = field(default_factory=dict, repr=False, compare=False)
+    _by_unit: Mapping[str, tuple[float, ...]] = field(
+        default_factory=dict, repr=False, compare=False
+    )
     """If there are amplitudes, the last four figures for the sites of each unit alone."""
 
     def __str__(self) -> str:

@@ -100,7 +100,8 @@ class History:
 
         def read(name: str, dtype: type, ndim: int = 1) -> Any:
             with suppress(TypeError, ValueError):
-                if (array := np.array(data[name], dtype=dtype)).ndim == ndim:
+                array: Any = np.array(data[name], dtype=dtype)
+                if array.ndim == ndim:
                     return array
             raise ValueError(f"its entry {name} is {data[name]!r:.60}")
 
