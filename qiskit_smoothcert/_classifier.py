@@ -11,7 +11,7 @@ from concurrent.futures import Executor
 from contextlib import suppress
 from dataclasses import fields, replace
 from enum import Enum
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,7 +23,7 @@ from qiskit.transpiler import PassManager
 
 from ._circuits.flatten import check_pass_manager
 from ._engines.base import Copies
-from ._engines.select import Runner, RunOptions, build_runner, compiler_for
+from ._engines.select import Runner, RunOptions, bare_runner, build_runner, compiler_for
 from ._engines.simulator import NoisySimulator
 from ._execution.budget import Plan
 from ._execution.execute import Controls, plan
@@ -106,7 +106,8 @@ class SmoothedClassifier:
             wins. A single one decides by its sign, positive being class 1.
         theta: The weights. They must be given, or found by :meth:`fit`.
         sigma: The standard deviation of the noise in radians: for all sites, for each, or as a
-            mapping by site or kind of site. A site with sigma 0 is not smoothed.
+            mapping by site or kind of site. A site with sigma 0 is not smoothed. The default is
+            0.1, or 0.08 under ``noise_on="calibration"``, which is within a device's limits.
         noise_on: ``"parameters"`` for a noise site on each weight, ``"angles"`` on each gate angle,
             ``"pulses"`` on each physical rotation of a circuit compiled for a device, and
             ``"calibration"`` on each qubit's drive amplitude and each coupler's phases.
@@ -147,7 +148,7 @@ class SmoothedClassifier:
         num_classes: int | None = None,
         observables: Any = None,
         theta: BySite | None = None,
-        sigma: BySite = 0.1,
+        sigma: BySite | None = None,
         noise_on: str = "parameters",
         shots: int | Literal["auto"] | None = "auto",
         sampler: SamplerLike = None,
@@ -183,7 +184,7 @@ class SmoothedClassifier:
         self._require_a_device_for_copies()
 
     def _set_up(
-        self, model: Model, theta: BySite | None, sigma: BySite, options: RunOptions
+        self, model: Model, theta: BySite | None, sigma: BySite | None, options: RunOptions
     ) -> None:
         self._model = model
         self.theta, self.sigma = theta, sigma
@@ -215,7 +216,10 @@ class SmoothedClassifier:
         return self._sigma
 
     @sigma.setter
-    def sigma(self, sigma: BySite) -> None:
+    def sigma(self, sigma: BySite | None) -> None:
+        self._sigma_given = sigma is not None
+        if sigma is None:
+            sigma = self._model.error_model.default_sigma
         self._sigma = per_site("sigma", sigma, self._model.site_table)
 
     @property
@@ -286,8 +290,9 @@ class SmoothedClassifier:
 
         Raises:
             TypeError: For any other option.
-            ValueError: If the constructor would refuse the options, or if sigma was set site by
-                site and the sites change.
+            ValueError: If the constructor would refuse the options, or if no sigma is given
+                although it was set site by site and the sites change, or the circuit must be
+                compiled again for the sampler.
         """
         if unknown := sorted(set(options) - {*_RUN_OPTIONS, *_MODEL_OPTIONS}):
             raise TypeError(
@@ -318,17 +323,23 @@ class SmoothedClassifier:
         if "seed" in options:
             other._seed = Seed.of(options["seed"])
         if "sigma" not in options:
-            options["sigma"] = self._model.carried_sigma(self._sigma, model)
+            if preset is not None and same_noise_on:
+                raise ValueError(
+                    "the circuit's gates do not fit that sampler, so it must be compiled again, "
+                    "and its sites then lie on other gates than sigma was set for; pass sigma= as "
+                    "well, and learn it again with fit(X, y, frozen=True)"
+                )
+            options["sigma"] = self._carried_sigma(model)
         other._set_up(model, options.get("theta", self._theta), options["sigma"], run)
         if "copies" in options:
             other._require_a_device_for_copies()
-        if preset is not None and same_noise_on:
-            warn(
-                f"the circuit's gates do not fit {other._runner.engine.info.name}, so it was "
-                "compiled again, and its sites lie on other gates than sigma was set for; check "
-                "sites, and learn sigma again with fit(X, y, frozen=True)"
-            )
         return other
+
+    def _carried_sigma(self, model: Model) -> BySite | None:
+        """A sigma that nobody chose gives way to the default for the new sites."""
+        if not self._sigma_given and (self._sigma == self._model.error_model.default_sigma).all():
+            return None
+        return cast(BySite, self._model.carried_sigma(self._sigma, model))
 
     def _preset_compiler(self, noise_on: str, run: RunOptions) -> PassManager | None:
         """The pass manager that a copy needs, if its sites would not fit its device."""
@@ -685,7 +696,8 @@ class SmoothedClassifier:
         table = InputTable.of(self._model, [self._pub(X)])
         if bare:
             keywords = _with_defaults("certify_bare", options, _BARE_DEFAULTS)
-            return plan_bare(self._runner.single, table, keywords["alpha"])
+            runner = bare_runner(self._runner)
+            return plan_bare(runner, replace(table, model=runner.model), keywords["alpha"])
         keywords = _with_defaults("certify", options, _CERTIFY_DEFAULTS)
         return plan_certification(self._runner, table, _certify_options(keywords), self.seed)
 
@@ -909,7 +921,7 @@ class SmoothedClassifier:
         if isinstance(self._model.readout, ObservableReadout) and not runner.engine.info.exact:
             with suppress(ValueError):
                 runner = build_runner(self._model, replace(runner.options, shots=None))
-        return runner.single
+        return bare_runner(runner)
 
     def _under_error(self, pub: Pub, error: BySite | None) -> tuple[Pub, InputTable]:
         given = 0.0 if error is None else error

@@ -224,11 +224,16 @@ class SmoothedEstimator(BaseEstimatorV2):  # type: ignore[misc]
         for index, (pub, circuit) in enumerate(zip(pubs, circuits, strict=True)):
             for request in requests_of(pub):
                 asked = request.observables, None if isinstance(self._shots, int) else pub.precision
-                if (circuit, asked) not in parts:
+                if (circuit, asked) in parts:
+                    runner = parts[circuit, asked].runner
+                else:
                     runner = _cached(circuit.runners, asked, self._runner, circuit.model, *asked)
-                    parts[circuit, asked] = EstimatorPart(
-                        runner, circuit.sigma, circuit.band, asked[1], []
-                    )
+                own = circuit
+                if runner.model.site_names != circuit.model.site_names:
+                    # A change of basis has added a site.
+                    own = circuits[index] = self._smoothed(runner.model)
+                if (circuit, asked) not in parts:
+                    parts[circuit, asked] = EstimatorPart(runner, own.sigma, own.band, asked[1], [])
                 parts[circuit, asked].requests.append((index, request))
         return list(parts.values()), circuits
 
@@ -256,7 +261,9 @@ class SmoothedEstimator(BaseEstimatorV2):  # type: ignore[misc]
         compiler = None
         if model.uncompiled is None:
             compiler = self._pass_manager or compiler_for(model, self._noise_on, self._sampler)
-        model = model.with_sites(self._noise_on, chosen, compiler)
+        return self._smoothed(model.with_sites(self._noise_on, chosen, compiler))
+
+    def _smoothed(self, model: Model) -> _NoisyCircuit:
         band, tolerance = self._band, None
         sigma = per_site("sigma", self._sigma, model.site_table, default=0)
         if self._tolerance is not None:

@@ -201,6 +201,14 @@ class Engine(ABC):
         """Refuse noise that could push an angle out of the range that the engine can run."""
         return None
 
+    def has_sites_in(self, state: InputState) -> bool:
+        """Whether gates prepare the state, and the model's sites move those too."""
+        return False
+
+    def preparation_with_sites(self, state: InputState) -> QuantumCircuit:
+        """Those gates, with the offsets of all the model's sites."""
+        raise NotImplementedError
+
     def bare_circuit(self) -> QuantumCircuit | None:
         """The gates between which any noise acts, if compiling put them in the model's place.
 

@@ -12,6 +12,7 @@ from typing import Any, Literal, cast
 
 from qiskit.transpiler import generate_preset_pass_manager
 
+from .._circuits.expressions import parameters_of
 from .._circuits.wires import walk
 from .._model.error_models import ERROR_MODELS
 from .._model.inputs import InputState
@@ -22,6 +23,7 @@ from .._storage.identity import EngineDescription
 from .._storage.schemas import StoredEngine
 from .base import Copies, Engine, Pace, RemoteEngine, thread_count
 from .device.adapter import Adapter
+from .device.binding import RZZ_LIMIT
 from .device.compiling import CompiledModel
 from .device.copies import placed
 from .device.engine import CompiledEngine
@@ -119,7 +121,15 @@ class Runner:
     def describe(self, states: tuple[InputState, ...] | None) -> EngineDescription:
         engine = self.engine
         details = tuple(engine.details(states))
-        return EngineDescription(engine.info.name, self.shots, engine.settings() or {}, details)
+        settings = engine.settings() or {}
+        if any(map(engine.has_sites_in, states or ())):
+            settings = settings | {"sites in the preparations": True}
+        return EngineDescription(engine.info.name, self.shots, settings, details)
+
+    def preparations_have_sites(self, states: tuple[InputState, ...] | None) -> bool:
+        """Whether the sites cover all that prepares these states."""
+        all_sites = self.model.chosen_sites is None
+        return states is not None and all_sites and all(map(self.engine.has_sites_in, states))
 
     def on_recorded_engine(self, recorded: dict[str, Any]) -> "Runner":
         """A run that was left to choose its engine goes on where it began."""
@@ -186,6 +196,47 @@ def build_runner(model: Model, options: RunOptions) -> Runner:
     _log.info("Running on %s, since %s", engine.info.name, reason or "no sampler is needed")
     fallback = reason if sampler is None else None
     return Runner(model, replace(options, copies=copies), engine, first_copy, shots, fallback)
+
+
+def bare_runner(runner: Runner) -> Runner:
+    """The runner for the circuit as it runs without smoothing, on the qubits of its first copy."""
+    runner, model = runner.single, runner.model.bare
+    if model is runner.model:
+        return runner
+    engine: Engine
+    if not isinstance(runner.engine, CompiledEngine):
+        engine = StatevectorEngine(model, runner.options.precision)
+        return replace(runner, model=model, engine=engine, first_copy=engine)
+    own = runner.engine.compiled
+    if (device := own.adapter.device) is not None:
+        _require_own_gates(model, device, runner.options.pass_manager)
+    compiled = CompiledModel.compile(model, own.adapter, own.shots, None)
+    if device is not None and compiled.layout != own.layout:
+        compiled = compiled.on([own.layout])
+    if own.adapter.gives_slopes:
+        engine = noisy_engine(compiled, exact_votes=runner.shots is None)
+    else:
+        engine = _sampler_engine(compiled)
+    return replace(runner, model=model, engine=engine, first_copy=engine)
+
+
+def _require_own_gates(model: Model, device: Device, pass_manager: Any) -> None:
+    """Refuse where a device would run other gates than the user's fractional ones."""
+    given, running = (set(each.circuit.count_ops()) for each in (model.as_written, model))
+    native = given <= {*device.target.operation_names, "barrier"}
+    if native and pass_manager is None and (lost := (given - running) & {"rx", "rzz"}):
+        raise ValueError(
+            f"the circuit's {min(lost)} was compiled into other gates for smoothing, so a bare "
+            "bound would not be about it; transpile the circuit for the backend first"
+        )
+    for instruction, _, _ in walk(model.circuit) if device.limits_rzz else ():
+        if instruction.name != "rzz":
+            continue
+        if parameters_of(angle := instruction.params[0]) or not 0 <= float(angle) <= RZZ_LIMIT:
+            raise ValueError(
+                f"{device.name} folds rzz({angle}) into its range with further pulses, so the bare "
+                "circuit has no bound; compile the circuit to cz"
+            )
 
 
 def _checked(options: RunOptions) -> RunOptions:

@@ -18,7 +18,7 @@ from .._circuits.expressions import (
     evaluate,
     linear_form,
     parameters_of,
-    value_at,
+    read_tree,
 )
 from .._engines.select import Runner
 from .._engines.simulator import StatevectorEngine, reaching_gates
@@ -65,6 +65,10 @@ def site_rates(runner: Runner, table: InputTable) -> Floats:
         values = table.values_of(rows)
         parts.append(np.max([terms.at(values) for terms in sums], axis=0))
     rates = real_array("the slope of a gate angle by a site", np.concatenate(parts))
+    for row, state in enumerate(table.states or ()):
+        if runner.engine.has_sites_in(state):
+            terms = _RateTerms(model, _uses(runner.engine.preparation_with_sites(state)))
+            rates[row] += terms.at(table.values_of(slice(row, row + 1)))[0]
     if ideal:
         rates[:, model.inert_columns(starts_in_zero=table.states is None)[model.site_columns]] = 0
     return np.where(rates > 0, np.maximum(rates, _MIN_RATE), 0.0)
@@ -129,9 +133,11 @@ class _RateTerms:
     def _slopes(
         self, instruction: CircuitInstruction, angle: Any, moved: set[Parameter]
     ) -> dict[Parameter, Tree]:
-        if any(self._model.site_kinds[self._site_of[p.name]] == AMPLITUDE for p in moved):
+        for parameter in moved:
+            is_factor = self._model.site_kinds[self._site_of[parameter.name]] == AMPLITUDE
             # The angle is a * exp(u), which is a * (1 + k).
-            return {parameter: value_at(angle, {parameter: 0.0}) for parameter in moved}
+            if is_factor and (nominal := read_tree(angle.assign(parameter, 0.0))) is not None:
+                return {parameter: nominal}
         if (form := linear_form(angle, moved)) is None:
             raise ValueError(
                 "a bound on the bare circuit needs angles that are linear in the noise sites, "

@@ -185,7 +185,7 @@ def _possible(table: InputTable, errors: Floats) -> Floats:
 
 def _shifts(table: InputTable, errors: Floats) -> Floats:
     """The shift of each site, which for an amplitude is the logarithm of its factor."""
-    return np.log1p(errors, where=_is_factor(table), out=errors.copy())
+    return np.log1p(errors, where=_is_factor(table), out=errors * table.model.site_gates)
 
 
 def _is_factor(table: InputTable) -> Bools:

@@ -81,30 +81,66 @@ def _perturb_calibration(
     )
 
 
-def _drive_pulses(instruction: CircuitInstruction, gate: GateAngle, offset: Offset) -> Steps | None:
-    # Log-normal, so that a factor on the amplitude is a shift of the site. An x is two pulses,
-    # since none may turn by more than pi.
+def _perturb_own_gates(
+    instruction: CircuitInstruction, angles: list[GateAngle], offset: Offset
+) -> Steps | None:
+    """The errors of `_perturb_calibration`, with each gate running once and as it is."""
+    name, gate = instruction.name, angles[0]
+    if name in _AS_RX or name == "rx":
+        if (u := offset(_amplitude(gate), gate)) is None:
+            return None
+        angle = instruction.params[0] if name == "rx" else _AS_RX[name]
+        return [(RXGate(angle * u.exp(), label=instruction.label), [0])]
+    if name not in _COUPLERS and name != "rzz":
+        return None
+    gates: list[Any] = [(instruction.operation, [0, 1])]
+    u = offset(_coupling(gate), gate)
+    if u is not None and name == "rzz":
+        gates = [(RZZGate(instruction.params[0] + u, label=instruction.label), [0, 1])]
+    elif u is not None:
+        gates.append((RZZGate(u) if name == "cz" else RZXGate(u), [0, 1]))
+    return [*gates, *_phases(gate, offset, 1)]
+
+
+def _amplitude(gate: GateAngle) -> Site:
+    """It is log-normal, so that a factor on the amplitude is a shift of the site."""
     name = f"{AMPLITUDE}:q{gate.numbered[0]}"
-    limits = (-math.inf, math.log(2))
-    if (u := offset(Site(name, AMPLITUDE, 0.0, gate.qubits, limits), gate)) is None:
+    return Site(name, AMPLITUDE, 0.0, gate.qubits, (-math.inf, math.log(2)))
+
+
+def _coupling(gate: GateAngle) -> Site:
+    return Site(f"coupling:{_pair(gate)}", "coupling", 0.0, gate.qubits, (-_QUARTER, _QUARTER))
+
+
+def _pair(gate: GateAngle) -> str:
+    return "q{}-q{}".format(*sorted(gate.numbered))
+
+
+def _phases(gate: GateAngle, offset: Offset, pulses: int) -> Steps:
+    gates = []
+    for side, qubits in enumerate([gate.qubits, gate.qubits[::-1]]):
+        name = f"phase:{_pair(gate)}:q{gate.numbered[side]}"
+        if (u := offset(Site(name, "phase", 0.0, qubits, gates=pulses), gate)) is not None:
+            gates.append((RZGate(u), [side]))
+    return gates
+
+
+def _drive_pulses(instruction: CircuitInstruction, gate: GateAngle, offset: Offset) -> Steps | None:
+    """An ``x`` is two pulses, since none may turn by more than pi."""
+    if (u := offset(_amplitude(gate), gate)) is None:
         return None
     angle = math.copysign(_QUARTER, _AS_RX[instruction.name]) * u.exp()
     return [(RXGate(angle, label=instruction.label), [0])] * (2 if instruction.name == "x" else 1)
 
 
 def _coupler_pulses(instruction: CircuitInstruction, gate: GateAngle, offset: Offset) -> Steps:
-    pair = "q{}-q{}".format(*sorted(gate.numbered))
-    coupling = Site(f"coupling:{pair}", "coupling", 0.0, gate.qubits, (-_QUARTER, _QUARTER))
-    gates: list[Any] = [(instruction.operation, [0, 1])]
-    if (u := offset(coupling, gate)) is not None and instruction.name == "cz":
-        gates = list(cz_as_pulses(u, instruction.label))
-    elif u is not None:
-        gates.append((RZXGate(u), [0, 1]))
-    for side, qubits in enumerate([gate.qubits, gate.qubits[::-1]]):
-        phase = Site(f"phase:{pair}:q{gate.numbered[side]}", "phase", 0.0, qubits)
-        if (u := offset(phase, gate)) is not None:
-            gates.append((RZGate(u), [side]))
-    return gates
+    pulses = 2 if instruction.name == "cz" else 1
+    if (u := offset(replace(_coupling(gate), gates=pulses), gate)) is None:
+        return [(instruction.operation, [0, 1]), *_phases(gate, offset, 1)]
+    gates: Steps = [(instruction.operation, [0, 1]), (RZXGate(u), [0, 1])]
+    if instruction.name == "cz":
+        gates = cz_as_pulses(u, instruction.label)
+    return [*gates, *_phases(gate, offset, pulses)]
 
 
 def cz_as_pulses(error: Any, label: str | None) -> Steps:
@@ -128,7 +164,7 @@ def _require_native(instruction: CircuitInstruction, noise_on: str, gates: Colle
     if not (instruction.is_standard_gate() and instruction.name in gates):
         raise ValueError(
             f'noise_on="{noise_on}" needs a circuit compiled for a device, but it has the gate '
-            f"{instruction.name!r}; transpile it first, or pass "
+            f"{instruction.name!r}, which has no site; compile it to rz, sx, x and cz, or pass "
             "pass_manager=generate_preset_pass_manager(backend=backend)"
         )
 
@@ -151,14 +187,15 @@ ERROR_MODELS = {
             physical=True,
             perturb=_perturb_calibration,
             caveats=(
-                "An error is the same in every use of its qubit or coupler. Coupling and phase "
-                "errors are totals for one cz, so each of its two pulses may err by half; after "
-                "a cx or ecr, the coupling error is an rzx.",
+                "An error is the same in every use of its qubit or coupler. After a cx or ecr, "
+                "the coupling error is an rzx.",
                 "Not covered: detuning and ZZ while idle, crosstalk, axis tilt, leakage, and any "
                 "change in decoherence or readout error.",
             ),
             calibrated=True,
             to_native=_without_fractional_gates,
+            perturb_bare=_perturb_own_gates,
+            default_sigma=0.08,  # A device takes up to 0.086 on an amplitude.
         ),
     )
 }

@@ -3,7 +3,7 @@
 `build_model` makes it, and engines, training and certification all read it.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
@@ -21,6 +21,7 @@ from .._circuits.wires import original_qubits, walk
 from .._circuits.zero_state import ASSUMES_ZEROS, assumes_zeros
 from .._notes import Note
 from .._numbers import Bools, Floats, Ints, one_of
+from .basis import letters_read, read_in_z
 from .error_models import ERROR_MODELS
 from .head import HEAD_NOTE, Head, Voter
 from .inert import Influences, find_influences
@@ -31,10 +32,12 @@ from .sites import (
     SIGMAS_INSIDE_LIMITS,
     VIRTUAL_GATE,
     ErrorModel,
+    Marking,
     Placement,
     Site,
     SiteChoice,
     choose_sites,
+    place_again,
     place_sites,
 )
 
@@ -64,14 +67,60 @@ class Model:
     head: Head | None = None
     """The user's function of the scores. As it may magnify any rounding error, an exact engine
     must give the scores of such a model in double precision."""
+    before_basis_change: QuantumCircuit | None = None
+    """The circuit without its last pulses, if those were added to read the observables."""
+    origin: "Model | None" = None
+    """The model whose sites and columns this one has, if it was derived from one."""
+    is_bare: bool = False
+    """Whether the sites lie on the gates that run if nothing is smoothed."""
 
     @cached_property
     def error_model(self) -> ErrorModel:
-        return ERROR_MODELS[self.noise_on]
+        error_model = ERROR_MODELS[self.noise_on]
+        return error_model.bare if self.is_bare else error_model
 
     @cached_property
     def placement(self) -> Placement:
-        return place_sites(self.circuit, self.weights, self.error_model, self.chosen_sites)
+        if (origin := self.origin) is None:
+            return place_sites(self.circuit, self.weights, self.error_model, self.chosen_sites)
+        return place_again(self.circuit, self.error_model, origin.sites, origin.placement.numbers)
+
+    @cached_property
+    def bare(self) -> "Model":
+        """The classifier as it runs without smoothing, which may take fewer gates."""
+        if self.error_model.perturb_bare is None:
+            return self
+        return replace(self, origin=self, is_bare=True)
+
+    def starting_with(self, preparation: QuantumCircuit) -> "Model":
+        """The model for one input, which these gates on the template's qubits prepare."""
+        return replace(self, circuit=self.circuit.compose(preparation, front=True), origin=self)
+
+    def with_sites_in(
+        self,
+        preparation: QuantumCircuit,
+        places: Sequence[int] | None = None,
+        sites: Sequence[Site] | None = None,
+        mark: Marking | None = None,
+    ) -> QuantumCircuit:
+        """The gates that prepare an input, with all the sites or with some.
+
+        The template's qubits lie at these `places` among the preparation's.
+        """
+        numbers = self.placement.numbers
+        if places is not None:
+            numbers = {places[qubit]: number for qubit, number in numbers.items()}
+        placed = place_again(preparation, self.error_model, self.sites, numbers)
+        if placed.partly_moved and self.chosen_sites is None:
+            raise ValueError(
+                f"an input's preparation runs {min(placed.partly_moved).label}, but the circuit "
+                "has no gate of that kind there, so no site covers its error; move that gate into "
+                "the circuit, or pass sites=clf.sites to have it assumed exact"
+            )
+        if sites is None and mark is None:
+            return placed.template
+        sites = self.sites if sites is None else sites
+        return place_again(preparation, self.error_model, sites, numbers, mark).template
 
     @property
     def template(self) -> QuantumCircuit:
@@ -107,9 +156,45 @@ class Model:
         """The model for the values of these operators, which act on the circuit as it was given."""
         readout = ObservableReadout(tuple(operators), as_values=True)
         if self.uncompiled is None:
-            return replace(self, readout=readout)
-        uncompiled = replace(self.uncompiled, readout=readout)
-        return replace(self, readout=_apply_layout(readout, self.circuit), uncompiled=uncompiled)
+            model = replace(self, readout=readout)
+        else:
+            uncompiled = replace(self.uncompiled, readout=readout)
+            laid_out = _apply_layout(readout, self.circuit)
+            model = replace(self, readout=laid_out, uncompiled=uncompiled)
+        if self.error_model.calibrated:
+            model = model._with_basis_change()
+            model._require_one_basis()
+        return model
+
+    def _with_basis_change(self) -> "Model":
+        """The same classifier, whose circuit ends with the pulses that its observables need."""
+        if not isinstance(self.readout, ObservableReadout):
+            return self
+        letters = {q: read for q, read in letters_read(self.readout).items() if len(read) == 1}
+        if not letters:
+            return self
+        circuit, readout = read_in_z(self.circuit, self.readout, letters)
+        return replace(
+            self,
+            circuit=circuit,
+            readout=readout,
+            uncompiled=self.as_written,
+            before_basis_change=self.circuit,
+        )
+
+    def _require_one_basis(self) -> None:
+        """Several bases are several circuits, and only one circuit has the sites."""
+        if not isinstance(self.readout, ObservableReadout):
+            return
+        driven = {site.qubits[0] for site in self.sites if site.kind == AMPLITUDE}
+        for qubit, letters in letters_read(self.readout).items():
+            if qubit in driven or self.chosen_sites is None:
+                raise ValueError(
+                    f"the observables read qubit {qubit} in {' and '.join(letters)}, but "
+                    f'noise_on="{self.noise_on}" can cover the pulses of only one change of basis; '
+                    "read each qubit in one basis (an estimator takes a PUB for each), leave the "
+                    'amplitudes out with sites=, or use noise_on="angles"'
+                )
 
     def _compile(self, pass_manager: Any) -> "Model":
         """The same classifier in a device's gates; a circuit that has a layout is left alone."""
@@ -125,11 +210,14 @@ class Model:
             notes += (ASSUMES_ZEROS,)
         return replace(self, circuit=flat, readout=readout, uncompiled=self, notes=notes)
 
-    def with_sites(self, noise_on: str, choice: SiteChoice, pass_manager: Any = None) -> "Model":
+    def with_sites(
+        self, noise_on: str, choice: SiteChoice, pass_manager: Any = None, *, finished: bool = False
+    ) -> "Model":
         """The same classifier under an error model, with all its sites or a `choice` of them.
 
         Physical sites exist only after compiling, so there the pass manager runs first. Without
-        one, a circuit that was compiled for such sites before is kept.
+        one, a circuit that was compiled for such sites before is kept. A `finished` circuit, as a
+        file has it, gets no change of basis either.
         """
         error_model = ERROR_MODELS[one_of("noise_on", noise_on, ERROR_MODELS)]
         if not error_model.physical:
@@ -138,6 +226,9 @@ class Model:
             model = self
         else:
             model = self.as_written._compile(pass_manager)
+        changes_basis = error_model.calibrated and not finished
+        if changes_basis:
+            model = model._with_basis_change()
         chosen = None
         if choice is not None:
             chosen = choose_sites(model.circuit, model.weights, error_model, choice)
@@ -149,6 +240,8 @@ class Model:
                 else "pass a circuit with rotations"
             )
             raise ValueError(f"the circuit has no {noise_on} to put noise on; {remedy}")
+        if changes_basis:
+            model._require_one_basis()
         return model
 
     def with_notes(self, notes: Sequence[Note]) -> "Model":
@@ -181,6 +274,12 @@ class Model:
     @property
     def as_written(self) -> "Model":
         return self.uncompiled or self
+
+    @property
+    def compiled_circuit(self) -> QuantumCircuit | None:
+        """What a pass manager made of the user's circuit, if one ran."""
+        circuit = self.circuit if self.before_basis_change is None else self.before_basis_change
+        return None if circuit is self.as_written.circuit else circuit
 
     @property
     def voter(self) -> Voter:
@@ -245,7 +344,7 @@ class Model:
 
     @cached_property
     def fingerprint(self) -> str:
-        return digest(self.describe())
+        return self.origin.fingerprint if self.origin else digest(self.describe())
 
     def values(self, features: Floats, theta: Floats) -> Floats:
         """The noiseless table for rows of features, with one theta for all or one for each."""
@@ -270,6 +369,8 @@ class Model:
     def inert_columns(self, *, starts_in_zero: bool) -> Bools:
         """The columns that provably cannot affect the scores; index it with `site_columns`."""
         effective = self.influences(starts_in_zero=starts_in_zero).parameters
+        if self.error_model.calibrated and not starts_in_zero:  # They lie in preparations too.
+            effective = effective | {site.parameter for site in self.sites}
         return np.array([parameter not in effective for parameter in self.columns], dtype=bool)
 
     def influences(self, *, starts_in_zero: bool) -> Influences:
@@ -295,15 +396,18 @@ class Model:
             )
         return [angle.label for angle in self.placement.gate_angles if angle not in moved]
 
-    def template_with(self, sites: Iterable[Site]) -> QuantumCircuit:
+    def template_with(self, sites: Sequence[Site], mark: Marking | None = None) -> QuantumCircuit:
         """The template with only some of its sites. It equals the whole one if the others are 0."""
-        offsets = {site.name: site.parameter for site in sites}
-        return place_sites(
-            self.placement.circuit, self.weights, self.error_model, [*offsets], offsets
-        ).template
+        numbers = self.placement.numbers
+        return place_again(self.circuit, self.error_model, sites, numbers, mark).template
+
+    @cached_property
+    def site_gates(self) -> Ints:
+        """For each site, how many gates add their errors up to its own."""
+        return np.array([site.gates for site in self.sites], dtype=np.int64)
 
     def noise(self, sigma: Floats) -> Noise:
-        return Noise(sigma, np.equal(self.site_kinds, AMPLITUDE))
+        return Noise(sigma, np.equal(self.site_kinds, AMPLITUDE), self.site_gates)
 
     def sigma_limits(self, values: Floats) -> Floats:
         """The largest sigma that a device with fractional gates can run, for each row and site."""

@@ -44,6 +44,8 @@ class Noise:
     """The sites are on its last axis. To draw, it must have no other."""
     logarithmic: Bools | bool = False
     """The sites whose value is the logarithm of a factor. Their tolerance is a fraction."""
+    gates: ArrayLike = 1
+    """For each site, how many gates add their errors up to its own. A tolerance is for each."""
 
     def draw(self, rng: np.random.Generator, *shape: int, mirrored: bool = False) -> Floats:
         """Offsets with this shape, and the sites on a further axis."""
@@ -101,11 +103,12 @@ class Noise:
     def worst_error(self, tolerance: ArrayLike) -> Floats:
         """The largest shift of each site within a tolerance; that of a factor is downward."""
         with np.errstate(divide="ignore"):
-            return np.where(self.logarithmic, -np.log1p(-np.minimum(tolerance, 1)), tolerance)
+            downward = -np.log1p(-np.minimum(tolerance, 1))
+        return np.where(self.logarithmic, downward, np.multiply(tolerance, self.gates))
 
     def largest_tolerance(self, radius: Floats) -> Floats:
         """For each radius, the largest tolerance on all sites at once that it covers."""
-        linear = largest_uniform_error(radius, self.sigma)
+        linear = largest_uniform_error(radius, np.divide(self.sigma, self.gates))
         if not np.any(self.logarithmic):
             return linear
         low = np.zeros_like(linear)

@@ -85,6 +85,8 @@ class Site:
     parameter: Parameter = None
     """The template's parameter that the noise is added to: a weight, or an offset that is 0."""
     moves: tuple[GateAngle, ...] = ()
+    gates: int = 1
+    """How many gates run for one use of the site. Their errors add up to its own."""
 
     @property
     def unit(self) -> str:
@@ -94,6 +96,9 @@ class Site:
 Offset: TypeAlias = Callable[[Site, GateAngle], Parameter | None]
 """Takes a site, without its `parameter` and `moves`, and a gate angle that it moves. It returns the
 site's offset, the same one for the same name, or None if the user left that site out."""
+
+Marking: TypeAlias = Callable[[CircuitInstruction, Steps], Steps]
+"""Takes a gate and the steps that replace it, and labels them for a noise model."""
 
 
 class ErrorModel(NamedTuple):
@@ -114,6 +119,18 @@ class ErrorModel(NamedTuple):
     keep their names and their meaning under another layout."""
     to_native: Callable[[CircuitInstruction], Steps | None] | None = None
     """Rewrites the gates that `perturb` does not take into ones that it does."""
+    perturb_bare: Callable[[CircuitInstruction, list[GateAngle], Offset], Steps | None] | None = (
+        None
+    )
+    """Puts the errors on a gate as it is, if `perturb` runs other gates in order to smooth it."""
+    default_sigma: float = 0.1
+
+    @property
+    def bare(self) -> "ErrorModel":
+        """The same errors, on the gates that run if nothing is smoothed."""
+        if self.perturb_bare is None:
+            return self
+        return self._replace(perturb=self.perturb_bare, to_native=None)
 
     @property
     def on_weights(self) -> bool:
@@ -133,6 +150,8 @@ class Placement(NamedTuple):
     """The circuit without its sites."""
     notes: tuple[Note, ...]
     """How that differs from the circuit that was given."""
+    numbers: dict[int, int]
+    """The number by which each qubit goes in the names of a device's sites."""
 
 
 def place_sites(
@@ -140,19 +159,23 @@ def place_sites(
     weights: Sequence[Parameter],
     error_model: ErrorModel,
     chosen: Sequence[str] | None,
-    offsets: Mapping[str, Parameter] | None = None,
 ) -> Placement:
-    """Put all sites of an error model, or the `chosen` ones in their order, into a circuit.
+    """Put all sites of an error model, or the `chosen` ones in their order, into a circuit."""
+    placer = _Placer(flat, weights, error_model, None if chosen is None else set(chosen))
+    return placer.placement(placer.sites[n] for n in (placer.names if chosen is None else chosen))
 
-    The sites get new parameters, unless `offsets` has those of an earlier placement.
-    """
-    placer = _Placer(flat, weights, error_model, None if chosen is None else set(chosen), offsets)
-    placed = (placer.sites[name] for name in (placer.names if chosen is None else chosen))
-    sites = tuple(replace(site, moves=tuple(placer.moved_by[site.parameter])) for site in placed)
-    notes = _rewriting_notes(flat, placer.circuit) if error_model.to_native else ()
-    return Placement(
-        placer.template, sites, placer.gate_angles, placer.partly_moved, placer.circuit, notes
-    )
+
+def place_again(
+    flat: QuantumCircuit,
+    error_model: ErrorModel,
+    sites: Sequence[Site],
+    numbers: Mapping[int, int],
+    mark: Marking | None = None,
+) -> Placement:
+    """Put the sites of an earlier placement, with their offsets and `numbers`, into a circuit."""
+    offsets = {site.name: site.parameter for site in sites}
+    placer = _Placer(flat, (), error_model, offsets, offsets, numbers, mark)
+    return placer.placement(placer.sites.get(s.name, replace(s, gates=1)) for s in sites)
 
 
 def _rewriting_notes(given: QuantumCircuit, native: QuantumCircuit) -> tuple[Note, ...]:
@@ -202,6 +225,8 @@ class _Placer:
         error_model: ErrorModel,
         chosen: Collection[str] | None,
         offsets: Mapping[str, Parameter] | None = None,
+        numbers: Mapping[int, int] | None = None,
+        mark: Marking | None = None,
     ) -> None:
         own = weights if error_model.on_weights else ()
         self.sites = {w.name: Site(w.name, "weight", w, parameter=w) for w in own}
@@ -212,15 +237,28 @@ class _Placer:
         self._error_model = error_model
         self._chosen = chosen
         self._given = offsets
+        self._mark = mark
+        self._flat = flat
         self._loops = 0
         self._seen: Counter[str] = Counter()
-        self._numbers = {qubit: number for number, qubit in enumerate(original_qubits(flat)[0])}
+        if numbers is None:
+            numbers = {qubit: number for number, qubit in enumerate(original_qubits(flat)[0])}
+        self._numbers = dict(numbers)
         prefix = "noise"
         while any(parameter.name.startswith(prefix) for parameter in flat.parameters):
             prefix += "_"
         self._offsets = ParameterVector(prefix, 0)
-        self.circuit = rewritten(flat, error_model.to_native) if error_model.to_native else flat
+        self.circuit = rewritten(flat, self._to_native) if error_model.to_native else flat
         self.template = self._rebuild(self.circuit, range(flat.num_qubits))
+
+    def placement(self, sites: Iterable[Site]) -> Placement:
+        """The result, with these sites in this order."""
+        placed = tuple(replace(s, moves=tuple(self.moved_by[s.parameter])) for s in sites)
+        notes = () if self.circuit is self._flat else _rewriting_notes(self._flat, self.circuit)
+        angles, partly_moved = self.gate_angles, self.partly_moved
+        return Placement(
+            self.template, placed, angles, partly_moved, self.circuit, notes, self._numbers
+        )
 
     @property
     def names(self) -> list[str]:
@@ -262,7 +300,14 @@ class _Placer:
             return None
         angles = self._angles_of(instruction, qubits)
         perturb = self._error_model.perturb
-        return None if perturb is None else perturb(instruction, angles, self._offset)
+        return perturb and self._marked(instruction, perturb(instruction, angles, self._offset))
+
+    def _to_native(self, instruction: CircuitInstruction) -> Steps | None:
+        to_native = self._error_model.to_native
+        return to_native and self._marked(instruction, to_native(instruction))
+
+    def _marked(self, instruction: CircuitInstruction, steps: Steps | None) -> Steps | None:
+        return self._mark(instruction, steps) if steps and self._mark else steps
 
     def _angles_of(
         self, instruction: CircuitInstruction, qubits: tuple[int, ...]
@@ -296,6 +341,8 @@ class _Placer:
                 self._offsets.resize(2 * len(self.sites) + 1)  # Each resizing copies them all.
             parameter = self._given[name] if self._given else self._offsets[len(self.sites)]
             self.sites[name] = replace(site, parameter=parameter)
+        elif site.gates > self.sites[name].gates:
+            self.sites[name] = replace(self.sites[name], gates=site.gates)
         offset = self.sites[name].parameter
         self.moved_by[offset].append(moved)
         return offset

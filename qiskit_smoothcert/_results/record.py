@@ -60,7 +60,8 @@ class Record:
 
     @property
     def noise(self) -> Noise:
-        return Noise(self.sigma, np.equal(self.metadata.site_kinds, AMPLITUDE))
+        kinds, gates = self.metadata.site_kinds, self.metadata.site_gates
+        return Noise(self.sigma, np.equal(kinds, AMPLITUDE), gates or 1)
 
     @property
     def inert(self) -> Bools:
@@ -161,6 +162,8 @@ def _check_sites(metadata: CertificateMetadata) -> None:
     one_of("noise_on", metadata.noise_on, ERROR_MODELS)
     if not len(metadata.sites) == len(metadata.site_kinds) == len(metadata.site_qubits):
         raise ValueError("its site_kinds and site_qubits are not one for each site")
+    if metadata.site_gates is not None and len(metadata.site_gates) != len(metadata.sites):
+        raise ValueError("its site_gates are not one for each site")
     if not (metadata.sigma.ndim and metadata.theta.ndim):
         raise ValueError("its sigma and theta are not both lists")
     sites = metadata.sites, metadata.site_kinds

@@ -60,7 +60,12 @@ def verdict_on(metadata: Metadata, error: str, covered: Bools) -> Verdict:
         )
     if gates := metadata.scaled_gates:
         notes.append(f"These gates scale a weight, and its error with it: {first_names(gates)}.")
-    if metadata.prepares_states:
+    if error_model.calibrated and metadata.site_gates is None:
+        notes.append(
+            "In these certificates, coupling and phase errors are totals for one cz, so each of "
+            "its two pulses may err by half."
+        )
+    if metadata.prepares_states and not metadata.preparations_have_sites:
         notes.append("The preparation of the input states is assumed exact.")
     if (uncovered := metadata.uncovered_physical_gates) is None:
         uncovered = metadata.uncovered_gates

@@ -147,6 +147,8 @@ def _misdescribed(
     }
     # A caveat that the file does not mention passes, and `verify` says that it is left out.
     follows |= {name: own for name, own in _caveats(record, model).items() if getattr(claim, name)}
+    if claim.site_gates is not None:
+        follows["site_gates"] = model.site_gates.tolist()
     if _is_simulated(record):
         follows["uncovered_physical_gates"] = None
     for name, own in follows.items():

@@ -155,11 +155,11 @@ def _model_of(document: ClassifierFile, interpret: Interpret | None, path: FileP
         model = replace(compiled, uncompiled=model)
     if document.head is not None:
         model = model.with_head(_head_of(document.head, model.as_written.readout))
-    placed = model.with_sites(document.noise_on, document.chosen_sites)
+    placed = model.with_sites(document.noise_on, document.chosen_sites, finished=True)
     if list(placed.site_names) == document.sites:
         return placed
     # A release may place further sites, but sigma was set for these.
-    return model.with_sites(document.noise_on, document.sites)
+    return model.with_sites(document.noise_on, document.sites, finished=True)
 
 
 def _stored_circuit(model: Model) -> StoredCircuit:

@@ -172,7 +172,7 @@ def upgrade_checkpoint(content: Json, version: int, caller: Caller, file: str) -
     if version == VERSIONS["checkpoint"]:
         return content
     assert isinstance(caller.data, FitData)
-    _outline_of(caller.identity).require(_comparable(content["settings"]), file)
+    _require_same(_outline_of(caller.identity), content["settings"], file)
     if _is_ambiguous(caller.identity) and not caller.paid:
         raise Unidentifiable(file)
     upgraded = content | {
@@ -203,7 +203,7 @@ def upgrade_sweep(
     entries["labels"] = digest(read_labels(labels).tolist() for labels in (y, validation_y))
     file = f"the study {study!r}"
     entries["version"] = version
-    Identity(identity.model, entries).require(_comparable(content), file)
+    _require_same(Identity(identity.model, entries), content, file)
     if _is_ambiguous(identity) and not paid:
         raise Unidentifiable(file)
     described = {name: value for name, value in content.items() if name not in ("seed", "version")}
@@ -256,7 +256,7 @@ def upgrade_journal(
     header, *lines = stored
     parts, upgraded = [], list(_account_lines(lines))
     for number, (settings, caller) in enumerate(zip(_parts_of(header), callers, strict=True)):
-        _outline_of(caller.identity).require(_comparable(settings), file)
+        _require_same(_outline_of(caller.identity), settings, file)
         prefix = f"{number}:" if "part" in header["settings"] else ""
         old = _OldPart(version, settings, lines, number, prefix, caller)
         upgraded += old.circuit_lines(file)
@@ -275,6 +275,21 @@ def upgrade_journal(
 def _parts_of(header: Json) -> list[Json]:
     settings = header["settings"]
     return list(settings["part"].values()) if "part" in settings else [settings]
+
+
+def _require_same(identity: Identity, settings: Json, file: str) -> None:
+    """These versions took a coupling or phase tolerance for the total of a cz's two pulses."""
+    try:
+        identity.require(_comparable(settings), file)
+    except Refusal as refusal:
+        about_goal = "tolerance" in str(refusal) or "target_radius" in str(refusal)
+        if not about_goal or (identity.model.site_gates == 1).all():
+            raise
+        raise Refusal(
+            f"{refusal}. The release that wrote it took a coupling or phase tolerance for both "
+            "pulses of a cz together, and it is now for each; to go on with the same run, halve "
+            'those, as in tolerance={"amplitude": 0.02, "coupling": 0.01, "phase": 0.01} for 0.02'
+        ) from None
 
 
 def _comparable(settings: Json) -> Json:

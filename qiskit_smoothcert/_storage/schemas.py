@@ -247,12 +247,15 @@ class Subject(Schema):
     sites: list[str]
     site_kinds: list[str]
     site_qubits: Layouts
+    site_gates: list[PositiveInt] | None = None
+    """For each site, how many gates may each err by a tolerance; None if it is their total."""
     inert_sites: list[str]
     uncovered_gates: list[str]
     uncovered_physical_gates: list[str] | None
     shared_gates: list[str]
     scaled_gates: list[str]
     prepares_states: bool
+    preparations_have_sites: bool = False
     disproportionate_angle: str | None
     input_shape: list[NonNegativeInt]
     input_fingerprint: str

@@ -171,7 +171,8 @@ def sweep(
         **{key: getattr(options, key) for key in _SHARED_OPTIONS},
     }
     if options.tolerance is not None:
-        request["tolerance"] = read_goal(options.tolerance, runner.model, sigma).tolist()
+        goal = read_goal(options.tolerance, runner.model, sigma)
+        request["tolerance"] = (goal * runner.model.site_gates).tolist()
     identify = partial(identify_training, runner, data, request=request)
     caller = SweepCaller(identify, Seed.of(seed), [theta, *given], runner.remote)
     file = storage_file(storage) if runner.remote else None

@@ -136,7 +136,7 @@ def test_no_corner_of_the_certified_box_changes_a_prediction():
 
     def flips(times):
         errors = signs * times * result.largest_error()[:, None]
-        shifts = np.where(is_drive, np.log1p(np.maximum(errors, -0.99)), errors)
+        shifts = np.where(is_drive, np.log1p(np.maximum(errors, -0.99)), 2 * errors)
         labels, abstained = classifier.predict(X, error=shifts, return_abstained=True)
         return np.count_nonzero((labels != result.data.label) & ~abstained), shifts
 
@@ -286,6 +286,7 @@ def test_a_device_of_another_shape_is_not_taken_in_silence(tmp_path):
     (classifier := calibrated(circuit)).save(path := tmp_path / "model.json")
     with pytest.raises(ValueError, match=r"load\(path\)\.with_options"):
         SmoothedClassifier.load(path, sampler=device)
-    with pytest.warns(UserWarning, match="compiled again"):
-        routed = SmoothedClassifier.load(path).with_options(sampler=device)
+    with pytest.raises(ValueError, match=r"compiled again.*pass sigma="):
+        SmoothedClassifier.load(path).with_options(sampler=device)
+    routed = SmoothedClassifier.load(path).with_options(sampler=device, sigma=0.05)
     assert len(routed.sites) < len(classifier.sites)

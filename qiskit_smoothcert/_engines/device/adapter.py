@@ -98,6 +98,9 @@ class Adapter:
     it has something to add to. By default those are the answers of the `inner` adapter.
     """
 
+    gives_slopes = False
+    """Whether its engine can compute exact scores, which a bare bound takes at small errors."""
+
     def __init__(self, capabilities: Capabilities, inner: "Adapter | None" = None) -> None:
         self.capabilities = capabilities
         self.inner = inner
@@ -159,16 +162,13 @@ class Adapter:
         if self.inner:
             self.inner.check_bare(model)
 
-    def for_pulses(self, circuit: QuantumCircuit, pulse_of: dict[str, str]) -> QuantumCircuit:
-        """Admit a circuit that must run as it is; `pulse_of` has each site's original gate."""
+    def check_pulses(self) -> None:
+        """Refuse if a circuit with physical sites would not run as it is."""
         if self.capabilities.twirls:
             raise ValueError(
                 'noise_on="pulses" and "calibration" certify the circuit\'s own pulses, but '
                 'twirling replaces them; turn twirling off, or use noise_on="angles"'
             )
-        if self.device is not None or self.capabilities.noise is None:
-            return circuit
-        return self.capabilities.noise.label_pulses(circuit, pulse_of)
 
     def prepare(self, circuit: QuantumCircuit, unfolded: Collection[str] = ()) -> BindableCircuit:
         """The circuit in a form whose angles the sampler binds correctly."""

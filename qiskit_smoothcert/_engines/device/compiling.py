@@ -16,7 +16,7 @@ from qiskit import ClassicalRegister, QuantumCircuit, transpile
 from qiskit.circuit import CircuitInstruction, Gate, SessionEquivalenceLibrary
 from qiskit.circuit.library import Initialize, get_standard_gate_name_mapping
 from qiskit.quantum_info import Statevector
-from qiskit.transpiler import PassManager, TranspilerError, generate_preset_pass_manager
+from qiskit.transpiler import PassManager, Target, TranspilerError, generate_preset_pass_manager
 from qiskit.transpiler.passes import BasisTranslator
 
 from ..._circuits.flatten import PREPARATIONS, compiled_for_any_state, flattened
@@ -26,11 +26,13 @@ from ..._circuits.wires import original_qubits, walk
 from ..._circuits.zero_state import STATES_REFUSED, assumes_zeros
 from ..._model.inputs import InputState
 from ..._model.model import Model
+from ..._model.preparations import native_preparation, without_resets
 from ..._model.readout import OutcomeReadout
-from ..._model.sites import AMPLITUDE
+from ..._model.sites import Marking, Site
 from ..._storage.schemas import Blob, StoredCompilation
 from .adapter import Adapter
 from .binding import BindableCircuit, SideBySide
+from .gate_noise import with_error_once
 from .measure import (
     BasisMeasurement,
     Measurement,
@@ -40,7 +42,14 @@ from .measure import (
     measurement_bases,
     with_plain_registers,
 )
-from .placement import TRANSPILER_SEED, injectable_sites, moved, on_device, used_qubits
+from .placement import (
+    TRANSPILER_SEED,
+    injectable_sites,
+    moved,
+    on_device,
+    plain_target,
+    used_qubits,
+)
 from .target import Device
 
 _UNKNOWN_TO_TRANSLATOR = (*PREPARATIONS, "mcx", "unitary")
@@ -62,8 +71,11 @@ def compile_circuit(model: Model, adapter: Adapter, pass_manager: Any) -> Compil
     """An exact rewriting for all parameter values, so every site keeps its meaning."""
     circuit, device = with_plain_registers(model.template), adapter.device
     given, laid_out = circuit, model.template.layout is not None
+    if model.error_model.physical:
+        sites, mark = _sites_sent(model, adapter), _marking(model, adapter)
+        if mark is not None or len(sites) < len(model.sites):
+            circuit = with_plain_registers(model.template_with(sites, mark))
     if model.error_model.calibrated and device is not None:
-        circuit = with_plain_registers(model.template_with(injectable_sites(model, device)))
         circuit, places = on_device(circuit, model, device)
         return CompiledCircuit(widened(_as_pulses(circuit, model, adapter), device), places, places)
     if model.error_model.physical:
@@ -82,8 +94,26 @@ def compile_circuit(model: Model, adapter: Adapter, pass_manager: Any) -> Compil
             zeros = assumes_zeros(pass_manager, given, circuit, measured=measured)
         circuit = translated(circuit, adapter)
     if adapter.capabilities.noise is not None:
-        adapter.capabilities.noise.check_compiled(model.template, circuit)
+        adapter.capabilities.noise.check_compiled(model.circuit, circuit)
     return CompiledCircuit(widened(circuit, device), starts, ends, zeros, by_pass_manager)
+
+
+def _sites_sent(model: Model, adapter: Adapter) -> Sequence[Site]:
+    """The physical sites whose offsets the circuit has when it runs."""
+    if model.is_bare and not adapter.gives_slopes:
+        return ()
+    if model.error_model.calibrated and adapter.device is not None:
+        return injectable_sites(model, adapter.device)
+    return model.sites
+
+
+def _marking(model: Model, adapter: Adapter) -> Marking | None:
+    """What gives the gates that physical sites bring the errors that they should have."""
+    if model.is_bare and adapter.gives_slopes:
+        return with_error_once
+    if (noise := adapter.capabilities.noise) is None:
+        return None
+    return noise.mark if adapter.device is None else noise.mark_on_device
 
 
 def widened(circuit: QuantumCircuit, device: Device | None) -> QuantumCircuit:
@@ -148,11 +178,8 @@ def _as_pulses(circuit: QuantumCircuit, model: Model, adapter: Adapter) -> Quant
                 f'noise_on="{model.noise_on}" runs the circuit exactly as it is, but {violation}; '
                 + remedy
             )
-    # A calibrated drive runs only pulses of a quarter turn, whichever gate came first.
-    pulse_of = {
-        s.parameter.name: "sx" if s.kind == AMPLITUDE else s.moves[0].gate for s in model.sites
-    }
-    return adapter.for_pulses(circuit, pulse_of)
+    adapter.check_pulses()
+    return circuit
 
 
 def translated(circuit: QuantumCircuit, adapter: Adapter) -> QuantumCircuit:
@@ -208,22 +235,32 @@ def preparation(
     state: InputState, qubits: Sequence[int], width: int, adapter: Adapter
 ) -> QuantumCircuit:
     """A circuit on `width` qubits that the sampler takes, and that puts the state on `qubits`."""
-    native = adapter.device is None and (
-        adapter.capabilities.basis is None or "initialize" in adapter.capabilities.basis
-    )
     if isinstance(state.given, QuantumCircuit):
         logical = state.given
-        if not native:
-            logical = rewritten(flattened(logical, also=PREPARATIONS), _without_reset)
-    elif native or (adapter.capabilities.initializes_wide_states and len(qubits) > MAX_QUBITS):
+        if not _initializes(adapter):
+            logical = without_resets(logical)
+    elif _is_set_directly(state, adapter):
         placed = QuantumCircuit(width)
         placed.append(Initialize(state.given, normalize=True), qubits)
         return placed
     else:
         logical = synthesized(state.given)
     if adapter.device is not None:
-        return _routed(logical, qubits, adapter.device)
+        return _routed(logical, qubits, adapter.device, adapter.device.target)
     return translated(QuantumCircuit(width).compose(logical, qubits), adapter)
+
+
+def _initializes(adapter: Adapter) -> bool:
+    basis = adapter.capabilities.basis
+    return adapter.device is None and (basis is None or "initialize" in basis)
+
+
+def _is_set_directly(state: InputState, adapter: Adapter) -> bool:
+    """Whether the sampler takes the state's amplitudes, so that no gate prepares it."""
+    if isinstance(state.given, QuantumCircuit):
+        return False
+    is_wide = state.given.num_qubits > MAX_QUBITS
+    return _initializes(adapter) or (adapter.capabilities.initializes_wide_states and is_wide)
 
 
 def basis_change(letters: dict[int, str], width: int, adapter: Adapter) -> QuantumCircuit:
@@ -235,16 +272,13 @@ def basis_change(letters: dict[int, str], width: int, adapter: Adapter) -> Quant
         if letter != "Z":
             change.h(qubit)
     if adapter.device is not None:
-        return _in_native_gates(change, adapter.device)
+        return _in_native_gates(change, adapter.device.target)
     return translated(change, adapter)
 
 
-def _without_reset(step: CircuitInstruction) -> Steps | None:
-    """An input's ``initialize`` acts on fresh qubits only, and a reset has no inverse."""
-    return [] if step.name == "reset" else None
-
-
-def _routed(logical: QuantumCircuit, qubits: Sequence[int], device: Device) -> QuantumCircuit:
+def _routed(
+    logical: QuantumCircuit, qubits: Sequence[int], device: Device, target: Target
+) -> QuantumCircuit:
     """Routes the inverse, so that routing permutes the all-zero state and not the prepared one."""
     links = device.links(qubits)
     undoing = transpile(
@@ -258,13 +292,13 @@ def _routed(logical: QuantumCircuit, qubits: Sequence[int], device: Device) -> Q
     )
     wires = qubits if undoing.layout is None else range(undoing.num_qubits)
     routed = QuantumCircuit(device.target.num_qubits).compose(undoing.inverse(), wires)
-    return _in_native_gates(routed, device)
+    return _in_native_gates(routed, target)
 
 
-def _in_native_gates(physical: QuantumCircuit, device: Device) -> QuantumCircuit:
+def _in_native_gates(physical: QuantumCircuit, target: Target) -> QuantumCircuit:
     return transpile(
         physical,
-        target=device.target,
+        target=target,
         initial_layout=list(range(physical.num_qubits)),
         routing_method="none",
         optimization_level=1,
@@ -490,12 +524,57 @@ class CompiledModel:
         if self._prepared is not None and (recorded := self._prepared(state)) is not None:
             return recorded
         qubits = [self.base.starts[qubit] for qubit in self.model.input_qubits]
-        start = preparation(state, qubits, self.base.circuit.num_qubits, self.adapter)
-        device = self.adapter.device
+        width, device = self.base.circuit.num_qubits, self.adapter.device
+        if self.has_sites_in(state):
+            return self._pulses_of(state, qubits)
+        start = preparation(state, qubits, width, self.adapter)
         return start if device is None else BindableCircuit(start, fold=device.limits_rzz).circuit
+
+    def has_sites_in(self, state: InputState) -> bool:
+        """Whether pulses prepare the state, which then err as the circuit's own do."""
+        return self.model.error_model.calibrated and not _is_set_directly(state, self.adapter)
+
+    def _pulses_of(self, state: InputState, qubits: Sequence[int]) -> QuantumCircuit:
+        """The preparation in gates that take sites: the user's own, wherever those can run."""
+        device, given = self.adapter.device, state.given
+        logical = (
+            native_preparation(given) if isinstance(given, QuantumCircuit) else synthesized(given)
+        )
+        placed = QuantumCircuit(self.base.circuit.num_qubits).compose(logical, qubits)
+        if device is None or device.violation(placed) is None:
+            return placed
+        return _routed(logical, qubits, device, plain_target(device.target))
+
+    def with_sites_in(self, preparation: QuantumCircuit) -> QuantumCircuit:
+        """A `preparation` as it runs, under the names that the offsets have here."""
+        model, adapter = self.model, self.adapter
+        sites, mark = _sites_sent(model, adapter), _marking(model, adapter)
+        start = model.with_sites_in(preparation, self.base.starts, sites, mark)
+        if adapter.device is not None and (violation := adapter.device.violation(start)):
+            raise ValueError(
+                f"an input's preparation cannot run with its sites, since {violation}; encode the "
+                "inputs with parameters, and pass rows of features"
+            )
+        own = {parameter.name: parameter for parameter in self.base.circuit.parameters}
+        name_of = dict(zip(model.columns, self.names, strict=True))
+        return start.assign_parameters({p: own.get(name_of[p], p) for p in start.parameters})
+
+    def starting_with(self, state: InputState) -> "CompiledModel":
+        """The model of one input whose preparation has sites, which starts from all zeros."""
+        start = self.with_sites_in(self.preparation(state))
+        base = self.base._replace(circuit=self.base.circuit.compose(start, front=True))
+        return CompiledModel(
+            self.model, self.adapter, self.shots, base, names=self.names, bases=self._bases
+        )
 
     def _assemble(self, state: InputState | None) -> InputCircuits:
         circuits, device, fidelity = self._measured, self.adapter.device, 1.0
+        if state is not None and self.has_sites_in(state):
+            whole = self.starting_with(state).circuits(None)
+            if device is None:
+                return whole
+            pulses = self.preparation(state)
+            return whole._replace(fidelity=device.fidelity(pulses), start=pulses)
         if (start := None if state is None else self.preparation(state)) is not None:
             if device is not None:
                 fidelity = device.fidelity(start)

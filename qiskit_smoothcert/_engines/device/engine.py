@@ -93,7 +93,7 @@ class CompiledEngine(Engine):
 
     def _calibration_notes(self) -> Iterator[Note]:
         model, adapter, base = self.compiled.model, self.compiled.adapter, self.compiled.base
-        if (adapter.device or adapter.capabilities.noise) and "rzz" in base.circuit.count_ops():
+        if adapter.device and not model.is_bare and "rzz" in base.circuit.count_ops():
             yield Note(
                 "cz-as-pulses", "Each cz runs as two rzz pulses, which doubles its decoherence."
             )
@@ -171,6 +171,13 @@ class CompiledEngine(Engine):
             return (rows, rows) if copies == 1 else (most_draws(rows, copies),) * 2
         gates = max(sum(len(r.circuit.data) for r in c.bindables) for c in inputs)
         return device.most_rows(slowest.bindables, compiled.shots), most_circuits(gates)
+
+    def has_sites_in(self, state: InputState) -> bool:
+        return self.compiled.has_sites_in(state)
+
+    def preparation_with_sites(self, state: InputState) -> QuantumCircuit:
+        compiled = self.compiled
+        return compiled.model.with_sites_in(compiled.preparation(state), compiled.base.starts)
 
     def cost(self, batch: Batch) -> Cost | None:
         return job_cost(self.compiled, batch) if self.info.queued else None

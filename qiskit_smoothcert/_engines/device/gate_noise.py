@@ -6,13 +6,15 @@ from typing import Any
 
 from qiskit import QuantumCircuit
 from qiskit.circuit import CircuitInstruction
-from qiskit.circuit.library import get_standard_gate_name_mapping
+from qiskit.circuit.library import RZZGate, get_standard_gate_name_mapping
 
-from ..._circuits.expressions import parameters_of
-from ..._circuits.rewrite import Steps, rewritten
+from ..._circuits.rewrite import Steps
 from ..._circuits.wires import walk
 from ..._internals.aer import noisy_gates
 from ..._notes import warn
+
+_SILENT = "without error"
+"""A label for which no noise model has an error."""
 
 
 class GateNoise:
@@ -21,23 +23,20 @@ class GateNoise:
     def __init__(self, model: Any, simulated: Collection[str]) -> None:
         self._everywhere, self._local = noisy_gates(model)
         self._names = self._everywhere | self._local.keys()
-        self._noisy_instructions = set(model.noise_instructions)
         self._simulated = simulated
 
-    def label_pulses(self, circuit: QuantumCircuit, pulse_of: dict[str, str]) -> QuantumCircuit:
-        """Give each pulse the error of the gate that it stands for, which `pulse_of` names."""
-        noisy = self._noisy_instructions - {"rzz"}
+    def mark(self, instruction: CircuitInstruction, steps: Steps) -> Steps:
+        """The gate's error acts once, and the steps that stand for it have none of their own."""
+        return with_error_once(instruction, steps, self._names)
 
-        def label(instruction: CircuitInstruction) -> Steps | None:
-            if instruction.name not in ("rx", "rzz") or instruction.label:
-                return None
-            for parameter in parameters_of(instruction.params[0]):
-                if (gate := pulse_of.get(parameter.name)) in noisy:
-                    pulse = instruction.operation.base_class(instruction.params[0], label=gate)
-                    return [(pulse, range(len(instruction.qubits)))]
-            return None
-
-        return rewritten(circuit, label)
+    def mark_on_device(self, instruction: CircuitInstruction, steps: Steps) -> Steps:
+        """The model of a device has errors for its pulses, which act on each one that runs."""
+        pulses = self._names & {"rx", "rzz"}
+        if _key(instruction) != instruction.name and _key(instruction) in self._names:
+            return self.mark(instruction, steps)
+        if any(gate.name in pulses for gate, _ in steps):
+            return steps
+        return self.mark(instruction, steps)
 
     def must_keep(self, instruction: CircuitInstruction) -> bool:
         """Whether a gate outside the model's basis has an error that translating would lose."""
@@ -85,6 +84,30 @@ class GateNoise:
                     "pass sampler=AerSimulator.from_backend(backend)"
                 )
                 return
+
+
+def with_error_once(
+    instruction: CircuitInstruction, steps: Steps, noisy: Collection[str] | None = None
+) -> Steps:
+    """Label a gate's steps so that they have its error and no other; None takes all as `noisy`."""
+    key, width = _key(instruction), len(instruction.qubits)
+    steps, carrier = list(steps), None
+    if noisy is None or key in noisy:
+        if steps[0][0].name == instruction.name:  # The gate itself runs, and then its offsets.
+            carrier = 0
+        else:
+            if len(steps[-1][1]) < width:
+                steps.append((RZZGate(0.0), range(width)))
+            carrier = len(steps) - 1
+    marked = []
+    for index, (gate, positions) in enumerate(steps):
+        own = gate.label or gate.name
+        if index == carrier and own != key:
+            gate = gate.base_class(*gate.params, label=key)
+        elif index != carrier and (noisy is None or own in noisy):
+            gate = gate.base_class(*gate.params, label=_SILENT)
+        marked.append((gate, positions))
+    return marked
 
 
 def _key(instruction: CircuitInstruction) -> str:

@@ -48,9 +48,14 @@ def on_device(
 
     def replace_cz(instruction: CircuitInstruction) -> Steps | None:
         lacks_cz = "cz" not in device.target and "rzz" in device.target
-        return (
-            cz_as_pulses(0.0, instruction.label) if instruction.name == "cz" and lacks_cz else None
-        )
+        if instruction.name != "cz" or not lacks_cz:
+            return None
+        if model.is_bare or any(s.kind == "phase" and s.gates == 1 for s in model.sites):
+            raise ValueError(
+                f"{device.name} has no cz, and two rzz in its place would each add an error that "
+                "these sites count once; use certify with the coupling sites, or a backend with cz"
+            )
+        return cz_as_pulses(0.0, instruction.label)
 
     circuit = rewritten(circuit, replace_cz)
     places = range(circuit.num_qubits)

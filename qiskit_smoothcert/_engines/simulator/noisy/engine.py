@@ -38,6 +38,7 @@ from ..batches import (
 )
 from ..gates import UnsupportedError
 from ..normals import fill_normal
+from ..preparing import score_each_input
 from .channels import PAULIS, Channels, keep_reaching, operations_of
 from .lowering import MAX_LIVE_QUBITS, Chain, LoweredNoisyModel, lower
 from .readout import MeasuredObservables, Terms, outcome_terms
@@ -124,6 +125,7 @@ class NoisyEngine(CompiledEngine, LocalEngine):
         self._operations, qubits = keep_reaching(operations, read)
         self._qubits = sorted(qubits)
         self._programs: dict[tuple[bool, bool], LoweredNoisyModel] = {}
+        self._by_state: WeakKeyDictionary[InputState, NoisyEngine] = WeakKeyDictionary()
         takes_states = not (compiled.model.features or compiled.model.reads_values)
         try:
             seconds = self._seconds(self._lowered(has_states=takes_states))
@@ -223,6 +225,8 @@ class NoisyEngine(CompiledEngine, LocalEngine):
         """Each row's class probabilities or expectations."""
         from ..kernels.launch import NoisyCall
 
+        if any(map(self.has_sites_in, batch.states or ())):
+            return score_each_input(batch, self._starting_with, self, advance)
         lowered = self._lowered(has_states=batch.states is not None, sampled=not batch.bare)
         max_rows = _SECONDS_A_STEP / self._seconds(lowered)
         starts = None
@@ -245,6 +249,12 @@ class NoisyEngine(CompiledEngine, LocalEngine):
             rng = np.random.default_rng(batch.seed)
             scores = self._observables.estimates(scores, self.compiled.shots, rng)
         return Scores(scores)
+
+    def _starting_with(self, state: InputState) -> "NoisyEngine | None":
+        if self.has_sites_in(state) and state not in self._by_state:
+            compiled = self.compiled.starting_with(state)
+            self._by_state[state] = NoisyEngine(compiled, self._exact_votes)
+        return self._by_state.get(state)
 
     def _as_run(self, batch: Batch) -> Batch:
         """The batch in the columns of the circuit that is simulated."""

@@ -77,6 +77,7 @@ class NoisySimulator:
 class NoisyAdapter(Adapter):
     """An adapter for Aer whose noise the kernels can read. All layouts share its `channels`."""
 
+    gives_slopes = True
     channels: Channels
     source: str
     """Where the noise is from, in words."""

@@ -8,11 +8,14 @@ import threading
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
+from qiskit import QuantumCircuit
 
 from ...._model.inputs import InputState
 from ...._model.model import Model
+from ...._model.preparations import native_preparation
 from ...._numbers import Floats, Ints
 from ...base import Advance, Batch, EngineInfo, LocalEngine, Pace, Scores, unwatched
 from ..angles import NOT_FINITE, AngleTable
@@ -28,6 +31,7 @@ from ..batches import (
 )
 from ..gates import MAX_QUBITS, reaching_gates
 from ..normals import fill_normal
+from ..preparing import score_each_input
 from .lowering import LoweredModel, lower, multiply_adds
 
 if TYPE_CHECKING:
@@ -62,6 +66,7 @@ class StatevectorEngine(LocalEngine):
         self._model, self._precision = model, precision
         self._cone = reaching_gates(model)
         self._lowered: dict[tuple[bytes, bool], LoweredModel] = {}
+        self._by_state: WeakKeyDictionary[InputState, StatevectorEngine] = WeakKeyDictionary()
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -123,6 +128,8 @@ class StatevectorEngine(LocalEngine):
 
     def score(self, batch: Batch, advance: Advance = unwatched) -> Scores:
         """Each row's class probabilities or expectations."""
+        if any(map(self.has_sites_in, batch.states or ())):
+            return score_each_input(batch, self._starting_with, self, advance)
         if batch.cotangent is not None:
             scores, gradients = self.gradient(batch, batch.cotangent, advance)
             return Scores(scores, gradients=gradients)
@@ -132,6 +139,23 @@ class StatevectorEngine(LocalEngine):
             double = self._reads_in_double(lowered, len(batch.varying))
             return _compute_values(lowered, cut_into_pieces(call, max_rows), advance, double=double)
         return Scores(score_in_pieces(call, max_rows, self._error(lowered), advance))
+
+    def has_sites_in(self, state: InputState) -> bool:
+        return self._model.error_model.calibrated and isinstance(state.given, QuantumCircuit)
+
+    def preparation_with_sites(self, state: InputState) -> QuantumCircuit:
+        return self._model.with_sites_in(self._preparation(state))
+
+    def _preparation(self, state: InputState) -> QuantumCircuit:
+        model, gates = self._model, native_preparation(state.given)
+        return QuantumCircuit(model.circuit.num_qubits).compose(gates, model.input_qubits)
+
+    def _starting_with(self, state: InputState) -> "StatevectorEngine | None":
+        if self.has_sites_in(state) and state not in self._by_state:
+            self.preparation_with_sites(state)  # It refuses a gate without a site.
+            model = self._model.starting_with(self._preparation(state))
+            self._by_state[state] = StatevectorEngine(model, self._precision)
+        return self._by_state.get(state)
 
     def gradient(
         self,

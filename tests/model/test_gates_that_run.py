@@ -1,0 +1,229 @@
+"""Calibration sites and gate errors lie on the gates that run, against `Statevector` and Aer."""
+
+import json
+
+import numpy as np
+import pytest
+from qiskit import QuantumCircuit
+from qiskit.circuit import Parameter
+from qiskit.circuit.library import CZGate, XGate
+from qiskit.quantum_info import DensityMatrix, Pauli, SparsePauliOp, Statevector
+from qiskit_aer import AerSimulator
+from qiskit_aer.noise import NoiseModel, amplitude_damping_error, pauli_error
+
+from qiskit_smoothcert import Certificates, NoisySimulator, SmoothedClassifier, SmoothedEstimator
+from tests.devices import fractional
+from tests.storage.stored import STORED
+
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:.*(reports no gate or readout errors|no QubitProperties|from the all-zero state)"
+)
+
+LINE = [(0, 1), (1, 2)]
+ERROR = {
+    "amplitude:q0": np.log(1.2),
+    "amplitude:q1": np.log(0.85),
+    "coupling:q0-q1": 0.3,
+    "phase:q0-q1:q1": -0.2,
+}
+ENGINES = {
+    "ideal": lambda: {},
+    "noise model": lambda: {"sampler": NoisySimulator(NoiseModel()), "shots": None},
+    "backend": lambda: {"sampler": NoisySimulator(fractional(LINE)), "shots": None},
+    "Aer": lambda: {"sampler": AerSimulator(), "shots": 20_000},
+    "device": lambda: {"sampler": fractional(LINE), "shots": 20_000},
+}
+
+
+def calibrated(circuit, **options):
+    return SmoothedClassifier(circuit, noise_on="calibration", seed=0, **options)
+
+
+def entangler():
+    circuit = QuantumCircuit(2)
+    circuit.sx([0, 1])
+    circuit.rz(0.7, 0)
+    circuit.cz(0, 1)
+    circuit.sx(1)
+    return circuit
+
+
+def under_error(circuit):
+    """The state that a device with `ERROR` makes."""
+    faulty = QuantumCircuit(2)
+    for step in circuit.data:
+        if step.name == "sx":
+            qubit = circuit.find_bit(step.qubits[0]).index
+            faulty.rx(np.pi / 2 * np.exp(ERROR[f"amplitude:q{qubit}"]), qubit)
+            continue
+        faulty.append(step.operation, [circuit.find_bit(q).index for q in step.qubits])
+        if step.name == "cz":
+            faulty.rzz(ERROR["coupling:q0-q1"], 0, 1)
+            faulty.rz(ERROR["phase:q0-q1:q1"], 1)
+    return Statevector(faulty)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_change_of_basis_errs_with_its_qubit(engine, tmp_path):
+    measured = entangler()
+    measured.rz(np.pi / 2, 1)
+    measured.sx([0, 1])
+    weights = {"ZZ": 0.6, "IZ": -0.4}
+    expected = under_error(measured).expectation_value(SparsePauliOp.from_list(weights.items()))
+    observable, options = SparsePauliOp(["XY", "IY"], [0.6, -0.4]), ENGINES[engine]()
+    classifier = calibrated(entangler(), observables=observable, **options)
+    exact = Statevector(entangler()).expectation_value(observable).real
+    assert classifier.probabilities(None)[0, 1] == pytest.approx(exact, abs=0.02)
+    classifier.save(tmp_path / "model.json")
+    loaded = SmoothedClassifier.load(tmp_path / "model.json", sampler=options.get("sampler"))
+    assert loaded.probabilities(None, error=ERROR)[0, 1] == pytest.approx(expected.real, abs=0.02)
+
+
+def test_a_band_covers_the_only_pulse_on_a_qubit():
+    circuit = QuantumCircuit(2)
+    circuit.sx(0)
+    estimator = SmoothedEstimator(0.08, tolerance=0.05, noise_on="calibration", seed=0)
+    result = estimator.run([(circuit, "YI")]).result()[0]
+    assert len(result.metadata["tolerance"]) == 2
+    assert (
+        result.data.lower < np.cos(1.05 * np.pi / 2) < np.cos(0.95 * np.pi / 2) < result.data.upper
+    )
+
+
+def test_several_bases_on_a_qubit_are_refused_unless_its_amplitude_is_left_out():
+    observable = SparsePauliOp(["IX", "IZ"])
+    with pytest.raises(ValueError, match=r"qubit 0 in X and Z.*sites="):
+        calibrated(entangler(), observables=observable)
+    calibrated(entangler(), observables=observable, sites=lambda name: "q0-q1" in name)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_preparation_errs_with_the_circuit(engine):
+    inputs = [entangler(), QuantumCircuit(2)]
+    expected = [under_error(each.compose(entangler())).probabilities() for each in inputs]
+    found = calibrated(entangler(), **ENGINES[engine]()).probabilities(inputs, error=ERROR)
+    np.testing.assert_allclose(found, expected, atol=0.015)
+
+
+def test_a_bare_bound_counts_the_pulses_of_a_preparation():
+    """Nine quarter turns and a third of one, of which the circuit has the third alone."""
+    circuit, preparation = QuantumCircuit(1), QuantumCircuit(1)
+    circuit.rx(np.pi / 6, 0)
+    preparation.sx([0] * 9)
+    classifier = calibrated(circuit)
+    flip = (np.pi / 6) / (9 * np.pi / 2 + np.pi / 6)
+    assert 0.9 * flip < classifier.certify_bare([preparation]).largest_error()[0] <= flip
+    assert flip <= classifier.find_error([preparation]).size[0] < 1.1 * flip
+
+
+def test_a_preparation_without_a_site_is_refused():
+    circuit = QuantumCircuit(2)
+    circuit.sx([0, 1])
+    classifier = calibrated(circuit)
+    with pytest.raises(ValueError, match=r"cz#0.*sites=clf\.sites"):
+        classifier.certify([entangler()], num_samples=20)
+    result = classifier.with_options(sites=classifier.sites).certify([entangler()], num_samples=20)
+    assert "preparation of the input states is assumed exact" in repr(result.covers_error(0.01))
+
+
+def ramsey(margin):
+    """Three cz between two pulses. The class changes once the phases add up to the margin."""
+    circuit = QuantumCircuit(2, 1)
+    circuit.sx(0)
+    circuit.cz([0] * 3, [1] * 3)
+    circuit.rz(np.pi / 2 - margin, 0)
+    circuit.sx(0)
+    circuit.measure(0, 0)
+    return circuit
+
+
+@pytest.mark.parametrize(
+    ("sites", "gates"), [(["coupling:q0-q1", "phase:q0-q1:q0"], 12), (["phase:q0-q1:q0"], 3)]
+)
+def test_a_tolerance_is_for_each_gate_that_runs(sites, gates, tmp_path):
+    classifier = calibrated(ramsey(0.3), sites=sites, sigma=0.05)
+    classifier.certify(None).save(path := tmp_path / "result.json")
+    assert 0.85 * 0.3 / gates < Certificates.load(path).largest_error()[0] <= 0.3 / gates
+    assert not classifier.certify(None, tolerance=1.01 * 0.3 / gates).covers_error(0.3 / gates)
+    assert 0.3 / gates <= classifier.find_error(None, smoothed=True).size[0] < 1.3 * 0.3 / gates
+    # Without smoothing each cz runs once.
+    bare = classifier.certify_bare(None).largest_error()[0]
+    assert bare == pytest.approx(0.3 / 3 / len(sites), rel=1e-3)
+
+
+def test_stored_certificates_keep_a_tolerance_for_the_whole_cz():
+    stored = Certificates.load(STORED / "certificates-v2.json")
+    radius = json.loads((STORED / "certificates-v2.json").read_text())["inputs"][0]["radius"]
+    verdict = stored.covers_error({"coupling": 0.999 * radius * 0.05})
+    assert verdict.covered[0]
+    assert "totals for one cz" in repr(verdict)
+
+
+def noisy_state(circuit, key, error):
+    state = DensityMatrix.from_label("00")
+    for step in circuit.data:
+        qubits = [circuit.find_bit(qubit).index for qubit in step.qubits]
+        state = state.evolve(step.operation, qubits)
+        if (step.label or step.name) == key:
+            state = state.evolve(error.to_quantumchannel(), qubits)
+    return state
+
+
+@pytest.mark.parametrize("noise_on", ["calibration", "pulses"])
+@pytest.mark.parametrize("key", ["sx", "x", "rz", "rx", "cz", "rzz", "flip", "link"])
+def test_a_noise_model_acts_once_for_each_of_the_users_gates(noise_on, key):
+    circuit = entangler()
+    circuit.x(0)
+    circuit.append(XGate(label="flip"), [1])
+    circuit.rx(0.4, 0)
+    circuit.rzz(0.9, 1, 0)
+    circuit.append(CZGate(label="link"), [1, 0])
+    circuit.sx([0, 1])
+    error = amplitude_damping_error(0.3).compose(pauli_error([("X", 0.2), ("I", 0.8)]))
+    if key in ("cz", "rzz", "link"):
+        error = error.tensor(amplitude_damping_error(0.1))
+    noise = NoiseModel(["rz", "sx", "x", "cz", "rx", "rzz"])
+    noise.add_all_qubit_quantum_error(error, key)
+    expected = noisy_state(circuit, key, error).probabilities()
+    classifier = SmoothedClassifier(circuit, noise_on=noise_on, sampler=NoisySimulator(noise))
+    np.testing.assert_allclose(classifier.probabilities(None)[0], expected, atol=1e-6)
+    if noise_on == "calibration":
+        on_aer = classifier.with_options(
+            sampler=AerSimulator(noise_model=noise), shots=20_000, seed=0
+        )
+        np.testing.assert_allclose(on_aer.probabilities(None)[0], expected, atol=0.015)
+
+
+def test_a_bare_bound_on_a_backend_has_each_gates_own_noise():
+    backend = fractional(LINE, noise_info=True)
+    for properties in backend.target["cz"].values():
+        properties.error = 0.1
+    circuit = ramsey(1.0)
+    unmeasured = circuit.remove_final_measurements(inplace=False)
+    unmeasured.save_density_matrix()
+    noise = NoiseModel.from_backend(backend)
+    state = AerSimulator(noise_model=noise).run(unmeasured).result().data()["density_matrix"]
+    contrast = abs(state.expectation_value(Pauli("IZ")))
+    contrast *= 1 - 2 * backend.target["measure"][0,].error
+    classifier = calibrated(
+        circuit, sampler=NoisySimulator(backend), sites=["phase:q0-q1:q0", "coupling:q0-q1"]
+    )
+    found = classifier.certify_bare(None).largest_error(order=1)[0]
+    assert found == pytest.approx(np.arcsin(contrast) / 6, rel=0.01)
+
+
+def test_a_bare_bound_is_refused_for_a_pulse_that_was_compiled_away():
+    circuit = QuantumCircuit(1)
+    circuit.rx(Parameter("t"), 0)
+    classifier = calibrated(circuit, theta=[1.0], sampler=fractional(LINE))
+    with pytest.raises(ValueError, match="transpile the circuit for the backend"):
+        classifier.certify_bare(None)
+
+
+def test_the_default_sigma_follows_the_kind_of_site():
+    circuit = QuantumCircuit(1)
+    circuit.rx(Parameter("t"), 0)
+    options = {"noise_on": "calibration", "sampler": NoisySimulator(fractional(LINE))}
+    moved = SmoothedClassifier(circuit, theta=[2.8], seed=0).with_options(**options)
+    assert moved.certify(None, num_samples=50).data.label[0] == 1
+    assert SmoothedClassifier(circuit, sigma=0.1).with_options(**options).sigma[0] == 0.1
