@@ -73,7 +73,8 @@ def _perturb_calibration(
     instruction: CircuitInstruction, angles: list[GateAngle], offset: Offset
 ) -> Steps | None:
     """Move a drive pulse by its qubit's amplitude, and a two-qubit gate by its coupler's phases."""
-    _require_native(instruction, "calibration", {*_AS_RX, *_OTHER_DEVICE_GATES})
+    # The only rzz that is left is one of angle 0, which carries a noise model's error.
+    _require_native(instruction, "calibration", {*_AS_RX, *_OTHER_DEVICE_GATES, "rzz"})
     if instruction.name in _AS_RX:
         return _drive_pulses(instruction, angles[0], offset)
     return (
