@@ -114,7 +114,9 @@ def _exact_limits(
     top, rival = scores.max(axis=1, keepdims=True), np.take_along_axis(scores, rivals, axis=1)
     rounding = readout.scale * (TIE_TOLERANCE + turned_by_rounding(table, rates))[:, None]
     leads = top - rival - 2 * rounding
-    low, high = _ranges(readout, label, rivals, is_ideal(runner))
+    # Pulses that change the basis err, and so act like noise on the sum of the terms.
+    is_one_operator = is_ideal(runner) and not runner.model.turned_qubits
+    low, high = _ranges(readout, label, rivals, is_one_operator)
     if isinstance(readout, ObservableReadout):
         # The lead is the chance of one outcome of a measurement, stretched from low to high.
         span = np.where(high > low, high, low + 1) - low

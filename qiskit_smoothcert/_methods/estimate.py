@@ -108,10 +108,10 @@ class Estimation:
             announce(unsmoothed_notes(part.runner.model, pub))
             self._descriptions.append(Description(tasks[-1], pub))
         # After a new calibration, compiling again would put the sites on other gates.
+        compiled = [part.runner.model for part in parts if is_paid and part.runner.model.uncompiled]
         circuits = [
-            TranspiledLine(name=circuit_key(model), qpy=Blob.of_circuit(model.compiled_circuit))
-            for model in (part.runner.model for part in parts)
-            if is_paid and model.compiled_circuit is not None
+            TranspiledLine(name=circuit_key(model), qpy=Blob.of_circuit(model.circuit))
+            for model in compiled
         ]
         self._execution = Execution(tasks, controls, circuits)
 

@@ -65,6 +65,7 @@ def site_rates(runner: Runner, table: InputTable) -> Floats:
         values = table.values_of(rows)
         parts.append(np.max([terms.at(values) for terms in sums], axis=0))
     rates = real_array("the slope of a gate angle by a site", np.concatenate(parts))
+    rates += np.pi / 2 * model.turning_sites  # A change of basis is at most one quarter turn.
     for row, state in enumerate(table.states or ()):
         if runner.engine.has_sites_in(state):
             terms = _RateTerms(model, _uses(runner.engine.preparation_with_sites(state)))

@@ -1,44 +1,39 @@
-"""Makes the change of basis before a measurement a part of the circuit, so that it gets sites.
+"""The change of basis before a measurement, in the gates that a device runs for it.
 
-A device reads X or Y after a drive pulse, which errs with all the others on its qubit.
+It reads X or Y after a drive pulse, which errs with all the others on its qubit.
 """
 
 import math
-from dataclasses import replace
+from collections.abc import Sequence
 
-import numpy as np
 from qiskit import QuantumCircuit
-from qiskit.quantum_info import PauliList, SparsePauliOp
+from qiskit.quantum_info import SparsePauliOp
 
 from .readout import ObservableReadout
 
-
-def letters_read(readout: ObservableReadout) -> dict[int, str]:
-    """For each qubit that is read in another basis than Z, all the bases that it is read in."""
-    if not readout.operators:
-        return {}
-    x = np.vstack([operator.paulis.x for operator in readout.operators])
-    z = np.vstack([operator.paulis.z for operator in readout.operators])
-    found = {"X": (x & ~z).any(axis=0), "Y": (x & z).any(axis=0), "Z": (~x & z).any(axis=0)}
-    return {
-        qubit: "".join(letter for letter, where in found.items() if where[qubit])
-        for qubit in np.flatnonzero(x.any(axis=0)).tolist()
-    }
+_AS_Z = str.maketrans("XY", "ZZ")
 
 
-def read_in_z(
-    circuit: QuantumCircuit, readout: ObservableReadout, letters: dict[int, str]
-) -> tuple[QuantumCircuit, ObservableReadout]:
-    """The circuit with the pulses that turn each qubit's one letter into Z, and its readout."""
-    circuit = circuit.copy()
+def pulses_into_z(letters: dict[int, str], width: int) -> QuantumCircuit:
+    """Rotates the given Pauli operator of each qubit into Z."""
+    change = QuantumCircuit(width)
     for qubit, letter in letters.items():
         if letter == "X":
-            circuit.rz(math.pi / 2, qubit)
-        circuit.sx(qubit)
-    turned = np.isin(np.arange(circuit.num_qubits), list(letters))
-    operators = []
+            change.rz(math.pi / 2, qubit)
+        if letter != "Z":
+            change.sx(qubit)
+    return change
+
+
+def letters_of(labels: Sequence[str]) -> dict[int, str]:
+    """The basis in which each qubit is read, for terms that commute qubit by qubit."""
+    return {q: p for label in labels for q, p in enumerate(reversed(label)) if p != "I"}
+
+
+def read_in_z(readout: ObservableReadout, labels: Sequence[str]) -> ObservableReadout:
+    """What these terms add to each expectation, once their qubits are rotated into Z."""
+    wanted, operators = set(labels), []
     for operator in readout.operators:
-        z, x = operator.paulis.z, operator.paulis.x
-        paulis = PauliList.from_symplectic(z | (x & turned), x & ~turned)
-        operators.append(SparsePauliOp(paulis, operator.coeffs))
-    return circuit, replace(readout, operators=tuple(operators))
+        terms = [(label.translate(_AS_Z), c) for label, c in operator.to_list() if label in wanted]
+        operators.append(SparsePauliOp.from_list(terms, num_qubits=operator.num_qubits))
+    return ObservableReadout(tuple(operators), as_values=True)

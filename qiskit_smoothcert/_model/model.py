@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from qiskit import QuantumCircuit
@@ -21,10 +21,10 @@ from .._circuits.wires import original_qubits, walk
 from .._circuits.zero_state import ASSUMES_ZEROS, assumes_zeros
 from .._notes import Note
 from .._numbers import Bools, Floats, Ints, one_of
-from .basis import letters_read, read_in_z
+from .basis import letters_of, pulses_into_z, read_in_z
 from .error_models import ERROR_MODELS
 from .head import HEAD_NOTE, Head, Voter
-from .inert import Influences, find_influences
+from .inert import Influences, SeenQubits, find_influences
 from .noise import Noise
 from .readout import ObservableReadout, OutcomeReadout, Readout, describe_readout
 from .sites import (
@@ -67,8 +67,8 @@ class Model:
     head: Head | None = None
     """The user's function of the scores. As it may magnify any rounding error, an exact engine
     must give the scores of such a model in double precision."""
-    before_basis_change: QuantumCircuit | None = None
-    """The circuit without its last pulses, if those were added to read the observables."""
+    exact_basis_change: bool = False
+    """Whether a change of basis has no sites, as in a file that was saved that way."""
     origin: "Model | None" = None
     """The model whose sites and columns this one has, if it was derived from one."""
     is_bare: bool = False
@@ -81,9 +81,43 @@ class Model:
 
     @cached_property
     def placement(self) -> Placement:
+        circuit, error_model = self._with_all_pulses, self.error_model
         if (origin := self.origin) is None:
-            return place_sites(self.circuit, self.weights, self.error_model, self.chosen_sites)
-        return place_again(self.circuit, self.error_model, origin.sites, origin.placement.numbers)
+            whole = place_sites(circuit, self.weights, error_model, self.chosen_sites)
+        else:
+            whole = place_again(circuit, error_model, origin.sites, origin.placement.numbers)
+        if circuit is self.circuit:
+            return whole
+        # Each basis adds its own pulses, so the template ends before them.
+        own = place_again(self.circuit, error_model, whole.sites, whole.numbers)
+        return whole._replace(template=own.template, circuit=own.circuit)
+
+    @cached_property
+    def turned_qubits(self) -> tuple[int, ...]:
+        """Those that are read after a drive pulse, if such pulses have their qubit's site."""
+        if not self.error_model.calibrated or self.exact_basis_change:
+            return ()
+        return tuple(sorted(SeenQubits(self.readout).coherent))
+
+    @property
+    def _with_all_pulses(self) -> QuantumCircuit:
+        if not self.turned_qubits:
+            return self.circuit
+        letters = dict.fromkeys(self.turned_qubits, "Y")
+        return self.circuit.compose(pulses_into_z(letters, self.circuit.num_qubits))
+
+    @property
+    def turning_sites(self) -> Bools:
+        """The sites that move a pulse of a change of basis."""
+        turned = [(qubit,) for qubit in self.turned_qubits]
+        return np.array([s.kind == AMPLITUDE and s.qubits in turned for s in self.sites])
+
+    def in_basis(self, labels: Sequence[str]) -> "Model":
+        """The model for what the terms of one basis add to the scores, with that basis's pulses."""
+        change = pulses_into_z(letters_of(labels), self.circuit.num_qubits)
+        readout = read_in_z(cast(ObservableReadout, self.readout), labels)
+        circuit = self.circuit.compose(change)
+        return replace(self, circuit=circuit, readout=readout, head=None, origin=self)
 
     @cached_property
     def bare(self) -> "Model":
@@ -103,7 +137,7 @@ class Model:
         sites: Sequence[Site] | None = None,
         mark: Marking | None = None,
     ) -> QuantumCircuit:
-        """The gates that prepare an input, with all the sites or with some.
+        """Gates that run before or after the circuit, with all the sites or with some.
 
         The template's qubits lie at these `places` among the preparation's.
         """
@@ -156,45 +190,9 @@ class Model:
         """The model for the values of these operators, which act on the circuit as it was given."""
         readout = ObservableReadout(tuple(operators), as_values=True)
         if self.uncompiled is None:
-            model = replace(self, readout=readout)
-        else:
-            uncompiled = replace(self.uncompiled, readout=readout)
-            laid_out = _apply_layout(readout, self.circuit)
-            model = replace(self, readout=laid_out, uncompiled=uncompiled)
-        if self.error_model.calibrated:
-            model = model._with_basis_change()
-            model._require_one_basis()
-        return model
-
-    def _with_basis_change(self) -> "Model":
-        """The same classifier, whose circuit ends with the pulses that its observables need."""
-        if not isinstance(self.readout, ObservableReadout):
-            return self
-        letters = {q: read for q, read in letters_read(self.readout).items() if len(read) == 1}
-        if not letters:
-            return self
-        circuit, readout = read_in_z(self.circuit, self.readout, letters)
-        return replace(
-            self,
-            circuit=circuit,
-            readout=readout,
-            uncompiled=self.as_written,
-            before_basis_change=self.circuit,
-        )
-
-    def _require_one_basis(self) -> None:
-        """Several bases are several circuits, and only one circuit has the sites."""
-        if not isinstance(self.readout, ObservableReadout):
-            return
-        driven = {site.qubits[0] for site in self.sites if site.kind == AMPLITUDE}
-        for qubit, letters in letters_read(self.readout).items():
-            if qubit in driven or self.chosen_sites is None:
-                raise ValueError(
-                    f"the observables read qubit {qubit} in {' and '.join(letters)}, but "
-                    f'noise_on="{self.noise_on}" can cover the pulses of only one change of basis; '
-                    "read each qubit in one basis (an estimator takes a PUB for each), leave the "
-                    'amplitudes out with sites=, or use noise_on="angles"'
-                )
+            return replace(self, readout=readout)
+        uncompiled = replace(self.uncompiled, readout=readout)
+        return replace(self, readout=_apply_layout(readout, self.circuit), uncompiled=uncompiled)
 
     def _compile(self, pass_manager: Any) -> "Model":
         """The same classifier in a device's gates; a circuit that has a layout is left alone."""
@@ -210,14 +208,11 @@ class Model:
             notes += (ASSUMES_ZEROS,)
         return replace(self, circuit=flat, readout=readout, uncompiled=self, notes=notes)
 
-    def with_sites(
-        self, noise_on: str, choice: SiteChoice, pass_manager: Any = None, *, finished: bool = False
-    ) -> "Model":
+    def with_sites(self, noise_on: str, choice: SiteChoice, pass_manager: Any = None) -> "Model":
         """The same classifier under an error model, with all its sites or a `choice` of them.
 
         Physical sites exist only after compiling, so there the pass manager runs first. Without
-        one, a circuit that was compiled for such sites before is kept. A `finished` circuit, as a
-        file has it, gets no change of basis either.
+        one, a circuit that was compiled for such sites before is kept.
         """
         error_model = ERROR_MODELS[one_of("noise_on", noise_on, ERROR_MODELS)]
         if not error_model.physical:
@@ -226,13 +221,10 @@ class Model:
             model = self
         else:
             model = self.as_written._compile(pass_manager)
-        changes_basis = error_model.calibrated and not finished
-        if changes_basis:
-            model = model._with_basis_change()
-        chosen = None
+        model = replace(model, noise_on=noise_on, chosen_sites=None)
         if choice is not None:
-            chosen = choose_sites(model.circuit, model.weights, error_model, choice)
-        model = replace(model, noise_on=noise_on, chosen_sites=chosen)
+            chosen = choose_sites(model._with_all_pulses, model.weights, error_model, choice)
+            model = replace(model, chosen_sites=chosen)
         if not model.sites:
             remedy = (
                 'leave some parameters out of input_params, or pass noise_on="angles"'
@@ -240,8 +232,6 @@ class Model:
                 else "pass a circuit with rotations"
             )
             raise ValueError(f"the circuit has no {noise_on} to put noise on; {remedy}")
-        if changes_basis:
-            model._require_one_basis()
         return model
 
     def with_notes(self, notes: Sequence[Note]) -> "Model":
@@ -251,7 +241,8 @@ class Model:
     def varied(self, options: Mapping[str, Any], pass_manager: Any) -> "Model":
         """The model with any new ``noise_on``, ``sites`` or ``pass_manager`` among `options`."""
         if (noise_on := options.get("noise_on", self.noise_on)) != self.noise_on:
-            return self.as_written.with_sites(noise_on, options.get("sites"), pass_manager)
+            given = replace(self.as_written, exact_basis_change=False)
+            return given.with_sites(noise_on, options.get("sites"), pass_manager)
         recompiling = options.get("pass_manager") if self.error_model.physical else None
         if recompiling is None and "sites" not in options:
             return self
@@ -274,12 +265,6 @@ class Model:
     @property
     def as_written(self) -> "Model":
         return self.uncompiled or self
-
-    @property
-    def compiled_circuit(self) -> QuantumCircuit | None:
-        """What a pass manager made of the user's circuit, if one ran."""
-        circuit = self.circuit if self.before_basis_change is None else self.before_basis_change
-        return None if circuit is self.as_written.circuit else circuit
 
     @property
     def voter(self) -> Voter:
@@ -338,6 +323,8 @@ class Model:
         yield len(self.features), self.noise_on, self.site_columns.tolist(), self.input_qubits
         yield from circuit_outline(self.template, self.column_of)
         yield from describe_readout(self.readout)
+        if self.turned_qubits:
+            yield "sites in the change of basis"
         if self.head is not None:
             yield from self.head.describe()
         yield from circuit_details(self.circuit, self.column_of)
@@ -369,9 +356,10 @@ class Model:
     def inert_columns(self, *, starts_in_zero: bool) -> Bools:
         """The columns that provably cannot affect the scores; index it with `site_columns`."""
         effective = self.influences(starts_in_zero=starts_in_zero).parameters
-        if self.error_model.calibrated and not starts_in_zero:  # They lie in preparations too.
-            effective = effective | {site.parameter for site in self.sites}
-        return np.array([parameter not in effective for parameter in self.columns], dtype=bool)
+        inert = np.array([parameter not in effective for parameter in self.columns], dtype=bool)
+        if self.error_model.calibrated:  # Its sites lie in changes of basis and preparations too.
+            inert[self.site_columns] &= ~self.turning_sites & starts_in_zero
+        return inert
 
     def influences(self, *, starts_in_zero: bool) -> Influences:
         """The parameters and the qubits of the template that may affect the scores."""

@@ -91,6 +91,7 @@ def write_classifier(path: FilePath, saved: SavedClassifier) -> None:
             chosen_sites=None if model.chosen_sites is None else list(model.chosen_sites),
             sites=list(model.site_names),
             encodes_amplitudes=model.encodes_amplitudes,
+            sites_in_basis_change=not model.exact_basis_change,
             head=head,
             copies=saved.copies,
             engine=saved.engine,
@@ -153,13 +154,14 @@ def _model_of(document: ClassifierFile, interpret: Interpret | None, path: FileP
     if document.compiled is not None:
         compiled = _model_without_sites(document, document.compiled, interpret, path)
         model = replace(compiled, uncompiled=model)
+    model = replace(model, exact_basis_change=not document.sites_in_basis_change)
     if document.head is not None:
         model = model.with_head(_head_of(document.head, model.as_written.readout))
-    placed = model.with_sites(document.noise_on, document.chosen_sites, finished=True)
+    placed = model.with_sites(document.noise_on, document.chosen_sites)
     if list(placed.site_names) == document.sites:
         return placed
     # A release may place further sites, but sigma was set for these.
-    return model.with_sites(document.noise_on, document.sites, finished=True)
+    return model.with_sites(document.noise_on, document.sites)
 
 
 def _stored_circuit(model: Model) -> StoredCircuit:

@@ -226,6 +226,7 @@ class ClassifierFile(Document):
     chosen_sites: list[str] | None
     sites: list[str]
     encodes_amplitudes: bool = False
+    sites_in_basis_change: bool = False
     head: StoredHead | None = None
     copies: StoredCopies | None = None
     engine: StoredEngine | None = None

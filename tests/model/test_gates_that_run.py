@@ -68,9 +68,10 @@ def test_a_change_of_basis_errs_with_its_qubit(engine, tmp_path):
     measured = entangler()
     measured.rz(np.pi / 2, 1)
     measured.sx([0, 1])
-    weights = {"ZZ": 0.6, "IZ": -0.4}
-    expected = under_error(measured).expectation_value(SparsePauliOp.from_list(weights.items()))
-    observable, options = SparsePauliOp(["XY", "IY"], [0.6, -0.4]), ENGINES[engine]()
+    expected = under_error(measured).expectation_value(SparsePauliOp(["ZZ", "IZ"], [0.6, -0.4]))
+    unturned = SparsePauliOp(["ZZ", "II"], [0.3, 0.1])
+    expected += under_error(entangler()).expectation_value(unturned)
+    observable, options = SparsePauliOp(["XY", "IY"], [0.6, -0.4]) + unturned, ENGINES[engine]()
     classifier = calibrated(entangler(), observables=observable, **options)
     exact = Statevector(entangler()).expectation_value(observable).real
     assert classifier.probabilities(None)[0, 1] == pytest.approx(exact, abs=0.02)
@@ -90,11 +91,24 @@ def test_a_band_covers_the_only_pulse_on_a_qubit():
     )
 
 
-def test_several_bases_on_a_qubit_are_refused_unless_its_amplitude_is_left_out():
-    observable = SparsePauliOp(["IX", "IZ"])
-    with pytest.raises(ValueError, match=r"qubit 0 in X and Z.*sites="):
-        calibrated(entangler(), observables=observable)
-    calibrated(entangler(), observables=observable, sites=lambda name: "q0-q1" in name)
+def test_bounds_and_searches_count_the_pulse_that_reads_x():
+    """On the state 0, X + Z / 5 is read as cos(pi / 2 * (1 + k)) + 1 / 5."""
+    circuit = QuantumCircuit(1)
+    circuit.rz(0.3, 0)
+    classifier = calibrated(circuit, observables=SparsePauliOp(["X", "Z"], [1, 0.2]))
+    flip = np.arcsin(0.2) / (np.pi / 2)
+    assert 0.8 * flip < classifier.certify_bare(None).largest_error()[0] <= flip
+    assert 0.8 * flip < classifier.certify(None).largest_error()[0] <= flip
+    assert flip <= classifier.find_error(None).size[0] < 1.05 * flip
+
+
+def test_a_file_without_sites_in_the_change_of_basis_keeps_its_classifier(tmp_path):
+    calibrated(entangler(), observables="IX").save(path := tmp_path / "model.json")
+    document = json.loads(path.read_text())
+    del document["sites_in_basis_change"]
+    path.write_text(json.dumps(document))
+    found = SmoothedClassifier.load(path).probabilities(None, error=ERROR)[0, 1]
+    assert found == pytest.approx(under_error(entangler()).expectation_value(Pauli("IX")))
 
 
 @pytest.mark.parametrize("engine", ENGINES)

@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 from qiskit import ClassicalRegister, QuantumCircuit, transpile
-from qiskit.circuit import CircuitInstruction, Gate, SessionEquivalenceLibrary
+from qiskit.circuit import CircuitInstruction, Gate, Parameter, SessionEquivalenceLibrary
 from qiskit.circuit.library import Initialize, get_standard_gate_name_mapping
 from qiskit.quantum_info import Statevector
 from qiskit.transpiler import PassManager, Target, TranspilerError, generate_preset_pass_manager
@@ -24,6 +24,7 @@ from ..._circuits.rewrite import Steps, rewritten, steps_of
 from ..._circuits.state_preparation import MAX_CHECKED_QUBITS, MAX_QUBITS, elementary, synthesized
 from ..._circuits.wires import original_qubits, walk
 from ..._circuits.zero_state import STATES_REFUSED, assumes_zeros
+from ..._model.basis import letters_of, pulses_into_z
 from ..._model.inputs import InputState
 from ..._model.model import Model
 from ..._model.preparations import native_preparation, without_resets
@@ -366,7 +367,6 @@ class CompiledModel:
         name_of = dict(zip(model.columns, self.names, strict=True))
         self.pulses = [name_of[s.parameter] for s in model.sites if model.error_model.physical]
         self._core = self._prepare(base.circuit)
-        self._measured = [self._with_measurement(measurement) for measurement in self.measurements]
         self._from_zero = self._assemble(None)
         self._by_state: WeakKeyDictionary[InputState, InputCircuits] = WeakKeyDictionary()
         self._layouts = tuple(map(tuple, layouts))
@@ -509,6 +509,10 @@ class CompiledModel:
             return BindableCircuit(circuit)
         return self.adapter.prepare(circuit, self.pulses)
 
+    @cached_property
+    def _measured(self) -> list[QuantumCircuit]:
+        return [self._with_measurement(measurement) for measurement in self.measurements]
+
     def _with_measurement(self, measurement: Measurement) -> QuantumCircuit:
         if not isinstance(measurement, BasisMeasurement):
             return self._core.circuit
@@ -546,7 +550,7 @@ class CompiledModel:
         return _routed(logical, qubits, device, plain_target(device.target))
 
     def with_sites_in(self, preparation: QuantumCircuit) -> QuantumCircuit:
-        """A `preparation` as it runs, under the names that the offsets have here."""
+        """Gates before or after the circuit as they run, with the offsets that it has."""
         model, adapter = self.model, self.adapter
         sites, mark = _sites_sent(model, adapter), _marking(model, adapter)
         start = model.with_sites_in(preparation, self.base.starts, sites, mark)
@@ -557,7 +561,20 @@ class CompiledModel:
             )
         own = {parameter.name: parameter for parameter in self.base.circuit.parameters}
         name_of = dict(zip(model.columns, self.names, strict=True))
-        return start.assign_parameters({p: own.get(name_of[p], p) for p in start.parameters})
+        names = {parameter: name_of[parameter] for parameter in start.parameters}
+        return start.assign_parameters({p: own.get(n, Parameter(n)) for p, n in names.items()})
+
+    @cached_property
+    def by_basis(self) -> list["CompiledModel"]:
+        """For each measurement, the model whose circuit ends with that basis's pulses."""
+        base, parts = self.base, []
+        for labels in self._bases or ():
+            letters = {base.ends[qubit]: letter for qubit, letter in letters_of(labels).items()}
+            change = self.with_sites_in(pulses_into_z(letters, base.circuit.num_qubits))
+            turned = base._replace(circuit=base.circuit.compose(change))
+            model = self.model.in_basis(labels)
+            parts.append(CompiledModel(model, self.adapter, self.shots, turned, names=self.names))
+        return parts
 
     def starting_with(self, state: InputState) -> "CompiledModel":
         """The model of one input whose preparation has sites, which starts from all zeros."""
@@ -568,13 +585,18 @@ class CompiledModel:
         )
 
     def _assemble(self, state: InputState | None) -> InputCircuits:
-        circuits, device, fidelity = self._measured, self.adapter.device, 1.0
+        device = self.adapter.device
         if state is not None and self.has_sites_in(state):
             whole = self.starting_with(state).circuits(None)
             if device is None:
                 return whole
             pulses = self.preparation(state)
             return whole._replace(fidelity=device.fidelity(pulses), start=pulses)
+        if self.model.turned_qubits:
+            parts = [part.circuits(state) for part in self.by_basis]
+            bindables = tuple(part.bindables[0] for part in parts)
+            return parts[0]._replace(bindables=bindables, seconds=sum(p.seconds for p in parts))
+        circuits, fidelity = self._measured, 1.0
         if (start := None if state is None else self.preparation(state)) is not None:
             if device is not None:
                 fidelity = device.fidelity(start)

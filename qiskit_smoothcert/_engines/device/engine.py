@@ -83,7 +83,8 @@ class CompiledEngine(Engine):
         if error_model.calibrated:
             notes += self._calibration_notes()
         bases = [r.letters for r in compiled.measurements if isinstance(r, BasisMeasurement)]
-        if any(set(letters.values()) != {"Z"} for letters in bases):
+        changes_basis = any(set(letters.values()) != {"Z"} for letters in bases)
+        if changes_basis and not compiled.model.turned_qubits:
             notes.append(
                 Note("basis-change", "The gates that change the measurement basis are not covered.")
             )
@@ -246,7 +247,8 @@ class CompiledEngine(Engine):
 
     def _check_injectable(self, moved: Bools) -> None:
         compiled = self.compiled
-        present = {parameter.name for parameter in compiled.base.circuit.parameters}
+        bindables = compiled.circuits(None).bindables
+        present = {parameter.name for each in bindables for parameter in each.parameters}
         for site in compress(compiled.model.sites, moved):
             if compiled.adapter.device is not None and site.parameter.name not in present:
                 raise ValueError(

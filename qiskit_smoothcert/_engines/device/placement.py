@@ -3,7 +3,7 @@
 Such sites are named by the circuit's own qubits, so any qubits of the same shape will do.
 """
 
-from itertools import chain
+from itertools import chain, compress
 
 from qiskit import QuantumCircuit
 from qiskit.circuit import CircuitInstruction
@@ -35,6 +35,8 @@ def injectable_sites(model: Model, device: Device) -> list[Site]:
         for angle in instruction.params
         for parameter in parameters_of(angle)
     }
+    if "rx" not in device.target:
+        lacking.update(site.parameter for site in compress(model.sites, model.turning_sites))
     return [site for site in model.sites if site.parameter not in lacking]
 
 

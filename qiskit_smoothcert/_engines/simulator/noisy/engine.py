@@ -38,7 +38,7 @@ from ..batches import (
 )
 from ..gates import UnsupportedError
 from ..normals import fill_normal
-from ..preparing import score_each_input
+from ..parts import score_each_input, sum_over_bases
 from .channels import PAULIS, Channels, keep_reaching, operations_of
 from .lowering import MAX_LIVE_QUBITS, Chain, LoweredNoisyModel, lower
 from .readout import MeasuredObservables, Terms, outcome_terms
@@ -227,6 +227,8 @@ class NoisyEngine(CompiledEngine, LocalEngine):
 
         if any(map(self.has_sites_in, batch.states or ())):
             return score_each_input(batch, self._starting_with, self, advance)
+        if self.compiled.model.turned_qubits:
+            return sum_over_bases(batch, self._by_basis, advance)
         lowered = self._lowered(has_states=batch.states is not None, sampled=not batch.bare)
         max_rows = _SECONDS_A_STEP / self._seconds(lowered)
         starts = None
@@ -249,6 +251,10 @@ class NoisyEngine(CompiledEngine, LocalEngine):
             rng = np.random.default_rng(batch.seed)
             scores = self._observables.estimates(scores, self.compiled.shots, rng)
         return Scores(scores)
+
+    @cached_property
+    def _by_basis(self) -> list["NoisyEngine"]:
+        return [NoisyEngine(part, self._exact_votes) for part in self.compiled.by_basis]
 
     def _starting_with(self, state: InputState) -> "NoisyEngine | None":
         if self.has_sites_in(state) and state not in self._by_state:

@@ -7,7 +7,7 @@ The choice of precision thus changes how tight a band is, and never whether it h
 import threading
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -16,8 +16,10 @@ from qiskit import QuantumCircuit
 from ...._model.inputs import InputState
 from ...._model.model import Model
 from ...._model.preparations import native_preparation
+from ...._model.readout import ObservableReadout
 from ...._numbers import Floats, Ints
 from ...base import Advance, Batch, EngineInfo, LocalEngine, Pace, Scores, unwatched
+from ...device.measure import measurement_bases
 from ..angles import NOT_FINITE, AngleTable
 from ..batches import (
     BYTES_PER_BATCH,
@@ -31,7 +33,7 @@ from ..batches import (
 )
 from ..gates import MAX_QUBITS, reaching_gates
 from ..normals import fill_normal
-from ..preparing import score_each_input
+from ..parts import score_each_input, sum_over_bases
 from .lowering import LoweredModel, lower, multiply_adds
 
 if TYPE_CHECKING:
@@ -130,6 +132,8 @@ class StatevectorEngine(LocalEngine):
         """Each row's class probabilities or expectations."""
         if any(map(self.has_sites_in, batch.states or ())):
             return score_each_input(batch, self._starting_with, self, advance)
+        if self._model.turned_qubits:
+            return sum_over_bases(batch, self._by_basis, advance)
         if batch.cotangent is not None:
             scores, gradients = self.gradient(batch, batch.cotangent, advance)
             return Scores(scores, gradients=gradients)
@@ -139,6 +143,11 @@ class StatevectorEngine(LocalEngine):
             double = self._reads_in_double(lowered, len(batch.varying))
             return _compute_values(lowered, cut_into_pieces(call, max_rows), advance, double=double)
         return Scores(score_in_pieces(call, max_rows, self._error(lowered), advance))
+
+    @cached_property
+    def _by_basis(self) -> list["StatevectorEngine"]:
+        bases = measurement_bases(cast(ObservableReadout, self._model.readout))
+        return [StatevectorEngine(self._model.in_basis(labels), 0.0) for labels in bases]
 
     def has_sites_in(self, state: InputState) -> bool:
         return self._model.error_model.calibrated and isinstance(state.given, QuantumCircuit)

@@ -1,10 +1,12 @@
-"""Scores input states whose preparations have noise sites.
+"""Scores a batch in parts, where noise sites lie in gates that not all of its runs share.
 
-Such a state is another one in each draw, so each input runs as a circuit of its own.
+Those are the preparation of an input state and the change into a measurement basis. Each part is a
+circuit of its own, with an engine of its own.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
@@ -37,6 +39,24 @@ def score_each_input(
     values = np.concatenate([part.values for part in parts])
     gradients = [part.gradients for part in parts if part.gradients is not None]
     return Scores(values, gradients=np.concatenate(gradients) if gradients else None)
+
+
+def sum_over_bases(batch: Batch, engines: Sequence[LocalEngine], advance: Advance) -> Scores:
+    """Each engine gives what one basis adds to the scores, in double precision if it is exact."""
+    seeds = np.random.default_rng(batch.seed).integers(2**62, size=len(engines)).tolist()
+    parts = [
+        engine.score(replace(batch, seed=seed, cotangent=None), lambda _: advance(0))
+        for engine, seed in zip(engines, seeds, strict=True)
+    ]
+    values, gradients = np.sum([part.values for part in parts], axis=0), None
+    if batch.cotangent is not None:
+        slopes = batch.cotangent(values, slice(0, len(values)))
+        linear = replace(batch, cotangent=lambda _, rows: slopes[rows])
+        gradients = np.sum([cast(Floats, e.score(linear).gradients) for e in engines], axis=0)
+    advance(len(values))
+    # Each is a share of its part's scale, and those scales add up to the whole one.
+    bounds = [part.rounding for part in parts if part.rounding is not None]
+    return Scores(values, gradients=gradients, rounding=np.max(bounds, axis=0) if bounds else None)
 
 
 def _shifted(
