@@ -9,7 +9,10 @@ from collections.abc import Sequence
 from qiskit import QuantumCircuit
 from qiskit.quantum_info import SparsePauliOp
 
+from .._notes import Note
 from .readout import ObservableReadout
+
+UNCOVERED = Note("basis-change", "The gates that change the measurement basis are not covered.")
 
 _AS_Z = str.maketrans("XY", "ZZ")
 

@@ -21,7 +21,7 @@ from .._circuits.wires import original_qubits, walk
 from .._circuits.zero_state import ASSUMES_ZEROS, assumes_zeros
 from .._notes import Note
 from .._numbers import Bools, Floats, Ints, one_of
-from .basis import letters_of, pulses_into_z, read_in_z
+from .basis import UNCOVERED, letters_of, pulses_into_z, read_in_z
 from .error_models import ERROR_MODELS
 from .head import HEAD_NOTE, Head, Voter
 from .inert import Influences, SeenQubits, find_influences
@@ -179,7 +179,9 @@ class Model:
     def all_notes(self) -> tuple[Note, ...]:
         """All that a result must say about this model."""
         of_head = () if self.head is None else (HEAD_NOTE,)
-        return (*self.notes, *self.placement.notes, *of_head)
+        left_out = SeenQubits(self.readout).coherent and not self.turned_qubits
+        of_basis = (UNCOVERED,) if self.error_model.physical and left_out else ()
+        return (*self.notes, *self.placement.notes, *of_head, *of_basis)
 
     def with_head(self, head: Head) -> "Model":
         return replace(

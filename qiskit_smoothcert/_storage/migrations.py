@@ -278,10 +278,15 @@ def _parts_of(header: Json) -> list[Json]:
 
 
 def _require_same(identity: Identity, settings: Json, file: str) -> None:
-    """These versions took a coupling or phase tolerance for the total of a cz's two pulses."""
+    """A refusal says how to go on, if these versions meant something else by the same call."""
     try:
         identity.require(_comparable(settings), file)
     except Refusal as refusal:
+        if identity.model.turned_qubits or "preparations" in str(refusal):
+            refusal.add_note(
+                "The release that wrote it had no sites in a change of basis or a preparation, so "
+                "its draws are of another classifier; to keep them, finish with that release"
+            )
         about_goal = "tolerance" in str(refusal) or "target_radius" in str(refusal)
         if not about_goal or (identity.model.site_gates == 1).all():
             raise

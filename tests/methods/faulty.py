@@ -68,7 +68,18 @@ def true_scores(circuit, clf, readout, x, errors):
         classes = np.array(list(map(READOUTS[readout].get("interpret", int), range(4))))
         return np.array([state.probabilities()[classes == c].sum() for c in clf.classes])
     listed = observables if isinstance(observables, list) else [-observables, observables]
-    return np.array([state.expectation_value(SparsePauliOp(o)).real for o in listed])
+    off = dict(zip(clf.sites, errors, strict=True))
+    return np.array([state.expectation_value(as_read(SparsePauliOp(o), off)).real for o in listed])
+
+
+def as_read(observable, off):
+    """The pulse that turns X or Y into Z goes too far by its qubit's amplitude error."""
+
+    def read(letter, qubit):
+        excess = np.pi / 2 * off.get(f"amplitude:q{qubit}", 0) * (letter in "XY")
+        return SparsePauliOp([letter, "Z"], [np.cos(excess), -np.sin(excess)])
+
+    return sum(c * read(label[0], 1).tensor(read(label[1], 0)) for label, c in observable.to_list())
 
 
 def as_shifts(clf, errors):

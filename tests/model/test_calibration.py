@@ -143,7 +143,7 @@ def test_no_corner_of_the_certified_box_changes_a_prediction():
     count, shifts = flips(0.999)
     assert count == 0
     assert result.contains(shifts).all()
-    assert flips(6)[0] > 0
+    assert flips(12)[0] > 0
 
 
 def test_a_factor_for_each_qubit_is_a_shift_by_its_logarithm():

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter
-from qiskit.circuit.library import CZGate, XGate
-from qiskit.quantum_info import DensityMatrix, Pauli, SparsePauliOp, Statevector
+from qiskit.circuit.library import CZGate, SXGate, XGate
+from qiskit.quantum_info import DensityMatrix, Pauli, SparsePauliOp, Statevector, random_statevector
 from qiskit_aer import AerSimulator
-from qiskit_aer.noise import NoiseModel, amplitude_damping_error, pauli_error
+from qiskit_aer.noise import LocalNoisePass, NoiseModel, amplitude_damping_error, pauli_error
 
 from qiskit_smoothcert import Certificates, NoisySimulator, SmoothedClassifier, SmoothedEstimator
 from tests.devices import fractional
@@ -165,6 +165,16 @@ def test_a_tolerance_is_for_each_gate_that_runs(sites, gates, tmp_path):
     assert bare == pytest.approx(0.3 / 3 / len(sites), rel=1e-3)
 
 
+def test_amplitudes_are_prepared_on_the_couplers_that_have_sites():
+    """The device would also link the ends of the circuit's line."""
+    circuit, state = QuantumCircuit(3), random_statevector(8, seed=0)
+    circuit.sx(range(3))
+    circuit.cz([0, 1], [1, 2])
+    classifier = calibrated(circuit, sampler=NoisySimulator(fractional([*LINE, (0, 2)])))
+    expected = state.evolve(circuit).probabilities()
+    np.testing.assert_allclose(classifier.probabilities([state])[0], expected, atol=1e-6)
+
+
 def test_stored_certificates_keep_a_tolerance_for_the_whole_cz():
     stored = Certificates.load(STORED / "certificates-v2.json")
     radius = json.loads((STORED / "certificates-v2.json").read_text())["inputs"][0]["radius"]
@@ -206,6 +216,13 @@ def test_a_noise_model_acts_once_for_each_of_the_users_gates(noise_on, key):
             sampler=AerSimulator(noise_model=noise), shots=20_000, seed=0
         )
         np.testing.assert_allclose(on_aer.probabilities(None)[0], expected, atol=0.015)
+
+
+def test_a_noise_pass_on_a_gate_that_runs_as_a_pulse_is_refused():
+    noise, flip = NoiseModel(), pauli_error([("X", 0.2), ("I", 0.8)])
+    noise._custom_noise_passes.append(LocalNoisePass(lambda *_: flip, op_types=SXGate))
+    with pytest.raises(ValueError, match="add_quantum_error"):
+        calibrated(entangler(), sampler=AerSimulator(noise_model=noise))
 
 
 def test_a_bare_bound_on_a_backend_has_each_gates_own_noise():

@@ -16,7 +16,13 @@ from qiskit import ClassicalRegister, QuantumCircuit, transpile
 from qiskit.circuit import CircuitInstruction, Gate, Parameter, SessionEquivalenceLibrary
 from qiskit.circuit.library import Initialize, get_standard_gate_name_mapping
 from qiskit.quantum_info import Statevector
-from qiskit.transpiler import PassManager, Target, TranspilerError, generate_preset_pass_manager
+from qiskit.transpiler import (
+    CouplingMap,
+    PassManager,
+    Target,
+    TranspilerError,
+    generate_preset_pass_manager,
+)
 from qiskit.transpiler.passes import BasisTranslator
 
 from ..._circuits.flatten import PREPARATIONS, compiled_for_any_state, flattened
@@ -247,7 +253,7 @@ def preparation(
     else:
         logical = synthesized(state.given)
     if adapter.device is not None:
-        return _routed(logical, qubits, adapter.device, adapter.device.target)
+        return _routed(logical, qubits, adapter.device.links(qubits), adapter.device.target)
     return translated(QuantumCircuit(width).compose(logical, qubits), adapter)
 
 
@@ -278,10 +284,9 @@ def basis_change(letters: dict[int, str], width: int, adapter: Adapter) -> Quant
 
 
 def _routed(
-    logical: QuantumCircuit, qubits: Sequence[int], device: Device, target: Target
+    logical: QuantumCircuit, qubits: Sequence[int], links: CouplingMap | None, target: Target
 ) -> QuantumCircuit:
     """Routes the inverse, so that routing permutes the all-zero state and not the prepared one."""
-    links = device.links(qubits)
     undoing = transpile(
         elementary(logical).inverse(),
         basis_gates=["u", "cx"],
@@ -292,7 +297,7 @@ def _routed(
         qubits_initially_zero=False,
     )
     wires = qubits if undoing.layout is None else range(undoing.num_qubits)
-    routed = QuantumCircuit(device.target.num_qubits).compose(undoing.inverse(), wires)
+    routed = QuantumCircuit(target.num_qubits).compose(undoing.inverse(), wires)
     return _in_native_gates(routed, target)
 
 
@@ -547,7 +552,19 @@ class CompiledModel:
         placed = QuantumCircuit(self.base.circuit.num_qubits).compose(logical, qubits)
         if device is None or device.violation(placed) is None:
             return placed
-        return _routed(logical, qubits, device, plain_target(device.target))
+        links = self._own_links(qubits) or device.links(qubits)
+        return _routed(logical, qubits, links, plain_target(device.target))
+
+    def _own_links(self, qubits: Sequence[int]) -> CouplingMap | None:
+        """The couplers that have sites, if they connect these qubits."""
+        links = CouplingMap()
+        for qubit in range(self.base.circuit.num_qubits):
+            links.add_physical_qubit(qubit)
+        for pair in sorted({site.qubits for site in self.model.sites if len(site.qubits) == 2}):
+            links.add_edge(*(self.base.starts[qubit] for qubit in pair))
+        links.make_symmetric()
+        connected = np.isfinite(links.distance_matrix[qubits[0], list(qubits)]).all()
+        return links if connected and links.get_edges() else None
 
     def with_sites_in(self, preparation: QuantumCircuit) -> QuantumCircuit:
         """Gates before or after the circuit as they run, with the offsets that it has."""

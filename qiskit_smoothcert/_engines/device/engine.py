@@ -15,6 +15,7 @@ from qiskit import QuantumCircuit
 from ..._circuits.expressions import parameters_of
 from ..._circuits.fingerprint import Detail, describe_circuit, details, digest, outline
 from ..._circuits.wires import walk
+from ..._model.basis import UNCOVERED
 from ..._model.inputs import InputState
 from ..._model.sites import SIGMAS_INSIDE_LIMITS, physical_gates
 from ..._notes import Note, warn
@@ -84,10 +85,8 @@ class CompiledEngine(Engine):
             notes += self._calibration_notes()
         bases = [r.letters for r in compiled.measurements if isinstance(r, BasisMeasurement)]
         changes_basis = any(set(letters.values()) != {"Z"} for letters in bases)
-        if changes_basis and not compiled.model.turned_qubits:
-            notes.append(
-                Note("basis-change", "The gates that change the measurement basis are not covered.")
-            )
+        if changes_basis and not error_model.physical:  # There the model says it, if it is so.
+            notes.append(UNCOVERED)
         if len(compiled.layouts) > 1:
             notes.append(COPIES_NOTE)
         return (*notes, *compiled.adapter.notes)

@@ -10,7 +10,7 @@ from qiskit.circuit.library import RZZGate, get_standard_gate_name_mapping
 
 from ..._circuits.rewrite import Steps
 from ..._circuits.wires import walk
-from ..._internals.aer import noisy_gates
+from ..._internals.aer import noisy_gates, passes_may_act
 from ..._notes import warn
 
 _SILENT = "without error"
@@ -23,10 +23,19 @@ class GateNoise:
     def __init__(self, model: Any, simulated: Collection[str]) -> None:
         self._everywhere, self._local = noisy_gates(model)
         self._names = self._everywhere | self._local.keys()
-        self._simulated = simulated
+        self._model, self._simulated = model, simulated
 
     def mark(self, instruction: CircuitInstruction, steps: Steps) -> Steps:
         """The gate's error acts once, and the steps that stand for it have none of their own."""
+        changed = [instruction.operation, *(gate for gate, _ in steps)]
+        if steps[0][0].name == instruction.name:
+            changed = changed[2:]
+        if changed and passes_may_act(self._model, changed):
+            raise ValueError(
+                f"the noise model has a pass that goes by the type of a gate, but the sites run "
+                f"{instruction.name} as other gates, for which it would act otherwise; add that "
+                'error with add_quantum_error instead, or use noise_on="angles"'
+            )
         return with_error_once(instruction, steps, self._names)
 
     def mark_on_device(self, instruction: CircuitInstruction, steps: Steps) -> Steps:
