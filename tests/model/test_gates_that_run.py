@@ -225,6 +225,17 @@ def test_a_noise_pass_on_a_gate_that_runs_as_a_pulse_is_refused():
         calibrated(entangler(), sampler=AerSimulator(noise_model=noise))
 
 
+@pytest.mark.parametrize("noise_on", ["calibration", "pulses"])
+def test_a_label_does_not_hide_a_pulse_from_a_backends_error(noise_on):
+    backend, circuit = fractional(LINE, noise_info=True), QuantumCircuit(1)
+    backend.target["rx"][0,].error = 0.1  # It shrinks the Bloch vector by a fifth.
+    backend.target["measure"][0,].error = 0.0
+    circuit.append(SXGate(label="first"), [0])
+    circuit.sx(0)
+    classifier = SmoothedClassifier(circuit, noise_on=noise_on, sampler=NoisySimulator(backend))
+    assert classifier.probabilities(None)[0, 1] == pytest.approx((1 + 0.8**2) / 2, abs=0.005)
+
+
 def test_a_bare_bound_on_a_backend_has_each_gates_own_noise():
     backend = fractional(LINE, noise_info=True)
     for properties in backend.target["cz"].values():

@@ -39,7 +39,7 @@ from ..._model.sites import Marking, Site
 from ..._storage.schemas import Blob, StoredCompilation
 from .adapter import Adapter
 from .binding import BindableCircuit, SideBySide
-from .gate_noise import with_error_once
+from .gate_noise import with_device_error_once, with_error_once, without_labels
 from .measure import (
     BasisMeasurement,
     Measurement,
@@ -117,10 +117,17 @@ def _sites_sent(model: Model, adapter: Adapter) -> Sequence[Site]:
 def _marking(model: Model, adapter: Adapter) -> Marking | None:
     """What gives the gates that physical sites bring the errors that they should have."""
     if model.is_bare and adapter.gives_slopes:
-        return with_error_once
+        return with_error_once if adapter.device is None else with_device_error_once
     if (noise := adapter.capabilities.noise) is None:
         return None
     return noise.mark if adapter.device is None else noise.mark_on_device
+
+
+def _as_device_reads(circuit: QuantumCircuit, adapter: Adapter) -> QuantumCircuit:
+    if adapter.device is None:
+        return circuit
+    gates = adapter.device.target.operation_names
+    return without_labels(circuit, adapter.capabilities.noise, gates)
 
 
 def widened(circuit: QuantumCircuit, device: Device | None) -> QuantumCircuit:
@@ -352,6 +359,7 @@ class CompiledModel:
         layouts: Sequence[Sequence[int]] = (),
         bases: list[list[str]] | None = None,
     ) -> None:
+        base = base._replace(circuit=_as_device_reads(base.circuit, adapter))
         self.model, self.adapter, self.shots, self.base = model, adapter, shots, base
         self._late_passes, self._prepared = late_passes, prepared
         self.names = tuple(names or (parameter.name for parameter in model.columns))
@@ -536,7 +544,7 @@ class CompiledModel:
         width, device = self.base.circuit.num_qubits, self.adapter.device
         if self.has_sites_in(state):
             return self._pulses_of(state, qubits)
-        start = preparation(state, qubits, width, self.adapter)
+        start = _as_device_reads(preparation(state, qubits, width, self.adapter), self.adapter)
         return start if device is None else BindableCircuit(start, fold=device.limits_rzz).circuit
 
     def has_sites_in(self, state: InputState) -> bool:

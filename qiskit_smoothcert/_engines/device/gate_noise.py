@@ -8,7 +8,7 @@ from qiskit import QuantumCircuit
 from qiskit.circuit import CircuitInstruction
 from qiskit.circuit.library import RZZGate, get_standard_gate_name_mapping
 
-from ..._circuits.rewrite import Steps
+from ..._circuits.rewrite import Steps, rewritten
 from ..._circuits.wires import walk
 from ..._internals.aer import noisy_gates, passes_may_act
 from ..._notes import warn
@@ -22,7 +22,7 @@ class GateNoise:
 
     def __init__(self, model: Any, simulated: Collection[str]) -> None:
         self._everywhere, self._local = noisy_gates(model)
-        self._names = self._everywhere | self._local.keys()
+        self.names = self._everywhere | self._local.keys()
         self._model, self._simulated = model, simulated
 
     def mark(self, instruction: CircuitInstruction, steps: Steps) -> Steps:
@@ -36,12 +36,12 @@ class GateNoise:
                 f"{instruction.name} as other gates, for which it would act otherwise; add that "
                 'error with add_quantum_error instead, or use noise_on="angles"'
             )
-        return with_error_once(instruction, steps, self._names)
+        return with_error_once(instruction, steps, self.names)
 
     def mark_on_device(self, instruction: CircuitInstruction, steps: Steps) -> Steps:
         """The model of a device has errors for its pulses, which act on each one that runs."""
-        pulses = self._names & {"rx", "rzz"}
-        if _key(instruction) != instruction.name and _key(instruction) in self._names:
+        pulses = self.names & {"rx", "rzz"}
+        if _key(instruction) != instruction.name and _key(instruction) in self.names:
             return self.mark(instruction, steps)
         if any(gate.name in pulses for gate, _ in steps):
             return steps
@@ -49,7 +49,7 @@ class GateNoise:
 
     def must_keep(self, instruction: CircuitInstruction) -> bool:
         """Whether a gate outside the model's basis has an error that translating would lose."""
-        if instruction.name == "measure" or _key(instruction) not in self._names:
+        if instruction.name == "measure" or _key(instruction) not in self.names:
             return False
         if instruction.name not in self._simulated:
             raise ValueError(
@@ -65,7 +65,7 @@ class GateNoise:
         labels = Counter(
             instruction.label
             for instruction, _, _ in walk(given)
-            if instruction.label in self._names
+            if instruction.label in self.names
         )
         if lost := labels - found:
             raise ValueError(
@@ -74,7 +74,7 @@ class GateNoise:
             )
         # A device's model has errors for all of its operations, whether they are used or not.
         ordinary = {*get_standard_gate_name_mapping(), *found}
-        unused = sorted(self._names - ordinary)
+        unused = sorted(self.names - ordinary)
         if idle := [name for name in unused if not name.startswith(("measure", "reset"))]:
             warn(
                 f"the noise model has errors for {idle}, which no gate of the compiled circuit "
@@ -117,6 +117,33 @@ def with_error_once(
             gate = gate.base_class(*gate.params, label=_SILENT)
         marked.append((gate, positions))
     return marked
+
+
+def with_device_error_once(instruction: CircuitInstruction, steps: Steps) -> Steps:
+    """The same on a device, whose errors go by a gate's name alone."""
+    return with_error_once(instruction.replace(operation=_unlabelled(instruction)), steps)
+
+
+def without_labels(
+    circuit: QuantumCircuit, noise: GateNoise | None, gates: Collection[str]
+) -> QuantumCircuit:
+    """A device with these `gates` ignores labels, but Aer would run a labelled gate without error.
+
+    A label stays if it stands for an error, or for none.
+    """
+    kept = {None, _SILENT, *gates, *(noise.names if noise else ())}
+
+    def unlabel(instruction: CircuitInstruction) -> Steps | None:
+        if instruction.label in kept or not instruction.is_standard_gate():
+            return None
+        return [(_unlabelled(instruction), range(len(instruction.qubits)))]
+
+    has_labels = any(instruction.label not in kept for instruction, _, _ in walk(circuit))
+    return rewritten(circuit, unlabel) if has_labels else circuit
+
+
+def _unlabelled(instruction: CircuitInstruction) -> Any:
+    return instruction.operation.base_class(*instruction.params)
 
 
 def _key(instruction: CircuitInstruction) -> str:

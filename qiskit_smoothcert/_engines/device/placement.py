@@ -114,7 +114,7 @@ def plain_target(target: Target) -> Target:
     plain = Target(
         num_qubits=target.num_qubits, dt=target.dt, qubit_properties=target.qubit_properties
     )
-    left_out = {"rx", "rzz", "cx", "ecr"} if "rzz" in target else {"rx"}
+    left_out = {"rx", "rzx", "rzz", "cx", "ecr"} if "rzz" in target else {"rx", "rzx"}
     for name in sorted(set(target.operation_names) - left_out):
         operation = target.operation_from_name(name)
         properties = None if isinstance(operation, type) else dict(target[name])
