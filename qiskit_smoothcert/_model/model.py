@@ -3,11 +3,11 @@
 `build_model` makes it, and engines, training and certification all read it.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from qiskit import QuantumCircuit
@@ -21,9 +21,10 @@ from .._circuits.wires import original_qubits, walk
 from .._circuits.zero_state import ASSUMES_ZEROS, assumes_zeros
 from .._notes import Note
 from .._numbers import Bools, Floats, Ints, one_of
+from .basis import UNCOVERED, letters_of, pulses_into_z, read_in_z
 from .error_models import ERROR_MODELS
 from .head import HEAD_NOTE, Head, Voter
-from .inert import Influences, find_influences
+from .inert import Influences, SeenQubits, find_influences
 from .noise import Noise
 from .readout import ObservableReadout, OutcomeReadout, Readout, describe_readout
 from .sites import (
@@ -31,10 +32,12 @@ from .sites import (
     SIGMAS_INSIDE_LIMITS,
     VIRTUAL_GATE,
     ErrorModel,
+    Marking,
     Placement,
     Site,
     SiteChoice,
     choose_sites,
+    place_again,
     place_sites,
 )
 
@@ -66,14 +69,94 @@ class Model:
     must give the scores of such a model in double precision."""
     composites: frozenset[str] = frozenset()
     """The names and labels of the gates that flattening has expanded."""
+    exact_basis_change: bool = False
+    """Whether a change of basis has no sites, as in a file that was saved that way."""
+    origin: "Model | None" = None
+    """The model whose sites and columns this one has, if it was derived from one."""
+    is_bare: bool = False
+    """Whether the sites lie on the gates that run if nothing is smoothed."""
 
     @cached_property
     def error_model(self) -> ErrorModel:
-        return ERROR_MODELS[self.noise_on]
+        error_model = ERROR_MODELS[self.noise_on]
+        return error_model.bare if self.is_bare else error_model
 
     @cached_property
     def placement(self) -> Placement:
-        return place_sites(self.circuit, self.weights, self.error_model, self.chosen_sites)
+        circuit, error_model = self._with_all_pulses, self.error_model
+        if (origin := self.origin) is None:
+            whole = place_sites(circuit, self.weights, error_model, self.chosen_sites)
+        else:
+            whole = place_again(circuit, error_model, origin.sites, origin.placement.numbers)
+        if circuit is self.circuit:
+            return whole
+        # Each basis adds its own pulses, so the template ends before them.
+        own = place_again(self.circuit, error_model, whole.sites, whole.numbers)
+        return whole._replace(template=own.template, circuit=own.circuit)
+
+    @cached_property
+    def turned_qubits(self) -> tuple[int, ...]:
+        """Those that are read after a drive pulse, if such pulses have their qubit's site."""
+        if not self.error_model.calibrated or self.exact_basis_change:
+            return ()
+        return tuple(sorted(SeenQubits(self.readout).coherent))
+
+    @property
+    def _with_all_pulses(self) -> QuantumCircuit:
+        if not self.turned_qubits:
+            return self.circuit
+        letters = dict.fromkeys(self.turned_qubits, "Y")
+        return self.circuit.compose(pulses_into_z(letters, self.circuit.num_qubits))
+
+    @property
+    def turning_sites(self) -> Bools:
+        """The sites that move a pulse of a change of basis."""
+        turned = [(qubit,) for qubit in self.turned_qubits]
+        return np.array([s.kind == AMPLITUDE and s.qubits in turned for s in self.sites])
+
+    def in_basis(self, labels: Sequence[str]) -> "Model":
+        """The model for what the terms of one basis add to the scores, with that basis's pulses."""
+        change = pulses_into_z(letters_of(labels), self.circuit.num_qubits)
+        readout = read_in_z(cast(ObservableReadout, self.readout), labels)
+        circuit = self.circuit.compose(change)
+        return replace(self, circuit=circuit, readout=readout, head=None, origin=self)
+
+    @cached_property
+    def bare(self) -> "Model":
+        """The classifier as it runs without smoothing, which may take fewer gates."""
+        if self.error_model.perturb_bare is None:
+            return self
+        return replace(self, origin=self, is_bare=True)
+
+    def starting_with(self, preparation: QuantumCircuit) -> "Model":
+        """The model for one input, which these gates on the template's qubits prepare."""
+        return replace(self, circuit=self.circuit.compose(preparation, front=True), origin=self)
+
+    def with_sites_in(
+        self,
+        preparation: QuantumCircuit,
+        places: Sequence[int] | None = None,
+        sites: Sequence[Site] | None = None,
+        mark: Marking | None = None,
+    ) -> QuantumCircuit:
+        """Gates that run before or after the circuit, with all the sites or with some.
+
+        The template's qubits lie at these `places` among the preparation's.
+        """
+        numbers = self.placement.numbers
+        if places is not None:
+            numbers = {places[qubit]: number for qubit, number in numbers.items()}
+        placed = place_again(preparation, self.error_model, self.sites, numbers)
+        if placed.partly_moved and self.chosen_sites is None:
+            raise ValueError(
+                f"an input's preparation runs {min(placed.partly_moved).label}, but the circuit "
+                "has no gate of that kind there, so no site covers its error; move that gate into "
+                "the circuit, or pass sites=clf.sites to have it assumed exact"
+            )
+        if sites is None and mark is None:
+            return placed.template
+        sites = self.sites if sites is None else sites
+        return place_again(preparation, self.error_model, sites, numbers, mark).template
 
     @property
     def template(self) -> QuantumCircuit:
@@ -98,7 +181,9 @@ class Model:
     def all_notes(self) -> tuple[Note, ...]:
         """All that a result must say about this model."""
         of_head = () if self.head is None else (HEAD_NOTE,)
-        return (*self.notes, *self.placement.notes, *of_head)
+        left_out = SeenQubits(self.readout).coherent and not self.turned_qubits
+        of_basis = (UNCOVERED,) if self.error_model.physical and left_out else ()
+        return (*self.notes, *self.placement.notes, *of_head, *of_basis)
 
     def with_head(self, head: Head) -> "Model":
         return replace(
@@ -140,10 +225,10 @@ class Model:
             model = self
         else:
             model = self.as_written._compile(pass_manager)
-        chosen = None
+        model = replace(model, noise_on=noise_on, chosen_sites=None)
         if choice is not None:
-            chosen = choose_sites(model.circuit, model.weights, error_model, choice)
-        model = replace(model, noise_on=noise_on, chosen_sites=chosen)
+            chosen = choose_sites(model._with_all_pulses, model.weights, error_model, choice)
+            model = replace(model, chosen_sites=chosen)
         if not model.sites:
             remedy = (
                 'leave some parameters out of input_params, or pass noise_on="angles"'
@@ -160,7 +245,8 @@ class Model:
     def varied(self, options: Mapping[str, Any], pass_manager: Any) -> "Model":
         """The model with any new ``noise_on``, ``sites`` or ``pass_manager`` among `options`."""
         if (noise_on := options.get("noise_on", self.noise_on)) != self.noise_on:
-            return self.as_written.with_sites(noise_on, options.get("sites"), pass_manager)
+            given = replace(self.as_written, exact_basis_change=False)
+            return given.with_sites(noise_on, options.get("sites"), pass_manager)
         recompiling = options.get("pass_manager") if self.error_model.physical else None
         if recompiling is None and "sites" not in options:
             return self
@@ -241,13 +327,15 @@ class Model:
         yield len(self.features), self.noise_on, self.site_columns.tolist(), self.input_qubits
         yield from circuit_outline(self.template, self.column_of)
         yield from describe_readout(self.readout)
+        if self.turned_qubits:
+            yield "sites in the change of basis"
         if self.head is not None:
             yield from self.head.describe()
         yield from circuit_details(self.circuit, self.column_of)
 
     @cached_property
     def fingerprint(self) -> str:
-        return digest(self.describe())
+        return self.origin.fingerprint if self.origin else digest(self.describe())
 
     def values(self, features: Floats, theta: Floats) -> Floats:
         """The noiseless table for rows of features, with one theta for all or one for each."""
@@ -272,7 +360,10 @@ class Model:
     def inert_columns(self, *, starts_in_zero: bool) -> Bools:
         """The columns that provably cannot affect the scores; index it with `site_columns`."""
         effective = self.influences(starts_in_zero=starts_in_zero).parameters
-        return np.array([parameter not in effective for parameter in self.columns], dtype=bool)
+        inert = np.array([parameter not in effective for parameter in self.columns], dtype=bool)
+        if self.error_model.calibrated:  # Its sites lie in changes of basis and preparations too.
+            inert[self.site_columns] &= ~self.turning_sites & starts_in_zero
+        return inert
 
     def influences(self, *, starts_in_zero: bool) -> Influences:
         """The parameters and the qubits of the template that may affect the scores."""
@@ -297,15 +388,18 @@ class Model:
             )
         return [angle.label for angle in self.placement.gate_angles if angle not in moved]
 
-    def template_with(self, sites: Iterable[Site]) -> QuantumCircuit:
+    def template_with(self, sites: Sequence[Site], mark: Marking | None = None) -> QuantumCircuit:
         """The template with only some of its sites. It equals the whole one if the others are 0."""
-        offsets = {site.name: site.parameter for site in sites}
-        return place_sites(
-            self.placement.circuit, self.weights, self.error_model, [*offsets], offsets
-        ).template
+        numbers = self.placement.numbers
+        return place_again(self.circuit, self.error_model, sites, numbers, mark).template
+
+    @cached_property
+    def site_gates(self) -> Ints:
+        """For each site, how many gates add their errors up to its own."""
+        return np.array([site.gates for site in self.sites], dtype=np.int64)
 
     def noise(self, sigma: Floats) -> Noise:
-        return Noise(sigma, np.equal(self.site_kinds, AMPLITUDE))
+        return Noise(sigma, np.equal(self.site_kinds, AMPLITUDE), self.site_gates)
 
     def sigma_limits(self, values: Floats) -> Floats:
         """The largest sigma that a device with fractional gates can run, for each row and site."""

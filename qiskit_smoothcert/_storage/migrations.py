@@ -174,7 +174,7 @@ def upgrade_checkpoint(
     if version == VERSIONS["checkpoint"]:
         return content
     assert isinstance(caller.data, FitData)
-    _outline_of(caller.identity).require(_comparable(content["settings"]), file)
+    _require_same(_outline_of(caller.identity), content["settings"], file)
     if not has_journal:
         _require_unambiguous(caller.identity, file, simulated=caller.simulated)
     upgraded = content | {
@@ -210,7 +210,7 @@ def upgrade_sweep(
     entries["labels"] = digest(read_labels(labels).tolist() for labels in (y, validation_y))
     file = f"the study {study!r}"
     entries["version"] = version
-    Identity(identity.model, entries).require(_comparable(content), file)
+    _require_same(Identity(identity.model, entries), content, file)
     _require_unambiguous(identity, file, simulated=simulated)
     described = {name: value for name, value in content.items() if name not in ("seed", "version")}
     if isinstance(described["frozen"], list):
@@ -262,7 +262,7 @@ def upgrade_journal(
     header, *lines = stored
     parts, upgraded = [], list(_account_lines(lines))
     for number, (settings, caller) in enumerate(zip(_parts_of(header), callers, strict=True)):
-        _outline_of(caller.identity).require(_comparable(settings), file)
+        _require_same(_outline_of(caller.identity), settings, file)
         prefix = f"{number}:" if "part" in header["settings"] else ""
         old = _OldPart(version, settings, lines, number, prefix, caller)
         upgraded += old.circuit_lines(file)
@@ -282,6 +282,26 @@ def upgrade_journal(
 def _parts_of(header: Json) -> list[Json]:
     settings = header["settings"]
     return list(settings["part"].values()) if "part" in settings else [settings]
+
+
+def _require_same(identity: Identity, settings: Json, file: str) -> None:
+    """A refusal says how to go on, if these versions meant something else by the same call."""
+    try:
+        identity.require(_comparable(settings), file)
+    except Refusal as refusal:
+        if identity.model.turned_qubits or "preparations" in str(refusal):
+            refusal.add_note(
+                "The release that wrote it had no sites in a change of basis or a preparation, so "
+                "its draws are of another classifier; to keep them, finish with that release"
+            )
+        about_goal = "tolerance" in str(refusal) or "target_radius" in str(refusal)
+        if not about_goal or (identity.model.site_gates == 1).all():
+            raise
+        raise Refusal(
+            f"{refusal}. The release that wrote it took a coupling or phase tolerance for both "
+            "pulses of a cz together, and it is now for each; to go on with the same run, halve "
+            'those, as in tolerance={"amplitude": 0.02, "coupling": 0.01, "phase": 0.01} for 0.02'
+        ) from None
 
 
 def _comparable(settings: Json) -> Json:

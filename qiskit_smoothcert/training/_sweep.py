@@ -186,7 +186,8 @@ def sweep(
         **{key: getattr(options, key) for key in _SHARED_OPTIONS},
     }
     if options.tolerance is not None:
-        request["tolerance"] = read_goal(options.tolerance, runner.model, sigma).tolist()
+        goal = read_goal(options.tolerance, runner.model, sigma)
+        request["tolerance"] = (goal * runner.model.site_gates).tolist()
     identify = partial(identify_training, runner, data, request=request)
     caller = SweepCaller(identify, Seed.of(seed), [theta, *given], runner.engine.info.simulated)
     file = storage_file(storage) if runner.billed else None

@@ -15,6 +15,7 @@ from qiskit import QuantumCircuit
 from ..._circuits.expressions import parameters_of
 from ..._circuits.fingerprint import Detail, describe_circuit, details, digest, outline
 from ..._circuits.wires import walk
+from ..._model.basis import UNCOVERED
 from ..._model.inputs import InputState
 from ..._model.sites import SIGMAS_INSIDE_LIMITS, physical_gates
 from ..._notes import Note, warn
@@ -84,17 +85,16 @@ class CompiledEngine(Engine):
         if error_model.calibrated:
             notes += self._calibration_notes()
         bases = [r.letters for r in compiled.measurements if isinstance(r, BasisMeasurement)]
-        if any(set(letters.values()) != {"Z"} for letters in bases):
-            notes.append(
-                Note("basis-change", "The gates that change the measurement basis are not covered.")
-            )
+        changes_basis = any(set(letters.values()) != {"Z"} for letters in bases)
+        if changes_basis and not error_model.physical:  # There the model says it, if it is so.
+            notes.append(UNCOVERED)
         if len(compiled.layouts) > 1:
             notes.append(COPIES_NOTE)
         return (*notes, *compiled.adapter.notes)
 
     def _calibration_notes(self) -> Iterator[Note]:
         model, adapter, base = self.compiled.model, self.compiled.adapter, self.compiled.base
-        if (adapter.device or adapter.capabilities.noise) and "rzz" in base.circuit.count_ops():
+        if adapter.device and not model.is_bare and "rzz" in base.circuit.count_ops():
             yield Note(
                 "cz-as-pulses", "Each cz runs as two rzz pulses, which doubles its decoherence."
             )
@@ -177,6 +177,13 @@ class CompiledEngine(Engine):
         gates = max(sum(len(r.circuit.data) for r in c.bindables) for c in inputs)
         return device.most_rows(slowest.bindables, compiled.shots), most_circuits(gates)
 
+    def has_sites_in(self, state: InputState) -> bool:
+        return self.compiled.has_sites_in(state)
+
+    def preparation_with_sites(self, state: InputState) -> QuantumCircuit:
+        compiled = self.compiled
+        return compiled.model.with_sites_in(compiled.preparation(state), compiled.base.starts)
+
     def cost(self, batch: Batch) -> Cost | None:
         return job_cost(self.compiled, batch) if self.info.queued else None
 
@@ -244,7 +251,8 @@ class CompiledEngine(Engine):
 
     def _check_injectable(self, moved: Bools) -> None:
         compiled = self.compiled
-        present = {parameter.name for parameter in compiled.base.circuit.parameters}
+        bindables = compiled.circuits(None).bindables
+        present = {parameter.name for each in bindables for parameter in each.parameters}
         for site in compress(compiled.model.sites, moved):
             if compiled.adapter.device is not None and site.parameter.name not in present:
                 raise ValueError(

@@ -6,13 +6,15 @@ from typing import Any
 
 from qiskit import QuantumCircuit
 from qiskit.circuit import CircuitInstruction, Gate
-from qiskit.circuit.library import get_standard_gate_name_mapping
+from qiskit.circuit.library import RZZGate, get_standard_gate_name_mapping
 
-from ..._circuits.expressions import parameters_of
 from ..._circuits.rewrite import Steps, is_controlled_rotation, rewritten
 from ..._circuits.wires import walk
-from ..._internals.aer import noisy_gates, pass_targets
+from ..._internals.aer import noisy_gates, pass_targets, passes_may_act
 from ..._notes import warn
+
+_SILENT = "without error"
+"""A label for which no noise model has an error."""
 
 
 class GateNoise:
@@ -21,28 +23,34 @@ class GateNoise:
     def __init__(self, model: Any, simulated: Collection[str]) -> None:
         self._pass_targets = pass_targets(model)
         self._everywhere, self._local = noisy_gates(model)
-        self._names = self._everywhere | self._local.keys()
-        self._noisy_instructions = set(model.noise_instructions)
-        self._simulated = simulated
+        self.names = self._everywhere | self._local.keys()
+        self._model, self._simulated = model, simulated
 
-    def label_pulses(self, circuit: QuantumCircuit, pulse_of: dict[str, str]) -> QuantumCircuit:
-        """Give each pulse the error of the gate that it stands for, which `pulse_of` names."""
-        noisy = self._noisy_instructions - {"rzz"}
+    def mark(self, instruction: CircuitInstruction, steps: Steps) -> Steps:
+        """The gate's error acts once, and the steps that stand for it have none of their own."""
+        changed = [instruction.operation, *(gate for gate, _ in steps)]
+        if steps[0][0].name == instruction.name:
+            changed = changed[2:]
+        if changed and passes_may_act(self._model, changed):
+            raise ValueError(
+                f"the noise model has a pass that goes by the type of a gate, but the sites run "
+                f"{instruction.name} as other gates, for which it would act otherwise; add that "
+                'error with add_quantum_error instead, or use noise_on="angles"'
+            )
+        return with_error_once(instruction, steps, self.names)
 
-        def label(instruction: CircuitInstruction) -> Steps | None:
-            if instruction.name not in ("rx", "rzz") or instruction.label:
-                return None
-            for parameter in parameters_of(instruction.params[0]):
-                if (gate := pulse_of.get(parameter.name)) in noisy:
-                    pulse = instruction.operation.base_class(instruction.params[0], label=gate)
-                    return [(pulse, range(len(instruction.qubits)))]
-            return None
-
-        return rewritten(circuit, label)
+    def mark_on_device(self, instruction: CircuitInstruction, steps: Steps) -> Steps:
+        """The model of a device has errors for its pulses, which act on each one that runs."""
+        pulses = self.names & {"rx", "rzz"}
+        if _key(instruction) != instruction.name and _key(instruction) in self.names:
+            return self.mark(instruction, steps)
+        if any(gate.name in pulses for gate, _ in steps):
+            return steps
+        return self.mark(instruction, steps)
 
     def must_keep(self, instruction: CircuitInstruction) -> bool:
         """Whether a gate outside the model's basis has an error that translating would lose."""
-        if instruction.name == "measure" or _key(instruction) not in self._names:
+        if instruction.name == "measure" or _key(instruction) not in self.names:
             return False
         if instruction.name not in self._simulated:
             raise ValueError(
@@ -59,7 +67,7 @@ class GateNoise:
         labels = Counter(
             instruction.label
             for instruction, _, _ in walk(given)
-            if instruction.label in self._names
+            if instruction.label in self.names
         )
         if lost := labels - found:
             raise ValueError(
@@ -68,7 +76,7 @@ class GateNoise:
             )
         # A device's model has errors for all of its operations, whether they are used or not.
         ordinary = {*get_standard_gate_name_mapping(), *found}
-        unused = sorted(self._names - ordinary)
+        unused = sorted(self.names - ordinary)
         if idle := [name for name in unused if not name.startswith(("measure", "reset"))]:
             warn(
                 f"the noise model has errors for {idle}, which no gate of the compiled circuit "
@@ -90,7 +98,7 @@ class GateNoise:
 
     def check_composites(self, names: Collection[str]) -> None:
         """Refuse an error for one of the names and labels of gates that were expanded."""
-        if lost := self._names.intersection(names):
+        if lost := self.names.intersection(names):
             raise ValueError(
                 f"the noise model has an error for {min(lost)!r}, a composite gate that is "
                 "expanded and would run without it; put the error into the circuit after that "
@@ -110,6 +118,57 @@ class GateNoise:
                     "pass sampler=AerSimulator.from_backend(backend)"
                 )
                 return
+
+
+def with_error_once(
+    instruction: CircuitInstruction, steps: Steps, noisy: Collection[str] | None = None
+) -> Steps:
+    """Label a gate's steps so that they have its error and no other; None takes all as `noisy`."""
+    key, width = _key(instruction), len(instruction.qubits)
+    steps, carrier = list(steps), None
+    if noisy is None or key in noisy:
+        if steps[0][0].name == instruction.name:  # The gate itself runs, and then its offsets.
+            carrier = 0
+        else:
+            if len(steps[-1][1]) < width:
+                steps.append((RZZGate(0.0), range(width)))
+            carrier = len(steps) - 1
+    marked = []
+    for index, (gate, positions) in enumerate(steps):
+        own = gate.label or gate.name
+        if index == carrier and own != key:
+            gate = gate.base_class(*gate.params, label=key)
+        elif index != carrier and (noisy is None or own in noisy):
+            gate = gate.base_class(*gate.params, label=_SILENT)
+        marked.append((gate, positions))
+    return marked
+
+
+def with_device_error_once(instruction: CircuitInstruction, steps: Steps) -> Steps:
+    """The same on a device, whose errors go by a gate's name alone."""
+    return with_error_once(instruction.replace(operation=_unlabelled(instruction)), steps)
+
+
+def without_labels(
+    circuit: QuantumCircuit, noise: GateNoise | None, gates: Collection[str]
+) -> QuantumCircuit:
+    """A device with these `gates` ignores labels, but Aer would run a labelled gate without error.
+
+    A label stays if it stands for an error, or for none.
+    """
+    kept = {None, _SILENT, *gates, *(noise.names if noise else ())}
+
+    def unlabel(instruction: CircuitInstruction) -> Steps | None:
+        if instruction.label in kept or not instruction.is_standard_gate():
+            return None
+        return [(_unlabelled(instruction), range(len(instruction.qubits)))]
+
+    has_labels = any(instruction.label not in kept for instruction, _, _ in walk(circuit))
+    return rewritten(circuit, unlabel) if has_labels else circuit
+
+
+def _unlabelled(instruction: CircuitInstruction) -> Any:
+    return instruction.operation.base_class(*instruction.params)
 
 
 def _key(instruction: CircuitInstruction) -> str:

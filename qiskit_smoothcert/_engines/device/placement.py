@@ -3,7 +3,7 @@
 Such sites are named by the circuit's own qubits, so any qubits of the same shape will do.
 """
 
-from itertools import chain
+from itertools import chain, compress
 
 from qiskit import QuantumCircuit
 from qiskit.circuit import CircuitInstruction
@@ -35,6 +35,8 @@ def injectable_sites(model: Model, device: Device) -> list[Site]:
         for angle in instruction.params
         for parameter in parameters_of(angle)
     }
+    if "rx" not in device.target:
+        lacking.update(site.parameter for site in compress(model.sites, model.turning_sites))
     return [site for site in model.sites if site.parameter not in lacking]
 
 
@@ -48,9 +50,14 @@ def on_device(
 
     def replace_cz(instruction: CircuitInstruction) -> Steps | None:
         lacks_cz = "cz" not in device.target and "rzz" in device.target
-        return (
-            cz_as_pulses(0.0, instruction.label) if instruction.name == "cz" and lacks_cz else None
-        )
+        if instruction.name != "cz" or not lacks_cz:
+            return None
+        if model.is_bare or any(s.kind == "phase" and s.gates == 1 for s in model.sites):
+            raise ValueError(
+                f"{device.name} has no cz, and two rzz in its place would each add an error that "
+                "these sites count once; use certify with the coupling sites, or a backend with cz"
+            )
+        return cz_as_pulses(0.0, instruction.label)
 
     circuit = rewritten(circuit, replace_cz)
     places = range(circuit.num_qubits)
@@ -107,7 +114,7 @@ def plain_target(target: Target) -> Target:
     plain = Target(
         num_qubits=target.num_qubits, dt=target.dt, qubit_properties=target.qubit_properties
     )
-    left_out = {"rx", "rzz", "cx", "ecr"} if "rzz" in target else {"rx"}
+    left_out = {"rx", "rzx", "rzz", "cx", "ecr"} if "rzz" in target else {"rx", "rzx"}
     for name in sorted(set(target.operation_names) - left_out):
         operation = target.operation_from_name(name)
         properties = None if isinstance(operation, type) else dict(target[name])
