@@ -54,7 +54,7 @@ def approximated_gates(circuit: QuantumCircuit) -> list[Gate]:
 
 
 def composite_names(circuit: QuantumCircuit) -> frozenset[str]:
-    """The names and labels that flattening erases, by which a noise model may know a gate."""
+    """The names, labels and classes that flattening erases, by which noise may know a gate."""
     names: set[str] = set()
     for operation, _ in _nested_operations(circuit):
         if isinstance(operation, StatePreparation | ControlFlowOp):
@@ -64,8 +64,13 @@ def composite_names(circuit: QuantumCircuit) -> frozenset[str]:
         )
         if is_synthesized or operation.definition is not None:
             names.update(filter(None, (operation.name, getattr(operation, "label", None))))
+            names.update(map(class_name, type(operation).__mro__))
     # Qiskit numbers unnamed circuits, differently in each process.
     return frozenset(name for name in names if not re.search(r"circuit-\d", name))
+
+
+def class_name(kind: type) -> str:
+    return f"class {kind.__name__}"
 
 
 def _nested_operations(circuit: QuantumCircuit) -> Iterator[tuple[Any, bool]]:

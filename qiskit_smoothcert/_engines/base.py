@@ -177,8 +177,12 @@ class Engine(ABC):
         """The most rows, and the most inputs, for one batch; the same on every machine.
 
         It is called with all of a call's states before any work, so it is also where an engine
-        refuses, or warns about, states that it cannot prepare.
+        refuses states that it cannot prepare.
         """
+
+    def check_states(self, states: tuple[InputState, ...]) -> None:
+        """Refuse to begin paid work on states that the device would prepare too badly."""
+        return None
 
     def cost(self, batch: Batch) -> Cost | None:
         """The estimated QPU usage of a batch, or None if there is no device to estimate for."""

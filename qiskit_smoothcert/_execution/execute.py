@@ -65,6 +65,7 @@ def execute(task: Task[Result], controls: Controls) -> Outcome[Result]:
 def plan(tasks: Sequence[Task[Any]], largest_radius: float | None = None) -> Plan:
     """What the tasks would cost at most. Nothing is submitted."""
     _check_angles(tasks)
+    _check_states(tasks)
     return price(tasks, largest_radius)
 
 
@@ -86,6 +87,7 @@ class Execution(Generic[Result]):
         self._budget = Budget(controls.budget, tasks)
         is_resumed = self._path is not None and has_content(self._path)
         if not is_resumed:  # Before any file is made.
+            _check_states(tasks)
             self._budget.check_first_result()
             self._budget.check_price()
         is_remote = any(task.runner.remote for task in tasks)
@@ -280,6 +282,12 @@ def _check_angles(tasks: Sequence[Task[Any]]) -> None:
     for task in tasks:
         for values, sigma in task.angles():
             task.runner.engine.check_noise(values, sigma)
+
+
+def _check_states(tasks: Sequence[Task[Any]]) -> None:
+    for task in tasks:
+        if task.states is not None:
+            task.runner.engine.check_states(task.states)
 
 
 def _forecast(task: Task[Any]) -> Forecast:

@@ -129,7 +129,7 @@ class Noise:
     def tolerated_alone(self, radius: Floats) -> Floats:
         """The semi-axes in the units of a tolerance. Their ellipsoid lies in the certified one."""
         lengths = self.semi_axes(radius)
-        return np.where(self.logarithmic, -np.expm1(-lengths), lengths)
+        return np.where(self.logarithmic, -np.expm1(-lengths), np.divide(lengths, self.gates))
 
     def smallest_semi_axis(
         self, radius: Floats, inert: Bools, among: Bools | bool = True
@@ -138,7 +138,8 @@ class Noise:
         counted = ((self.sigma > 0) | ~inert) & among
         # Each unit's least sigma stands for all its sites, which spares an array of all semi-axes.
         units = np.logical_not(self.logarithmic), self.logarithmic
-        least = [self.sigma.min(axis=-1, where=counted & sites, initial=np.inf) for sites in units]
+        per_gate = np.divide(self.sigma, self.gates) if np.max(self.gates) > 1 else self.sigma
+        least = [per_gate.min(axis=-1, where=counted & sites, initial=np.inf) for sites in units]
         two = Noise(np.stack(least, axis=-1), np.array([False, True]))
         present = two.sigma < np.inf
         sizes = replace(two, sigma=np.where(present, two.sigma, 0)).tolerated_alone(radius)

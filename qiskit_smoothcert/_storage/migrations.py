@@ -292,7 +292,8 @@ def _require_same(identity: Identity, settings: Json, file: str) -> None:
         if identity.model.turned_qubits or "preparations" in str(refusal):
             refusal.add_note(
                 "The release that wrote it had no sites in a change of basis or a preparation, so "
-                "its draws are of another classifier; to keep them, finish with that release"
+                "its draws are of another classifier; to keep them, finish with that release, or "
+                "with a classifier that it saved"
             )
         about_goal = "tolerance" in str(refusal) or "target_radius" in str(refusal)
         if not about_goal or (identity.model.site_gates == 1).all():

@@ -8,6 +8,7 @@ import base64
 import copy
 import hashlib
 import io
+import re
 import zlib
 from collections.abc import Collection
 from datetime import datetime
@@ -82,7 +83,8 @@ def parse(schema: type[AnySchema], content: Any) -> AnySchema:
         return schema.model_validate(content)
     except ValidationError as error:
         fault = error.errors()[0]
-    entry = ".".join(map(str, fault["loc"]))
+    # The last parts of a place may name the member of a union that was tried.
+    entry = ".".join(part for part in map(str, fault["loc"]) if not re.search(r"[-\[]", part))
     if fault["type"] == "missing":
         raise ValueError(f"it lacks the entry {entry!r}")
     if fault["type"] == "extra_forbidden":

@@ -160,6 +160,18 @@ def local_unitary(folder, matrix=FLIP):
     return votes(clf.certify(None, num_samples=256, journal=folder / "run.journal"))
 
 
+def local_coupling(folder, tolerance=0.02):
+    circuit = QuantumCircuit(2, 1)
+    circuit.sx(0)
+    circuit.cz(0, 1)
+    circuit.rz(Parameter("w"), 0)
+    circuit.sx(0)
+    circuit.measure(0, 0)
+    options = {"noise_on": "calibration", "sigma": 0.05, "seed": 0, "draws_per_job": 8}
+    clf = SmoothedClassifier(circuit, theta=[0.2], **options)
+    return votes(clf.certify(None, tolerance=tolerance, journal=folder / "run.journal"))
+
+
 def with_unread_qubits():
     """Only bit 0 decides, so the last rotations of the other qubits are measured but idle."""
     x, circuit = ParameterVector("x", 1), QuantumCircuit(3)
@@ -188,6 +200,7 @@ PAID = {
 """Each with the number of results that are fetched before the service fails."""
 JOURNALLED = [
     local_randomized, local_looks, local_feature_map, local_head, local_rehearsal, local_unitary,
+    local_coupling,
 ]  # fmt: skip
 STOPPABLE = [local_fit, local_fit_by_gradients, local_sweep]
 

@@ -58,7 +58,7 @@ def test_a_fit_or_sweep_ends_as_it_would_have(folder):
     assert_alike(resume(folder), expected(folder))
 
 
-@stored(*set(runs.JOURNALLED) - {*UNIDENTIFIABLE})
+@stored(*set(runs.JOURNALLED) - {*UNIDENTIFIABLE, runs.local_coupling})
 def test_a_simulators_journal_takes_only_the_missing_draws(folder, drawn):
     kept, found = recorded_draws(folder / "run.journal"), resume(folder)
     assert kept > 0
@@ -67,6 +67,16 @@ def test_a_simulators_journal_takes_only_the_missing_draws(folder, drawn):
     drawn.clear()
     assert resume(folder) == found
     assert not drawn
+
+
+@stored(runs.local_coupling)
+def test_a_tolerance_for_both_pulses_of_a_cz_goes_on_as_half_for_each(folder, drawn):
+    with pytest.raises(ValueError, match="halve"):
+        resume(folder)
+    kept = recorded_draws(folder / "run.journal")
+    found = resume(folder, tolerance={"amplitude": 0.02, "coupling": 0.01, "phase": 0.01})
+    assert_alike(found, expected(folder))
+    assert 0 < sum(drawn) == np.sum(found["counts"]) - kept < np.sum(found["counts"])
 
 
 @stored(*UNIDENTIFIABLE)

@@ -445,10 +445,6 @@ class CompiledModel:
         )
 
     @property
-    def is_resumed(self) -> bool:
-        return self._prepared is not None
-
-    @property
     def pass_manager_ran(self) -> bool:
         return self.base.by_pass_manager or self._late_passes is not None
 

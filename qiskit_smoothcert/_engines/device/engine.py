@@ -159,6 +159,17 @@ class CompiledEngine(Engine):
             qubits = inputs[0].bindables[0].profile.qubits
             rows = min(_LOCAL_ROWS, _LOCAL_EXECUTIONS // executions, max(32, 2**24 >> qubits))
             return max(1, rows), max(1, rows) if states is None else _LOCAL_STATES
+        slowest = max(inputs, key=lambda circuits: circuits.seconds)
+        if states is None:
+            rows = device.most_rows(slowest.bindables, compiled.shots)
+            return (rows, rows) if copies == 1 else (most_draws(rows, copies),) * 2
+        gates = max(sum(len(r.circuit.data) for r in c.bindables) for c in inputs)
+        return device.most_rows(slowest.bindables, compiled.shots), most_circuits(gates)
+
+    def check_states(self, states: tuple[InputState, ...]) -> None:
+        if self.compiled.adapter.device is None:
+            return
+        inputs = [self.compiled.estimate(state) for state in states]
         if deep := [i for i, c in enumerate(inputs) if c.fidelity < _MEANINGFUL_FIDELITY]:
             message = (
                 f"preparing {len(deep)} of the {len(inputs)} input states on {self.info.name} is "
@@ -166,16 +177,9 @@ class CompiledEngine(Engine):
                 f"{inputs[deep[0]].fidelity:.1g} of no gate error, so the certificate would "
                 "be about a noisy state; pass shallow preparation circuits as X"
             )
-            # A resumed run has paid for some of its draws already, and may finish.
-            if not (compiled.adapter.capabilities.simulated or compiled.is_resumed):
+            if not self.info.simulated:
                 raise ValueError(message)
             warn(message)
-        slowest = max(inputs, key=lambda circuits: circuits.seconds)
-        if states is None:
-            rows = device.most_rows(slowest.bindables, compiled.shots)
-            return (rows, rows) if copies == 1 else (most_draws(rows, copies),) * 2
-        gates = max(sum(len(r.circuit.data) for r in c.bindables) for c in inputs)
-        return device.most_rows(slowest.bindables, compiled.shots), most_circuits(gates)
 
     def has_sites_in(self, state: InputState) -> bool:
         return self.compiled.has_sites_in(state)

@@ -8,6 +8,7 @@ from qiskit import QuantumCircuit
 from qiskit.circuit import CircuitInstruction, Gate
 from qiskit.circuit.library import RZZGate, get_standard_gate_name_mapping
 
+from ..._circuits.definitions import class_name
 from ..._circuits.rewrite import Steps, is_controlled_rotation, rewritten
 from ..._circuits.wires import walk
 from ..._internals.aer import noisy_gates, pass_targets, passes_may_act
@@ -97,8 +98,8 @@ class GateNoise:
             )
 
     def check_composites(self, names: Collection[str]) -> None:
-        """Refuse an error for one of the names and labels of gates that were expanded."""
-        if lost := self.names.intersection(names):
+        """Refuse an error for one of the names, labels and classes of gates that were expanded."""
+        if lost := {*self.names, *map(class_name, self._pass_targets)}.intersection(names):
             raise ValueError(
                 f"the noise model has an error for {min(lost)!r}, a composite gate that is "
                 "expanded and would run without it; put the error into the circuit after that "
