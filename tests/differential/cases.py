@@ -74,6 +74,20 @@ class Case:
         return self.noise_on in ("pulses", "calibration")
 
     @property
+    def is_prepared(self):
+        """Whether gates prepare the input state."""
+        return self.input_kind == "circuit" or (self.on_device and self.input_kind == "Statevector")
+
+    @property
+    def has_known_pulses(self):
+        """False if calibration sites lie on gates that the package compiles in its own way."""
+        if self.noise_on != "calibration":
+            return True
+        if self.on_device and (self.form == "logical" or self.input_kind == "Statevector"):
+            return False
+        return {"rx", "rzz"}.isdisjoint(self.circuit.count_ops())
+
+    @property
     def starts(self):
         """Where each of the original qubits is when the circuit begins."""
         layout = self.circuit.layout
@@ -135,6 +149,8 @@ def draw_case(seed):
         case.noise_kinds = ("device",) if rng.random() < 0.8 else ()
     kind = _pick(rng, {"cz": 0.35, "fractional": 0.35, "cx": 0.15, "ecr": 0.15})
     gates = _gate_set(case, kind)
+    if case.noise_on == "calibration" and ("device" in case.noise_kinds or rng.random() < 0.6):
+        gates = [name for name in gates if name not in ("rx", "rzz")]  # See `has_known_pulses`.
     _add_circuit(rng, case, gates, kind)
     _add_inputs(rng, case, gates)
     _add_readout(rng, case)
@@ -185,7 +201,7 @@ class _Writer:
         angles = [self.angle() for _ in like.params]
         if self.native and like.name == "rzz":  # A device's range is from 0 to pi / 2.
             angles = [round(float(self.rng.uniform(0.45, 1.1)), 2)]
-        gate = like.base_class(*angles, label=self.label(like.num_qubits))
+        gate = like.base_class(*angles, label=self.label(like.num_qubits) or like.label)
         circuit.append(gate, self.qubits(width, like.num_qubits))
 
     def turn(self, circuit, angle, qubit):
@@ -229,6 +245,10 @@ def _add_circuit(rng, case, gates, kind):
 
     for index, parameter in enumerate([weights[0], *case.features]):
         writer.turn(circuit, parameter, index % width)
+    # A preparation is refused if it runs a gate where the circuit has no calibration site.
+    has_all_sites = case.noise_on == "calibration" and case.is_prepared and rng.random() < 0.85
+    for qubit in range(width - 1 if has_all_sites and native else 0):
+        circuit.append(STANDARD[DEVICE_GATES[kind][3]], [qubit, qubit + 1])
     steps = int(rng.integers(2, 5 if case.form == "transpiled" else 11))
     for index in range(steps):
         writer.step(circuit, width)
@@ -240,8 +260,9 @@ def _add_circuit(rng, case, gates, kind):
         if midway and index == steps // 2:
             circuit.reset(qubit) if midway == "reset" else circuit.measure(qubit, len(measured))
             circuit.sx(qubit)
-    for qubit in range(width):  # Without this, most phases would never reach the readout.
-        if rng.random() < 0.6:
+    # Without a last turn, most phases would never reach the readout.
+    for qubit in range(total if has_all_sites else width):
+        if has_all_sites or rng.random() < 0.6:
             writer.turn(circuit, writer.angle(), qubit)
     for clbit, qubit in enumerate(measured):
         circuit.measure(qubit, clbit)
@@ -275,6 +296,8 @@ def _add_inputs(rng, case, gates):
 
 
 def _preparation(rng, case, gates, width):
+    if case.form == "transpiled" and case.noise_on == "calibration" and rng.random() < 0.85:
+        gates = gates[:3]  # The circuit need not use the same couplers.
     circuit, writer = QuantumCircuit(width), _Writer(rng, gates, native=case.form != "logical")
     if case.on_device and (case.noise_kinds or case.noise_on == "calibration"):
         # A device compiles a preparation anew, and there is only one way to compile these.
@@ -295,18 +318,20 @@ def _add_readout(rng, case):
         case.classes = [[0, 1, *rest][index] for index in rng.permutation(outcomes)]
     elif case.readout == "observables":
         letters = _pick(rng, ["IZ", "IXZ", "IXYZ", "IXYZ"])
-        case.observables = [
-            _observable(rng, letters, len(case.ends)) for _ in range(rng.integers(1, 4))
-        ]
+        alphabets = [letters] * len(case.ends)
+        if case.noise_on == "calibration" and rng.random() < 0.85:  # Several bases are refused.
+            alphabets = ["I" + _pick(rng, letters[1:]) for _ in alphabets]
+        case.observables = [_observable(rng, alphabets) for _ in range(rng.integers(1, 4))]
         if case.circuit.layout and (len(case.ends) == WIDTH or rng.random() < 0.5):
             case.observables = [each.apply_layout(case.circuit.layout) for each in case.observables]
 
 
-def _observable(rng, letters, width):
+def _observable(rng, alphabets):
     terms = {}
     for _ in range(rng.integers(1, 3)):
-        label = [_pick(rng, letters) if rng.random() < 0.5 else "I" for _ in range(width)]
-        label[rng.integers(width)] = _pick(rng, letters[1:])
+        label = [_pick(rng, letters) if rng.random() < 0.6 else "I" for letters in alphabets]
+        place = rng.integers(len(label))
+        label[place] = _pick(rng, alphabets[place][1:])
         terms["".join(label)] = round(float(rng.uniform(0.3, 1) * rng.choice([-1, 1])), 2)
     return SparsePauliOp.from_list(terms.items())
 
@@ -315,16 +340,31 @@ def _add_noise(rng, case, gates, kind):
     if case.on_device:
         case.noise = device(kind, bool(case.noise_kinds))
     elif case.engine == "NoisySimulator(model)" or case.noise_kinds:
-        found = set(_gates_in(case.circuit, range(case.circuit.num_qubits)))
+        found = set(gates_of(case))
+        if len({len(qubits) for name, _, qubits in found if name == "unitary"}) > 1:
+            found = {gate for gate in found if gate[0] != "unitary" or gate[1]}  # None fits all.
         if case.form != "logical" and case.observables:
             # Nothing says how many rz gates a change of basis has.
             found = {gate for gate in found if gate[0] != "rz" or gate[1]}
         basis = [name for name in gates if name not in OTHER_GATES]
         basis += ["unitary"] if case.form == "logical" else []
-        calibrated = case.noise_on == "calibration"
-        case.noise = noise_model(rng, case.noise_kinds, basis, found, calibrated)
+        case.noise = noise_model(
+            rng,
+            case.noise_kinds,
+            basis,
+            found,
+            calibrated=case.noise_on == "calibration",
+            has_delay="delay" in case.circuit.count_ops(),
+        )
     else:
         case.noise = Noise()
+
+
+def gates_of(case):
+    """The name, label and qubits of each gate in the circuit and in its inputs' preparations."""
+    yield from _gates_in(case.circuit, range(case.circuit.num_qubits))
+    for preparation in case.inputs if case.input_kind == "circuit" else ():
+        yield from _gates_in(preparation, case.starts)
 
 
 def _gates_in(circuit, wires):

@@ -73,7 +73,7 @@ def channel(kind, width):
     return error, error.to_quantumchannel().data
 
 
-def noise_model(rng, kinds, basis, gates, calibrated):
+def noise_model(rng, kinds, basis, gates, *, calibrated, has_delay):
     """Noise of these kinds on some of the `gates`, which are (name, label, qubits)."""
     noise = Noise(NoiseModel(list(basis)))
     named = sorted({(name, qubits) for name, label, qubits in gates if not label})
@@ -91,7 +91,9 @@ def noise_model(rng, kinds, basis, gates, calibrated):
     if "relaxation" in kinds:
         widest = 1 if calibrated else 2
         names = sorted({n for n, qubits in named if n in STANDARD and len(qubits) <= widest})
-        _add_relaxation(noise, [str(rng.choice(names))] if names and rng.random() < 0.5 else [])
+        # Aer runs no pass on a circuit without a delay.
+        on_gates = names and has_delay and rng.random() < 0.4
+        _add_relaxation(noise, [str(rng.choice(names))] if on_gates else [])
     return noise
 
 

@@ -80,7 +80,7 @@ class Reference:
     def __init__(self, case, error):
         self.case, self.noise, self.error = case, case.noise, error
         self.sites = set()
-        """The sites that the classifier must have. Simulating fills it."""
+        """The sites of the gates that run. Simulating fills it."""
         self._numbers = {qubit: number for number, qubit in enumerate(case.starts)}
         for step in steps_of(case.circuit, range(case.circuit.num_qubits)):
             if step.name not in ("delay", "measure", "reset"):
@@ -103,7 +103,7 @@ class Reference:
         state = State(vector)
         if case.input_kind == "circuit":
             for step in steps_of(given, case.starts):
-                self._run(state, step, preparing=True)
+                self._run(state, step)
 
         values = dict(case.theta)
         if case.noise_on == "parameters":
@@ -157,12 +157,11 @@ class Reference:
     def _confusion(self, qubit):
         return self.noise.readout.get(qubit, np.eye(2))
 
-    def _at(self, site, *, required=True):
-        if required:
-            self.sites.add(site)
+    def _at(self, site):
+        self.sites.add(site)
         return self.error.get(site, 0)
 
-    def _run(self, state, step, name=None, *, preparing=False):
+    def _run(self, state, step, name=None):
         """Apply one step with its noise. Only the circuit's own gates have a `name`."""
         if step.name == "measure":
             state.measure(*step.qubits, step.clbit, self._confusion(*step.qubits))
@@ -171,7 +170,7 @@ class Reference:
             state.evolve(RESET, step.qubits)
         pulses = [step]
         if step.name not in ("reset", "delay", "block"):
-            pulses = self._as_it_runs(step, name, preparing)
+            pulses = self._as_it_runs(step, name)
         for pulse in pulses:
             if pulse.name not in ("reset", "delay", "block"):
                 state.evolve(_superoperator(pulse), pulse.qubits)
@@ -189,10 +188,10 @@ class Reference:
             for qubit in step.qubits:
                 state.evolve(relaxation(*self.noise.lifetimes[qubit], seconds), [qubit])
 
-    def _as_it_runs(self, step, name, preparing):
+    def _as_it_runs(self, step, name):
         noise_on = self.case.noise_on
         if noise_on == "calibration":
-            return self._miscalibrated(step, preparing)
+            return self._miscalibrated(step)
         if name and noise_on == "angles" and step.name != "unitary":
             ends = [""] if len(step.params) == 1 else [f":{k}" for k in range(len(step.params))]
             angles = [a + self._at(name + end) for a, end in zip(step.params, ends, strict=True)]
@@ -204,7 +203,7 @@ class Reference:
             return [step._replace(params=[angle + self._at(name + ":0" * len(axis)), *axis])]
         return [step]
 
-    def _miscalibrated(self, step, preparing):
+    def _miscalibrated(self, step):
         numbers = [self._numbers.get(qubit) for qubit in step.qubits]
         if step.name in (*FIXED_PULSES, "rx"):
             factor = np.exp(self._at(f"amplitude:q{numbers[0]}"))
@@ -213,9 +212,8 @@ class Reference:
             return [Step("rx", step.qubits, [factor * angle / count])] * count
         if step.name not in (*COUPLERS, "rzz"):
             return [step]
-        # The classifier cannot know of a coupler that only an input's preparation uses.
         pair = "q{}-q{}".format(*sorted(numbers))
-        coupling = self._at(f"coupling:{pair}", required=not preparing)
+        coupling = self._at(f"coupling:{pair}")
         if step.name == "cz":
             pulses = [Step("rzz", step.qubits, [np.pi / 4 + coupling / 2])] * 2
             pulses += [Step("rz", (qubit,), [-QUARTER]) for qubit in step.qubits]
@@ -224,7 +222,7 @@ class Reference:
         else:
             pulses = [step, Step("rzx", step.qubits, [coupling])]
         for qubit, number in zip(step.qubits, numbers, strict=True):
-            phase = self._at(f"phase:{pair}:q{number}", required=not preparing)
+            phase = self._at(f"phase:{pair}:q{number}")
             pulses.append(Step("rz", (qubit,), [phase]))
         return pulses
 

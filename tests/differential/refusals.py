@@ -31,6 +31,11 @@ def _is_dynamic(case):
     return False
 
 
+def _reads_a_qubit_in_two_bases(case):
+    labels = [label for each in case.observables or () for label in each.paulis.to_labels()]
+    return any(len(set(letters) - {"I"}) > 1 for letters in zip(*labels, strict=True))
+
+
 NEEDS_SHOTS = [
     Refusal(
         "shots=None asks for exact votes, which only the built-in simulator gives",
@@ -53,6 +58,24 @@ REFUSALS = [
         "device.md",
         '`"calibration"` and `"pulses"` need the circuit in a device\'s gates',
         lambda case: case.physical and case.form == "logical",
+    ),
+    Refusal(
+        "the noise model has an error for 'block.', a composite gate",
+        "circuits.md",
+        "with an error for a composite gate's name or label is therefore refused",
+        lambda case: any(key.startswith("block") for key, _ in case.noise.errors),
+    ),
+    Refusal(
+        "can cover the pulses of only one change of basis",
+        "device.md",
+        "PHRASE1",
+        lambda case: case.noise_on == "calibration" and _reads_a_qubit_in_two_bases(case),
+    ),
+    Refusal(
+        "an input's preparation runs .* so no site covers its error",
+        "device.md",
+        "PHRASE2",
+        lambda case: case.noise_on == "calibration" and case.is_prepared,
     ),
     Refusal(
         "StatevectorSampler",

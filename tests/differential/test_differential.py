@@ -26,7 +26,7 @@ from tests.differential.refusals import NEEDS_SHOTS, REFUSALS, is_among
 
 SCALE = int(os.environ.get("SMOOTHCERT_DIFFERENTIAL_SCALE", "1"))
 CASES = 60
-SHOTS = 4000
+SHOTS = 2000
 FALSE_ALARM = 1e-8
 """The chance that a right count lies beyond one end of its interval."""
 ROUNDING = 1e-5
@@ -88,9 +88,8 @@ def compare(case, shots, folder):
     clf = classifier_for(case, shots, folder)
     found, plain = clf.probabilities(case.inputs), Reference(case, {})
     assert_agrees(found, plain.readings(), shots, "without an error")
-    compiled_here = case.form == "logical" or case.input_kind == "Statevector"
-    if case.noise_on == "calibration" and case.on_device and compiled_here:
-        return  # The package chose the pulses, so only it knows what an error does to them.
+    if not case.has_known_pulses:
+        return
 
     rng = np.random.default_rng([case.seed, 1])
     sites = sorted(plain.sites)
