@@ -4,6 +4,7 @@ Noise acts on the gates that run. So wherever the manual leaves those gates to a
 either has no gate noise or is written in gates that need no compiling.
 """
 
+from collections import Counter
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -318,20 +319,17 @@ def _add_readout(rng, case):
         case.classes = [[0, 1, *rest][index] for index in rng.permutation(outcomes)]
     elif case.readout == "observables":
         letters = _pick(rng, ["IZ", "IXZ", "IXYZ", "IXYZ"])
-        alphabets = [letters] * len(case.ends)
-        if case.noise_on == "calibration" and rng.random() < 0.85:  # Several bases are refused.
-            alphabets = ["I" + _pick(rng, letters[1:]) for _ in alphabets]
-        case.observables = [_observable(rng, alphabets) for _ in range(rng.integers(1, 4))]
-        if case.circuit.layout and (len(case.ends) == WIDTH or rng.random() < 0.5):
+        width = len(case.ends)
+        case.observables = [_observable(rng, letters, width) for _ in range(rng.integers(1, 4))]
+        if case.circuit.layout and (width == WIDTH or rng.random() < 0.5):
             case.observables = [each.apply_layout(case.circuit.layout) for each in case.observables]
 
 
-def _observable(rng, alphabets):
+def _observable(rng, letters, width):
     terms = {}
     for _ in range(rng.integers(1, 3)):
-        label = [_pick(rng, letters) if rng.random() < 0.6 else "I" for letters in alphabets]
-        place = rng.integers(len(label))
-        label[place] = _pick(rng, alphabets[place][1:])
+        label = [_pick(rng, letters) if rng.random() < 0.6 else "I" for _ in range(width)]
+        label[rng.integers(width)] = _pick(rng, letters[1:])
         terms["".join(label)] = round(float(rng.uniform(0.3, 1) * rng.choice([-1, 1])), 2)
     return SparsePauliOp.from_list(terms.items())
 
@@ -341,8 +339,9 @@ def _add_noise(rng, case, gates, kind):
         case.noise = device(kind, bool(case.noise_kinds))
     elif case.engine == "NoisySimulator(model)" or case.noise_kinds:
         found = set(gates_of(case))
-        if len({len(qubits) for name, _, qubits in found if name == "unitary"}) > 1:
-            found = {gate for gate in found if gate[0] != "unitary" or gate[1]}  # None fits all.
+        # An error has one width, whereas unitaries differ, and so do a transpiled gate's parts.
+        widths = Counter(key for key, _ in {(gate[1] or gate[0], len(gate[2])) for gate in found})
+        found = {gate for gate in found if widths[gate[1] or gate[0]] == 1}
         if case.form != "logical" and case.observables:
             # Nothing says how many rz gates a change of basis has.
             found = {gate for gate in found if gate[0] != "rz" or gate[1]}

@@ -104,7 +104,7 @@ def _add_gate_error(rng, noise, key, qubits, calibrated):
     if len(qubits) > 2:
         kind = "flip"
     elif calibrated and len(qubits) == 2:
-        # Nothing says whether a coupler's phases come before its noise, and this commutes with them.
+        # Nothing says whether a coupler's phases precede its noise; this commutes with them.
         kind = "depolarizing"
     error, superoperator = channel(kind, len(qubits))
     if rng.random() < 0.25:

@@ -6,6 +6,10 @@ from typing import NamedTuple
 
 from tests.differential.cases import Case
 
+REWRITTEN = {"sx", "sxdg", "x", "rx", "rz"}
+"""Physical sites replace these gates, or add more of them."""
+CONTROLLED = {"crx", "cry", "crz", "cp", "cu"}
+
 
 class Refusal(NamedTuple):
     pattern: str
@@ -16,8 +20,8 @@ class Refusal(NamedTuple):
     """Whether a case is of the kind that those words are about."""
 
 
-def _has(case, *names):
-    return not set(names).isdisjoint(case.circuit.count_ops())
+def _relaxing_gates(case):
+    return case.noise.relaxing - {"delay"}
 
 
 def _is_dynamic(case):
@@ -31,11 +35,6 @@ def _is_dynamic(case):
     return False
 
 
-def _reads_a_qubit_in_two_bases(case):
-    labels = [label for each in case.observables or () for label in each.paulis.to_labels()]
-    return any(len(set(letters) - {"I"}) > 1 for letters in zip(*labels, strict=True))
-
-
 NEEDS_SHOTS = [
     Refusal(
         "shots=None asks for exact votes, which only the built-in simulator gives",
@@ -47,7 +46,7 @@ NEEDS_SHOTS = [
         "shots=None asks for exact votes, but NoisySimulator must hand this circuit to Aer",
         "limits.md",
         "Probabilities are then estimated from shots, and `shots=None` is refused",
-        lambda case: _is_dynamic(case) or bool(case.noise.relaxing - {"delay"}),
+        lambda case: _is_dynamic(case) or bool(_relaxing_gates(case)),
     ),
 ]
 """After these the case runs again with shots, as their messages advise."""
@@ -66,15 +65,27 @@ REFUSALS = [
         lambda case: any(key.startswith("block") for key, _ in case.noise.errors),
     ),
     Refusal(
-        "can cover the pulses of only one change of basis",
-        "device.md",
-        "PHRASE1",
-        lambda case: case.noise_on == "calibration" and _reads_a_qubit_in_two_bases(case),
+        "a noise pass acts on .* but that gate runs in another form",
+        "guards.md",
+        "A custom noise pass names a gate that is translated into others",
+        lambda case: bool(_relaxing_gates(case) & (REWRITTEN if case.physical else CONTROLLED)),
+    ),
+    Refusal(
+        "has a pass that goes by the type of a gate, but the sites run .* as other gates",
+        "guards.md",
+        "A custom noise pass names a gate that is translated into others",
+        lambda case: case.physical and bool(_relaxing_gates(case) & REWRITTEN),
+    ),
+    Refusal(
+        "NoisySimulator cannot prepare an input state, since a noise pass",
+        "limits.md",
+        "An input state whose preparation alone is past these limits is refused",
+        lambda case: case.is_prepared and bool(_relaxing_gates(case)),
     ),
     Refusal(
         "an input's preparation runs .* so no site covers its error",
         "device.md",
-        "PHRASE2",
+        "A preparation that drives a qubit or uses a coupler without a site is refused",
         lambda case: case.noise_on == "calibration" and case.is_prepared,
     ),
     Refusal(

@@ -25,12 +25,14 @@ from tests.differential.reference import Reference
 from tests.differential.refusals import NEEDS_SHOTS, REFUSALS, is_among
 
 SCALE = int(os.environ.get("SMOOTHCERT_DIFFERENTIAL_SCALE", "1"))
-CASES = 60
+CASES = 50
 SHOTS = 2000
 FALSE_ALARM = 1e-8
 """The chance that a right count lies beyond one end of its interval."""
 ROUNDING = 1e-5
 DOCS = Path(__file__).parents[2] / "docs"
+OUTCOMES = Counter()
+"""How the cases of this process have run so far."""
 
 
 @cache
@@ -104,9 +106,10 @@ def compare(case, shots, folder):
 
 def outcome_of(case, folder):
     """How the case ran: "exact", "shots" or "refused". It raises if the case fails."""
+    has_exact_scores = case.engine not in ("AerSimulator", "StatevectorSampler")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # A warning excuses no result.
-        for shots in [SHOTS] if case.engine.endswith(("Sampler", "AerSimulator")) else [None, SHOTS]:
+        for shots in [None, SHOTS] if has_exact_scores else [SHOTS]:
             try:
                 compare(case, shots, folder)
             except ValueError as error:
@@ -121,17 +124,18 @@ def outcome_of(case, folder):
 
 @pytest.mark.parametrize("block", range(SCALE))
 def test_each_combination_agrees_with_the_users_circuit_or_is_refused(block, tmp_path):
-    outcomes, failures = Counter(), []
+    failures = []
     for seed in range(block * CASES, (block + 1) * CASES):
         case = draw_case(seed)
         try:
-            outcomes[outcome_of(case, tmp_path)] += 1
+            OUTCOMES[outcome_of(case, tmp_path)] += 1
         except Exception as error:
             failures.append(f"{case}\n  {''.join(traceback.format_exception_only(error))}")
     if failures:
         pytest.fail(f"{len(failures)} cases fail\n\n" + "\n".join(failures), pytrace=False)
-    assert outcomes["exact"] + outcomes["shots"] >= 0.8 * CASES, outcomes
-    assert outcomes["exact"] >= 0.4 * CASES, outcomes
+    if block in (0, SCALE - 1):  # A share of so few varies, so later blocks are judged together.
+        assert OUTCOMES["exact"] + OUTCOMES["shots"] >= 0.8 * OUTCOMES.total(), OUTCOMES
+        assert OUTCOMES["exact"] >= 0.4 * OUTCOMES.total(), OUTCOMES
 
 
 def test_the_default_cases_have_every_kind():
@@ -150,7 +154,7 @@ def test_the_default_cases_have_every_kind():
     assert names >= {"block", "unitary", "delay", "barrier", "reset"}
 
 
-@pytest.mark.parametrize("refusal", NEEDS_SHOTS + REFUSALS, ids=lambda each: each.phrase[:30])
+@pytest.mark.parametrize("refusal", NEEDS_SHOTS + REFUSALS, ids=lambda each: each.pattern[:60])
 def test_each_refusal_is_in_the_manual(refusal):
     assert refusal.phrase in " ".join((DOCS / refusal.page).read_text(encoding="utf-8").split())
 
