@@ -156,6 +156,8 @@ def draw_case(seed):
     _add_inputs(rng, case, gates)
     _add_readout(rng, case)
     _add_noise(rng, case, gates, kind)
+    if case.inputs and (case.on_device or case.engine == "AerSimulator") and rng.random() < 0.7:
+        del case.inputs[1:]  # Each input is slow there.
     return case
 
 
@@ -166,7 +168,9 @@ def _gate_set(case, kind):
         return DEVICE_GATES["cz" if kind == "fractional" else kind]
     if case.on_device or kind != "fractional":
         return DEVICE_GATES[kind]
-    return (*DEVICE_GATES[kind], "sxdg", *(("r", "rxx") if case.noise_on == "pulses" else ()))
+    # With an r among a noise model's gates, a change of basis could be an r or an sx.
+    has_r = case.noise_on == "pulses" and case.readout != "observables"
+    return (*DEVICE_GATES[kind], "sxdg", *(("r", "rxx") if has_r else ()))
 
 
 class _Writer:

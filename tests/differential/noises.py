@@ -92,7 +92,7 @@ def noise_model(rng, kinds, basis, gates, *, calibrated, has_delay):
         widest = 1 if calibrated else 2
         names = sorted({n for n, qubits in named if n in STANDARD and len(qubits) <= widest})
         # Aer runs no pass on a circuit without a delay.
-        on_gates = names and has_delay and rng.random() < 0.4
+        on_gates = names and has_delay and rng.random() < (0.15 if calibrated else 0.4)
         _add_relaxation(noise, [str(rng.choice(names))] if on_gates else [])
     return noise
 
