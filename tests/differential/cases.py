@@ -152,6 +152,8 @@ def draw_case(seed):
     gates = _gate_set(case, kind)
     if case.noise_on == "calibration" and ("device" in case.noise_kinds or rng.random() < 0.6):
         gates = [name for name in gates if name not in ("rx", "rzz")]  # See `has_known_pulses`.
+    elif case.noise_on == "angles" and "device" in case.noise_kinds:
+        gates = [name for name in gates if name != "rzz"]  # Folding it would add noisy gates.
     _add_circuit(rng, case, gates, kind)
     _add_inputs(rng, case, gates)
     _add_readout(rng, case)
