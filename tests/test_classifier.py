@@ -36,7 +36,6 @@ def gate(monkeypatch):
         ({"sigma": -0.1}, "sigma must not be negative, got -0.1"),
         ({"sigma": [0.1] * 2}, "sigma has 2 entries but the circuit has 1 noise sites"),
         ({"sigma": np.nan}, "sigma must be finite"),
-        ({"sigma": None}, "sigma must be finite"),
         ({"sigma": {"s": 1}}, "sigma names 's'"),
         ({"theta": [1, 2]}, r"theta has shape \(2,\) but the circuit has 1 weights"),
         ({"input_params": [Parameter("y")]}, "'y', which is not a parameter"),

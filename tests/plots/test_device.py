@@ -25,9 +25,10 @@ def certificates():
 def test_the_map_colours_each_part_by_what_it_tolerates(certificates, ax):
     plots.device_map(certificates, index=0, ax=ax)
     radius, drawn = certificates.data.radius[0], {line.get_gid(): line for line in ax.lines}
-    tolerated = {"qubit 0": 1 - np.exp(-0.05 * radius), "coupler (1, 2)": 0.2 * radius}
+    # A cz runs as two pulses, and a coupler's tolerance is for each.
+    tolerated = {"qubit 0": 1 - np.exp(-0.05 * radius), "coupler (1, 2)": 0.2 * radius / 2}
     for part, tolerance in tolerated.items():
-        expected = colormaps["viridis"](tolerance / (0.4 * radius))
+        expected = colormaps["viridis"](tolerance / (0.4 * radius / 2))
         np.testing.assert_allclose(drawn[part].get_color(), expected, atol=0.02)
     assert drawn["qubit 2"].get_color() == (0.8, 0.8, 0.8, 1)
     ends = np.array([drawn[f"qubit {qubit}"].get_xydata()[0] for qubit in (0, 2)])

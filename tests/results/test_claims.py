@@ -73,15 +73,16 @@ def test_an_amplitude_is_shown_as_the_percentage_that_is_covered(coupled):
     result = echo(coupled=coupled, noise_on="calibration", sigma=0.09).certify(None)
     radius = float(result.data.radius[0])
     fraction = 1 - math.exp(-0.09 * radius)
+    least = 0.09 * radius / 2 if coupled else fraction  # For each of the two pulses of a cz.
     (shown,) = re.findall(r"([\d.]+)%", str(result))
     assert result.covers_error({"amplitude": float(shown) / 100})
     assert not result.covers_error({"amplitude": float(shown) / 100 + 1e-4})
     metrics = result.metrics([1])
     smallest = str(metrics).splitlines()[-1]
     assert f"{fraction:.2%} in amplitude" in smallest
-    assert (f"{0.09 * radius:.4f} rad" in smallest) == coupled
-    assert metrics.smallest_semi_axis == pytest.approx(fraction)
-    assert result.to_table()["smallest_semi_axis"] == pytest.approx(fraction)
+    assert (f"{0.09 * radius / 2:.4f} rad" in smallest) == coupled
+    assert metrics.smallest_semi_axis == pytest.approx(least)
+    assert result.to_table()["smallest_semi_axis"] == pytest.approx(least)
     assert result.sensitive_sites()["amplitude:q0"] == pytest.approx(fraction)
 
     ax = plots.semi_axes(result, ax=Figure().add_subplot())

@@ -215,8 +215,11 @@ def test_the_command_writes_the_same_page_and_replaces_no_source(
     assert main(["report", "run.json", "--labels", "y.json"]) == 0
     assert (tmp_path / "run.html").read_text() == (tmp_path / "direct.html").read_text()
     for arguments, error in [
-        (["run.json", "--output", "./run.json"], "would replace run.json"),
-        (["run.json", "--labels", "y.json", "--output", "y.json"], "would replace y.json"),
+        (["run.json", "--output", "./run.json"], "run.json exists and is not a report"),
+        (
+            ["run.json", "--labels", "y.json", "--output", "y.json"],
+            "y.json exists and is not a report",
+        ),
         (["run.json", "--labels", "direct.html"], "not a JSON list"),
         (["y.json"], "not a certificates file"),
     ]:

@@ -266,8 +266,10 @@ def preparation(
         return placed
     else:
         logical = synthesized(state.given)
-    if adapter.device is not None:
-        return _routed(logical, qubits, adapter.device.links(qubits), adapter.device.target)
+    if (device := adapter.device) is not None:
+        # A rehearsal's rzx only carries a site, and would be a gate without any error.
+        target = plain_target(device.target) if "rzx" in device.target else device.target
+        return _routed(logical, qubits, device.links(qubits), target)
     return translated(QuantumCircuit(width).compose(logical, qubits), adapter)
 
 

@@ -141,10 +141,10 @@ def test_a_state_too_deep_to_prepare_is_warned_about(recwarn):
     shallow = QuantumCircuit(7)
     shallow.h(0)
     shallow.cx(0, 6)
-    engine.capacity((InputState(shallow),))
+    engine.check_states((InputState(shallow),))
     assert not recwarn
     with pytest.warns(UserWarning, match="1 of the 2 input states.*too deep.*input 1"):
-        engine.capacity((InputState(shallow), InputState(random_statevector(128, seed=0))))
+        engine.check_states((InputState(shallow), InputState(random_statevector(128, seed=0))))
 
 
 def test_a_state_too_deep_to_prepare_is_refused_on_a_real_device():

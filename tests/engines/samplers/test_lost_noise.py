@@ -4,8 +4,11 @@ import numpy as np
 import pytest
 from qiskit import QuantumCircuit
 from qiskit.circuit import Delay, Measure, Parameter, ParameterVector
-from qiskit.circuit.library import CRYGate, HGate, RYGate, XGate
+from qiskit.circuit.library import CRYGate, HGate, QFTGate, RYGate, XGate
 from qiskit.primitives import StatevectorSampler
+from qiskit.providers.fake_provider import GenericBackendV2
+from qiskit.quantum_info import Statevector
+from qiskit.transpiler import InstructionProperties
 from qiskit_aer import AerSimulator
 from qiskit_aer.noise import LocalNoisePass, NoiseModel, pauli_error
 
@@ -99,3 +102,26 @@ def test_each_sigma_of_a_sampler_must_have_its_parameter_in_some_circuit():
         SmoothedClassifier(turned_by(v[0]), sampler=sampler)
     for result in sampler.run([(turned_by(p), [0]) for p in (a, v[1])], shots=300).result():
         assert result.data.meas.array.mean() == pytest.approx((1 - np.exp(-0.5)) / 2, abs=0.08)
+
+
+def test_a_noise_pass_on_a_composite_class_is_refused():
+    noise = NoiseModel(["ry"])
+    noise.add_all_qubit_quantum_error(FLIP, "ry")
+    noise._custom_noise_passes.append(LocalNoisePass(lambda *_: None, QFTGate))
+    circuit = QuantumCircuit(2).compose(coin()).compose(QFTGate(2))
+    with pytest.raises(ValueError, match="'class QFTGate', a composite gate"):
+        SmoothedClassifier(circuit, sampler=AerSimulator(noise_model=noise))
+
+
+def test_a_rehearsal_prepares_states_with_the_devices_own_noisy_gates():
+    backend = GenericBackendV2(2, ["rz", "sx", "x", "ecr"], seed=0)
+    for link in backend.target["ecr"]:
+        backend.target.update_instruction_properties("ecr", link, InstructionProperties(4e-7, 0.3))
+    circuit = QuantumCircuit(2)
+    circuit.rz(Parameter("w"), 0)
+    circuit.sx(0)
+    bell = Statevector(np.array([1, 0, 0, 1]) / np.sqrt(2))
+    options = {"theta": [0], "sampler": NoisySimulator(backend), "shots": None}
+    clf = SmoothedClassifier(circuit, observables="ZY", noise_on="pulses", **options)
+    # A depolarizing channel with a gate error of 0.3 keeps 1 - 0.3 * 4 / 3 of the correlation.
+    assert abs(clf.probabilities([bell])[0, 1]) == pytest.approx(0.6, abs=0.03)
