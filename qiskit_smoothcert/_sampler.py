@@ -25,14 +25,16 @@ from qiskit.primitives.containers.sampler_pub import SamplerPub
 from ._engines.base import Pace, thread_count
 from ._engines.device.adapter import PROBE_NAME
 from ._engines.device.binding import BindableCircuit
+from ._engines.device.target import SECONDS_PER_JOB, USUAL_SECONDS
 from ._engines.samplers.choose import adapt
 from ._engines.samplers.wrappers import SmoothingAdapter
 from ._engines.select import DEFAULT_SHOTS
+from ._execution.budget import UNASKED_SECONDS
 from ._execution.job import Job
 from ._execution.progress import Forecast
 from ._execution.streams import Purpose, stream
 from ._model.arguments import parameter_names, read_sizes
-from ._numbers import Floats, resolve_seed, whole_number
+from ._numbers import Floats, real_number, resolve_seed, whole_number
 
 _counting = threading.Lock()
 
@@ -54,6 +56,8 @@ class SmoothedSampler(BaseSamplerV2):  # type: ignore[misc]
         shots_per_draw: How many consecutive shots share one draw of the noise. A row's last
             group is smaller if the shots are not a multiple of it.
         seed: Makes a sequence of calls reproducible; each call still has draws of its own.
+        budget: The most QPU seconds that one call may be estimated at on a paid device; 60 by
+            default.
 
     Example:
         >>> from qiskit.circuit import Parameter, QuantumCircuit
@@ -74,7 +78,9 @@ class SmoothedSampler(BaseSamplerV2):  # type: ignore[misc]
         parameters: Iterable[Parameter | str] | None = None,
         shots_per_draw: int = 1,
         seed: int | None = None,
+        budget: float | None = None,
     ) -> None:
+        self._budget = UNASKED_SECONDS if budget is None else real_number("budget", budget)
         self._shots_per_draw = whole_number("shots_per_draw", shots_per_draw)
         self._inner = adapt(sampler)
         self._smoothing = SmoothingAdapter(
@@ -103,7 +109,8 @@ class SmoothedSampler(BaseSamplerV2):  # type: ignore[misc]
             for each classical register.
 
         Raises:
-            ValueError: If a PUB is invalid, or none has a parameter that was chosen for noise.
+            ValueError: If a PUB is invalid, none has a parameter that was chosen for noise, or
+                the call would pass the budget.
         """
         shots = self._default_shots if shots is None else shots
         coerced = [SamplerPub.coerce(pub, shots) for pub in pubs]
@@ -121,6 +128,7 @@ class SmoothedSampler(BaseSamplerV2):  # type: ignore[misc]
         # A sampler that wraps this one is probed with a circuit that is not the user's.
         if circuits := [pub.circuit for pub in coerced if pub.circuit.name != PROBE_NAME]:
             self._smoothing.check_names({p.name for each in circuits for p in each.parameters})
+        self._check_price(list(groups.values()))
         self._warn_if_long(list(groups.values()))
         with _counting:
             call, self._calls = self._calls, self._calls + 1
@@ -135,6 +143,21 @@ class SmoothedSampler(BaseSamplerV2):  # type: ignore[misc]
             return PrimitiveResult([results[i] for i in sorted(results)], metadata={"version": 2})
 
         return Job(work, cancelled)
+
+    def _check_price(self, groups: list["_Group"]) -> None:
+        if (device := self._inner.device) is None or self._inner.capabilities.simulated:
+            return
+        seconds = 0.0
+        for bindable, shots, members in groups:
+            executions = shots * sum(len(member.table) for member in members)
+            running = executions * device.seconds_per_execution(bindable.circuit)
+            seconds += running + SECONDS_PER_JOB * math.ceil(running / USUAL_SECONDS)
+        if seconds > self._budget:
+            raise ValueError(
+                f"the call would take about {seconds:,.1f} QPU seconds, past the budget of "
+                f"{self._budget:g}, so nothing was submitted; ask for fewer shots, or give "
+                "SmoothedSampler a larger budget="
+            )
 
     def _warn_if_long(self, groups: list["_Group"]) -> None:
         """Also refuses a circuit that is too wide to simulate."""

@@ -104,8 +104,20 @@ class Detail(NamedTuple):
     """A value with a stable ``repr``, such as a digest."""
 
 
+class _Simplified(NamedTuple):
+    """An angle whose last digit changes when QPY simplifies it, as it may after transpiling."""
+
+    as_given: object
+    as_saved: object
+
+    def __repr__(self) -> str:
+        return repr(self.as_saved)
+
+
 def outline(parts: Iterable[object]) -> Iterator[object]:
-    return (part for part in parts if not isinstance(part, Detail))
+    for part in parts:
+        if not isinstance(part, Detail):
+            yield part.as_given if isinstance(part, _Simplified) else part
 
 
 def details(parts: Iterable[object]) -> Iterator[Detail]:
@@ -213,11 +225,21 @@ def _angle_outline(angle: Angle, column_of: _Columns) -> object:
     """An angle's columns, and its values at three points on one line."""
     columns = {parameter: column_of.get(parameter, -1) for parameter in parameters_of(angle)}
     direction = {p: 0.1 + (column + 2) * 0.6180339887 % 0.8 for p, column in columns.items()}
-    values = [
-        value_at(angle, {parameter: scale * value for parameter, value in direction.items()})
-        for scale in (1.0, -1.3, 7.1)
-    ]
-    return sorted(columns.values()), [f"{value + 0.0:.10e}" for value in values]
+
+    def values_of(form: Angle) -> list[float]:
+        points = ({p: scale * value for p, value in direction.items()} for scale in (1, -1.3, 7.1))
+        return [value_at(form, point) for point in points]
+
+    def printed(values: list[float], factor: float = 1.0) -> object:
+        return sorted(columns.values()), [f"{value * factor + 0.0:.10e}" for value in values]
+
+    values = values_of(angle)
+    as_given = printed(values)
+    is_tie = printed(values, 1 - 1e-13) != printed(values, 1 + 1e-13)
+    if not (is_tie and isinstance(angle, ParameterExpression)):
+        return as_given
+    as_saved = printed(values_of(angle.subs({parameter: parameter for parameter in columns})))
+    return as_given if as_saved == as_given else _Simplified(as_given, as_saved)
 
 
 def _classical_outline(node: object, index_of: Mapping[Any, int]) -> object:

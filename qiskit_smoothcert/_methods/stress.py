@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .._engines.select import Runner
+from .._engines.select import Runner, bare_runner
 from .._execution.execute import Controls, execute
 from .._execution.streams import Purpose, stream
 from .._model.noise import Noise
@@ -78,10 +78,10 @@ def stress_test(
     controls: Controls,
 ) -> StressTest:
     """Draw one fixed Gaussian error for each trial, and classify every input under it."""
-    if runner.remote:
+    if runner.billed:
         raise ValueError(
             "a stress test takes many predictions and has no budget or journal, so it is not run "
-            "on an IBM service; use clf.with_options(sampler=None), or a fake backend"
+            "on a paid service; use clf.with_options(sampler=None), or a fake backend"
         )
     size, seed = len(table), controls.seed
     errors = Noise(tau).draw(stream(seed.value, Purpose.INJECTION, _ERRORS), trials)
@@ -94,14 +94,23 @@ def stress_test(
         exhaustive=prediction.exhaustive,
     )
 
-    def accuracy(devices: InputTable, procedure: Procedure) -> Floats:
-        votes = Votes(runner.model, procedure)
-        task = Sampling(runner, devices, votes, Purpose.INJECTION, seed.value)
+    def accuracy(on: Runner, devices: InputTable, procedure: Procedure) -> Floats:
+        task = Sampling(on, devices, Votes(on.model, procedure), Purpose.INJECTION, seed.value)
         decision = execute(task, controls).result
         labels = np.where(decision.counts.any(axis=1), decision.label, -1)
         return np.asarray((labels.reshape(trials, size) == targets).mean(axis=1))
 
-    bare = accuracy(faulty.without_noise(), one_vote)
+    plain, unsmoothed = runner, faulty.without_noise()
+    if (
+        runner.model.error_model.calibrated
+    ):  # The user's gate runs once, and errs as one pulse does.
+        plain, each_gate = bare_runner(runner), faulty.error / runner.model.site_gates
+        unsmoothed = replace(unsmoothed, model=plain.model, error=each_gate)
+    bare = accuracy(plain, unsmoothed, one_vote)
     return StressTest(
-        bare, accuracy(faulty, prediction), errors, size, AMPLITUDE in runner.model.site_kinds
+        bare,
+        accuracy(runner, faulty, prediction),
+        errors,
+        size,
+        AMPLITUDE in runner.model.site_kinds,
     )

@@ -153,6 +153,7 @@ class Model:
                 "has no gate of that kind there, so no site covers its error; move that gate into "
                 "the circuit, or pass sites=clf.sites to have it assumed exact"
             )
+        self._require_one_kind_of_coupler(self.sites, placed.sites)
         if sites is None and mark is None:
             return placed.template
         sites = self.sites if sites is None else sites
@@ -396,7 +397,28 @@ class Model:
     @cached_property
     def site_gates(self) -> Ints:
         """For each site, how many gates add their errors up to its own."""
+        self._require_one_kind_of_coupler(self.sites)
         return np.array([site.gates for site in self.sites], dtype=np.int64)
+
+    @cached_property
+    def coupler_gate(self) -> str | None:
+        """The two-qubit gate into which a preparation is translated; None to keep its own."""
+        names = {move.gate for site in self.sites for move in site.moves}
+        return (
+            None if self.is_bare else next((name for name in ("cx", "ecr") if name in names), "cz")
+        )
+
+    def _require_one_kind_of_coupler(self, *uses: Sequence[Site]) -> None:
+        """One offset cannot be the error of two pulses in one place, and of one in another."""
+        if not self.error_model.calibrated or self.is_bare:
+            return
+        for same_site in zip(*uses, strict=True):
+            names = {move.gate for site in same_site for move in site.moves}
+            if "cz" in names and len(names) > 1:
+                raise ValueError(
+                    f"the gates {sorted(names)} share the site {same_site[0].name}, but a coupler "
+                    "has one native gate; compile the circuit and its inputs to one of them"
+                )
 
     def noise(self, sigma: Floats) -> Noise:
         return Noise(sigma, np.equal(self.site_kinds, AMPLITUDE), self.site_gates)

@@ -47,6 +47,8 @@ class OutcomeReadout:
     """The class of each pattern, or `NO_CLASS`; None if there are too many patterns to list."""
     interpret: Interpret | None = None
     """Kept only where there is no table."""
+    is_chosen: bool = False
+    """Whether the table is known to come from the user's `interpret`."""
 
     why_unreachable = "no outcome maps to"
     remedy_for_unreachable = "pass an interpret that reaches every class, or measure more qubits"
@@ -176,7 +178,9 @@ def outcome_readout(
             "interpret gives fewer than two classes for the circuit's outcomes, so there is "
             "nothing to decide; check it and the measurements"
         )
-    return OutcomeReadout(clbits, num_classes or int(table.max()) + 1, table)
+    return OutcomeReadout(
+        clbits, num_classes or int(table.max()) + 1, table, is_chosen=interpret is not None
+    )
 
 
 def _apply_interpret(

@@ -341,8 +341,6 @@ class _Placer:
                 self._offsets.resize(2 * len(self.sites) + 1)  # Each resizing copies them all.
             parameter = self._given[name] if self._given else self._offsets[len(self.sites)]
             self.sites[name] = replace(site, parameter=parameter)
-        elif site.gates > self.sites[name].gates:
-            self.sites[name] = replace(self.sites[name], gates=site.gates)
         offset = self.sites[name].parameter
         self.moved_by[offset].append(moved)
         return offset

@@ -172,7 +172,7 @@ class FoundErrors:
 
     Attributes:
         found: Whether an error was found, and confirmed by running it.
-        error: That error at each site, as ``error=`` takes it; all 0 where none was found.
+        error: That error at each site, in the units of ``error=``; all 0 where none was found.
         size: Its largest entry in the units of a tolerance; NaN where none was found.
         label: The answer without an error.
         new_label: The answer under ``error``.

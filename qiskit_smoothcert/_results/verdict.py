@@ -18,6 +18,13 @@ from .._storage.schemas import Metadata
 from .table import printable
 
 _MAX_NAMED = 6
+_ADDED_PULSES = {
+    "basis-change": "the change of basis",
+    "folded-angles": "folding an angle",
+    "twirling": "twirling",
+    "decoupling": "dynamical decoupling",
+}
+"""By the code of the note that reports them."""
 _DRIVE_PULSES = ("sx", "sxdg", "x", "rx", "r")
 
 
@@ -88,6 +95,8 @@ def require_sites_on_pulses(metadata: Metadata) -> None:
         cause = f"these have no noise: {first_names(pulses)}"
     elif metadata.prepares_states and not error_model.calibrated:
         cause = "those that prepare the input states have no sites"
+    elif added := _ADDED_PULSES.keys() & {note.code for note in metadata.notes}:
+        cause = f"those that {_ADDED_PULSES[min(added)]} adds have no sites"
     else:
         return
     raise ValueError(

@@ -97,8 +97,9 @@ def check_replaceable(path: FilePath, kind: str, mark: bytes | None = None) -> P
     if not has_content(target):
         return target
     with target.open("rb") as file:
-        if (mark or opening(kind)) in file.read(_MARKED_BYTES):
-            return target
+        start = file.read(_MARKED_BYTES)
+    if mark in start if mark else start.startswith(opening(kind)):
+        return target
     with suppress(ValueError):  # An editor may have changed its order or its encoding.
         if mark is None:
             read_document(target, kind)

@@ -106,11 +106,8 @@ def from_machine_learning(
         plain = classifier
         if options.keys() & {"head", "num_classes"}:
             with warnings.catch_warnings(action="ignore", category=SmoothCertWarning):
-                plain = build(
-                    **readout,
-                    noise_on=options.get("noise_on", "parameters"),
-                    pass_manager=options.get("pass_manager"),
-                )
+                shared = options.keys() & {"noise_on", "pass_manager", "sampler", "shots"}
+                plain = build(**readout, **{name: options[name] for name in shared})
         _check_agreement(plain, model, network, faults)
     if classes is not None:
         classifier.classes = classes

@@ -44,6 +44,7 @@ class SklearnClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             up to 100,000 for an input whose winner is unclear.
         tolerance: The error to survive, as for :meth:`.SmoothedClassifier.certify`. :meth:`fit`
             trains for it, and :meth:`certify` decides it.
+        budget: The most QPU seconds for each fit, prediction and certification on a device.
 
     Attributes:
         classifier_: The fitted :class:`.SmoothedClassifier`.
@@ -62,6 +63,7 @@ class SklearnClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         frozen: Any = None,
         num_samples: int | None = None,
         tolerance: Any = None,
+        budget: float | None = None,
     ) -> None:
         self.classifier = classifier
         self.sigma = sigma
@@ -72,6 +74,7 @@ class SklearnClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.frozen = frozen
         self.num_samples = num_samples
         self.tolerance = tolerance
+        self.budget = budget
 
     def fit(self, X: Any, y: ArrayLike) -> Self:
         """Train a copy of the classifier.
@@ -114,6 +117,7 @@ class SklearnClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             batch_size=self.batch_size,
             frozen=self.frozen,
             tolerance=self.tolerance,
+            budget=self.budget,
             progress=False,
         )
         classes = self.classifier_.classes
@@ -169,7 +173,8 @@ class SklearnClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         # Draws of its own, so that a search on this score does not see those of a certificate.
         voter = fitted.with_options(seed=sampler_seed(fitted.seed, Purpose.PREDICTION))
         distinct, positions = _remove_repeats(fitted._pub(X).inputs)
-        return np.asarray(_votes_until_clear(voter, distinct, self.num_samples)[positions])
+        counts = _votes_until_clear(voter, distinct, self.num_samples, self.budget)
+        return np.asarray(counts[positions])
 
     def certify(self, X: Any, **options: Any) -> Certificates:
         """Certify the inputs with the fitted classifier.
@@ -190,7 +195,7 @@ class SklearnClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """
         if options.get("target_radius") is None and options.get("precision") is None:
             options.setdefault("tolerance", self.tolerance)
-        return self._check_fitted(X).certify(X, **options)
+        return self._check_fitted(X).certify(X, **{"budget": self.budget, **options})
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -220,7 +225,7 @@ def _check_label_count(labels: Labels, classifier: SmoothedClassifier) -> None:
     readout = classifier._model.voter
     if classifier._classes is not None or not isinstance(readout, OutcomeReadout):
         return
-    if (table := readout.table) is None or not (np.diff(table) > 0).all():
+    if readout.is_chosen or (table := readout.table) is None or not (np.diff(table) > 0).all():
         return
     found = len(set(labels.tolist()))
     count = max(found, 2)
@@ -232,17 +237,23 @@ def _check_label_count(labels: Labels, classifier: SmoothedClassifier) -> None:
         )
 
 
-def _votes_until_clear(voter: SmoothedClassifier, X: Any, num_samples: int | None) -> Ints:
+def _votes_until_clear(
+    voter: SmoothedClassifier, X: Any, num_samples: int | None, budget: float | None
+) -> Ints:
     """Each input's votes. By default, unclear ones take ten times the draws while that is cheap."""
 
     def count(inputs: Any, draws: int) -> Ints:
-        result = voter.certify(inputs, num_samples=draws, alpha=0.5, progress=False)
+        result = voter.certify(inputs, num_samples=draws, alpha=0.5, budget=budget, progress=False)
+        if not result.metadata["complete"]:
+            raise RuntimeError(
+                "the budget did not pay for every input; raise it, or lower num_samples"
+            )
         return np.asarray(result.data.counts)
 
     if num_samples is not None:
         return count(X, num_samples)
     table = InputTable.of(voter._model, [voter._pub(X)])
-    max_draws = default_draws(voter._runner, table, voter._controls())
+    max_draws = default_draws(voter._runner, table, voter._controls(budget))
     draws, counts = PREDICTION_DRAWS, count(X, PREDICTION_DRAWS)
     while draws < max_draws:
         first, second = two_largest(counts)

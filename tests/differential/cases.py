@@ -86,7 +86,8 @@ class Case:
             return True
         if self.on_device and (self.form == "logical" or self.input_kind == "Statevector"):
             return False
-        return {"rx", "rzz"}.isdisjoint(self.circuit.count_ops())
+        circuits = [self.circuit, *(self.inputs if self.input_kind == "circuit" else ())]
+        return all({"rx", "rzz"}.isdisjoint(each.count_ops()) for each in circuits)
 
     @property
     def starts(self):

@@ -134,3 +134,12 @@ def test_a_tolerance_is_trained_for_and_decided():
     for other in ({"tolerance": None}, {"target_radius": 0.1}, {"precision": 1}):
         assert estimator.certify(tests, **other).metadata["tolerance"] is None
     assert estimator.certify(tests, tolerance=0.01).data.status.tolist() == ["certified"] * 2
+
+
+def test_a_fold_may_lack_a_class_if_interpret_was_given():
+    x, circuit = Parameter("x"), QuantumCircuit(2)
+    circuit.ry(x, 0)
+    circuit.ry(Parameter("w"), 1)
+    clf = SmoothedClassifier(circuit, input_params=[x], interpret=lambda b: b, theta=[0], seed=0)
+    fitted = SklearnClassifier(clf, iterations=1).fit([[0.1], [3.0]], [0, 1])
+    assert fitted.predict([[0.1], [3.0]]).tolist() == [0, 1]

@@ -1,6 +1,7 @@
 """Calibration sites and gate errors lie on the gates that run, against `Statevector` and Aer."""
 
 import json
+import warnings
 
 import numpy as np
 import pytest
@@ -269,3 +270,62 @@ def test_the_default_sigma_follows_the_kind_of_site():
     moved = SmoothedClassifier(circuit, theta=[2.8], seed=0).with_options(**options)
     assert moved.certify(None, num_samples=50).data.label[0] == 1
     assert SmoothedClassifier(circuit, sigma=0.1).with_options(**options).sigma[0] == 0.1
+
+
+@pytest.mark.parametrize("label", [None, "slow"])
+def test_an_error_on_a_preparations_translated_gate_is_refused(label):
+    noise, circuit, state = NoiseModel(), QuantumCircuit(1), QuantumCircuit(1)
+    noise.add_all_qubit_quantum_error(pauli_error([("X", 0.9), ("I", 0.1)]), label or "ry")
+    circuit.sx(0)
+    state.ry(0.3, 0, label=label)
+    with warnings.catch_warnings(action="ignore"):
+        clf = SmoothedClassifier(circuit, noise_on="calibration", sampler=NoisySimulator(noise))
+    with pytest.raises(ValueError, match=f"error for '{label or 'ry'}', a gate of an input's"):
+        clf.certify([state])
+
+
+def test_a_preparation_runs_in_the_circuits_own_two_qubit_gate():
+    circuit, state = QuantumCircuit(2), QuantumCircuit(2)
+    circuit.sx([0, 1])
+    circuit.cx(0, 1)
+    state.sx([0, 1])
+    state.cz(0, 1)
+    clf = SmoothedClassifier(circuit, noise_on="calibration", sites=["coupling:q0-q1"])
+    exact = QuantumCircuit(2)
+    exact.sx([0, 1])
+    exact.h(1)
+    exact.cx(0, 1)
+    exact.rzx(0.3, 0, 1)
+    exact.h(1)
+    exact.compose(circuit, inplace=True)
+    exact.rzx(0.3, 0, 1)
+    found = clf.probabilities([state], error=0.3)[0]
+    assert found == pytest.approx(Statevector(exact).probabilities(), abs=1e-6)
+
+
+def test_a_coupler_with_two_kinds_of_gate_has_no_certificate():
+    circuit = QuantumCircuit(2)
+    circuit.sx(0)
+    circuit.cx(0, 1)
+    circuit.cz(0, 1)
+    with pytest.raises(ValueError, match=r"\['cx', 'cz'\] share the site coupling"):
+        SmoothedClassifier(circuit, noise_on="calibration").certify(None)
+
+
+def test_a_stress_tests_bare_figure_is_about_the_users_own_gate():
+    circuit = QuantumCircuit(1)
+    circuit.rx(Parameter("w"), 0)
+    clf = SmoothedClassifier(circuit, theta=[4 * np.pi + 1.2], noise_on="calibration", seed=0)
+    found = clf.stress_test(None, [0], 0.05, trials=40)
+    right = np.cos(clf.theta * np.exp(found.errors[:, 0])) > 0
+    assert 0 < right.mean() < 1
+    assert found.bare.tolist() == right.tolist()
+
+
+def test_over_rotation_is_refused_for_the_pulse_of_a_change_of_basis():
+    circuit = QuantumCircuit(1)
+    circuit.rx(Parameter("w"), 0)
+    options = {"theta": [0.05], "observables": "Y", "sampler": NoisySimulator(fractional([(0, 1)]))}
+    result = SmoothedClassifier(circuit, noise_on="pulses", shots=None, **options).certify(None)
+    with pytest.raises(ValueError, match="the change of basis adds have no sites"):
+        result.covers_over_rotation(0.05)

@@ -96,3 +96,15 @@ def test_exact_votes_do_not_load_onto_a_sampler(path):
     rotation(1.0, shots=None).save(path)
     with pytest.raises(ValueError, match=r"load\(path\)\.with_options\(sampler="):
         SmoothedClassifier.load(path, sampler=StatevectorSampler())
+
+
+def test_angles_that_the_transpiler_left_unsimplified_keep_their_fingerprint(path):
+    w = Parameter("w")
+    for first, second in np.random.default_rng(0).uniform(-2, 2, (30, 2)).round(2).tolist():
+        circuit = QuantumCircuit(2)
+        circuit.cu(0.3, first + w / 2, second, 0, 0, 1)
+        clf = SmoothedClassifier(
+            transpile(circuit, basis_gates=["rz", "sx", "cx"], optimization_level=0)
+        )
+        clf.save(path)
+        assert SmoothedClassifier.load(path).fingerprint == clf.fingerprint

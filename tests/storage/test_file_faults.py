@@ -246,7 +246,9 @@ WRITERS = {
 
 @pytest.mark.parametrize("kind", [*WRITERS, "notes"])
 def test_a_file_is_replaced_by_its_own_kind_alone(path, kind):
-    WRITERS.get(kind, lambda path: path.write_text('{"notes": "<html>"}'))(path)
+    WRITERS.get(
+        kind, lambda path: path.write_text('[{"format": "qiskit_smoothcert.classifier"}, "<html>"]')
+    )(path)
     before = path.read_bytes()
     for other in WRITERS.keys() - {kind}:
         with pytest.raises((FileExistsError, ValueError), match=f"not a {other} file"):

@@ -33,7 +33,7 @@ from ..._circuits.zero_state import STATES_REFUSED, assumes_zeros
 from ..._model.basis import letters_of, pulses_into_z
 from ..._model.inputs import InputState
 from ..._model.model import Model
-from ..._model.preparations import native_preparation, without_resets
+from ..._model.preparations import is_native, native_preparation, without_resets
 from ..._model.readout import OutcomeReadout
 from ..._model.sites import Marking, Site
 from ..._storage.schemas import Blob, StoredCompilation
@@ -566,9 +566,16 @@ class CompiledModel:
     def _pulses_of(self, state: InputState, qubits: Sequence[int]) -> QuantumCircuit:
         """The preparation in gates that take sites: the user's own, wherever those can run."""
         device, given = self.adapter.device, state.given
-        logical = (
-            native_preparation(given) if isinstance(given, QuantumCircuit) else synthesized(given)
-        )
+        if isinstance(given, QuantumCircuit):
+            coupler_gate = self.model.coupler_gate
+            if (noise := self.adapter.capabilities.noise) is not None:
+                steps = without_resets(given).data
+                noise.check_translated(
+                    [step for step in steps if not is_native(step, coupler_gate)]
+                )
+            logical = native_preparation(given, coupler_gate)
+        else:
+            logical = synthesized(given)
         placed = QuantumCircuit(self.base.circuit.num_qubits).compose(logical, qubits)
         if device is None or device.violation(placed) is None:
             return placed

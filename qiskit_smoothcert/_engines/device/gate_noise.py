@@ -97,6 +97,18 @@ class GateNoise:
                 "add_all_qubit_quantum_error instead"
             )
 
+    def check_translated(self, instructions: Collection[CircuitInstruction]) -> None:
+        """Refuse noise on the gates of a preparation that give way to others, which take sites."""
+        for instruction in instructions:
+            if _key(instruction) in self.names or passes_may_act(
+                self._model, [instruction.operation]
+            ):
+                raise ValueError(
+                    f"the noise model has an error for {_key(instruction)!r}, a gate of an input's "
+                    "preparation that is translated to take sites, and would run without it; write "
+                    'the preparation in the circuit\'s own gates, or use noise_on="angles"'
+                )
+
     def check_composites(self, names: Collection[str]) -> None:
         """Refuse an error for one of the names, labels and classes of gates that were expanded."""
         if lost := {*self.names, *map(class_name, self._pass_targets)}.intersection(names):

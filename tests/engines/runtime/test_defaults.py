@@ -9,7 +9,8 @@ from qiskit.providers.fake_provider import GenericBackendV2
 from qiskit.transpiler import InstructionProperties
 from qiskit_aer import AerSimulator
 
-from qiskit_smoothcert import Certificates, SmoothedClassifier, SmoothedEstimator
+from qiskit_smoothcert import Certificates, SmoothedClassifier, SmoothedEstimator, SmoothedSampler
+from qiskit_smoothcert.integrations import SklearnClassifier
 from qiskit_smoothcert.training import SNES, sweep
 from tests.engines.runtime.calls import X, assert_paid_once, certify
 from tests.engines.runtime.client import backend_at, classifier
@@ -205,3 +206,23 @@ def test_a_job_that_is_too_large_for_the_service_is_cut_again(server, backend, j
     with pytest.raises(Exception, match="413"):
         certify(backend, journal, draws_per_job=30)
     assert_paid_once(server, certify(backend, journal))
+
+
+def test_a_smoothed_sampler_has_the_same_limit(server, backend):
+    (circuit := QuantumCircuit(5, 1)).rz(Parameter("t"), 0)
+    circuit.measure(0, 0)
+    with pytest.raises(ValueError, match=r"past the budget of 60.*budget="):
+        SmoothedSampler(backend, 0.1, shots_per_draw=4096).run([(circuit, MANY)], shots=4096)
+    with pytest.raises(ValueError, match="past the budget of 1,"):
+        SmoothedSampler(backend, 0.1, budget=1).run([(circuit, [0.0])], shots=2)
+    assert not server.jobs
+    SmoothedSampler(backend, 0.1, budget=3).run([(circuit, [0.0])], shots=2).result()
+    assert server.billed < 3
+
+
+def test_the_scikit_learn_adapter_passes_its_budget_on(server, backend):
+    adapter = SklearnClassifier(classifier(backend, draws_per_job=None), iterations=1, budget=3)
+    adapter.fit(X, [0, 1])
+    with pytest.raises(RuntimeError, match="budget of 3 QPU seconds"):
+        adapter.predict(MANY)
+    assert len(server.jobs) <= 2

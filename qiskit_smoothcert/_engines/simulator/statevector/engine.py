@@ -157,7 +157,7 @@ class StatevectorEngine(LocalEngine):
         return self._model.with_sites_in(self._preparation(state))
 
     def _preparation(self, state: InputState) -> QuantumCircuit:
-        model, gates = self._model, native_preparation(state.given)
+        model, gates = self._model, native_preparation(state.given, self._model.coupler_gate)
         return QuantumCircuit(model.circuit.num_qubits).compose(gates, model.input_qubits)
 
     def _starting_with(self, state: InputState) -> "StatevectorEngine | None":
