@@ -46,7 +46,7 @@ def certified_accuracy(
     *,
     radians: bool = False,
     tolerance: bool = False,
-    band: bool | None = None,
+    band: bool = False,
     label: str | None = None,
     ax: Axes | None = None,
 ) -> Axes:
@@ -61,7 +61,7 @@ def certified_accuracy(
             place of R. Use it to compare models that differ in sigma.
         tolerance: Whether to show the largest tolerance on all sites at once, in place of R.
         band: Whether to shade, at each point, a 95% interval for the population that the inputs
-            were drawn from. By default it is shaded with ``tolerance``.
+            were drawn from. It holds only if they played no part in training or advice.
         label: The curve's name in the legend.
         ax: Where to draw.
 
@@ -85,8 +85,7 @@ def certified_accuracy(
     else:
         column = "radius"
     passed = _is_correct(certificates, y) & ~per_input(certificates, "abstained")
-    shaded = tolerance if band is None else band
-    return figures.accuracy_curve(certificates._record, passed, column, shaded, label, ax)
+    return figures.accuracy_curve(certificates._record, passed, column, band, label, ax)
 
 
 def semi_axes(

@@ -54,7 +54,7 @@ def test_weights_have_no_place_on_a_map(ax):
 
 def test_accuracy_against_tolerance_has_a_band(certificates, ax):
     y = [1, 1, 1, 1]
-    plots.certified_accuracy(certificates, y, tolerance=True, ax=ax)
+    plots.certified_accuracy(certificates, y, tolerance=True, band=True, ax=ax)
     sizes, shares = ax.lines[0].get_data()
     for size, share in dict(zip(sizes, shares, strict=True)).items():
         assert certificates.certified_accuracy(y, tolerance=size * (1 + 1e-9)) == share
