@@ -15,7 +15,6 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 from qiskit.quantum_info import Operator, Pauli, PauliList, SparseObservable, SparsePauliOp
-from scipy.optimize import nnls
 
 from .._notes import Note
 from .._numbers import Bools, Floats, Ints, whole_number
@@ -321,6 +320,8 @@ def find_dominated(operators: Sequence[SparsePauliOp]) -> list[int]:
 
     One is dominated if a rival, or a mixture of rivals, is at least as large in every state.
     """
+    from scipy.optimize import nnls  # Importing it takes a tenth of a second.
+
     strings, table = _tabulate_coefficients(operators)
     traces = table[:, 0]
     rest = table[:, 1:]
