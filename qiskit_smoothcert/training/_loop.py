@@ -103,7 +103,7 @@ class Fit(ResumableTask[Fitted]):
         )
         starts = [start_hash(theta, sigma)]
         self._progress = FitProgress(problem.first_state(), self._random_start, starts, defaults)
-        self.states, self.steps = data[Purpose.TRAINING][0].states, problem.iterations
+        self.states, self.steps = _states_of(data), problem.iterations
         self.cost_of_a_draw = _DRAWS_A_GRADIENT if problem.work.differentiated else 1.0
 
     def rebind(self, runner: Runner, seed: int) -> None:
@@ -321,10 +321,13 @@ def identify_training(
     runner: Runner, data: dict[Purpose, Labelled], seed: int, request: dict[str, Any]
 ) -> Identity:
     """The identity of a fit or a sweep on this data."""
-    states: list[InputState] = [s for inputs, _ in data.values() for s in inputs.states or ()]
     labelled = {f"{purpose.name.lower()} data": of_labelled(*data[purpose]) for purpose in data}
-    engine = runner.describe(tuple(states) or None)
+    engine = runner.describe(_states_of(data))
     return Identity.of(runner.model, engine, seed, **request, **labelled)
+
+
+def _states_of(data: dict[Purpose, Labelled]) -> tuple[InputState, ...] | None:
+    return tuple(state for inputs, _ in data.values() for state in inputs.states or ()) or None
 
 
 def _described(options: FitOptions) -> dict[str, Any]:

@@ -77,9 +77,16 @@ def drawn(choices, rng):
 
 
 def changed(given, choices, rng):
-    name = rng.choice(list(choices))
-    other = (getattr(given, name) + rng.integers(1, choices[name])) % choices[name]
-    return replace(given, **{name: int(other)})
+    for name, count in choices.items():
+        yield replace(given, **{name: int(getattr(given, name) + rng.integers(1, count)) % count})
+
+
+def neighbours(experiment, rng):
+    """One experiment for each thing that can be changed."""
+    yield from changed(experiment, CHOICES, rng)
+    for place, own in enumerate(steps := experiment.steps):
+        for step in changed(own, STEP_CHOICES, rng):
+            yield replace(experiment, steps=(*steps[:place], step, *steps[place + 1 :]))
 
 
 def circuit_of(steps):
@@ -140,17 +147,14 @@ def scores_and_identity(experiment, path):
 @pytest.mark.parametrize("seed", range(6))
 def test_whenever_one_change_moves_the_exact_scores_it_moves_the_identity(seed, tmp_path):
     rng, path, moved = np.random.default_rng(seed), tmp_path / "run.journal", 0
-    for _ in range(4):
+    for _ in range(2):
         steps = tuple(Step(**drawn(STEP_CHOICES, rng)) for _ in range(4))
         first = Experiment(steps, **drawn(CHOICES, rng))
+        if seed % 2:  # With noise, the engine describes the circuit a second time.
+            first = replace(first, damping=0, misread=0, relaxation=0)
         scores, identity = scores_and_identity(first, path)
         assert scores_and_identity(first, path)[1] == identity
-        for place in [*range(4)] * 2 + [None] * 4:
-            if place is None:
-                second = changed(first, CHOICES, rng)
-            else:
-                step = changed(steps[place], STEP_CHOICES, rng)
-                second = replace(first, steps=(*steps[:place], step, *steps[place + 1 :]))
+        for second in neighbours(first, rng):
             other_scores, other_identity = scores_and_identity(second, path)
             if not np.allclose(scores, other_scores, rtol=0, atol=1e-9):
                 moved += 1

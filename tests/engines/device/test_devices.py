@@ -153,6 +153,9 @@ def test_a_state_too_deep_to_prepare_is_refused_on_a_real_device():
     clf = SmoothedClassifier(efficient_su2(7, reps=0), theta=np.zeros(14), sampler=sampler)
     with pytest.raises(ValueError, match=r"too deep.*shallow"):
         clf.certify([random_statevector(128, seed=0)], num_samples=100, budget=1000)
+    validation = [random_statevector(128, seed=0)], [0]
+    with pytest.raises(ValueError, match=r"too deep.*shallow"):
+        clf.fit([QuantumCircuit(7)], [0], validation=validation, budget=1000)
 
 
 def test_a_compiled_circuit_that_lost_its_layout_stays_on_its_qubits():
