@@ -147,6 +147,9 @@ class Runner:
         copies, layouts = self.options.copies, engine.info.layouts
         if copies.asked != 1:
             copies = Copies(len(layouts), copies.device, layouts)
+        if self.model.is_bare:  # Its circuit is not saved, so the copies must keep its qubits.
+            device = cast(Device, cast(CompiledEngine, engine).compiled.adapter.device)
+            copies = Copies("auto", device.name, layouts)
         options = replace(self.options, copies=copies)
         return replace(self, options=options, engine=engine, first_copy=engine)
 
@@ -156,16 +159,18 @@ class Runner:
             return None
         compiled, device = self.first_copy.compiled, self.first_copy.compiled.adapter.device
         is_ideal = isinstance(compiled.adapter, IdealAerAdapter | StatevectorAdapter)
-        if is_ideal and not compiled.pass_manager_ran:
+        # A bare circuit has no offsets, so a classifier that loaded it would not be smoothed.
+        keeps_circuit = compiled.pass_manager_ran and not self.model.is_bare
+        if is_ideal and not keeps_circuit:
             return None
-        compilation = compiled.stored() if compiled.pass_manager_ran else None
+        compilation = compiled.stored() if keeps_circuit else None
         if compilation is not None and self.options.copies.asked != 1:
             compilation = compilation.replace(layouts=[])  # The copies have their own entry.
         return StoredEngine(
             name=self.engine.info.name,
             device=None if device is None else device.name,
             compilation=compilation,
-            lost_pass_manager=compiled.pass_manager_ran and compilation is None,
+            lost_pass_manager=keeps_circuit and compilation is None,
         )
 
 

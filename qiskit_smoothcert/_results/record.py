@@ -76,7 +76,8 @@ class Record:
         """The inputs whose draws ran under several calibrations, and prove nothing of their mix."""
         if (draws := self.metadata.draws_by_calibration) is None:
             return np.zeros(len(self.angle_lengths), dtype=bool)
-        is_mixed = np.count_nonzero(draws, axis=1) > 1
+        # Draws whose calibration the service did not report may have run under any of them.
+        is_mixed = np.max(draws, axis=1, initial=0) < self.decision.num_samples
         return np.asarray(is_mixed & ~self.procedure.holds_for_a_mixture(self.decision))
 
     def settled(self) -> "Record":

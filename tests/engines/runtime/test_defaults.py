@@ -1,6 +1,9 @@
 """Under default settings a paid call has a small bill, a private journal and an exact claim."""
 
+import json
 import sys
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -226,3 +229,37 @@ def test_the_scikit_learn_adapter_passes_its_budget_on(server, backend):
     with pytest.raises(RuntimeError, match="budget of 3 QPU seconds"):
         adapter.predict(MANY)
     assert len(server.jobs) <= 2
+
+
+def test_the_classifier_kept_for_a_bare_run_has_its_qubits_and_still_its_sites(
+    server, backend, journal
+):
+    first = classifier(backend, noise_on="calibration", shots=40, copies=2)
+    bound = first.certify_bare(X, journal=journal)
+    later = backend_at(server.server_port)
+    worse = InstructionProperties(1e-6, 0.4)
+    later.target.update_instruction_properties("measure", tuple(first.layouts[0]), worse)
+    moved = first.with_options(sampler=later, copies=2)
+    assert moved.layouts[0] != first.layouts[0]
+    with pytest.raises(ValueError, match="belongs to a run on the qubits"):
+        moved.certify_bare(X, journal=journal)
+    kept = SmoothedClassifier.load(f"{journal}.classifier.json", sampler=later)
+    assert kept.certify_bare(X, journal=journal).metadata["job_ids"] == bound.metadata["job_ids"]
+    assert kept.layouts[0] == first.layouts[0]
+    # The circuit of a bare run has no offsets, so it must never stand in for the smoothed one.
+    assert (
+        json.loads(Path(f"{journal}.classifier.json").read_text())["engine"]["compilation"] is None
+    )
+
+
+def test_draws_under_an_unknown_calibration_count_as_mixed(server, backend):
+    server.seconds_a_job = 2
+    server.on("results", lambda _: server.recalibrate(), after=True)
+    with pytest.warns(UserWarning, match="mixture"):
+        result = classifier(backend, draws_per_job=2).certify(
+            X[:1], num_samples=30, method="betting"
+        )
+    record = result._record
+    for draws, lost in [([30, 0], False), ([20, 0], True)]:
+        metadata = record.metadata.replace(draws_by_calibration=[draws])
+        assert replace(record, metadata=metadata).lost_to_recalibration == lost
