@@ -11,13 +11,13 @@ from itertools import islice
 from typing import Any
 
 from .._engines.base import Batch, Cost, Engine
+from .._engines.device.target import SECONDS_PER_JOB
 from .._engines.select import Runner
 from .._engines.usage import Attempt, BudgetSpent, Usage
 from .._numbers import real_number
 from .task import Round, Task
 
 # IBM's rule of thumb, for samplers that do not say what device they stand for.
-_SECONDS_A_JOB = 2.0
 _SECONDS_AN_EXECUTION = 0.00035
 
 UNASKED_SECONDS = 60.0
@@ -102,7 +102,7 @@ def require_shots(runner: Runner) -> int:
 
 def _hypothetical_cost(batch: Batch, shots: int) -> Cost:
     executions = int(batch.repeats.sum()) * shots
-    return Cost(executions, _SECONDS_A_JOB + executions * _SECONDS_AN_EXECUTION)
+    return Cost(executions, SECONDS_PER_JOB + executions * _SECONDS_AN_EXECUTION)
 
 
 def _seconds_of(batch: Batch, engine: Engine) -> float:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -22,26 +22,6 @@ from ._stopping import Anytime, cached_stopping_rule, least_num_samples, schedul
 _GRID = 32  # Mean scores are rounded to multiples of 1/32, which keeps their tallies small.
 _GIVE_UP_LEVEL = 0.01  # Giving up proves nothing, so its test need not be as strict as alpha.
 _SCORE_ROUNDING = 1e-3  # Single-precision probabilities stray from [0, 1] by far less.
-
-
-class AnyProcedure(Protocol):
-    """All that drawing and journals need of a procedure, be it about classes or about values."""
-
-    @property
-    def looks(self) -> tuple[int, ...]:
-        """The numbers of draws at which an input may stop."""
-
-    @property
-    def num_samples(self) -> int:
-        """The most draws for an input."""
-
-    @property
-    def num_uniforms(self) -> int: ...
-
-    def to_dict(self) -> dict[str, Any]: ...
-
-    @classmethod
-    def from_dict(cls, saved: Mapping[str, Any]) -> Self: ...
 
 
 class Procedure(Settings):

@@ -51,10 +51,6 @@ class Jobs:
         self._expiries = Counter[str]()
         self.meter = Meter(service, job_log, call)
 
-    @property
-    def in_flight(self) -> bool:
-        return bool(self._in_flight)
-
     def obtain(
         self, batch: Batch, places: Places, seconds: float, order: Callable[[], list[Any]]
     ) -> Any:

@@ -162,8 +162,9 @@ class StatevectorEngine(LocalEngine):
 
     def _starting_with(self, state: InputState) -> "StatevectorEngine | None":
         if self.has_sites_in(state) and state not in self._by_state:
-            self.preparation_with_sites(state)  # It refuses a gate without a site.
-            model = self._model.starting_with(self._preparation(state))
+            preparation = self._preparation(state)
+            self._model.with_sites_in(preparation)  # It refuses a gate without a site.
+            model = self._model.starting_with(preparation)
             self._by_state[state] = StatevectorEngine(model, self._precision)
         return self._by_state.get(state)
 
