@@ -32,11 +32,14 @@ from ._execution.streams import Purpose, Seed
 from ._methods.advice import Advice, advise_for_executions, advise_for_tolerance
 from ._methods.bare import certify_bare, plan_bare
 from ._methods.certify import (
+    PREDICTION_DRAWS,
     Certification,
     CertifyOptions,
     default_draws,
     plan_certification,
+    plan_prediction,
     predict,
+    prediction,
     prediction_procedure,
 )
 from ._methods.sampling import class_scores
@@ -178,10 +181,10 @@ class SmoothedClassifier:
         self._seed = Seed.of(seed)
         self._awaits_sampler = False
         """Whether it was saved with noise, and loaded without saying where it is to run."""
-        options = RunOptions(
-            sampler, shots, pass_manager, pool, draws_per_job, _asked_copies(copies)
-        )
-        self._set_up(model.with_sites(noise_on, sites, compiler), theta, sigma, options)
+        model = model.with_sites(noise_on, sites, compiler)
+        asked = _asked_copies(copies, model, pass_manager)
+        options = RunOptions(sampler, shots, pass_manager, pool, draws_per_job, asked)
+        self._set_up(model, theta, sigma, options)
         self._require_a_device_for_copies()
 
     def _set_up(
@@ -263,8 +266,8 @@ class SmoothedClassifier:
     def layouts(self) -> list[list[int]]:
         """The physical qubits of each copy of the circuit, or nothing without a device.
 
-        Unless ``copies`` is 1, they are saved, and kept on any sampler for the same device until
-        ``copies``, ``noise_on`` or ``pass_manager`` is given anew.
+        With several copies, or under ``"calibration"``, they are saved, and kept on any sampler
+        for the same device until ``copies``, ``noise_on`` or ``pass_manager`` is given anew.
         """
         return [list(layout) for layout in self._runner.engine.info.layouts]
 
@@ -312,7 +315,8 @@ class SmoothedClassifier:
             options["pass_manager"] = preset
         model = self._model.varied(options, preset or run.pass_manager)
         if "copies" in options or "pass_manager" in options or not same_noise_on:
-            run = replace(run, copies=_asked_copies(options.get("copies", run.copies.asked)))
+            asked = _asked_copies(options.get("copies", run.copies.asked), model, run.pass_manager)
+            run = replace(run, copies=asked)
         if "pass_manager" in changed:
             run = replace(run, saved_engine=None)
         elif model is not self._model and run.saved_engine and run.saved_engine.compilation:
@@ -466,7 +470,7 @@ class SmoothedClassifier:
         controls = self._controls(budget, journal, progress)
         if num_samples is None:
             num_samples = default_draws(self._runner, table, controls)
-        procedure = prediction_procedure(self._runner, num_samples, alpha, rule)
+        procedure = prediction_procedure(self._runner, num_samples, alpha, rule, table)
         decision = predict(self._runner, table, procedure, controls)
         if not return_abstained and (unclear := np.count_nonzero(decision.abstained)):
             warn(
@@ -527,7 +531,8 @@ class SmoothedClassifier:
         simultaneous: bool = False,
         budget: float | None = None,
         progress: bool | None = None,
-        tolerance: BySite | None = None,
+        tolerance: BySite | str | None = None,
+        fault_rate: float | str | None = None,
     ) -> Certificates:
         """Give each input a certified ellipsoid of angle errors, or abstain.
 
@@ -554,6 +559,11 @@ class SmoothedClassifier:
             progress: Whether to show a progress bar; by default, on long work that is watched.
             tolerance: Only decide, with just enough draws, whether errors up to this size on all
                 sites at once are covered. It takes the forms of :meth:`.Certificates.covers_error`.
+                ``"device"`` is what the published rates of a ``NoisySimulator``'s backend allow,
+                and takes all draws; see :doc:`/device`.
+            fault_rate: Also cover each shot being ruined with up to this probability, on top of
+                the engine's noise. Under ``"device"`` the votes are noiseless, and the rate follows
+                from the published ones. The default is that with ``tolerance="device"``, else 0.
 
         Returns:
             A certificate or an abstention for each input, with the evidence.
@@ -572,6 +582,7 @@ class SmoothedClassifier:
             rule=rule,
             simultaneous=simultaneous,
             tolerance=tolerance,
+            fault_rate=fault_rate,
         )
         controls = self._controls(budget, journal, progress)
         certification = Certification(self._runner, [self._pub(X)], options, self.classes, controls)
@@ -682,12 +693,16 @@ class SmoothedClassifier:
 
         return Job(work, controls.cancelled)
 
-    def plan(self, X: InputsLike, *, bare: bool = False, **options: Any) -> Plan:
+    def plan(
+        self, X: InputsLike, *, bare: bool = False, predict: bool = False, **options: Any
+    ) -> Plan:
         """What :meth:`certify` would cost at most. Nothing is submitted.
 
         Args:
             X: The inputs.
             bare: Whether to give the cost of :meth:`certify_bare` instead.
+            predict: Whether to give that of :meth:`predict`. Printed, it also says what inputs
+                cost that are all clear, as certified ones nearly always are.
             **options: Those of the method that is priced.
 
         Returns:
@@ -698,6 +713,16 @@ class SmoothedClassifier:
         """
         self._require_a_sampler()
         table = InputTable.of(self._model, [self._pub(X)])
+        if bare and predict:
+            raise ValueError("a plan is for one call; pass either bare=True or predict=True")
+        if predict:
+            keywords = _with_defaults("predict", options, _PREDICT_DEFAULTS)
+            if (draws := keywords["num_samples"]) is None:
+                draws = PREDICTION_DRAWS
+            _, table = self._under_error(self._pub(X), keywords["error"])
+            alpha, rule = keywords["alpha"], keywords["rule"]
+            procedure = prediction_procedure(self._runner, draws, alpha, rule, table)
+            return plan_prediction(prediction(self._runner, table, procedure, self.seed))
         if bare:
             keywords = _with_defaults("certify_bare", options, _BARE_DEFAULTS)
             runner = bare_runner(self._runner)
@@ -735,14 +760,16 @@ class SmoothedClassifier:
         *,
         executions: int | None = None,
         alpha: float = 0.001,
-        tolerance: BySite | None = None,
+        tolerance: BySite | str | None = None,
         budget: float | None = None,
+        fault_rate: float | str | None = None,
     ) -> Advice:
         """Choose the settings for :meth:`certify` from a simulated pilot. Nothing is submitted.
 
         With ``tolerance`` and ``budget``, it chooses sigma's scale, shots, copies and draws under
         the noise of the sampler's device. With ``executions``, it only splits them between draws
-        and shots, on a noiseless simulator.
+        and shots, on a noiseless simulator. Under ``"device"`` certifying is free, so it chooses
+        sigma's scale and the shots, and the budget is that for predicting ``X``.
 
         Args:
             X: The inputs that are to be certified; of many, the pilot uses some.
@@ -750,6 +777,7 @@ class SmoothedClassifier:
             alpha: As for :meth:`certify`.
             tolerance: As for :meth:`certify`.
             budget: The most QPU seconds that the call may take, even if no input stops early.
+            fault_rate: As for :meth:`certify`, with a ``tolerance``.
 
         Returns:
             The options for :meth:`with_options`, the draws, and what to expect of them.
@@ -759,7 +787,8 @@ class SmoothedClassifier:
             ValueError: If no settings certify anything within the limit.
         """
         given = executions is not None, tolerance is not None, budget is not None
-        if given not in ((True, False, False), (False, True, True)):
+        by_executions = given == (True, False, False) and fault_rate is None
+        if not by_executions and given != (False, True, True):
             raise TypeError(
                 "advise takes either tolerance and budget, as in advise(X, tolerance=0.02, "
                 "budget=30), or executions alone"
@@ -770,7 +799,8 @@ class SmoothedClassifier:
         if executions is not None:
             total = whole_number("executions", executions)
             return advise_for_executions(self._runner, table, total, level, self._seed)
-        options = _certify_options(_CERTIFY_DEFAULTS | {"alpha": level, "tolerance": tolerance})
+        asked = {"alpha": level, "tolerance": tolerance, "fault_rate": fault_rate}
+        options = _certify_options(_CERTIFY_DEFAULTS | asked)
         seconds = real_number("budget", budget)
         return advise_for_tolerance(self._runner, table, options, seconds, self._seed)
 
@@ -829,7 +859,7 @@ class SmoothedClassifier:
     def _save(self, path: FilePath, runner: Runner) -> None:
         options = runner.options
         copies = None
-        if options.copies.asked != 1:
+        if options.copies.asked != 1 or options.copies.layouts:
             layouts = [list(layout) for layout in options.copies.layouts]
             copies = StoredCopies(
                 asked=options.copies.asked, device=options.copies.device, layouts=layouts
@@ -1008,6 +1038,7 @@ class SmoothedClassifier:
 
 
 _CERTIFY_DEFAULTS = SmoothedClassifier.certify.__kwdefaults__ or {}
+_PREDICT_DEFAULTS = SmoothedClassifier.predict.__kwdefaults__ or {}
 _BARE_DEFAULTS = SmoothedClassifier.certify_bare.__kwdefaults__ or {}
 _FIT_DEFAULTS = SmoothedClassifier.fit.__kwdefaults__ or {}
 
@@ -1028,9 +1059,11 @@ def _certify_options(keywords: dict[str, Any]) -> CertifyOptions:
     return CertifyOptions(**{each.name: keywords[each.name] for each in fields(CertifyOptions)})
 
 
-def _asked_copies(copies: int | str) -> Copies:
+def _asked_copies(copies: int | str, model: Model, pass_manager: PassManager | None) -> Copies:
+    """A single copy stays where the user has put it, by transpiling or with a pass manager."""
     if not isinstance(copies, str):
-        return Copies(whole_number("copies", copies))
+        stays = model.uncompiled is None or pass_manager is not None
+        return Copies(whole_number("copies", copies), stays=stays)
     if copies != "auto":
         raise ValueError(f'copies must be a whole number or "auto", got {copies!r}')
     return Copies("auto")

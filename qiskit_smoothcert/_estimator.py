@@ -31,7 +31,7 @@ from ._execution.execute import Controls
 from ._execution.job import Job
 from ._execution.streams import Seed
 from ._methods.estimate import Estimation, EstimatorPart, plan_estimation
-from ._model.arguments import parameter_names, per_site, read_goal, read_sizes, vector_of
+from ._model.arguments import parameter_names, per_site, read_sizes, read_tolerance, vector_of
 from ._model.building import build_value_model
 from ._model.error_models import ERROR_MODELS
 from ._model.model import Model
@@ -267,7 +267,7 @@ class SmoothedEstimator(BaseEstimatorV2):  # type: ignore[misc]
         band, tolerance = self._band, None
         sigma = per_site("sigma", self._sigma, model.site_table, default=0)
         if self._tolerance is not None:
-            tolerance = read_goal(self._tolerance, model, sigma)
+            tolerance = read_tolerance(self._tolerance, model, sigma)
             noise = model.noise(sigma)
             radius = float(noise.length(noise.worst_error(tolerance)))
             goal = f"the tolerance, which is a radius of {radius:.3g} at this sigma,"

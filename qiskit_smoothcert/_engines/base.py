@@ -61,6 +61,11 @@ class Batch:
     """Whether an input's draws must not run at the same time, on copies of the circuit."""
     lists_outcomes: bool = False
     """Whether the answer must have the outcomes on which a user's function was called."""
+    ruined: Ints | None = None
+    """For observables from shots, how many shots of each row and basis are to be chosen at random
+    and count as 0 for every term but the identity."""
+    close_leads: tuple[float, float] = (0.0, 0.0)
+    """The leads at which a vote changes, which an exact engine must resolve as it does a tie."""
 
     def rows(self) -> Floats:
         """The full parameter table, one row for each draw."""
@@ -90,6 +95,8 @@ class Copies(NamedTuple):
     device: str | None = None
     layouts: tuple[tuple[int, ...], ...] = ()
     """Each copy's qubits on the device of that name."""
+    stays: bool = True
+    """Whether a single copy is to begin on the qubits that it was compiled for."""
 
 
 class Cost(NamedTuple):

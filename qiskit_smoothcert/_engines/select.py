@@ -7,12 +7,13 @@ import logging
 from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Literal, cast
 
 from qiskit.transpiler import generate_preset_pass_manager
 
 from .._circuits.expressions import parameters_of
+from .._circuits.fingerprint import digest
 from .._circuits.wires import walk
 from .._model.error_models import ERROR_MODELS
 from .._model.inputs import InputState
@@ -26,7 +27,7 @@ from .device.adapter import Adapter
 from .device.binding import RZZ_LIMIT
 from .device.compiling import CompiledModel
 from .device.copies import placed
-from .device.engine import CompiledEngine
+from .device.engine import COPIES_NOTE, CompiledEngine
 from .device.placement import TRANSPILER_SEED, best_layout, plain_target
 from .device.target import Device
 from .runtime import RuntimeEngine
@@ -46,6 +47,7 @@ from .simulator import (
     noisy_engine,
     unsupported_reason,
 )
+from .simulator.noisy.simulator import CalibrationAdapter
 
 _log = logging.getLogger(__name__)
 DEFAULT_SHOTS = 1024
@@ -137,6 +139,17 @@ class Runner:
             settings = settings | {"sites in the preparations": True}
         return EngineDescription(engine.info.name, self.shots, settings, details)
 
+    @cached_property
+    def details_hash(self) -> str | None:
+        """That of all which the engine's settings leave out, if anything; None if unknowable."""
+        try:
+            parts: list[object] = list(self.engine.details(None))
+        except ValueError:
+            return None
+        if self.remote:
+            parts.append(cast(CompiledEngine, self.engine).compiled.gates_hash)
+        return digest(parts) if parts else ""
+
     def preparations_have_sites(self, states: tuple[InputState, ...] | None) -> bool:
         """Whether the sites cover all that prepares these states."""
         all_sites = self.model.chosen_sites is None
@@ -145,7 +158,7 @@ class Runner:
     def moved_to(self, engine: Engine) -> "Runner":
         """The runner with the circuits and layouts of a run that is resumed."""
         copies, layouts = self.options.copies, engine.info.layouts
-        if copies.asked != 1:
+        if copies.layouts:
             copies = Copies(len(layouts), copies.device, layouts)
         if self.model.is_bare:  # Its circuit is not saved, so the copies must keep its qubits.
             device = cast(Device, cast(CompiledEngine, engine).compiled.adapter.device)
@@ -198,11 +211,15 @@ def build_runner(model: Model, options: RunOptions) -> Runner:
     first_copy: Engine
     if compiled is None:
         engine = first_copy = StatevectorEngine(model, options.precision)
-    elif copies.asked == 1 or (device := compiled.adapter.device) is None:
+    elif (device := compiled.adapter.device) is None or (
+        copies.asked == 1 and not model.error_model.calibrated
+    ):
         engine = first_copy = engine_for(compiled)
     else:
         copies = placed(copies, compiled, device)
-        engine, first_copy = _copies_engine(compiled.on(copies.layouts), engine_for)
+        if copies.layouts not in ((), compiled.layouts):
+            compiled = compiled.on(copies.layouts)
+        engine, first_copy = _copies_engine(compiled, engine_for)
     if isinstance(engine, RemoteEngine) and options.pool is not None:
         raise ValueError(
             "a pool cannot be used with an IBM service, whose jobs already run side by side and "
@@ -319,6 +336,22 @@ def model_of_device(runner: Runner, max_copies: int) -> Runner:
     return Runner(own.model, RunOptions(), *engines, own.shots)
 
 
+def without_noise(runner: Runner) -> Runner:
+    """A `NoisySimulator`'s compiled circuit, run flawlessly. Its copies then do not differ."""
+    own = cast(CompiledEngine, runner.first_copy).compiled
+    adapter = cast(CalibrationAdapter, own.adapter).without_noise
+    compiled = CompiledModel(own.model, adapter, own.shots, own.base, names=own.names)
+    try:
+        engine = NoisyEngine(compiled, exact_votes=runner.shots is None)
+    except UnsupportedError as reason:
+        raise ValueError(
+            f'fault_rate="device" needs the built-in simulator, but {reason}; pass a number'
+        ) from None
+    notes = (*engine.info.notes, *([COPIES_NOTE] if runner.engine.info.copies > 1 else []))
+    engine.info = replace(engine.info, queued=False, threaded=True, notes=notes)
+    return replace(runner, engine=engine, first_copy=engine)
+
+
 def for_pricing(runner: Runner, simulator: Runner, shots: int, copies: int) -> Runner:
     """The runner with other shots, on the first layouts of its `model_of_device`. It cannot run."""
     own, laid_out = (cast(CompiledEngine, each.engine).compiled for each in (runner, simulator))
@@ -369,7 +402,9 @@ def _copies_engine(
 ) -> tuple[Engine, Engine]:
     """The engine for all the layouts, and one for the first alone."""
     adapter = compiled.adapter
-    if len(compiled.layouts) == 1 or adapter.remote:
+    if len(compiled.layouts) == 1:
+        return (engine_for(compiled),) * 2
+    if adapter.remote:
         return engine_for(compiled), engine_for(compiled.on(compiled.layouts[:1]))
     if not isinstance(adapter, AerAdapter | FakeBackendAdapter | RuntimeAdapter):
         raise ValueError(

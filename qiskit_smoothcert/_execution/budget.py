@@ -6,7 +6,7 @@ the tasks would run. Nothing here submits a job.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
 
@@ -57,6 +57,10 @@ class Plan:
         if self.largest_radius is not None:
             cost += f"; can certify up to R = {self.largest_radius:.2f}"
         return "\n  ".join([cost, *self._notes])
+
+
+def with_note(plan: Plan, text: str) -> Plan:
+    return replace(plan, _notes=(text, *plan._notes))
 
 
 def price(

@@ -7,7 +7,7 @@ any work. `plan` makes the same checks, and gives the price instead.
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar, cast
@@ -15,9 +15,11 @@ from typing import Any, Generic, NamedTuple, TypeVar, cast
 import numpy as np
 
 from .._engines.base import Footprint, LocalEngine, PaidCall, RemoteEngine
+from .._engines.goal import Goal
 from .._engines.select import Runner
 from .._engines.usage import Usage
 from .._notes import warn
+from .._numbers import real_number
 from .._storage.files import FilePath, has_content, private_temporary_file
 from .._storage.journal import Journal
 from .._storage.migrations import Unidentifiable
@@ -48,6 +50,16 @@ class Controls:
         if self.progress is not None and not isinstance(self.progress, bool | np.bool_):
             raise TypeError(f"progress must be True, False or None, got {self.progress!r}")
 
+    def for_goal(self, goal: Goal) -> "Controls":
+        """Noiseless votes are within any budget, and the classifier to keep is the user's own."""
+        if not goal.has_device_faults:
+            return self
+        if self.budget is not None:
+            real_number("budget", self.budget)
+        save = self.save_classifier
+        keep = save and (lambda path, _: save(path, goal.runner))
+        return replace(self, budget=None, save_classifier=keep)
+
 
 class Outcome(NamedTuple, Generic[Result]):
     result: Result
@@ -64,9 +76,14 @@ def execute(task: Task[Result], controls: Controls) -> Outcome[Result]:
 
 def plan(tasks: Sequence[Task[Any]], largest_radius: float | None = None) -> Plan:
     """What the tasks would cost at most. Nothing is submitted."""
+    check_tasks(tasks)
+    return price(tasks, largest_radius)
+
+
+def check_tasks(tasks: Sequence[Task[Any]]) -> None:
+    """Refuse the noise and the states that running would refuse."""
     _check_angles(tasks)
     _check_states(tasks)
-    return price(tasks, largest_radius)
 
 
 class Execution(Generic[Result]):

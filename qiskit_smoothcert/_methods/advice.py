@@ -11,11 +11,12 @@ from itertools import product
 from typing import Any, NamedTuple, cast
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import ndtr, ndtri
 
 from .._engines.base import Scores
 from .._engines.device.copies import copy_of_each_draw
 from .._engines.device.target import SECONDS_PER_JOB
+from .._engines.goal import Goal
 from .._engines.select import Runner, RunOptions, build_runner, for_pricing, model_of_device
 from .._execution.budget import estimate_seconds
 from .._execution.chunks import Chunk, Summary
@@ -23,10 +24,18 @@ from .._execution.execute import Controls, execute
 from .._execution.streams import Purpose, Seed, stream
 from .._execution.task import Session
 from .._model.pubs import InputTable
+from .._model.tolerance import Tolerance
 from .._model.votes import sample_shots
 from .._numbers import Floats, Ints
 from ..stats._procedure import Procedure
-from .certify import CertifyOptions, procedure_setting, seconds_a_draw
+from .certify import (
+    PREDICTION_DRAWS,
+    CertifyOptions,
+    prediction,
+    prediction_procedure,
+    procedure_setting,
+    seconds_a_draw,
+)
 from .sampling import Draws, Sampling
 from .statistic import Votes
 
@@ -60,7 +69,7 @@ class Advice:
         num_samples: The advised draws for each input, to pass to ``certify``.
         mean_radius: The expected mean R for each number of shots that was rehearsed.
         options: The arguments for ``with_options``.
-        seconds: With a tolerance, the expected QPU seconds.
+        seconds: With a tolerance, the expected QPU seconds; under ``"device"``, for predicting.
         certified_share: With a tolerance, the expected share of inputs that are certified with the
             label that they have now.
     """
@@ -77,6 +86,12 @@ class Advice:
             return (
                 f"Use shots={self.shots} and num_samples={self.num_samples}: expected mean "
                 f"R = {self.mean_radius[self.shots]:.2f} on a noiseless device"
+            )
+        if "copies" not in self.options:
+            return (
+                f"Use these options (shots={self.shots} and a sigma): expect "
+                f"{self.certified_share:.0%} of the inputs certified for no QPU time, and "
+                f"{self.seconds:.1f} QPU s to predict them all if they are clear"
             )
         return (
             f"Use these options (shots={self.shots}, copies={self.options['copies']} and a sigma) "
@@ -146,16 +161,17 @@ def advise_for_tolerance(
     runner: Runner, table: InputTable, options: CertifyOptions, budget: float, seed: Seed
 ) -> Advice:
     """The cheapest choice that certifies about as many inputs as any that fits the budget."""
+    goal = options.goal(runner, table)
+    if goal.has_device_faults or goal.has_device_tolerance:
+        return _advise_for_device(goal, table, options, budget, seed)
     # More copies than inputs would make certificates assume that copies never err together.
     simulator = model_of_device(runner, len(table) if table.states is None else 1)
-    goal = options.goal(table)
-    sigmas, rng = _scaled_sigmas(runner, table, goal), stream(seed.value, Purpose.PILOT)
+    sigmas, rng = _scaled_sigmas(goal, table), stream(seed.value, Purpose.PILOT)
     some, count, more = _pilot_size(simulator, table, len(sigmas))
 
     @lru_cache(1)
     def pilot(radius: float, draws: int) -> _PilotScores:
-        task = _Pilot(simulator, _with_sigma(some, sigmas[radius]), draws, seed.value)
-        return cast(_PilotScores, execute(task, Controls(seed)).result)
+        return _run_pilot(simulator, _with_sigma(some, sigmas[radius]), draws, goal, seed)
 
     every = simulator.engine.info.copies
     labels = pilot(next(iter(sigmas)), count).chances(None, every, rng).argmax(axis=1)
@@ -178,6 +194,42 @@ def advise_for_tolerance(
         if sampling := _sampling_within(seconds, device, scaled, longest, seed):
             chances = pilot(best.radius, more).chances(best.shots, best.copies, rng)
             found.append(_rehearse(best._replace(chances=chances), sampling, labels, rng))
+    return _cheapest_of_the_best(found, budget)
+
+
+def _advise_for_device(
+    goal: Goal, table: InputTable, options: CertifyOptions, budget: float, seed: Seed
+) -> Advice:
+    """The votes are simulated and the layouts are chosen, so only predictions have a price."""
+    runner, simulator = goal.runner, goal.voter
+    if runner.shots is None or not simulator.engine.info.exact:
+        raise ValueError(
+            "the pilot needs outcomes that are read with shots; ask clf.with_options(shots=255), "
+            "or for observables compare certify(X, ...) and plan(X, predict=True) yourself"
+        )
+    sigmas, rng = _scaled_sigmas(goal, table), stream(seed.value, Purpose.PILOT)
+    some, _, draws = _pilot_size(simulator, table, len(sigmas))
+    prices = {}
+    for shots in _SHOTS:
+        device = for_pricing(runner, runner, shots, runner.engine.info.copies)
+        procedure = prediction_procedure(device, PREDICTION_DRAWS, options.alpha, "votes", table)
+        first_round = prediction(device, table, procedure, seed.value).rounds()[0]
+        prices[shots] = estimate_seconds(device.engine, first_round)
+    found, labels, every = [], None, simulator.engine.info.copies
+    for radius, sigma in sigmas.items():
+        scores = _run_pilot(simulator, _with_sigma(some, sigma), draws, goal, seed)
+        if labels is None:
+            labels = scores.chances(None, every, rng).argmax(axis=1)
+        for shots in (shots for shots in _SHOTS if _MARGIN * prices[shots] <= budget):
+            choice = _Choice(radius, shots, every, scores.chances(shots, every, rng))
+            share = _rough_share(choice, labels, options.num_samples, options.alpha)
+            radii = {shots: float(np.maximum(ndtri(choice.chances.max(axis=1)), 0).mean())}
+            chosen = {"sigma": sigma, "shots": shots}
+            found.append(Advice(shots, options.num_samples, radii, chosen, prices[shots], share))
+    return _cheapest_of_the_best(found, budget)
+
+
+def _cheapest_of_the_best(found: list[Advice], budget: float) -> Advice:
     most = max((advice.certified_share or 0 for advice in found), default=0)
     if most < _NEGLIGIBLE_SHARE:
         raise ValueError(
@@ -189,25 +241,25 @@ def advise_for_tolerance(
     return min(good, key=lambda advice: advice.seconds or 0)
 
 
-def _scaled_sigmas(runner: Runner, table: InputTable, goal: Floats) -> dict[float, Floats]:
+def _scaled_sigmas(goal: Goal, table: InputTable) -> dict[float, Floats]:
     """The present sigma, and multiples as far as the device takes them, by the radius they need."""
-    sigma, ceilings = table.sigma[0], np.full(len(goal), np.pi)
+    runner, sigma = goal.runner, table.sigma[0]
+    ceilings = np.full(len(sigma), np.pi)
     for rows in table.slices():
         if (limits := runner.engine.sigma_limits(table.values_of(rows))) is not None:
             ceilings = np.clip(limits.min(axis=0), 0, ceilings)
     found: dict[float, Floats] = {}
-    for scale in (1, *(_needed(table, goal, sigma) / np.array(_RADII))):
+    for scale in (1, *(_needed(goal, sigma) / np.array(_RADII))):
         scaled = np.where(ceilings > 0, np.minimum(scale * sigma, ceilings), sigma)
-        if not np.isclose(radius := _needed(table, goal, scaled), [*found], rtol=0.1).any():
+        if not np.isclose(radius := _needed(goal, scaled), [*found], rtol=0.1).any():
             for rows in table.slices():
                 runner.engine.check_noise(table.values_of(rows), scaled)
             found[radius] = scaled
     return found
 
 
-def _needed(table: InputTable, goal: Floats, sigma: Floats) -> float:
-    noise = table.model.noise(sigma)
-    return float(noise.length(noise.worst_error(goal)))
+def _needed(goal: Goal, sigma: Floats) -> float:
+    return float(cast(Tolerance, goal.tolerance).radius(goal.runner.model.noise(sigma)))
 
 
 def _with_sigma(table: InputTable, sigma: Floats) -> InputTable:
@@ -238,10 +290,19 @@ class _PilotScores(NamedTuple):
         kept = self.copy < copies
         seen = self.scores[kept] if shots is None else sample_shots(self.scores[kept], shots, rng)
         repeats = kept.sum(axis=1)
-        votes = self.votes.summarize(seen, repeats, rng, 0.0)
+        faults = self.votes.faults if shots is not None else None
+        statistic = replace(self.votes, faults=faults and replace(faults, shots=shots))
+        votes = statistic.summarize(seen, repeats, rng, 0.0)
         # A unanimous pilot does not promise a unanimous run: expect half a dissent.
         votes = votes + 0.5 / (votes.shape[1] - 1) * (votes < repeats[:, None])
         return np.asarray(votes / np.maximum(votes.sum(axis=1), repeats)[:, None])
+
+
+def _run_pilot(
+    simulator: Runner, table: InputTable, draws: int, goal: Goal, seed: Seed
+) -> _PilotScores:
+    found = execute(_Pilot(simulator, table, draws, seed.value), Controls(seed)).result
+    return cast(_PilotScores, found._replace(votes=replace(found.votes, faults=goal.faults)))
 
 
 class _UnreducedDraws(Draws):
@@ -286,11 +347,9 @@ def _sampling_within(
     """That of ``certify``, with so few draws that it fits in the seconds even if no input stops."""
     while True:
         try:
-            procedure = options.procedure(device, table)
+            sampling = options.sampling(options.goal(device, table), table, seed.value)
         except ValueError:  # So few draws cannot reach the radius.
             return None
-        votes = Votes(table.model, procedure)
-        sampling = Sampling(device, table, votes, Purpose.CERTIFICATION, seed.value)
         needed = _MARGIN * sum(estimate_seconds(device.engine, each) for each in sampling.rounds())
         if needed <= seconds:
             return sampling

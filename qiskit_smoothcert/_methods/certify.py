@@ -4,6 +4,7 @@ The classifier builds a `Certification` for ``certify`` and ``run``. Its constru
 arguments, so that no error comes after a draw has been paid for.
 """
 
+import logging
 import math
 from contextlib import closing
 from dataclasses import dataclass, fields, replace
@@ -16,16 +17,15 @@ import numpy as np
 from .._circuits.expressions import parameters_of
 from .._engines.base import Batch
 from .._engines.device.target import SECONDS_PER_JOB
+from .._engines.goal import Goal, Request, read_goal, require_reachable
 from .._engines.select import Runner
-from .._execution.budget import Plan
+from .._execution.budget import Plan, estimate_seconds, with_note
 from .._execution.chunks import Chunk
-from .._execution.execute import Controls, Execution, execute, plan
+from .._execution.execute import Controls, Execution, check_tasks, execute, plan
 from .._execution.streams import Purpose
-from .._model.arguments import read_goal
 from .._model.head import Head
 from .._model.labels import Labels
 from .._model.model import Model
-from .._model.noise import Noise
 from .._model.pubs import InputTable, Pub
 from .._model.readout import ObservableReadout
 from .._notes import Note, announce
@@ -39,7 +39,9 @@ from ..stats._procedure import Decision, Procedure
 from ..stats._settings import FIXED_METHODS, checked_alpha
 from .sampling import Sampling
 from .statistic import Votes
-from .subject import Description, checked_angle_lengths, unsmoothed_notes
+from .subject import Description, checked_angle_lengths, describe_goal, unsmoothed_notes
+
+_log = logging.getLogger(__name__)
 
 PREDICTION_DRAWS = 1000
 PATIENT_DRAWS = 100_000
@@ -61,18 +63,21 @@ class CertifyOptions:
     rule: str
     simultaneous: bool
     tolerance: Any
+    fault_rate: Any
 
-    def goal(self, table: InputTable) -> Floats:
-        """The tolerance at each site."""
-        if self.target_radius is not None or self.precision is not None:
+    def goal(self, runner: Runner, table: InputTable) -> Goal:
+        stops_otherwise = self.target_radius is not None or self.precision is not None
+        if self.tolerance is not None and stops_otherwise:
             raise ValueError(
                 "tolerance sets the target radius, so it cannot go with target_radius or "
                 "precision; pass only one of the three"
             )
-        return read_goal(self.tolerance, table.model, table.sigma.min(axis=0))
+        request = Request(self.tolerance, self.fault_rate)
+        no_faults = 'rule="mean"' if self.rule == "mean" else None
+        return read_goal(runner, table.states, table.sigma.min(axis=0), request, no_faults)
 
-    def procedure(self, runner: Runner, table: InputTable) -> Procedure:
-        alpha = checked_alpha(self.alpha)
+    def procedure(self, goal: Goal, table: InputTable) -> Procedure:
+        alpha, runner = checked_alpha(self.alpha), goal.voter
         choose = partial(
             Procedure.choose,
             num_samples=self.num_samples,
@@ -80,19 +85,20 @@ class CertifyOptions:
             method=self.method,
             precision=self.precision,
             bound=self.bound,
+            pessimistic=goal.faults is not None,
             **procedure_setting(runner, self.rule),
         )
         info = runner.engine.info
         if info.queued and (self.tolerance is not None or info.copies > 1):
-            seconds = seconds_a_draw(runner, table) * len(table) / info.copies
-            # The fewest draws that are worth a job's overhead.
-            choose = partial(choose, least_round=max(1, math.ceil(2 * SECONDS_PER_JOB / seconds)))
-        if self.tolerance is None:
+            choose = partial(choose, least_round=_draws_in(2 * SECONDS_PER_JOB, runner, table))
+        if (tolerance := goal.tolerance) is None:
             return choose(target_radius=self.target_radius)
-        error = table.model.noise(table.sigma).worst_error(self.goal(table))
-        needed = np.concatenate([Noise(table.sigma[rows]).length(error) for rows in table.slices()])
+        noises = (table.model.noise(table.sigma[rows]) for rows in table.slices())
+        needed = np.concatenate([tolerance.radius(noise) for noise in noises])
         # A procedure has one target. For several, all draws are taken, and each radius is compared.
-        one_target = needed.min() == needed.max() and self.method not in FIXED_METHODS
+        one_target = 0 < needed.min() == needed.max() and self.method not in FIXED_METHODS
+        if goal.has_device_tolerance and self.method is None:
+            one_target = False  # The draws are free, and tomorrow's rates may need a larger radius.
         if self.method == "spending" and not one_target:
             raise ValueError(
                 "method='spending' decides one radius, but the tolerance needs another for each "
@@ -100,6 +106,9 @@ class CertifyOptions:
             )
         best = choose(method=None, bound=None) if one_target else choose()
         if needed.min() > best.largest_radius:
+            require_reachable(
+                goal, table.values_of(slice(1)), best.largest_radius, best.num_samples
+            )
             raise ValueError(
                 f"at this sigma the tolerance needs R = {needed.min():.3g}, but "
                 f"{best.num_samples} draws can show at most {best.largest_radius:.3g}; train with "
@@ -107,9 +116,15 @@ class CertifyOptions:
             )
         return choose(target_radius=float(needed[0])) if one_target else best
 
-    def sampling(self, runner: Runner, table: InputTable, seed: int) -> Sampling:
-        votes = Votes(runner.model, self.procedure(runner, table))
-        return Sampling(runner, table, votes, Purpose.CERTIFICATION, seed)
+    def sampling(self, goal: Goal, table: InputTable, seed: int) -> Sampling:
+        votes = Votes(table.model, self.procedure(goal, table), goal.faults)
+        return Sampling(goal.voter, table, votes, Purpose.CERTIFICATION, seed)
+
+
+def _draws_in(seconds: float, runner: Runner, table: InputTable) -> int:
+    """The draws for every input that take so long on a device."""
+    a_draw = seconds_a_draw(runner, table) * len(table) / runner.engine.info.copies
+    return max(1, math.ceil(seconds / a_draw))
 
 
 def seconds_a_draw(runner: Runner, table: InputTable) -> float:
@@ -139,11 +154,17 @@ def default_draws(runner: Runner, table: InputTable, controls: Controls) -> int:
     return PATIENT_DRAWS
 
 
-def prediction_procedure(runner: Runner, num_samples: int, alpha: float, rule: str) -> Procedure:
-    """The procedure that stops as soon as the winner is clear."""
-    return Procedure.for_prediction(
-        num_samples=num_samples, alpha=alpha, **procedure_setting(runner, rule)
-    )
+def prediction_procedure(
+    runner: Runner, num_samples: int, alpha: float, rule: str, table: InputTable | None = None
+) -> Procedure:
+    """The procedure that stops as soon as the winner is clear.
+
+    Given the inputs, its first job on a device is not so small that it is nearly all overhead.
+    """
+    setting = procedure_setting(runner, rule)
+    if table is not None and runner.engine.info.queued:
+        setting["least_round"] = _draws_in(SECONDS_PER_JOB / 2, runner, table)
+    return Procedure.for_prediction(num_samples=num_samples, alpha=alpha, **setting)
 
 
 def procedure_setting(runner: Runner, rule: str) -> dict[str, Any]:
@@ -168,20 +189,51 @@ def procedure_setting(runner: Runner, rule: str) -> dict[str, Any]:
     }
 
 
+def prediction(runner: Runner, table: InputTable, procedure: Procedure, seed: int) -> Sampling:
+    return Sampling(runner, table, Votes(runner.model, procedure), Purpose.PREDICTION, seed)
+
+
 def predict(
     runner: Runner, table: InputTable, procedure: Procedure, controls: Controls
 ) -> Decision:
-    votes = Votes(runner.model, procedure)
-    task = Sampling(runner, table, votes, Purpose.PREDICTION, controls.seed.value)
-    return cast(Decision, execute(task, controls).result)
+    task = prediction(runner, table, procedure, controls.seed.value)
+    decision, receipt, _ = execute(task, controls)
+    if receipt.qpu_seconds is not None:
+        reported = receipt.reported_qpu_seconds
+        _log.info(
+            "predict used about %.1f QPU s%s on %s, for %d draws of %d inputs",
+            receipt.qpu_seconds,
+            "" if reported is None else f" ({reported:.1f} s as the service reported)",
+            runner.engine.info.name,
+            decision.num_samples.sum(),
+            len(table),
+        )
+    return cast(Decision, decision)
+
+
+def plan_prediction(task: Sampling) -> Plan:
+    """The cost if no input ever becomes clear, with a note of what clear inputs cost."""
+    most = plan([task])
+    if not task.runner.engine.info.queued:
+        return most
+    least = estimate_seconds(task.runner.engine, task.rounds()[0])
+    return with_note(most, f"Inputs that are all clear stop after about {least:,.1f} QPU s.")
 
 
 def plan_certification(
     runner: Runner, table: InputTable, options: CertifyOptions, seed: int
 ) -> Plan:
     """The cost if every input draws up to the cap."""
-    task = options.sampling(runner, table, seed)
-    return plan([task], cast(Votes, task.statistic).procedure.largest_radius)
+    goal = options.goal(runner, table)
+    task = options.sampling(goal, table, seed)
+    largest_radius = cast(Votes, task.statistic).procedure.largest_radius
+    if not goal.has_device_faults:
+        return plan([task], largest_radius)
+    check_tasks([task])
+    note = f"The votes are simulated, for a fault rate of {goal.fault_rate:.3g}"
+    if goal.tolerance is not None:
+        note += f" and R = {goal.tolerance.radius(table.model.noise(table.sigma)).max():.3g}"
+    return with_note(Plan(0, 0, 0.0, largest_radius), f"{note}.")
 
 
 class Certification:
@@ -196,7 +248,8 @@ class Certification:
         controls: Controls,
     ) -> None:
         table = InputTable.of(runner.model, pubs)
-        self._task = options.sampling(runner, table, controls.seed.value)
+        self._goal = goal = options.goal(runner, table)
+        self._task = options.sampling(goal, table, controls.seed.value)
         self._pubs, self._classes = pubs, classes
         self._angle_lengths = checked_angle_lengths(table)
         if _sites_follow_inputs(runner.model):
@@ -204,14 +257,16 @@ class Certification:
         self._descriptions = [Description(self._task, pub) for pub in pubs]
         announce(note for pub in pubs for note in unsmoothed_notes(runner.model, pub))
         self._level: dict[str, Any] = {
-            "tolerance": None if options.tolerance is None else options.goal(table).tolist(),
+            **describe_goal(goal, table),
             "alpha": float(options.alpha),
             "simultaneous_inputs": len(table) if options.simultaneous else None,
         }
-        self._execution = Execution([self._task], controls)
+        self._execution = Execution([self._task], controls.for_goal(goal))
 
     def perform(self) -> list[Certificates]:
         ((decision, receipt, calibrated),) = self._execution.perform()
+        if self._goal.has_device_faults:  # One engine has stood for all the copies.
+            receipt = receipt.replace(layouts=[*map(list, self._goal.runner.engine.info.layouts)])
         draws = _draws_by_calibration(calibrated, receipt.calibrations, decision)
         procedure = cast(Votes, self._task.statistic).procedure
         certificates, first = [], 0
@@ -222,6 +277,7 @@ class Certification:
             metadata = CertificateMetadata(
                 **description.completed(receipt, _precision_notes(procedure, own)),
                 **self._level,
+                engine_details=self._task.runner.details_hash,
                 draws_by_calibration=None if draws is None else draws[rows].tolist(),
                 **procedure_metadata(procedure),
             )

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from .._circuits.fingerprint import digest
+from .._model.faults import Faults
 from .._model.model import Model
 from .._model.pubs import InputTable
 from .._model.readout import ObservableReadout
@@ -99,6 +100,7 @@ class Votes(Statistic):
 
     model: Model
     procedure: Procedure
+    faults: Faults | None = None
 
     @property
     def looks(self) -> tuple[int, ...]:
@@ -110,7 +112,8 @@ class Votes(Statistic):
 
     def request(self) -> dict[str, Any]:
         names = ("num_samples", "alpha", "method", "target_radius", "precision", "bound", "rule")
-        return {name: getattr(self.procedure, name) for name in names}
+        rate = None if self.faults is None else self.faults.rate
+        return {name: getattr(self.procedure, name) for name in names} | {"fault_rate": rate}
 
     def to_stored(self) -> dict[str, Any]:
         return self.procedure.to_dict()
@@ -122,7 +125,10 @@ class Votes(Statistic):
         self, scores: Floats, repeats: ArrayLike, rng: np.random.Generator, rounding: float
     ) -> Ints:
         """One tally for each input. The engine has already made sure that rounding settles none."""
-        votes = cast_votes(self.model.class_scores(scores), self.model.voter, rng)
+        if self.faults is None:
+            votes = cast_votes(self.model.class_scores(scores), self.model.voter, rng)
+        else:
+            votes = self.faults.cast_votes(scores, self.faults.ruin(rng, len(scores)), rng)
         return np.array([self.procedure.tally(votes[s], scores[s], rng) for s in slices(repeats)])
 
     def start(self, num_inputs: int, uniforms: Floats) -> Accumulator:

@@ -4,17 +4,22 @@ from collections.abc import Iterable
 from contextlib import suppress
 from functools import cache
 from importlib import metadata as installed
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from .._engines.device.engine import CompiledEngine
+from .._engines.device.error_rates import shot_fault
+from .._engines.device.target import Device
+from .._engines.goal import Goal, recorded_ceilings
 from .._engines.select import Runner
 from .._execution.task import Task
 from .._model.model import Model
 from .._model.pubs import InputTable, Pub
+from .._model.tolerance import DEVICE
 from .._notes import Note, announce
 from .._numbers import Bools, Floats, real_array
-from .._storage.schemas import Receipt, Subject
+from .._storage.schemas import Receipt, StoredDevice, Subject
 from .._version import __version__
 from ..stats._over_rotation import angle_lengths
 
@@ -78,6 +83,29 @@ def describe(runner: Runner, pub: Pub, engine_notes: Iterable[Note], *, bare: bo
         notes=notes,
         versions=_versions(),
     )
+
+
+def describe_goal(goal: Goal, table: InputTable) -> dict[str, Any]:
+    """The entries of the metadata for the tolerance, the fault rate and a device's rates."""
+    tolerance = None if goal.tolerance is None else goal.tolerance.sizes[0].tolist()
+    ceilings, stored = recorded_ceilings(goal, table.states, table.sigma.min(axis=0)), None
+    if ceilings is not None or goal.has_device_faults:
+        compiled = cast(CompiledEngine, goal.runner.engine).compiled
+        device, rate = cast(Device, compiled.adapter.device), None
+        if goal.has_device_faults:
+            rate = shot_fault(compiled, device, table.states, 1.0).rate
+        stored = StoredDevice(
+            name=device.name,
+            calibration=device.calibration,
+            circuit=compiled.gates_hash,
+            ceilings=None if ceilings is None else ceilings.tolist(),
+            fault_rate=rate,
+        )
+    return {
+        "tolerance": DEVICE if goal.has_device_tolerance else tolerance,
+        "fault_rate": goal.fault_rate,
+        "device": stored,
+    }
 
 
 def _inert_sites(model: Model, pub: Pub) -> Bools:

@@ -117,7 +117,7 @@ def _in_site_order(
     return values
 
 
-def read_goal(given: Any, model: Model, sigma: Floats) -> Floats:
+def read_tolerance(given: Any, model: Model, sigma: Floats) -> Floats:
     """A tolerance to certify or train for, which a large enough radius must be able to cover."""
     tolerance = per_site("tolerance", given, model.site_table, default=0)
     if not tolerance.any():

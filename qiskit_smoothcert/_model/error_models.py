@@ -190,8 +190,7 @@ ERROR_MODELS = {
             caveats=(
                 "An error is the same in every use of its qubit or coupler. After a cx or ecr, "
                 "the coupling error is an rzx.",
-                "Not covered: detuning and ZZ while idle, crosstalk, axis tilt, leakage, and any "
-                "change in decoherence or readout error.",
+                "Not covered: detuning and ZZ while idle, crosstalk, axis tilt and leakage.",
             ),
             calibrated=True,
             to_native=_without_fractional_gates,

@@ -123,6 +123,12 @@ class ObservableReadout:
         """An upper bound on the size of each expectation."""
         return np.array([np.abs(operator.coeffs).sum() for operator in self.operators])
 
+    @cached_property
+    def coefficients(self) -> tuple[Floats, Floats]:
+        """Each class's multiple of the identity, and its other terms, shape (terms, classes)."""
+        _, table = _tabulate_coefficients(self.operators)
+        return table[:, 0], table[:, 1:].T
+
     @property
     def exhaustive(self) -> bool:
         return True
@@ -323,6 +329,7 @@ def find_dominated(operators: Sequence[SparsePauliOp]) -> list[int]:
     from scipy.optimize import nnls  # Importing it takes a tenth of a second.
 
     strings, table = _tabulate_coefficients(operators)
+    table /= np.abs(table).max() or 1
     traces = table[:, 0]
     rest = table[:, 1:]
     overlaps = rest @ rest.T
@@ -353,7 +360,7 @@ def _tabulate_coefficients(operators: Sequence[SparsePauliOp]) -> tuple[Bools, F
     table = np.zeros((len(operators), len(strings)))
     rows = np.repeat(np.arange(len(operators)), [len(own) for own in bits])
     table[rows, columns.ravel()[1:]] = np.concatenate([o.coeffs.real for o in operators])
-    return strings, table / (np.abs(table).max() or 1)
+    return strings, table
 
 
 def _is_positive(strings: Bools, coefficients: Floats) -> bool:

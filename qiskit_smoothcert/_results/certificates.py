@@ -13,13 +13,21 @@ from .._model.error_models import ERROR_MODELS
 from .._model.labels import Labels, class_indices, require_restored
 from .._model.noise import Noise
 from .._model.sites import AMPLITUDE
+from .._model.tolerance import means_device
 from .._numbers import Bools, Floats, real_number, whole_number
 from .._storage.files import FilePath
 from ..stats import _ellipsoid, _over_rotation
 from . import report, table
+from .applicability import applies_to
 from .metrics import Metrics, measure
 from .record import Record, read_record, write_record
-from .verdict import Verdict, read_tolerances, require_sites_on_pulses, verdict_on
+from .verdict import (
+    Verdict,
+    ceilings_in_words,
+    read_tolerances,
+    require_sites_on_pulses,
+    verdict_on,
+)
 
 
 class Certificates(PubResult):  # type: ignore[misc]
@@ -45,9 +53,9 @@ class Certificates(PubResult):  # type: ignore[misc]
     ================= =====================================================================
 
     ``metadata`` records all that defines the claim, such as ``shots``, ``theta``, ``sigma``,
-    ``sites`` and ``uncovered_gates``. For a device it also has the whole call's receipt:
-    ``qpu_seconds``, ``reported_qpu_seconds``, ``started``, ``finished``, ``calibrations``,
-    ``layouts`` and ``depth``.
+    ``sites``, ``fault_rate`` and ``uncovered_gates``. For a device it also has the whole call's
+    receipt: ``qpu_seconds``, ``reported_qpu_seconds``, ``started``, ``finished``,
+    ``calibrations``, ``layouts`` and ``depth``.
     """
 
     __slots__ = ("_record",)
@@ -93,6 +101,7 @@ class Certificates(PubResult):  # type: ignore[misc]
         Args:
             tolerance: One size for all sites, one for each, or a mapping by site name or kind, in
                 which the rest are 0. It is in radians, but a fraction on amplitude sites.
+                ``"device"`` is what the rates that these certificates recorded allow.
 
         Returns:
             Which inputs are covered, and what the answer leaves out.
@@ -100,6 +109,10 @@ class Certificates(PubResult):  # type: ignore[misc]
         Raises:
             ValueError: If the tolerance does not fit the sites or the inputs.
         """
+        if means_device(tolerance, "tolerance"):
+            metadata, covered = self._record.metadata, self._record.covers(tolerance)
+            error = f"Every error that {table.rates_of(metadata)} allow"
+            return verdict_on(metadata, error, self._shaped(covered), ceilings_in_words(metadata))
         kinds, noise = self._record.metadata.site_kinds, self._noise
         sizes = read_tolerances(tolerance, self._record.metadata)
         broadcast_shape("tolerance", sizes, self._record.shape)
@@ -108,6 +121,32 @@ class Certificates(PubResult):  # type: ignore[misc]
             size = f"the given size, from {size},"
         covered = noise.covers(self._radius, noise.worst_error(sizes))
         return self._verdict(f"An error of {size} on {self._all_sites}", covered)
+
+    def applies_to(self, classifier: Any) -> Verdict:
+        """For which inputs these certificates are about a classifier on its engine as it is now.
+
+        Those under ``fault_rate="device"`` apply to every device that runs the same circuit on the
+        same qubits, and whose rates of today are within what was certified. All others apply only
+        to the engine that cast their votes, with the same noise. No job is sent.
+
+        Args:
+            classifier: A :class:`SmoothedClassifier`.
+
+        Returns:
+            Which inputs are certified there. Its first notes say what differs.
+
+        Raises:
+            TypeError: If it is no classifier.
+            ValueError: If it was loaded without a sampler.
+        """
+        if not hasattr(classifier, "_require_a_sampler"):
+            raise TypeError(
+                f"applies_to takes a SmoothedClassifier, got {type(classifier).__name__}; for a "
+                "device, pass clf.with_options(sampler=backend)"
+            )
+        classifier._require_a_sampler()
+        settings = classifier.theta, classifier.sigma, classifier.classes
+        return applies_to(self._record, classifier._runner, *settings)
 
     def largest_error(self) -> Floats:
         """For each input, the largest tolerance that is covered on every site at once.
@@ -370,7 +409,7 @@ class Certificates(PubResult):  # type: ignore[misc]
         record = self._record
         passed = record.decision.radius >= real_number("radius", radius, zero=True)
         if tolerance is not None:
-            passed &= record.covers(per_site("tolerance", tolerance, self._sites, default=0))
+            passed &= record.covers(tolerance)
         return self._correct(y) & ~record.decision.abstained & passed
 
     def _covers_amplitudes(self, fraction: Any) -> Verdict:

@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from .._model.arguments import per_site
 from .._model.error_models import ERROR_MODELS
 from .._model.labels import Labels, classes_from_json, classes_to_json
 from .._model.noise import Noise
 from .._model.sites import AMPLITUDE
+from .._model.tolerance import Tolerance, means_device
 from .._numbers import Bools, Floats, one_of, real_array, whole_number
 from .._storage import migrations
 from .._storage.files import FilePath, read_document, reading, write_document
@@ -68,8 +68,25 @@ class Record:
         """The sites that cannot affect the outcome of the ideal circuit."""
         return np.isin(self.metadata.sites, self.metadata.inert_sites)
 
-    def covers(self, tolerance: ArrayLike) -> Bools:
-        return self.noise.covers(self.decision.radius, self.noise.worst_error(tolerance))
+    @property
+    def device_tolerance(self) -> Tolerance:
+        metadata = self.metadata
+        if metadata.device is None or metadata.device.ceilings is None:
+            raise ValueError(
+                "these certificates have recorded no ceilings from a device's rates; call "
+                'certify(X, tolerance="device"), which says what it needs'
+            )
+        ceilings = metadata.device.ceilings
+        return Tolerance.of_device(ceilings, metadata.site_kinds, metadata.site_qubits)
+
+    def covers(self, tolerance: Any) -> Bools:
+        """Whether each input covers one tolerance, in any form that users give."""
+        noise, sites = self.noise, (self.metadata.sites, self.metadata.site_kinds)
+        if means_device(tolerance, "tolerance"):
+            error = self.device_tolerance.worst_error(noise)
+        else:
+            error = noise.worst_error(per_site("tolerance", tolerance, sites, default=0))
+        return noise.covers(self.decision.radius, error)
 
     @property
     def lost_to_recalibration(self) -> Bools:
@@ -186,8 +203,11 @@ def _check_sites(metadata: CertificateMetadata) -> None:
         raise ValueError("its sigma and theta are not both lists")
     sites = metadata.sites, metadata.site_kinds
     per_site("sigma", metadata.sigma, sites, leading_axes=True)
-    if metadata.tolerance is not None:
+    if isinstance(metadata.tolerance, list):
         per_site("tolerance", metadata.tolerance, sites)
+    ceilings = None if metadata.device is None else metadata.device.ceilings
+    if ceilings is not None and [*map(len, ceilings)] != [len(sites[0])] * len(metadata.layouts):
+        raise ValueError("its ceilings are not one for each copy and site")
     if metadata.layouts and metadata.depth is None:
         raise ValueError("it has layouts but no depth")
 
@@ -210,6 +230,10 @@ def _check_request(metadata: CertificateMetadata, procedure: Procedure, num_inpu
     for name, used in procedure_metadata(procedure).items():
         if (stated := getattr(metadata, name)) != used:
             raise ValueError(f"it states {name}={stated!r} but was computed with {used!r}")
+    if procedure.pessimistic != (metadata.fault_rate > 0):
+        raise ValueError(f"it states fault_rate={metadata.fault_rate:g}, but its bounds do not")
+    if metadata.device is not None and (metadata.device.fault_rate or 0) > metadata.fault_rate:
+        raise ValueError("its fault_rate is below that of its device")
     alpha = metadata.alpha
     if metadata.simultaneous_inputs is not None:
         alpha /= whole_number("simultaneous_inputs", metadata.simultaneous_inputs, least=num_inputs)

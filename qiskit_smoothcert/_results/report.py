@@ -129,6 +129,8 @@ def _goal(record: Record) -> str:
     """The errors that the status "certified" is about."""
     metadata, target = record.metadata, record.procedure.target_radius
     sites = _count(len(metadata.sites), ERROR_MODELS[metadata.noise_on].site_noun)
+    if isinstance(metadata.tolerance, str):
+        return f"every error on {sites} that {table.rates_of(metadata)} allow"
     if metadata.tolerance is not None:
         size = table.sizes_in_words(metadata.tolerance, metadata.site_kinds)
         if len(metadata.sites) > 1:

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 
 from .._model.sites import AMPLITUDE
 from .._numbers import Bools, Floats
-from .._storage.schemas import Receipt
+from .._storage.schemas import CertificateMetadata, Receipt
 from .record import Record
 
 _SHOWN_AT_EACH_END = 30
@@ -69,8 +69,12 @@ def _caption(record: Record) -> list[str]:
     draw = "exact draws" if metadata.shots is None else f"{metadata.shots} shots a draw"
     target = record.procedure.target_radius
     goal = "" if target is None else f" at R = {target:g}"
-    if metadata.tolerance is not None:
+    if isinstance(metadata.tolerance, list):
         goal = f" at a tolerance of {sizes_in_words(metadata.tolerance, metadata.site_kinds)}"
+    elif metadata.tolerance is not None:
+        goal = f" at the tolerance that {rates_of(metadata)} allow"
+    if metadata.fault_rate:
+        goal += f", with a fault rate of {metadata.fault_rate:.3g}"
     count = np.count_nonzero(record.decision.status == "certified")
     lines = [
         f"{count} of {certified.size} certified{goal}, alpha {metadata.alpha:g} {scope}",
@@ -83,6 +87,10 @@ def _caption(record: Record) -> list[str]:
     if not metadata.complete:
         lines.append("The budget ran out before all inputs were decided.")
     return [printable(line) for line in lines]
+
+
+def rates_of(metadata: CertificateMetadata) -> str:
+    return f"{metadata.device.name if metadata.device else 'a device'}'s published rates"
 
 
 def _both_ends(record: Record) -> list[list[str]]:

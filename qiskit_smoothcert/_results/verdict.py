@@ -4,17 +4,20 @@
 ran, since a bare "covered" would be read as "safe on my device".
 """
 
+import math
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from .._engines.device.error_rates import DRIFT_FACTOR
 from .._model.arguments import per_site
 from .._model.error_models import ERROR_MODELS
-from .._model.sites import VIRTUAL_GATE, gate_of
+from .._model.sites import AMPLITUDE, VIRTUAL_GATE, gate_of
 from .._numbers import Bools, Floats
-from .._storage.schemas import Metadata
+from .._storage.schemas import CertificateMetadata, Metadata, StoredDevice
 from .table import printable
 
 _MAX_NAMED = 6
@@ -59,9 +62,14 @@ class Verdict:
         return "\n  ".join(map(printable, [answer, *self.notes]))
 
 
-def verdict_on(metadata: Metadata, error: str, covered: Bools) -> Verdict:
+def verdict_on(
+    metadata: Metadata, error: str, covered: Bools, facts: Sequence[str] = ()
+) -> Verdict:
+    """The `facts` about this question come before what holds for all."""
     error_model = ERROR_MODELS[metadata.noise_on]
-    notes = list(error_model.caveats)
+    notes = [*facts, *error_model.caveats]
+    if error_model.calibrated or getattr(metadata, "fault_rate", 0):
+        notes.append(faults_in_words(metadata))
     if gates := metadata.shared_gates:
         notes.append(
             f"These gates share a weight, and may only err together: {first_names(gates)}."
@@ -82,6 +90,44 @@ def verdict_on(metadata: Metadata, error: str, covered: Bools) -> Verdict:
     return Verdict(
         error, covered, tuple(uncovered), (*notes, *(note.text for note in metadata.notes))
     )
+
+
+def faults_in_words(metadata: Metadata) -> str:
+    """What is covered of decoherence and readout error."""
+    if not isinstance(metadata, CertificateMetadata) or not metadata.fault_rate:
+        return "A change in decoherence or readout error is not covered."
+    rate = f"{math.floor(1e4 * metadata.fault_rate) / 100:g}%"
+    claim = f"each shot may be ruined with a chance of up to {rate}, independently of its outcome"
+    if metadata.device is None or metadata.device.fault_rate is None:
+        return f"On top of the engine's own noise, {claim}. Less noise than that is not covered."
+    return (
+        f"In place of decoherence and readout error, {claim}. The published rates allow "
+        f"{metadata.device.fault_rate:.2%}, and each is taken {DRIFT_FACTOR:g} times, as room for "
+        "drift. Bursts that ruin whole draws are not covered."
+    )
+
+
+def ceilings_in_words(metadata: CertificateMetadata) -> list[str]:
+    """What the tolerance "device" means for these certificates."""
+    device = cast(StoredDevice, metadata.device)
+    ceilings, is_drive = np.array(device.ceilings), np.equal(metadata.site_kinds, AMPLITUDE)
+    parts = []
+    for sites, scale, form in (
+        (is_drive, 100, "{}% on each drive pulse"),
+        (~is_drive, 1, "{} rad on each two-qubit pulse, shared by its coupling and its two phases"),
+    ):
+        if (own := scale * ceilings[:, sites][ceilings[:, sites] > 0]).size:
+            span = " to ".join(dict.fromkeys(f"{size:.2g}" for size in (own.min(), own.max())))
+            parts.append(form.format(span))
+    when = f" of {device.calibration[:10]}" if device.calibration else ""
+    lines = [
+        "That is every fixed error at the sites whose infidelity, for the pulse that runs, is at "
+        f"most the published rate{when}: up to {', and '.join(parts) or 'nothing'}. It is a model, "
+        "and holds if the device fits it."
+    ]
+    if device.fault_rate is None:
+        lines.append("It is about these ceilings under the simulated noise, not the real device.")
+    return lines
 
 
 def require_sites_on_pulses(metadata: Metadata) -> None:

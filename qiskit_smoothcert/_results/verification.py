@@ -19,7 +19,7 @@ from .._model.inputs import read_inputs
 from .._model.labels import Labels
 from .._model.model import Model
 from .._model.readout import Interpret
-from .._numbers import Floats
+from .._numbers import Floats, Ints
 from .._storage.classifier import ReadoutNeeded, read_classifier
 from ..stats._over_rotation import angle_lengths
 from .record import Record, read_record, same_lengths
@@ -37,6 +37,10 @@ def verify(path: str, model_path: str | None, interpret: Interpret | None) -> st
         f"certified, by {metadata.method} at alpha {metadata.alpha:g}.",
         *([MEAN_RULE] if metadata.rule == "mean" else []),
     ]
+    if metadata.fault_rate:
+        lines.append(
+            f"Spoiled votes count for every rival; the fault rate is {metadata.fault_rate:g}."
+        )
     if model_path is None:
         trusted = (
             "the inputs, the engine, the notes, and which classifier this is about: its circuit, "
@@ -66,6 +70,8 @@ def _taken_on_trust(record: Record, model: Model) -> Iterator[str]:
     yield f"the inputs{angles}"
     compiled = "" if _is_simulated(record) else ", and what was compiled for it"
     yield f"the engine, {record.metadata.engine}{compiled}"
+    if record.metadata.device is not None:
+        yield "the device's published rates"
     if record.metadata.fingerprint_is_outline and any(details(model.describe())):
         yield "the circuit's matrices and the form of its angles, which the file does not record"
     yield "the notes"
@@ -78,7 +84,7 @@ def differences(
     sigma: Floats,
     shots: int | str | None,
     classes: Labels,
-    rows: slice = slice(None),
+    rows: Ints | slice = slice(None),
 ) -> Iterator[tuple[str, str]]:
     """What makes some `rows` of certificates those of another classifier: its name, and how."""
     claim = record.metadata
@@ -86,18 +92,18 @@ def differences(
     if claim.fingerprint_is_outline:
         fingerprint = digest(outline(model.describe()))
     if claim.fingerprint != fingerprint:
-        yield _CIRCUIT, _both(claim.fingerprint[:12], fingerprint[:12])
+        yield _CIRCUIT, in_both(claim.fingerprint[:12], fingerprint[:12])
     if claim.shots != shots:
-        yield "shots", _both(claim.shots, shots)
+        yield "shots", in_both(claim.shots, shots)
     if not np.array_equal(record.classes, classes):
-        yield "classes", _both(record.classes.tolist(), classes.tolist())
+        yield "classes", in_both(record.classes.tolist(), classes.tolist())
     weights = [weight.name for weight in model.weights]
     for name, own, names in (("theta", theta, weights), ("sigma", sigma, model.site_names)):
         stated = getattr(claim, name)
         if own is None:
             yield name, "the classifier has none; save it after fitting"
         elif stated.shape[-1:] != own.shape:
-            yield name, f"its length is {_both(stated.shape[-1], len(own))}"
+            yield name, f"its length is {in_both(stated.shape[-1], len(own))}"
         else:
             flat = np.broadcast_to(stated, (*record.shape, len(own)))
             claimed = flat.reshape(len(record.angle_lengths), len(own))[rows]
@@ -118,9 +124,9 @@ def _check_against(
     classes = np.arange(model.voter.num_classes) if saved.classes is None else saved.classes
     found = dict(differences(record, model, saved.theta, saved.sigma, shots, classes))
     ran_on, own = record.metadata.layouts, [] if saved.copies is None else saved.copies.layouts
-    # A single layout is not saved, but chosen anew for each calibration.
+    # Unless its sites are a device's, a single layout is chosen anew for each calibration.
     if ran_on and ran_on != own and (len(ran_on) > 1 or saved.copies is not None):
-        found["layouts"] = _both(ran_on, own)
+        found["layouts"] = in_both(ran_on, own)
     if not found and saved.theta is not None:
         found = dict(_misdescribed(record, model, saved.theta, saved.sigma))
     if found:
@@ -153,18 +159,19 @@ def _misdescribed(
         follows["uncovered_physical_gates"] = None
     for name, own in follows.items():
         if getattr(claim, name) != own:
-            yield name, _both(getattr(claim, name), own)
+            yield name, in_both(getattr(claim, name), own)
     is_inert = model.inert_columns(starts_in_zero=not _has_states(record, model))
     inert = list(compress(names, is_inert[model.site_columns]))
     # A file that knows only a circuit's outline also rests on a coarser search for inert sites.
     names_fewer = claim.fingerprint_is_outline and set(claim.inert_sites) <= set(inert)
     if claim.inert_sites != inert and not names_fewer:
-        yield "inert_sites", _both(claim.inert_sites, inert)
+        yield "inert_sites", in_both(claim.inert_sites, inert)
     # Qiskit may print an angle otherwise once it was saved, and naming one only refuses more.
     if model.disproportionate_angle and not claim.disproportionate_angle:
-        yield "disproportionate_angle", _both(None, model.disproportionate_angle)
-    if record.procedure.exhaustive != model.voter.exhaustive:
-        yield "exhaustive", _both(record.procedure.exhaustive, model.voter.exhaustive)
+        yield "disproportionate_angle", in_both(None, model.disproportionate_angle)
+    exhaustive = model.voter.exhaustive and not claim.fault_rate
+    if record.procedure.exhaustive != exhaustive:
+        yield "exhaustive", in_both(record.procedure.exhaustive, exhaustive)
     fixed, point = _fixed_sites(model), dict(zip(model.weights, theta.tolist(), strict=True))
     angles = np.array([value_at(model.sites[site].nominal, point) for site in fixed])
     least, stated = angle_lengths(angles, sigma[fixed]), record.angle_lengths
@@ -172,7 +179,7 @@ def _misdescribed(
     if len(fixed) < len(names):  # The angles that follow from X can only add to it.
         wrong &= stated < least
     if wrong.any():
-        yield "angle_length", _both(float(stated[wrong.argmax()]), float(least))
+        yield "angle_length", in_both(float(stated[wrong.argmax()]), float(least))
 
 
 def _caveats(record: Record, model: Model) -> dict[str, Any]:
@@ -203,17 +210,17 @@ def _unequal(
 ) -> Iterator[tuple[str, str]]:
     if wrong.any():
         row, column = np.unravel_index(wrong.argmax(), wrong.shape)
-        values = _both(float(claimed[row, column]), float(own[column]))
+        values = in_both(float(claimed[row, column]), float(own[column]))
         share = f"{wrong.any(axis=1).sum()} of {len(wrong)} results"
         yield name, f"in {share}; for input {row}, {columns[column]} is {values}"
 
 
-def _both(claimed: Any, own: Any) -> str:
+def in_both(claimed: Any, own: Any) -> str:
     if isinstance(claimed, list) and isinstance(own, list):
         pairs = enumerate(zip(claimed, own, strict=False))
         same = next((i for i, (a, b) in pairs if a != b), min(len(claimed), len(own)))
         if same:
-            return f"from entry {same} on, {_both(claimed[same:], own[same:])}"
+            return f"from entry {same} on, {in_both(claimed[same:], own[same:])}"
     look_alike = len({unicodedata.normalize("NFKC", repr(each)) for each in (claimed, own)}) == 1
     show = ascii if look_alike else repr
     return f"{show(claimed):.70} in the certificates, {show(own):.70} in the classifier"

@@ -73,7 +73,7 @@ class Identity:
 
     def require(self, recorded: dict[str, Any], file: str) -> None:
         """Refuse a `file`, given in words, that has recorded another experiment."""
-        if change := _first_difference(recorded, self.recorded()):
+        if change := first_difference(recorded, self.recorded()):
             hint = "a transpiler needs seed_transpiler to repeat itself"
             if change.startswith("engine ("):
                 hint = "name its engine, as in with_options(sampler=AerSimulator())"
@@ -83,12 +83,12 @@ class Identity:
             )
 
 
-def _first_difference(recorded: dict[str, Any], current: dict[str, Any]) -> str | None:
+def first_difference(recorded: dict[str, Any], current: dict[str, Any]) -> str | None:
     """An entry that is absent counts as None, so that a later release can add one."""
     for name in current | recorded:
         old, new = recorded.get(name), current.get(name)
         if isinstance(old, dict) and isinstance(new, dict):
-            if inner := _first_difference(old, new):
+            if inner := first_difference(old, new):
                 return f"{name} > {inner}"
         elif old != new:
             return f"{name} ({old!r:.70} there, {new!r:.70} here)"

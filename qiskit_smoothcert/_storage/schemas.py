@@ -300,13 +300,32 @@ class Metadata(Subject, Receipt):
             if entries.get(name) is None:
                 entries.pop(name, None)
         entries["notes"] = [note.text for note in self.notes]
+        if isinstance(entries.get("device"), Schema):
+            entries["device"] = entries["device"].model_dump()
         return copy.deepcopy(entries)
+
+
+class StoredDevice(Schema):
+    """What a certificate has taken from a device's published rates."""
+
+    name: str
+    calibration: Time | None
+    circuit: str
+    """A hash of the gates that the first copy runs."""
+    ceilings: list[list[NonNegativeFloat]] | None
+    """For each copy and site, in the units of a tolerance; None if the sites have none."""
+    fault_rate: NonNegativeFloat | None
+    """The rate without room for drift, if the faults stand for all of the device's noise."""
 
 
 class CertificateMetadata(Metadata):
     sigma: Array
     simultaneous_inputs: PositiveInt | None
-    tolerance: list[NonNegativeFloat] | None
+    tolerance: list[NonNegativeFloat] | Literal["device"] | None
+    fault_rate: Annotated[float, Field(ge=0, lt=0.5)] = 0.0
+    device: StoredDevice | None = None
+    engine_details: str | None = None
+    """A hash of what `engine_settings` leave out: empty if nothing, and None if not known."""
     method: str
     rule: str
     bound: str
@@ -317,6 +336,10 @@ class CertificateMetadata(Metadata):
     """If there are several `calibrations`, each input's draws under each."""
     fingerprint_is_outline: bool = False
     """Whether the fingerprint leaves out the circuit's details, such as its matrices."""
+
+    @property
+    def has_device_faults(self) -> bool:
+        return self.device is not None and self.device.fault_rate is not None
 
 
 class StoredCertificate(Schema):

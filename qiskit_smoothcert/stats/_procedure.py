@@ -48,6 +48,7 @@ class Procedure(Settings):
         exhaustive: bool = True,
         queued: bool = False,
         least_round: int = 1,
+        pessimistic: bool = False,
     ) -> Self:
         """Return the procedure for a request to certify; see `Settings` for the arguments.
 
@@ -71,7 +72,8 @@ class Procedure(Settings):
             predicting=False,
             bound=bound,
             rule=rule,
-            exhaustive=bool(exhaustive),
+            exhaustive=bool(exhaustive) and not pessimistic,
+            pessimistic=pessimistic,
         )
         procedure = schedule_looks(draft, queued=queued, least_round=least_round)
         if procedure.largest_radius > 0 and procedure.largest_radius >= (draft.target_radius or 0):
@@ -94,6 +96,7 @@ class Procedure(Settings):
         rule: str = "votes",
         exhaustive: bool = True,
         queued: bool = False,
+        least_round: int = 1,
     ) -> Self:
         """Return a procedure that stops once one class is shown to beat all the others."""
         draft = cls._draft(
@@ -108,7 +111,7 @@ class Procedure(Settings):
             rule=rule,
             exhaustive=bool(exhaustive),
         )
-        return schedule_looks(draft, queued=queued)
+        return schedule_looks(draft, queued=queued, least_round=least_round)
 
     @classmethod
     def _draft(cls, **request: Any) -> Self:
@@ -131,6 +134,7 @@ class Procedure(Settings):
         names = {field.name for field in fields(cls)}
         if not isinstance(saved, Mapping):
             raise ValueError(f"a saved procedure must be a mapping, got {type(saved).__name__}")
+        saved = {"pessimistic": False, **saved}
         if odd := names.symmetric_difference(saved):
             raise ValueError(
                 f"the saved procedure has missing or unknown entries: {sorted(map(str, odd))}"

@@ -30,6 +30,7 @@ class Settings:
             the rivals too.
         rule: "votes" for the most probable vote, "mean" for the largest mean score.
         exhaustive: Whether every draw votes for some class.
+        pessimistic: Whether a draw without a vote is spoiled, and so counts for every rival.
         looks: The cumulative draws at which the evidence is examined.
         shares: Each look's share of alpha, for "union-bound" and "spending".
         give_up_from: For "spending", the draws from which an input may be given up.
@@ -56,6 +57,7 @@ class Settings:
     give_up_level: float | None = None
     grid: int | None = None
     num_bets: int | None = None
+    pessimistic: bool = False
 
     def __post_init__(self) -> None:
         self._check_request()
@@ -79,7 +81,7 @@ class Settings:
             self._store("target_radius", real_number("target_radius", self.target_radius, below=8))
         if self.precision is not None:
             self._store("precision", real_number("precision", self.precision))
-        for name in ("predicting", "exhaustive"):
+        for name in ("predicting", "exhaustive", "pessimistic"):
             if not isinstance(getattr(self, name), bool):
                 raise TypeError(f"{name} must be True or False, got {getattr(self, name)!r}")
 
@@ -95,6 +97,8 @@ class Settings:
                 f"method={self.method!r} bounds counts of votes, not mean scores; "
                 "with rule='mean' leave method out or pass method='betting'"
             )
+        if self.pessimistic and (self.exhaustive or self.rule != "votes"):
+            raise ValueError("pessimistic votes may be spoiled, and have no mean scores")
         if self.method in FIXED_METHODS and goals:
             raise ValueError(
                 f"method={self.method!r} holds only for a number of draws fixed beforehand, so "

@@ -23,6 +23,7 @@ from ._settings import FIXED_METHODS, MAX_SPENDING_TRIALS, MAX_TRIALS, Settings
 _S = TypeVar("_S", bound=Settings)
 
 _GROWTH = 1.25  # Of the draws from look to look, so that an input overshoots by at most a quarter.
+_QUEUED_PREDICTION_GROWTH = 4  # Few inputs outlast the first look, so later jobs are all overhead.
 _EARLIEST_LOOK = 8  # Fewer draws seldom refute anything.
 
 
@@ -46,6 +47,13 @@ class StoppingRule:
         """Return the class that the bounds are about."""
         labels: Ints = totals.argmax(axis=1)
         return labels
+
+    def leader_and_runner_up(self, look: Ints, totals: Ints) -> tuple[Ints, Ints]:
+        """Return the two largest counts of votes. Spoiled ones count for the second."""
+        first, second = two_largest(totals)
+        if self.settings.pessimistic:
+            second = second + self.looks[look] - totals.sum(axis=1)
+        return first, second
 
     def bounds(self, look: Ints, totals: Ints, w: Floats | float = 1.0) -> Bounds:
         """Return what each input's totals prove at its look (an index into the looks)."""
@@ -136,6 +144,8 @@ class VoteSequence(Anytime):
         # If two classes share all the votes, an interval for one is an interval for the other.
         complements = settings.num_classes == 2 and settings.exhaustive
         self.level = settings.alpha / (1 if complements else settings.num_classes)
+        if settings.pessimistic and not self.binary:
+            self.level /= 2  # Each class has a second count: its votes plus the spoiled ones.
 
     def lower(self, look: Ints, counts: Ints) -> Floats:
         # Many inputs have the same count, which is then solved once.
@@ -150,12 +160,12 @@ class VoteSequence(Anytime):
         return 1 - self.lower(look, self.looks[look] - counts)
 
     def leader_and_rivals(self, look: Ints, totals: Ints) -> tuple[Floats, Floats]:
-        first, second = two_largest(totals)
+        first, second = self.leader_and_runner_up(look, totals)
         rival = np.ones(len(look)) if self.binary else self.upper(look, second)
         return self.lower(look, first), rival
 
     def first_and_second(self, look: Ints, totals: Ints) -> tuple[Floats, Floats]:
-        first, second = two_largest(totals)
+        first, second = self.leader_and_runner_up(look, totals)
         runner_up = np.zeros(len(look)) if self.binary else self.lower(look, second)
         return self.upper(look, first), runner_up
 
@@ -256,7 +266,7 @@ class FixedSize(StoppingRule):
     """Clopper-Pearson, plain or randomized, for the class that won the sample."""
 
     def bounds(self, look: Ints, totals: Ints, w: Floats | float = 1.0) -> Bounds:
-        first, second = two_largest(totals)
+        first, second = self.leader_and_runner_up(look, totals)
         top, rival = _clopper_pearson.top_and_rival(
             first, second, self.looks[look], self.settings.alpha, binary=self.binary, w=w
         )
@@ -378,6 +388,8 @@ def _geometric_looks(settings: Settings, *, queued: bool, least_round: int) -> t
     first = _find_least(suffices, total) or total
     stops_early = settings.target_radius or settings.precision or settings.predicting
     growth = _GROWTH if stops_early and not queued else 2
+    if settings.predicting and queued:
+        growth = _QUEUED_PREDICTION_GROWTH
     looks = [min(total, max(first, least_round))]
     while looks[-1] < total:
         looks.append(min(total, math.ceil(looks[-1] * growth)))

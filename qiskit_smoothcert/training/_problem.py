@@ -14,7 +14,7 @@ import numpy as np
 from .._circuits.expressions import parameters_of
 from .._engines.select import Runner
 from .._execution.streams import Purpose, stream
-from .._model.arguments import read_goal
+from .._model.arguments import read_tolerance
 from .._model.inputs import Inputs
 from .._model.model import Model
 from .._model.noise import Noise
@@ -146,7 +146,7 @@ class TrainingProblem:
         fast = runner.engine.info.fast
         model, error = runner.model, None
         if options.tolerance is not None:
-            error = model.noise(sigma).worst_error(read_goal(options.tolerance, model, sigma))
+            error = model.noise(sigma).worst_error(read_tolerance(options.tolerance, model, sigma))
         loss = build_loss(options.objective, runner, error)
         if options.patience is not None and Purpose.VALIDATION not in data:
             raise ValueError("patience stops on validation data; pass validation=(X, y) with it")

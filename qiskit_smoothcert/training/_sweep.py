@@ -18,7 +18,7 @@ from .._execution.budget import UNASKED_SECONDS, require_a_budget
 from .._execution.execute import plan
 from .._execution.progress import progress_bar
 from .._execution.streams import Purpose, Seed, stream
-from .._model.arguments import read_goal
+from .._model.arguments import read_tolerance
 from .._model.sites import AMPLITUDE
 from .._numbers import Floats, one_of, real_number, resolve_seed, whole_number
 from .._storage.identity import Hashed
@@ -186,7 +186,7 @@ def sweep(
         **{key: getattr(options, key) for key in _SHARED_OPTIONS},
     }
     if options.tolerance is not None:
-        goal = read_goal(options.tolerance, runner.model, sigma)
+        goal = read_tolerance(options.tolerance, runner.model, sigma)
         request["tolerance"] = (goal * runner.model.site_gates).tolist()
     identify = partial(identify_training, runner, data, request=request)
     caller = SweepCaller(identify, Seed.of(seed), [theta, *given], runner.engine.info.simulated)

@@ -141,6 +141,19 @@ class Adapter:
     def limits(self, bindable: BindableCircuit, shots: int) -> JobLimits:
         return self.inner.limits(bindable, shots) if self.inner else JobLimits()
 
+    def todays_device(self) -> Device | None:
+        """The device with the calibration that it has now."""
+        return self.device
+
+    def beyond_its_calibration(self, circuits: Sequence[QuantumCircuit]) -> str | None:
+        """What shapes the outcomes besides the device's own errors, if anything does."""
+        if self.capabilities.noise is not None and self.capabilities.simulated:
+            return "a noise model of its own"
+        try:
+            return next((f"its own {detail.kind}" for detail in self.details(circuits)), None)
+        except ValueError:
+            return "parts that cannot be described"
+
     def is_outdated(self) -> bool:
         """Whether the user has changed the sampler's options since they were copied."""
         return self.inner is not None and self.inner.is_outdated()

@@ -6,7 +6,7 @@ since a new calibration would give another.
 """
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, cached_property
 from typing import Any, NamedTuple, TypeAlias, cast
 from weakref import WeakKeyDictionary
@@ -25,6 +25,7 @@ from qiskit.transpiler import (
 )
 from qiskit.transpiler.passes import BasisTranslator
 
+from ..._circuits.fingerprint import describe_circuit, digest
 from ..._circuits.flatten import PREPARATIONS, compiled_for_any_state, flattened
 from ..._circuits.rewrite import Steps, rewritten, steps_of
 from ..._circuits.state_preparation import MAX_CHECKED_QUBITS, MAX_QUBITS, elementary, synthesized
@@ -72,6 +73,8 @@ class CompiledCircuit(NamedTuple):
     """Whether the user's pass manager made it wrong for input states."""
     by_pass_manager: bool = False
     """Whether the user's pass manager has made it."""
+    displaced: bool = False
+    """Whether it could not stay on the qubits that the user has put it on."""
 
 
 def compile_circuit(model: Model, adapter: Adapter, pass_manager: Any) -> CompiledCircuit:
@@ -84,7 +87,10 @@ def compile_circuit(model: Model, adapter: Adapter, pass_manager: Any) -> Compil
             circuit = with_plain_registers(model.template_with(sites, mark))
     if model.error_model.calibrated and device is not None:
         circuit, places = on_device(circuit, model, device)
-        return CompiledCircuit(widened(_as_pulses(circuit, model, adapter), device), places, places)
+        circuit = widened(_as_pulses(circuit, model, adapter), device)
+        is_users = model.uncompiled is None or pass_manager is not None
+        displaced = is_users and any(places[qubit] != qubit for qubit in model.input_qubits)
+        return CompiledCircuit(circuit, places, places, displaced=displaced)
     if model.error_model.physical:
         circuit = _as_pulses(circuit, model, adapter)
     elif device is None:
@@ -456,6 +462,15 @@ class CompiledModel:
         if self._late_passes is None:
             return self.base.circuit
         return compiled_for_any_state(self._late_passes, self.base.circuit)
+
+    def describe(self, circuit: QuantumCircuit) -> Iterator[object]:
+        """A circuit with these parameters, whatever they are called."""
+        return describe_circuit(circuit, {p: self.column_of[p.name] for p in circuit.parameters})
+
+    @cached_property
+    def gates_hash(self) -> str:
+        """That of what the first copy runs, the same for every sampler of one device."""
+        return digest([self._bases, *self.describe(self.base.circuit)])
 
     @cached_property
     def layout(self) -> Layout:

@@ -16,6 +16,7 @@ from scipy.special import bdtrc
 from ..._numbers import Ints
 from ..base import Batch, Copies
 from .compiling import CompiledModel, Layout
+from .layouts import LayoutSearch
 from .placement import best_layout, moved
 from .target import Device
 
@@ -26,7 +27,8 @@ _NEGLIGIBLE_ERRORS = 0.05
 
 def placed(copies: Copies, compiled: CompiledModel, device: Device) -> Copies:
     """The copies with their layouts on this device. Those that they have there are kept."""
-    if any(b.circuit.has_control_flow_op() for b in compiled.circuits(None).bindables):
+    is_dynamic = any(b.circuit.has_control_flow_op() for b in compiled.circuits(None).bindables)
+    if is_dynamic and copies.asked != 1:
         raise ValueError(
             "copies of a circuit with control flow would wait for each other's measurements, and "
             "so would not be independent; pass copies=1"
@@ -40,7 +42,15 @@ def placed(copies: Copies, compiled: CompiledModel, device: Device) -> Copies:
             )
         return copies
     found = _best_first(compiled, device)
-    if isinstance(copies.asked, int):
+    if copies.asked == 1:
+        model = compiled.model
+        # An input state may need qubits that the circuit leaves idle, and so does not take along.
+        inputs = () if model.features else {compiled.base.starts[q] for q in model.input_qubits}
+        may_move = not is_dynamic and set(compiled.layout).issuperset(inputs)
+        if not may_move or (copies.stays and copies.device is None):
+            found = iter(())
+        chosen = [layout for layout, _ in islice(found, 1)]
+    elif isinstance(copies.asked, int):
         chosen = [layout for layout, _ in islice(found, copies.asked)]
         if len(chosen) < copies.asked:
             raise ValueError(
@@ -54,6 +64,8 @@ def placed(copies: Copies, compiled: CompiledModel, device: Device) -> Copies:
             if errors > (most := min(most, _WORST_AUTO_COPY * errors + _NEGLIGIBLE_ERRORS)):
                 break
             chosen.append(layout)
+    if not chosen and _problem([compiled.layout], compiled, device):
+        return Copies(copies.asked)  # Nothing better fits, so there is no choice to keep.
     return Copies(copies.asked, device.name, tuple(chosen) or (compiled.layout,))
 
 
@@ -62,8 +74,13 @@ def _best_first(compiled: CompiledModel, device: Device) -> Iterator[tuple[Layou
     own, circuits = compiled.layout, [b.circuit for b in compiled.circuits(None).bindables]
     circuit = max(circuits, key=len)
     free = set(range(device.target.num_qubits))
-    while (places := best_layout(circuit, set(own), device.part(free))) is not None:
-        layout = tuple(places[qubit] for qubit in own)
+    search = LayoutSearch(compiled, device) if compiled.model.error_model.calibrated else None
+    while True:
+        if (layout := search and search.best(free)) is None:
+            if (places := best_layout(circuit, set(own), device.part(free))) is None:
+                return
+            layout = tuple(places[qubit] for qubit in own)
+        places = dict(zip(own, layout, strict=True))
         if not free.issuperset(layout) or _problem([layout], compiled, device):
             return
         fidelity = device.fidelity(moved(circuit, places, device.target.num_qubits))
@@ -83,7 +100,7 @@ def _problem(layouts: Sequence[Layout], compiled: CompiledModel, device: Device)
         taken |= _with_neighbours(layout, device)
         for bindable in compiled.circuits(None).bindables:
             circuit = moved(bindable.circuit, dict(zip(own, layout, strict=True)), width)
-            if violation := device.violation(circuit):
+            if violation := device.violation(circuit) or device.stale_gate(circuit):
                 return violation
     return None
 

@@ -13,7 +13,7 @@ import numpy as np
 from qiskit import QuantumCircuit
 
 from ..._circuits.expressions import parameters_of
-from ..._circuits.fingerprint import Detail, describe_circuit, details, digest, outline
+from ..._circuits.fingerprint import Detail, details, digest, outline
 from ..._circuits.wires import walk
 from ..._model.basis import UNCOVERED
 from ..._model.inputs import InputState
@@ -96,10 +96,12 @@ class CompiledEngine(Engine):
         model, adapter, base = self.compiled.model, self.compiled.adapter, self.compiled.base
         if adapter.device and not model.is_bare and "rzz" in base.circuit.count_ops():
             yield Note(
-                "cz-as-pulses", "Each cz runs as two rzz pulses, which doubles its decoherence."
+                "cz-as-pulses",
+                "Where they have sites, an sx runs as one rx pulse, an x as two, and a cz as two "
+                "rzz pulses, which doubles its decoherence.",
             )
-        own = list(model.input_qubits)
-        if [base.starts[qubit] for qubit in own] != own:
+        if base.displaced:
+            own = list(model.input_qubits)
             yield Note(
                 "moved", f"The circuit was moved from the qubits {own} to others of the same shape."
             )
@@ -127,7 +129,7 @@ class CompiledEngine(Engine):
             settings["copies"] = "several"
         if not adapter.remote and (self.info.queued or settings.get("noise")):
             settings["compiled_circuit"] = digest(
-                outline(self._describe(self.compiled.base.circuit))
+                outline(self.compiled.describe(self.compiled.base.circuit))
             )
         return settings
 
@@ -137,16 +139,12 @@ class CompiledEngine(Engine):
             yield from compiled.adapter.details([compiled.base.circuit])
             return
         if "compiled_circuit" in self.settings():
-            yield from details(self._describe(compiled.base.circuit))
+            yield from details(compiled.describe(compiled.base.circuit))
         elif compiled.pass_manager_ran:  # It may be meant to change what the circuit computes.
-            yield Detail("pass manager", digest(self._describe(compiled.after_passes)))
+            yield Detail("pass manager", digest(compiled.describe(compiled.after_passes)))
         inputs = [compiled.circuits(state) for state in dict.fromkeys(states or [None])]
         circuits = [bindable.circuit for each in inputs for bindable in each.bindables]
         yield from compiled.adapter.details(circuits)
-
-    def _describe(self, circuit: QuantumCircuit) -> Iterator[object]:
-        column_of = self.compiled.column_of
-        return describe_circuit(circuit, {p: column_of[p.name] for p in circuit.parameters})
 
     def capacity(self, states: tuple[InputState, ...] | None) -> tuple[int, int]:
         compiled, device = self.compiled, self.compiled.adapter.device
@@ -205,7 +203,9 @@ class CompiledEngine(Engine):
     def sigma_limits(self, values: Floats) -> Floats | None:
         """The largest sigma of each site in each row, if the device limits its pulses."""
         model, device = self.compiled.model, self.compiled.adapter.device
-        limited = device is not None and device.limits_rzz and model.error_model.physical
+        if device is None or not model.error_model.physical:
+            return None
+        limited = device.limits_rzz or (model.error_model.calibrated and device.has_rx_alone)
         return model.sigma_limits(values) if limited else None
 
     def check_noise(self, values: Floats, sigma: Floats) -> None:
@@ -258,13 +258,21 @@ class CompiledEngine(Engine):
         bindables = compiled.circuits(None).bindables
         present = {parameter.name for each in bindables for parameter in each.parameters}
         for site in compress(compiled.model.sites, moved):
-            if compiled.adapter.device is not None and site.parameter.name not in present:
+            device = compiled.adapter.device
+            if device is None or site.parameter.name in present:
+                continue
+            if device.has_rx_alone:
                 raise ValueError(
-                    f"noise on {site.name} needs the fractional gates rx and rzz "
-                    f"and a circuit compiled to cz, but {self.info.name} cannot run it; get a "
-                    "backend with use_fractional_gates=True and leave pass_manager out, or smooth "
-                    'the phase sites alone with sites=lambda name: name.startswith("phase")'
+                    f"noise on {site.name} needs the fractional gate rzz, but {device.name} has rx "
+                    "alone; smooth the amplitudes and phases with sites=lambda name: not "
+                    'name.startswith("coupling"), or use a device that has rzz'
                 )
+            raise ValueError(
+                f"noise on {site.name} needs the fractional gates rx and rzz "
+                f"and a circuit compiled to cz, but {self.info.name} cannot run it; get a "
+                "backend with use_fractional_gates=True and leave pass_manager out, or smooth "
+                'the phase sites alone with sites=lambda name: name.startswith("phase")'
+            )
 
 
 def refuse_states(states: tuple[InputState, ...] | None) -> None:

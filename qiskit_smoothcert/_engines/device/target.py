@@ -5,13 +5,13 @@ An adapter has a `Device` if its backend has particular qubits and gates, be it 
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from qiskit import QuantumCircuit
 from qiskit.providers import BackendV2
-from qiskit.transpiler import CouplingMap, Target
+from qiskit.transpiler import CouplingMap, InstructionProperties, Target
 
 from ..._circuits.wires import walk
 from ..._internals.aer import has_device_target, is_aer
@@ -47,6 +47,16 @@ _BROKEN_LINK_ERROR = 0.5  # A link with this error or more is routed around.
 _SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "ps": 1e-12}
 
 
+class TimedStep(NamedTuple):
+    """An instruction on a device."""
+
+    name: str
+    qubits: tuple[int, ...]
+    clbits: list[int]
+    seconds: float
+    """0 if it is not known."""
+
+
 class Device:
     """A backend with particular qubits and gates: hardware, or a model of hardware."""
 
@@ -62,10 +72,63 @@ class Device:
         self.couplers = {*map(tuple, pairs), *filter(None, self.target.qargs or ())}
         """The qubits that meet. IBM leaves a coupler that is out of order out of the target."""
         self.calibration: str | None = None
+        self.readout_errors: dict[int, tuple[float, float]] = {}
+        """The chances to misread a 0 and a 1. The target has only their mean."""
+        self.fractional_gates: dict[str, dict[tuple[int, ...], InstructionProperties]] = {}
+        """Those that the calibration has, whether or not the target was asked to have them."""
         with suppress(AttributeError, NotImplementedError, TypeError):  # Not every backend has one.
-            self.calibration = timestamp(backend.properties().last_update_date)
+            self._read_calibration(backend.properties())
         self.limits_rzz = {"rzz", "rx", "rz"} <= set(self.target.operation_names)
         """Whether it has IBM's fractional gates, whose rzz takes angles in [0, pi/2] only."""
+        self.has_rx_alone = {"rx", "cz"} <= set(self.target.operation_names) and not self.limits_rzz
+        self.unrated_gates = {
+            name
+            for name in self.target.operation_names
+            if not any(self.error_rate(name, qubits) is not None for qubits in self.target[name])
+        }
+        """Those without a rate on any qubits."""
+
+    def _read_calibration(self, properties: Any) -> None:
+        self.calibration = timestamp(properties.last_update_date)
+        for qubit, entries in enumerate(properties.qubits):
+            values = {entry.name: entry.value for entry in entries}
+            if values.keys() >= {"prob_meas1_prep0", "prob_meas0_prep1"}:
+                self.readout_errors[qubit] = values["prob_meas1_prep0"], values["prob_meas0_prep1"]
+        for gate in properties.gates:
+            if gate.gate in ("rx", "rzz") and properties.is_gate_operational(
+                gate.gate, gate.qubits
+            ):
+                found = properties.gate_property(gate.gate, gate.qubits)
+                duration, error = (found.get(n, [None])[0] for n in ("gate_length", "gate_error"))
+                own = self.fractional_gates.setdefault(gate.gate, {})
+                own[tuple(gate.qubits)] = InstructionProperties(duration, error)
+
+    def properties_of(self, name: str, qubits: tuple[int, ...] | None) -> Any:
+        return self.target[name].get(qubits) if name in self.target else None
+
+    def error_rate(self, name: str, qubits: tuple[int, ...] | None) -> float | None:
+        """The published rate. IBM gives 1 for a benchmark that is stale, which is none."""
+        error = getattr(self.properties_of(name, qubits), "error", None)
+        return None if error is None or not error < 1 else float(error)
+
+    def coherence_times(self, qubit: int) -> tuple[float, float] | None:
+        """T1 and T2, if both are published."""
+        known = self.target.qubit_properties or ()
+        own = known[qubit] if qubit < len(known) else None
+        return (own.t1, own.t2) if own is not None and own.t1 and own.t2 else None
+
+    def can_rely_on(self, name: str, qubits: tuple[int, ...]) -> bool:
+        """Whether the gate runs there, and is not one of those whose benchmark is stale."""
+        error = getattr(self.properties_of(name, qubits), "error", None)
+        is_stale = error is not None and error >= 1 and name not in self.unrated_gates
+        return bool(self.target.instruction_supported(name, qubits)) and not is_stale
+
+    def stale_gate(self, circuit: QuantumCircuit) -> str | None:
+        """Names a gate of a circuit that the device can run, but whose benchmark is stale."""
+        for name, qubits in dict.fromkeys(step[:2] for step in self.timed(circuit)):
+            if self.properties_of(name, qubits) is not None and not self.can_rely_on(name, qubits):
+                return f"the benchmark of {name} on the qubits {list(qubits)} is stale"
+        return None
 
     def violation(self, circuit: QuantumCircuit) -> str | None:
         """Why the device cannot run the circuit as it is, if it cannot."""
@@ -81,21 +144,22 @@ class Device:
                 return f"{self.name} has no {instruction.name} on the qubits {qubits}"
         return None
 
-    def duration(self, circuit: QuantumCircuit) -> float | None:
-        """The longest path in seconds, every branch taken once; None if no time is known."""
-        clock = [0.0] * circuit.num_qubits
-        known = False
-        for instruction, qubits, properties in self._walk_with_properties(circuit):
-            seconds = getattr(properties, "duration", None)
-            known |= seconds is not None
+    def timed(self, circuit: QuantumCircuit) -> Iterator[TimedStep]:
+        """Each instruction, those of every branch once."""
+        for instruction, qubits, clbits in walk(circuit):
+            seconds = getattr(self.properties_of(instruction.name, tuple(qubits)), "duration", None)
             if instruction.name == "delay" and isinstance(instruction.params[0], int | float):
                 seconds = instruction.params[0] * _SECONDS.get(
                     instruction.operation.unit, self.target.dt or 0
                 )
-            end = max((clock[qubit] for qubit in qubits), default=0) + (seconds or 0)
-            for qubit in qubits:
-                clock[qubit] = end
-        return max(clock) if known else None
+            yield TimedStep(instruction.name, tuple(qubits), clbits, seconds or 0.0)
+
+    def duration(self, circuit: QuantumCircuit) -> float | None:
+        """The longest path in seconds, every branch taken once; None if no time is known."""
+        steps = list(self.timed(circuit))
+        if all(getattr(self.properties_of(*step[:2]), "duration", None) is None for step in steps):
+            return None
+        return max(wait + step.seconds for wait, step in zip(waits(steps), steps, strict=True))
 
     def seconds_per_execution(self, circuit: QuantumCircuit) -> float:
         """The delay between shots, the reset that begins each, and the circuit."""
@@ -144,8 +208,10 @@ class Device:
     def fidelity(self, circuit: QuantumCircuit) -> float:
         """The chance that no gate errs, by the calibration."""
         chances = []
-        for instruction, qubits, properties in self._walk_with_properties(circuit):
-            error = getattr(properties, "error", None)
+        for instruction, qubits, _ in walk(circuit):
+            error = getattr(self.properties_of(instruction.name, tuple(qubits)), "error", None)
+            if instruction.name in self.unrated_gates:
+                error = None
             if error is None and len(qubits) > 1 and instruction.is_standard_gate():
                 error = _TWO_QUBIT_ERROR_IF_UNKNOWN
             chances.append(1 - (error or 0))
@@ -193,12 +259,15 @@ class Device:
         for qubit in self.target.qubit_properties or ():
             yield getattr(qubit, "t1", None), getattr(qubit, "t2", None)
 
-    def _walk_with_properties(
-        self, circuit: QuantumCircuit
-    ) -> Iterator[tuple[Any, list[int], Any]]:
-        tables = {name: self.target[name] for name in self.target.operation_names}
-        for instruction, qubits, _ in walk(circuit):
-            yield instruction, qubits, tables.get(instruction.name, {}).get(tuple(qubits))
+
+def waits(steps: Iterable[TimedStep]) -> list[float]:
+    """How long each step must wait for those before it."""
+    clock: dict[int, float] = {}
+    found = []
+    for step in steps:
+        found.append(max((clock.get(qubit, 0.0) for qubit in step.qubits), default=0.0))
+        clock.update(dict.fromkeys(step.qubits, found[-1] + step.seconds))
+    return found
 
 
 def device_of(backend: BackendV2, rep_delay: float | None = None) -> Device | None:

@@ -130,7 +130,8 @@ class CalibrationAdapter(FakeBackendAdapter, NoisyAdapter):
         self._date = date
         self.channels = Channels(target)
         device = Device(calibration, real.rep_delay)
-        device.couplers = real.couplers
+        device.couplers, device.readout_errors = real.couplers, real.readout_errors
+        device.fractional_gates = real.fractional_gates
         device.calibration = date and timestamp(datetime.fromisoformat(date))
         which = f"of {date}" if date else f"with the hash {digest(device.describe())[:12]}"
         self.source = f"{real.name}'s calibration {which}"
@@ -157,20 +158,39 @@ class CalibrationAdapter(FakeBackendAdapter, NoisyAdapter):
         return cls(device, target, date and date.isoformat(" ", "seconds"))
 
     @cached_property
+    def without_noise(self) -> NoisyAdapter:
+        """The same device for compiling, on which nothing errs."""
+        from qiskit_aer.noise import NoiseModel
+
+        other = copy.copy(self)
+        other.channels = Channels(NoiseModel())
+        name = f"noiseless simulator of {cast(Device, self.device).name}'s circuit"
+        other.capabilities = self.capabilities._replace(name=name, notes=())
+        return other
+
+    @cached_property
     def with_pulses(self) -> NoisyAdapter:
-        """The device with fractional gates, which take the errors of the gates they replace."""
+        """The device with its fractional gates, or with stand-ins if it publishes none."""
         device = cast(Device, self.device)
         target = copy.deepcopy(device.target)
-        angle = Parameter("angle")
-        added = {
-            gate: dict(target[like])
-            for gate, like in [(RXGate, "sx"), (RZZGate, "cz")]
-            if like in target and gate(angle).name not in target
-        }
+        angle, published = Parameter("angle"), device.fractional_gates
+        added, stand_ins = {}, []
+        for gate, like in [(RXGate, "sx"), (RZZGate, "cz")]:
+            if like not in target or (name := gate(angle).name) in target:
+                continue
+            own = {
+                qubits: p for qubits, p in published.get(name, {}).items() if qubits in target[like]
+            }
+            if any(each.error is not None and each.error < 1 for each in own.values()):
+                added[gate] = own
+            elif name in published or not (published or "rx" in device.target):
+                added[gate] = dict(target[like])
+                stand_ins.append(name)
         links = [link for name in ("cx", "ecr") if name in target for link in target[name]]
         if links and not {"rzz", "cz", "rzx"} & {*target.operation_names}:
             # It only carries the coupling error of the gate before it.
             added[RZXGate] = {link: InstructionProperties(0.0, 0.0) for link in links}
+            stand_ins.append("rzx")
         if not added:
             return self
         for gate, properties in added.items():
@@ -178,5 +198,5 @@ class CalibrationAdapter(FakeBackendAdapter, NoisyAdapter):
         other = CalibrationAdapter(device, target, self._date)
         other.source = self.source
         other.capabilities = other.capabilities._replace(notes=self.notes)
-        other.stand_ins = tuple(gate(angle).name for gate in added)
+        other.stand_ins = tuple(stand_ins)
         return other
