@@ -5,6 +5,7 @@ from qiskit import QuantumCircuit
 from qiskit.circuit import ParameterVector
 from qiskit.circuit.library import real_amplitudes
 from qiskit.providers.fake_provider import GenericBackendV2
+from qiskit.transpiler import InstructionProperties, QubitProperties
 from qiskit_ibm_runtime.fake_provider import FakeFez
 
 
@@ -34,6 +35,19 @@ def fractional(links, **options):
     gates = ["rz", "sx", "x", "cz", "rx", "rzz"]
     options = {"noise_info": False, "seed": 0} | options
     return GenericBackendV2(1 + int(np.max(links)), gates, coupling_map=both, **options)
+
+
+def rated_line(width, *, sx=3e-4, rzz=2e-3, readout=0.01, t1=100e-6, t2=80e-6):
+    """A line of qubits with fractional gates. A rate is one number, or one for each part."""
+    backend = fractional([(qubit, qubit + 1) for qubit in range(width - 1)])
+    target = backend.target
+    target.qubit_properties = [QubitProperties(t1, t2) for _ in range(width)]
+    gates = {"sx": (3e-8, sx), "x": (3e-8, sx), "rx": (3e-8, sx), "measure": (1e-6, readout)}
+    for name, (seconds, rates) in (gates | {"cz": (7e-8, rzz), "rzz": (7e-8, rzz)}).items():
+        for qubits in list(target[name]):
+            rate = rates if np.isscalar(rates) else rates[min(qubits)]
+            target.update_instruction_properties(name, qubits, InstructionProperties(seconds, rate))
+    return backend
 
 
 def encoded_ansatz(num_qubits=4, reps=3):

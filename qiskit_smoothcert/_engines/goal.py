@@ -133,18 +133,27 @@ def device_tolerance(
             f"a device may err at {model.site_names[site]}, but no error is covered where sigma is "
             "0; give that site a sigma"
         )
-    stand_ins = getattr(compiled.adapter, "stand_ins", ())
+    _require_own_rzz_rates(compiled, device)
     copies = list(site_ceilings(compiled, device))
     for (gate, qubits), size in (copy[site] for copy in copies for site in np.flatnonzero(matters)):
-        if size == np.inf or gate in stand_ins:
+        if size == np.inf:
             raise ValueError(
                 f"{device.name} publishes no usable error rate for {gate} on the qubits "
-                f"{list(qubits)}, so nothing limits its errors there; get the backend with "
-                "use_fractional_gates=True, use other qubits or another device, or pass a number "
-                "as the tolerance"
+                f"{list(qubits)}, so nothing limits its errors there; use other qubits or another "
+                "device, or pass a number as the tolerance"
             )
     sizes = np.where(matters, [[size for _, size in copy] for copy in copies], 0.0)
     return Tolerance.of_device(sizes, model.site_kinds, [site.qubits for site in model.sites])
+
+
+def _require_own_rzz_rates(compiled: CompiledModel, device: Device) -> None:
+    """Those of cz differ from them by factors of up to 40."""
+    stand_ins = getattr(compiled.adapter, "stand_ins", ())
+    if "rzz" in stand_ins and "rzz" in compiled.base.circuit.count_ops():
+        raise ValueError(
+            f"{device.name} publishes no usable error rate for rzz, which the circuit runs; get "
+            'the backend with use_fractional_gates=True, or pass numbers in place of "device"'
+        )
 
 
 def _sites_that_matter(model: Model, states: States) -> Any:
@@ -179,6 +188,7 @@ def _device_fault_rate(compiled: CompiledModel, device: Device, states: States) 
             "the published rates do not say how often a circuit with control flow errs; pass a "
             "number as fault_rate"
         )
+    _require_own_rzz_rates(compiled, device)
     fault = shot_fault(compiled, device, states, DRIFT_FACTOR)
     if not fault.rate < MAX_FAULT_RATE:
         raise ValueError(
