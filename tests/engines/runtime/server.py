@@ -29,7 +29,8 @@ from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 from qiskit_ibm_runtime.fake_provider.executor.broadcast_sample import broadcast_sample
 from qiskit_ibm_runtime.quantum_program.params_converters import QUANTUM_PROGRAM_PARAMS_CONVERTERS
 
-from tests.engines.runtime.parts import angles, steps_of
+from tests.engines.runtime.parts import SimulatorInParts, angles, steps_of
+from tests.engines.runtime.snapshots import recalibrated
 
 MAX_EXECUTIONS = 10_000_000
 MAX_BYTES = 300_000_000
@@ -52,6 +53,7 @@ _ROUTES = {
     "session": r"GET /sessions/([^/]+)",
     "close_session": r"PATCH /sessions/([^/]+)",
     "properties": r"GET /backends/[^/]+/properties",
+    "configuration": r"GET /backends/[^/]+/configuration",
     "backend_status": r"GET /backends/[^/]+/status",
     "usage": "GET /instances/usage",
 }
@@ -148,7 +150,7 @@ class Server(HTTPServer):
     def __init__(self, device=None, simulator=_ideal):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.device, self.simulator = device or FakeManilaV2(), simulator
-        self.now, self.calibrations = OPENED, [OPENED - timedelta(hours=1)]
+        self.now, self.calibrations = OPENED, {OPENED - timedelta(hours=1): self.device}
         self.jobs, self.sessions, self.requests = [], {}, []
         self.holding, self.most_pending = False, 0
         self._faults, self.stalled = [], []
@@ -181,8 +183,13 @@ class Server(HTTPServer):
     def wait(self, seconds):
         self.now += timedelta(seconds=seconds)
 
-    def recalibrate(self):
-        self.calibrations.append(self.now)
+    def recalibrate(self, change=None):
+        """Publish a new calibration, with the `change` of `recalibrated`. The noise follows it."""
+        if change is not None:
+            self.device = recalibrated(self.device, change)
+            if getattr(self.simulator, "target", None) is not None:
+                self.simulator = SimulatorInParts(self.device.target)
+        self.calibrations[self.now] = self.device
         self.wait(1)
 
     def answer(self, method, url, body):
@@ -373,8 +380,15 @@ class Server(HTTPServer):
 
     def _properties(self, _, query, body):
         time = datetime.fromisoformat(query.get("updated_before", [_stamp(self.now)])[0])
-        latest = {"last_update_date": max(each for each in self.calibrations if each <= time)}
-        return 200, json.dumps(self.device.properties().to_dict() | latest, default=str)
+        latest = max(each for each in self.calibrations if each <= time)
+        properties = self.calibrations[latest].properties().to_dict()
+        return 200, json.dumps(properties | {"last_update_date": latest}, default=str)
+
+    def _configuration(self, *_):
+        device = self.device
+        gates = ("gates", "basis_gates", "supported_instructions")
+        stored = device._load_json(device.conf_filename) | {"backend_name": device.name}
+        return 200, stored | {key: device._conf_dict[key] for key in gates}
 
     def _backend_status(self, *_):
         return 200, {"state": True, "status": "active", "message": "active", "length_queue": 0}
