@@ -12,13 +12,13 @@ from .._storage.schemas import ChargeLine, JobReport, UsageLine
 
 
 class BudgetSpent(RuntimeError):
-    """The next job would pass the budget. Nothing of that job was submitted."""
+    """The next job would pass the budget and was not submitted, or was stopped at the budget."""
 
     remedy = "a larger budget"
 
 
 class AllowanceSpent(BudgetSpent):
-    """The next job would pass the limit of the user's instance, where it would be cut off."""
+    """The next job would pass the limit of the user's instance, where it may be cut off."""
 
     remedy = "more time on the instance"
 
@@ -35,6 +35,10 @@ def timestamp(time: datetime) -> str:
     return time.astimezone(UTC).isoformat(timespec="seconds")
 
 
+def _measured_seconds(report: JobReport) -> float | None:
+    return report.inferred_seconds if report.seconds is None else report.seconds
+
+
 class Usage:
     """An attempt is charged once, however often the call is repeated."""
 
@@ -42,24 +46,29 @@ class Usage:
         self._journal = journal
         self.estimates: dict[Attempt, float] = {}
         self.reports: dict[Attempt, JobReport] = {}
+        self.limits: dict[Attempt, int | None] = {}
+        """The share of the budget with which each job was sent."""
         self._charged_at: dict[Attempt, str | None] = {}
         if journal is None:
             return
         for charge in journal.lines(ChargeLine):
             attempt = Attempt(charge.name, charge.attempt)
             self.estimates[attempt] = charge.seconds
+            self.limits[attempt] = charge.limit
             self._charged_at[attempt] = charge.time
         for usage in journal.lines(UsageLine):
             self.reports[Attempt(usage.name, usage.attempt)] = usage.job
 
-    def charge(self, attempt: Attempt, seconds: float) -> None:
+    def charge(self, attempt: Attempt, seconds: float, limit: int | None = None) -> None:
         if attempt in self.estimates:
             return
         now = timestamp(datetime.now(UTC))
         if self._journal is not None:
-            line = ChargeLine(name=attempt.chunk, attempt=attempt.number, seconds=seconds, time=now)
+            chunk, number = attempt
+            line = ChargeLine(name=chunk, attempt=number, seconds=seconds, time=now, limit=limit)
             self._journal.append(line)
         self.estimates[attempt] = seconds
+        self.limits[attempt] = limit
         self._charged_at[attempt] = now
 
     def add(self, seconds: float) -> None:
@@ -100,25 +109,38 @@ class Usage:
     @property
     def peak_spent(self) -> float:
         """What `spent` would be if no report had brought it down."""
-        reported = {attempt: report.seconds or 0.0 for attempt, report in self.reports.items()}
+        reported = {attempt: _measured_seconds(r) or 0.0 for attempt, r in self.reports.items()}
         peaks = (max(self.estimates[each], reported.get(each, 0.0)) for each in self.estimates)
         return max(self.spent, sum(peaks))
 
     @property
     def overrun(self) -> float:
-        """The factor, at least 1, by which completed jobs have outlasted their estimates."""
+        """The factor, at least 1, by which jobs have outlasted their estimates."""
         estimated = reported = 0.0
         for estimate, report in self.jobs():
-            if report.completed and report.seconds is not None:
+            seconds = _measured_seconds(report)
+            # A job that broke off early says nothing of how long it would have taken.
+            if seconds is not None and (report.completed or seconds > estimate):
                 estimated += estimate
-                reported += report.seconds
+                reported += seconds
         return max(1.0, reported / estimated) if estimated else 1.0
+
+    @property
+    def units_a_second(self) -> float | None:
+        """The resource units that completed jobs have cost for each second of their estimates."""
+        priced = [(s, job.units) for s, job in self.jobs() if job.completed and job.units]
+        estimated = sum(seconds for seconds, _ in priced)
+        return sum(units for _, units in priced) / estimated if estimated else None
+
+    def is_measured(self, attempt: Attempt) -> bool:
+        """Whether the service has told how long the job took."""
+        return attempt in self.reports and _measured_seconds(self.reports[attempt]) is not None
 
     @property
     def spent(self) -> float:
         """The reported seconds, with the best guess for each job that has none."""
         overrun = self.overrun
         return sum(
-            overrun * estimate if report.seconds is None else report.seconds
+            overrun * estimate if (seconds := _measured_seconds(report)) is None else seconds
             for estimate, report in self.jobs()
         )

@@ -183,11 +183,14 @@ class Budget:
     def spent(self) -> float:
         return self._spent_before + self.usage.spent
 
-    def check(self, estimate: float) -> None:
-        """Raise `BudgetSpent` if a job of this estimate does not fit."""
+    def check(self, estimate: float) -> float | None:
+        """Raise `BudgetSpent` if a job of this estimate does not fit, or give the seconds left.
+
+        The default budget gives None: paid work is not cut off by a limit that nobody set.
+        """
         self.check_price()  # A resumed call is priced only once it needs a new job.
         if self._limit == math.inf:
-            return
+            return None
         spent, needed = self.spent(), self.usage.overrun * estimate
         if spent + needed > self._limit * (1 + _ROUNDING):
             budget = f"budget of {self._limit:g}"
@@ -197,6 +200,7 @@ class Budget:
                 f"the {budget} QPU seconds is spent: {spent:.1f} s are used and the next job "
                 f"needs {needed:.1f} s"
             )
+        return None if self._is_unasked else self._limit - spent
 
     def charge(self, engine: Engine, batch: Batch) -> None:
         """Charge a batch that rehearses a device in this process, or raise `BudgetSpent`."""

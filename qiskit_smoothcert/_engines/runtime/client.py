@@ -14,13 +14,14 @@ from concurrent.futures import Future, wait
 from contextlib import suppress
 from datetime import datetime
 from http import HTTPStatus
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 from qiskit.exceptions import QiskitError
 
-from ..._internals.runtime import instance_of, usage_of_instance
+from ..._internals.runtime import session_details, tagged_jobs, usage_of_instance
 from ..._notes import warn
 from ..base import PaidCall
+from ..device.target import MAX_SECONDS
 from ..samplers.ibm import RuntimeAdapter
 from ..usage import timestamp
 
@@ -31,6 +32,8 @@ RETRY_PAUSES: tuple[float, ...] = (1, 2, 4, 8, 16, 32, *[60] * 9)
 """About ten minutes in all, on top of the few retries of IBM's client."""
 
 ANSWER_DEADLINE, DOWNLOAD_DEADLINE = 60.0, 900.0
+
+JOBS_IN_FLIGHT = 4
 
 _FIRST_POLL, _SLOWEST_POLL = 0.05, 10.0
 
@@ -126,6 +129,21 @@ def polling_pauses() -> Iterator[float]:
         seconds = min(1.5 * seconds, _SLOWEST_POLL)
 
 
+class Allowance(NamedTuple):
+    """What is left of an instance's limit and allocation, in each unit that states either."""
+
+    seconds: float | None
+    units: float | None
+
+
+def _left_in(unit: str, usage: dict[str, Any]) -> float | None:
+    stated = [usage.get(f"usage_limit_{unit}"), usage.get(f"usage_allocation_{unit}")]
+    if not any(stated):
+        return None
+    consumed = float(usage.get(f"usage_consumed_{unit}") or 0)
+    return max(0.0, min(float(amount) for amount in stated if amount) - consumed)
+
+
 class ServiceClient:
     """Submits through the user's sampler as it is. Given only a backend, it chooses the mode.
 
@@ -138,22 +156,36 @@ class ServiceClient:
         self._service = adapter.backend.service
         self._batch: Any = None
         self._enclosing: Any = None
-        self._several_jobs = False
+        self.several_jobs = False
+        self._idle_limits: dict[str | None, float | None] = {None: None}
 
     def begin_round(self, *, several_jobs: bool) -> None:
         self.close()
-        self._several_jobs = several_jobs
+        self.several_jobs = several_jobs
 
-    def allowance(self) -> float | None:
-        """The seconds left of the instance's limit and allocation, if it states either in them."""
+    def allowance(self) -> Allowance:
         usage = usage_of_instance(self._adapter.backend)
         if usage.get("usage_limit_reached"):
-            return 0.0
-        stated = [usage.get("usage_limit_seconds"), usage.get("usage_allocation_seconds")]
-        if not any(stated):
-            return None
-        consumed = float(usage.get("usage_consumed_seconds") or 0)
-        return max(0.0, min(float(seconds) for seconds in stated if seconds) - consumed)
+            return Allowance(0.0, None)
+        return Allowance(_left_in("seconds", usage), _left_in("ru", usage))
+
+    @property
+    def longest_job(self) -> float:
+        """The QPU seconds at which a job is cut off, whatever the budget."""
+        return min(self._adapter.max_execution_time, MAX_SECONDS)
+
+    @property
+    def users_session_id(self) -> str | None:
+        """That of the user's own Batch or Session, if the jobs go into one."""
+        return getattr(self._users_mode(), "session_id", None)
+
+    def idle_limit(self, session_id: str | None) -> float | None:
+        """The longest wait for a job that a Session bills; None in job mode or a Batch."""
+        if session_id not in self._idle_limits:
+            details = session_details(self._adapter.backend, cast(str, session_id))
+            limit = float(details.get("interactive_ttl") or MAX_SECONDS)
+            self._idle_limits[session_id] = limit if details["mode"] == "dedicated" else None
+        return self._idle_limits[session_id]
 
     def calibration_at(self, time: str) -> str | None:
         """When the device's calibration had last been updated by then."""
@@ -168,7 +200,7 @@ class ServiceClient:
         from qiskit_ibm_runtime import Batch
         from qiskit_ibm_runtime.exceptions import IBMInputValueError
 
-        if (batch_id := job.session_id) in (None, getattr(self._users_mode(), "session_id", None)):
+        if (batch_id := job.session_id) in (None, self.users_session_id):
             return False
         if job.errored():
             return True
@@ -185,10 +217,7 @@ class ServiceClient:
 
     def tagged(self, tag: str, *, pending: bool | None = None) -> list[Any]:
         """The jobs that have the tag, oldest first."""
-        instance = instance_of(self._adapter.backend)
-        jobs = self._service.jobs(
-            limit=None, job_tags=[tag], instance=instance, pending=pending, descending=False
-        )
+        jobs = tagged_jobs(self._adapter.backend, tag, pending)
         return [job for job in jobs if tag in (job.tags or ())]
 
     def job(self, job_id: str) -> Any:
@@ -200,17 +229,19 @@ class ServiceClient:
         except RuntimeJobNotFound:
             return None
 
-    def submit(self, pubs: list[Any], tags: tuple[str, ...], *, alone: bool) -> Any:
-        """Send one job; `alone` keeps it out of our Batch."""
+    def submit(
+        self, pubs: list[Any], tags: tuple[str, ...], limit: int | None, *, alone: bool
+    ) -> Any:
+        """Send one job, to be cut off at `limit` QPU seconds; `alone` keeps it out of our Batch."""
         used_before = self._batch is not None and not alone
         try:
-            return self._run(pubs, tags, alone)
+            return self._run(pubs, tags, limit, alone)
         except QiskitError as error:
             if not used_before or is_transient(error):
                 raise
         # The job was turned down, as it is by a Batch that has expired.
         self.close()
-        return self._run(pubs, tags, alone)
+        return self._run(pubs, tags, limit, alone)
 
     def close(self) -> None:
         """Jobs that are queued in a closed Batch still run, and an open one costs nothing."""
@@ -219,8 +250,10 @@ class ServiceClient:
             with suppress(QiskitError, OSError):
                 with_deadline(CANCEL_DEADLINE, batch.close)
 
-    def _run(self, pubs: list[Any], tags: tuple[str, ...], alone: bool) -> Any:
+    def _run(self, pubs: list[Any], tags: tuple[str, ...], limit: int | None, alone: bool) -> Any:
         sampler = self._adapter.configured(self._shots, tags, self._mode(alone))
+        if limit is not None and limit < self.longest_job:
+            sampler.options.max_execution_time = limit
         return sampler.run(pubs, shots=self._shots)
 
     def _mode(self, alone: bool) -> Any:
@@ -230,9 +263,10 @@ class ServiceClient:
             return None
         if (enclosing := self._users_mode()) is not None:
             return enclosing
-        if alone or not self._several_jobs:
+        if alone or not self.several_jobs:
             return self._adapter.backend
         self._batch = self._batch or Batch(self._adapter.backend)
+        self._idle_limits[self._batch.session_id] = None
         return self._batch
 
     def _users_mode(self) -> Any:

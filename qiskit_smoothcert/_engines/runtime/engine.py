@@ -21,11 +21,10 @@ from ..device.engine import CompiledEngine
 from ..device.packing import PubLayout, job_cost, pack, unpack
 from ..samplers.ibm import RuntimeAdapter
 from ..usage import BudgetSpent
-from .client import ServiceClient
+from .client import JOBS_IN_FLIGHT, ServiceClient
 from .job_log import JobLog, Places
 from .jobs import Jobs
 
-JOBS_IN_FLIGHT = 4
 _MAX_TAGS = 8  # IBM's limit for one job.
 _OUR_TAGS = 2  # One for the run, and one for the attempt.
 
@@ -95,7 +94,7 @@ class _Rounds(NamedTuple):
                 try:
                     sent.append(self._send(batch))
                 except BudgetSpent:
-                    # A job in flight may turn out cheaper than its estimate, and leave room.
+                    # A job in flight may leave room, and its bill tells what the next will cost.
                     if not sent:
                         raise
                 except Exception as error:

@@ -121,11 +121,14 @@ class Jobs:
             return self._fetch(job)
         except RuntimeJobMaxTimeoutError as error:
             advice = "check max_execution_time and the instance's remaining time"
-            raise self.lose(job, f"ran out of QPU time ({error}); {advice}") from error
-        except RuntimeJobFailureError as error:
-            raise self.lose(job, f"failed{unstarted} ({error})") from error
-        except RuntimeInvalidStateError as error:
-            raise self.lose(job, f"was cancelled{unstarted}") from error
+            lost = self.lose(job, f"ran out of QPU time ({error}); {advice}")
+            raise self.meter.shortfall(job, "was cut off") or lost from error
+        except (RuntimeJobFailureError, RuntimeInvalidStateError) as error:
+            failed = isinstance(error, RuntimeJobFailureError)
+            fate = f"failed{unstarted} ({error})" if failed else f"was cancelled{unstarted}"
+            lost = self.lose(job, fate)
+            shortfall = self.meter.shortfall(job, "never started") if unstarted else None
+            raise shortfall or lost from error
 
     def lose(self, job: Any, fate: str, state: JobState = "lost") -> RuntimeError:
         """Note the job's fate, write off any others that are dead, and give the error to raise."""
@@ -201,9 +204,10 @@ class Jobs:
         chunk, tag = submission.name, submission.tag
         attempt = self._job_log.attempt(chunk)
         # First, whatever might be wrong with the order.
-        self.meter.admit(attempt, seconds, list(self._in_flight))
+        expired = self._expiries[chunk] > 0
+        limit = self.meter.admit(attempt, seconds, list(self._in_flight), expired=expired)
         pubs = order()
-        self._call.usage.charge(attempt, seconds)
+        self._call.usage.charge(attempt, seconds, limit)
         self._job_log.note_submission(submission)
         alone = self._expiries[chunk] >= _MAX_EXPIRIES
         tried = False
@@ -214,7 +218,7 @@ class Jobs:
             if tried and (arrived := self._tagged_once(tag)):
                 return arrived[0]
             tried = True
-            return self._service.submit(pubs, (self._job_log.run_tag, tag), alone=alone)
+            return self._service.submit(pubs, (self._job_log.run_tag, tag), limit, alone=alone)
 
         try:
             job = with_retries(once, "submit a job", self._call)

@@ -30,6 +30,10 @@ from .details import describe_layers, describe_options, describe_subclass
 _STARTING_LOCAL_MODE = 2**25  # In amplitude updates: the client prepares each job anew.
 _ROUNDING = 1e-9  # Delays are floats, which may miss the ends of their range by this share.
 
+# IBM's control instructions: 2 for each pulse, and 1 for each rz and each delay, one of slack too.
+_DECOUPLING_INSTRUCTIONS = {"XX": 7, "XpXm": 10, "XY4": 20}
+_TWIRLING_INSTRUCTIONS = 7
+
 _RECORDED = {
     "twirling": (
         "enable_gates", "enable_measure", "strategy", "group", "num_randomizations",
@@ -84,6 +88,8 @@ class RuntimeAdapter(Adapter):
             self.option("twirling.enable_gates") or self.option("twirling.enable_measure")
         )
         device = device_of(self.backend, self.option("execution.rep_delay"))
+        if device is not None:
+            self._declare_added_gates(device, twirls)
         notes = (*self._list_notes(twirls), *self._check_rep_delay(device))
         self.capabilities = self.capabilities._replace(
             device=device, notes=notes, twirls=twirls, angles="tabulate"
@@ -102,6 +108,18 @@ class RuntimeAdapter(Adapter):
         """The QPU seconds at which a job is cut off. The client still sends the deprecated one."""
         given = self.option("max_execution_time") or self.option("environment.max_execution_time")
         return given or math.inf
+
+    def _declare_added_gates(self, device: Device, twirls: bool) -> None:
+        """IBM checks its limits on a job after decoupling and twirling."""
+        if self._decouples:
+            sequence = self.option("dynamical_decoupling.sequence_type")
+            device.added_instructions += _DECOUPLING_INSTRUCTIONS[sequence]
+        if twirls:
+            device.added_instructions += _TWIRLING_INSTRUCTIONS
+            device.randomizations = self._count_randomizations
+
+    def _count_randomizations(self, shots: int) -> int:
+        return shots // self._shots_per_randomization(shots)
 
     def _check_rep_delay(self, device: Device | None) -> tuple[Note, ...]:
         """Shots of different draws follow each other, so a poor reset would couple their votes."""
@@ -230,9 +248,8 @@ class RuntimeAdapter(Adapter):
         """A copy of the sampler for one job, with more tags, in another mode if one is given."""
         sampler = with_own_options(self._sampler)
         if self.capabilities.twirls:
-            each = self._shots_per_randomization(shots)
-            sampler.options.twirling.shots_per_randomization = each
-            sampler.options.twirling.num_randomizations = shots // each
+            sampler.options.twirling.shots_per_randomization = self._shots_per_randomization(shots)
+            sampler.options.twirling.num_randomizations = self._count_randomizations(shots)
         if tags:
             theirs = self.option("environment.job_tags") or ()
             sampler.options.environment.job_tags = [*theirs, *tags]

@@ -72,7 +72,9 @@ class RemoteJob:
     state: dict = field(default_factory=lambda: {"status": "Queued"})
     started: datetime | None = None
     seconds: float = 0.0
-    """What it is billed."""
+    """Its QPU time."""
+    idle: float = 0.0
+    """What its Session was billed while it waited for this job."""
     ran: bool = False
     times_metered: int = 0
 
@@ -142,6 +144,14 @@ class Server(HTTPServer):
     queue_seconds = 0
     """The wait of a job, unless it was in its Batch before the previous one there ended."""
     seconds_a_job, seconds_an_execution = 2.0, 262e-6
+    idle_seconds, interactive_seconds = 0, 60
+    """A Session's wait for each job after its first, and how much of such a wait is billed."""
+    units_a_second = 1 / 60
+    time_fields = ("seconds", "circuits")
+    """Whether usage also comes in seconds, and whether a job tells how long its circuits ran."""
+    longest_page = 200
+    count_error = 0
+    """By how much a list of jobs is miscounted."""
     usage_lag = 0
     """How many times a finished job's usage is said to be pending."""
     limit, limit_kind = None, "usage_limit_seconds"
@@ -178,7 +188,7 @@ class Server(HTTPServer):
 
     @property
     def billed(self):
-        return sum(job.seconds for job in self.jobs)
+        return sum(job.seconds + job.idle for job in self.jobs)
 
     def wait(self, seconds):
         self.now += timedelta(seconds=seconds)
@@ -302,8 +312,9 @@ class Server(HTTPServer):
         if query.get("sort") != ["ASC"]:
             found.reverse()
         start = int(query.get("offset", [0])[0])
-        page = found[start : start + int(query["limit"][0])]
-        return 200, {"jobs": [job.describe() for job in page], "count": len(found)}
+        page = found[start : start + min(int(query["limit"][0]), self.longest_page)]
+        count = max(0, len(found) + self.count_error)
+        return 200, {"jobs": [job.describe() for job in page], "count": count}
 
     def _status(self, job, *_):
         original = next(j for j in self.jobs if j.request == job.request)
@@ -316,15 +327,18 @@ class Server(HTTPServer):
         batch = self.sessions.get(job.batch, {})
         before = [other for other in self.jobs if other.batch == job.batch and other.started]
         ends = [other.started + timedelta(seconds=other.seconds) for other in before]
-        if not (batch and ends and job.created < max(ends)):
+        if batch.get("mode") == "dedicated" and ends:
+            self.wait(self.idle_seconds)
+            job.idle = min(self.idle_seconds, self.interactive_seconds)
+        elif not (batch and ends and job.created < max(ends)):
             self.wait(self.queue_seconds)
         if self._expire(batch):
             return
         job.started = self.now
         executions = sum(pub.size * pub.shots for pub in job.pubs)
         needed = self.seconds_a_job + self.seconds_an_execution * executions
-        hard = self.limit is not None and self.limit_kind == "usage_limit_seconds"
-        left = self.limit - self.billed if hard else math.inf
+        # At the cost limit, the job that is running in a Batch or Session still finishes.
+        left = math.inf if batch else self._seconds_left()
         job.seconds = min(needed, left, job.request.get("cost", 3 * 3600))
         self.wait(job.seconds)
         if job.seconds < needed:
@@ -333,15 +347,24 @@ class Server(HTTPServer):
             job.end("Completed")
         self._expire(batch)
 
+    def _seconds_left(self):
+        if self.limit is None or "allocation" in self.limit_kind:
+            return math.inf
+        rate = self.units_a_second if self.limit_kind.endswith("_ru") else 1
+        return self.limit / rate - self.billed
+
     def _expire(self, batch):
         jobs = [job for job in self.jobs if batch and job.batch == batch["id"]]
         first = min((job.started for job in jobs if job.started), default=self.now)
-        if self.now < (end := first + timedelta(seconds=self.batch_seconds)):
+        end, status = first + timedelta(seconds=self.batch_seconds), self.expired_status
+        if batch and self._seconds_left() <= 0:
+            end, status = self.now, "Cancelled"
+        if self.now < end:
             return False
         batch.update(state="closed", started_at=_stamp(first), closed_at=_stamp(end))
         for job in jobs:
             if job.status == "Queued":
-                job.end(self.expired_status, ran=False)
+                job.end(status, ran=False)
         return True
 
     def _metrics(self, job, *_):
@@ -351,10 +374,16 @@ class Server(HTTPServer):
             finished = started + timedelta(seconds=job.seconds)
             times |= {"running": _stamp(started), "finished": _stamp(finished)}
         job.times_metered += job.status != "Queued"
-        usage = {"status": "pending", "qpu_charge_time_seconds": 0}
-        if job.times_metered > self.usage_lag:
-            usage = {"status": "complete", "qpu_charge_time_seconds": job.seconds}
-        return 200, {"timestamps": times, "usage": usage}
+        final = job.times_metered > self.usage_lag
+        seconds = job.seconds if final else 0
+        usage = {"status": "complete" if final else "pending", "unit": "resource_units"}
+        usage["value"] = seconds * self.units_a_second
+        metrics = {"timestamps": times, "usage": usage}
+        if "seconds" in self.time_fields:
+            usage["qpu_charge_time_seconds"] = seconds
+        if "circuits" in self.time_fields and final:
+            metrics["circuits_execution_time_ns"] = 1e9 * max(0, seconds - self.seconds_a_job)
+        return 200, metrics
 
     def _results(self, job, *_):
         return 200, job.result if job.status == "Completed" else ""
@@ -372,7 +401,7 @@ class Server(HTTPServer):
 
     def _session(self, name, *_):
         details = {"backend_name": self.device.name, "max_ttl": self.batch_seconds}
-        return 200, self.sessions[name] | details
+        return 200, self.sessions[name] | details | {"interactive_ttl": self.interactive_seconds}
 
     def _close_session(self, name, *_):
         self.sessions[name]["state"] = "closed"
@@ -394,8 +423,12 @@ class Server(HTTPServer):
         return 200, {"state": True, "status": "active", "message": "active", "length_queue": 0}
 
     def _usage(self, *_):
-        limit = {} if self.limit is None else {self.limit_kind: self.limit}
-        return 200, {"usage_consumed_seconds": self.billed, **limit}
+        usage = {} if self.limit is None else {self.limit_kind: self.limit}
+        usage["usage_consumed_ru"] = self.billed * self.units_a_second
+        usage["usage_limit_reached"] = self._seconds_left() <= 0
+        if "seconds" in self.time_fields:
+            usage["usage_consumed_seconds"] = self.billed
+        return 200, usage
 
     def handle_error(self, request, address):
         """A client that was killed leaves a broken pipe; anything else is a fault of the test."""

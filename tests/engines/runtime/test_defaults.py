@@ -53,7 +53,7 @@ def test_a_resumed_call_is_priced_by_what_is_left(server, backend, journal):
         clf = classifier(backend, shots=1, draws_per_job=1)
         return clf.certify(X, num_samples=16, journal=journal, **options)
 
-    server.on("submit", lambda job: job.end("Failed"), times=4, after=True)
+    server.on("submit", lambda job: job.end("Failed"), after=True)
     with pytest.raises(RuntimeError, match="failed"):
         call(budget=70)
     with pytest.raises(ValueError, match="needs budget="):

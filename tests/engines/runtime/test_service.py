@@ -12,6 +12,7 @@ from qiskit_ibm_runtime.fake_provider import FakeFractionalBackend, FakeManilaV2
 
 from qiskit_smoothcert import SmoothedClassifier
 from qiskit_smoothcert._engines.runtime import client
+from qiskit_smoothcert._execution import budget
 from qiskit_smoothcert.training import SNES
 from tests.devices import FractionalFez, encoded_ansatz
 from tests.engines.runtime.calls import X, assert_paid_once, certify
@@ -43,9 +44,12 @@ def test_no_batch_has_to_outlive_a_round(server, backend, draws_per_job, expecte
 
 
 @pytest.mark.parametrize("status", ["Failed", "Cancelled"])
-def test_jobs_left_in_an_expired_batch_are_sent_again_uncharged(server, backend, journal, status):
+def test_jobs_left_in_an_expired_batch_are_sent_again_uncharged(
+    server, backend, journal, monkeypatch, status
+):
     server.batch_seconds, server.expired_status = 1, status
-    result = classifier(backend).certify(X, num_samples=15, budget=6.1, journal=journal)
+    monkeypatch.setattr(budget, "UNASKED_SECONDS", 6.1)  # Enough for three jobs, side by side.
+    result = certify(backend, journal)
     assert_paid_once(server, result)
     assert batches(server) == [0, 0, 0, 1, 1, None]
     assert result.metadata["qpu_seconds"] == pytest.approx(server.billed, abs=0.01)
