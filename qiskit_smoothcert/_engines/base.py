@@ -250,8 +250,11 @@ class PaidCall:
     part: int
     """Which of the journal's parts the engine runs."""
     usage: Usage
-    check_budget: Callable[[float], None]
-    """Raises `BudgetSpent` if a job of so many estimated seconds does not fit."""
+    check_budget: Callable[[float], float | None]
+    """Raises `BudgetSpent` if a job of so many estimated seconds does not fit.
+
+    Otherwise it gives the seconds that are left of the user's budget, if they set one.
+    """
     seconds_ahead: Callable[[], tuple[float, float]]
     """The least and the most QPU seconds that the call would still use."""
     cancelled: threading.Event

@@ -31,7 +31,7 @@ from .._storage.migrations import Caller
 from .._storage.schemas import JournalPart, Span, StreamsLine
 from .statistic import ClassScores, Statistic, slices
 
-_NOISE, _VOTES, _SAMPLER, _UNIFORMS = range(4)  # The first key of each kind of stream.
+_NOISE, _VOTES, _SAMPLER, _UNIFORMS, _FAULTS = range(5)  # The first key of each kind of stream.
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +53,7 @@ class Draws:
     """Whether a journal needs to know what the user's functions were given."""
 
     def batch(self, chunk: Chunk) -> Batch:
-        outline, smoothed = self.outline(chunk), self.table.smoothed
+        outline, smoothed = self._with_faults(self.outline(chunk), chunk), self.table.smoothed
         if not smoothed.size:
             return outline
         offsets = np.empty((outline.repeats.sum(), len(smoothed)))
@@ -62,6 +62,20 @@ class Draws:
             noise = Noise(self.table.sigma[index, smoothed])
             noise.fill(offsets[rows], start, streams, self.fill_normal)
         return replace(outline, varying=self.table.model.site_columns[smoothed], offsets=offsets)
+
+    def _with_faults(self, batch: Batch, chunk: Chunk) -> Batch:
+        """Tell the engine what pessimistic votes need of it."""
+        if (faults := self.statistic.faults) is None:
+            return batch
+        if faults.shots is None:
+            return replace(batch, close_leads=faults.close_leads)
+        if not faults.bases:
+            return batch
+        ruined = [faults.ruin(self._stream(_FAULTS, i, a), b - a) for i, a, b in chunk.spans]
+        return replace(batch, ruined=np.concatenate(ruined))
+
+    def _stream(self, kind: int, index: int, start: int) -> np.random.Generator:
+        return stream(self.seed, self.purpose, kind, *self.keys[index].tolist(), start)
 
     def outline(self, chunk: Chunk) -> Batch:
         inputs, repeats = chunk.inputs, chunk.repeats
@@ -91,11 +105,13 @@ class Draws:
         else:
             seen, summaries = [], []
             for (index, start, _), rows in zip(chunk.spans, slices(repeats), strict=True):
-                rng = stream(self.seed, self.purpose, _VOTES, *self.keys[index].tolist(), start)
+                rng = self._stream(_VOTES, index, start)
                 own = scores[rows]
                 if self.simulated_shots is not None:
                     own = sample_shots(own, self.simulated_shots, rng)
                 rounding = 0.0 if answer.rounding is None else float(answer.rounding[rows].max())
+                if self.statistic.faults is not None:
+                    rng = self._stream(_FAULTS, index, start)  # As in the batch, before any bits.
                 seen.append(own)
                 summaries.append(self.statistic.summarize(own, [len(own)], rng, rounding))
             values = np.concatenate(summaries)

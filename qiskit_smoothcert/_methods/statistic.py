@@ -51,6 +51,8 @@ class Statistic(ABC):
 
     takes_one_row: ClassVar[bool] = False
     """Whether an input has one row without noise, which `summarize_rows` takes."""
+    faults: Faults | None = None
+    """If its votes are pessimistic, `summarize` first asks these which shots are ruined."""
 
     @property
     def looks(self) -> tuple[int, ...]:

@@ -16,6 +16,7 @@ from .._model.tolerance import DEVICE
 from .._numbers import Bools, Floats
 from .._storage.identity import first_difference
 from .record import Record
+from .table import MEAN_RULE
 from .verdict import Verdict, verdict_on
 from .verification import differences, in_both
 
@@ -46,6 +47,8 @@ def applies_to(
                 covered = own & within
             except ValueError as reason:
                 found.append(("rates", str(reason)))
+    if claim.rule == "mean":
+        facts.append(MEAN_RULE)
     if not own.all() and own.any():
         facts.append(f"{np.count_nonzero(~own)} of the results are for another theta or sigma.")
     facts += [f"They differ in {name}: {how}." for name, how in found]

@@ -511,6 +511,8 @@ class ChargeLine(Line):
     attempt: NonNegativeInt
     seconds: NonNegativeFloat
     time: Time | None
+    limit: NonNegativeInt | None = None
+    """The job's share of the budget, in seconds, at which the service cuts it off."""
 
 
 class JobReport(Schema):
@@ -520,7 +522,11 @@ class JobReport(Schema):
     ran: bool = True
     """False for a job that ended in the queue, which costs nothing."""
     seconds: NonNegativeFloat | None = None
-    """The usage that the service reported, if it has."""
+    """The usage that the service reported, if it has; in a Session, the wall time."""
+    inferred_seconds: NonNegativeFloat | None = None
+    """Without `seconds`, the usage that follows from how long the circuits ran."""
+    units: NonNegativeFloat | None = None
+    """The usage in resource units."""
     final: bool = True
     """False while the service is still working out the usage."""
     started: Time | None = None

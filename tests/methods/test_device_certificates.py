@@ -175,11 +175,12 @@ def test_it_says_what_differs(clf, result):
 
 
 @pytest.mark.parametrize("asked", [{"fault_rate": 0}, {"fault_rate": 0.05}, {"rule": "mean"}])
-def test_votes_with_an_engines_noise_apply_to_that_engine_alone(clf, asked):
+def test_votes_with_an_engines_noise_apply_to_that_engine_alone(asked):
+    clf = classifier(NoisySimulator(backend(0.2, width=2)))
     result = clf.certify([[0.0], [0.2]], tolerance="device", num_samples=2000, **asked)
     assert "not the real device" in repr(result.covers_error("device"))
     assert result.applies_to(clf).covered.any()
-    for other in (backend(), NoisySimulator(backend(0.5)), NoisySimulator(backend(1.01))):
+    for other in (backend(0.2, 2), *(NoisySimulator(backend(w, 2)) for w in (0.1, 0.21))):
         assert not result.applies_to(clf.with_options(sampler=other)).covered.any()
 
 
@@ -230,8 +231,8 @@ def test_too_many_couplers_for_any_sigma_are_refused_before_any_work():
 
 
 def test_advice_and_plans_price_the_predictions(clf):
-    assert clf.plan(X, tolerance="device").seconds == 0
     X = np.linspace(0.3, 1.5, 10)[:, None]
+    assert clf.plan(X, tolerance="device").seconds == 0
     advice = clf.advise(X, tolerance="device", budget=5)
     advised = clf.with_options(**advice.options)
     assert advised.layouts == clf.layouts
@@ -241,3 +242,27 @@ def test_advice_and_plans_price_the_predictions(clf):
     assert f"clear stop after about {advice.seconds:.1f} QPU s" in repr(
         advised.plan(X, predict=True)
     )
+
+
+@pytest.mark.parametrize("engine", ["default", "noisy", "copies", "sampler with copies"])
+def test_observables_lose_the_ruined_shots_of_each_basis(engine):
+    quiet = rated_line(5, sx=1e-9, rzz=1e-9, readout=1e-9, t1=1e3, t2=1e3)
+    options = {
+        "default": {},
+        "noisy": {"sampler": NoisySimulator(quiet)},
+        "copies": {"sampler": NoisySimulator(quiet), "copies": 2, "noise_on": "calibration"},
+        "sampler with copies": {"sampler": quiet, "copies": 2},
+    }[engine]
+    circuit = QuantumCircuit(1)
+    circuit.ry(Parameter("w"), 0)
+    observable, shots, rate, draws = {"Z": 1.0, "X": 0.53, "I": -0.31}, 4, 0.2, 1500
+    clf = SmoothedClassifier(
+        circuit, observables=observable, theta=[0.6], sigma=1e-6, shots=shots, seed=0, **options
+    )
+    counts = clf.certify(None, fault_rate=rate, num_samples=draws).data.counts[0]
+    # At its worst for class 1, a basis has +1 only in the shots that give it and are not ruined.
+    good = np.arange(shots + 1)
+    masses = [binom.pmf(good, shots, (1 - rate) * (1 + f(0.6)) / 2) for f in (np.cos, np.sin)]
+    means = 2 * good / shots - 1
+    expected = np.outer(*masses)[np.add.outer(means, 0.53 * means) > 0.31].sum()
+    assert counts[1] / draws == pytest.approx(expected, abs=0.04)

@@ -147,7 +147,7 @@ class Adapter:
 
     def beyond_its_calibration(self, circuits: Sequence[QuantumCircuit]) -> str | None:
         """What shapes the outcomes besides the device's own errors, if anything does."""
-        if self.capabilities.noise is not None and self.capabilities.simulated:
+        if self.capabilities.noise is not None:
             return "a noise model of its own"
         try:
             return next((f"its own {detail.kind}" for detail in self.details(circuits)), None)

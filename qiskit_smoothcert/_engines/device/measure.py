@@ -15,7 +15,7 @@ from qiskit.quantum_info import PauliList
 
 from ..._circuits.rewrite import rewritten
 from ..._model.readout import ObservableReadout, OutcomeReadout
-from ..._numbers import Floats
+from ..._numbers import Bools, Floats
 from .adapter import Registers
 
 _CELLS_AT_ONCE = 2**22
@@ -109,12 +109,16 @@ class BasisMeasurement:
     coefficients: Floats
     """Shape (terms, classes)."""
 
-    def scores(self, registers: Registers) -> Floats:
+    def scores(self, registers: Registers, kept: Bools | None = None) -> Floats:
+        """A shot that is not `kept`, by row and shot, adds 0 to every term but the identity."""
         places = [(self.register, index) for index in range(len(self.letters))]
-        means = []
+        means, first = [], 0
         for bits in _bits(registers, places, max(self.supports.shape)):
             ones = bits.reshape(-1, len(places)).astype(np.float32) @ self.supports
             odd = (ones.astype(np.int32) & 1).reshape(*bits.shape[:2], -1)
+            if kept is not None:
+                counts = kept[first : first + len(bits), :, None] | ~self.supports.any(axis=0)
+                odd, first = np.where(counts, odd, 0.5), first + len(bits)
             means.append(1 - 2 * odd.mean(axis=1))
         scores: Floats = np.concatenate(means) @ self.coefficients
         return scores

@@ -5,12 +5,12 @@ which row holds which draw. Every draw must get its own angles and its own bits.
 """
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._numbers import Floats, Ints
+from ..._numbers import Bools, Floats, Ints
 from ..base import Batch, Cost, Scores
 from .adapter import Registers
 from .binding import BindableCircuit, SideBySide
@@ -78,16 +78,32 @@ def unpack(
     scores = np.zeros((layouts[-1].draws.stop, compiled.model.readout.num_classes))
     outcomes: list[NDArray[np.uint8]] = []
     for layout, slices in zip(layouts, results, strict=True):
-        measurement, by_slice = layout.measurement, []
+        measurement, by_slice, first = layout.measurement, [], 0
+        kept = None if batch.ruined is None else _kept_shots(compiled, batch, layout)
         for registers in slices:
             copies = _by_copy(layout, registers)
-            by_slice.append(np.stack([measurement.scores(copy) for copy in copies], axis=1))
+            if kept is None or isinstance(measurement, OutcomeMeasurement):
+                by_copy = [measurement.scores(copy) for copy in copies]
+            else:
+                by_copy = list(map(measurement.scores, copies, kept[:, first:]))
+            by_slice.append(np.stack(by_copy, axis=1))
+            first += len(by_copy[0])
             if batch.lists_outcomes and isinstance(measurement, OutcomeMeasurement):
                 outcomes += map(measurement.outcomes, copies)
         by_place = np.concatenate(by_slice)
         by_draw = by_place[:, 0] if layout.places is None else by_place[layout.places]
         scores[layout.draws.start : layout.draws.stop] += by_draw
     return Scores(scores, outcomes=np.unique(np.vstack(outcomes), axis=0) if outcomes else None)
+
+
+def _kept_shots(compiled: CompiledModel, batch: Batch, layout: PubLayout) -> Bools:
+    """Which shots of a PUB are not ruined, by copy, row and shot. Its bits play no part."""
+    basis, count = compiled.measurements.index(layout.measurement), len(layout.draws)
+    rows, copy = layout.places or (np.arange(count), np.zeros(count, dtype=np.int64))
+    ruined = np.zeros((len(compiled.layouts), rows.max() + 1, 1), dtype=np.int64)
+    ruined[copy, rows, 0] = cast(Ints, batch.ruined)[layout.draws, basis]
+    rng = np.random.default_rng([batch.seed, 3, basis, layout.draws.start])
+    return rng.permuted(np.arange(compiled.shots) >= ruined, axis=-1)
 
 
 def _by_copy(layout: PubLayout, registers: Registers) -> list[Registers]:

@@ -5,11 +5,12 @@ An adapter has a `Device` if its backend has particular qubits and gates, be it 
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from qiskit import QuantumCircuit
+from qiskit.circuit import CircuitInstruction
 from qiskit.providers import BackendV2
 from qiskit.transpiler import CouplingMap, InstructionProperties, Target
 
@@ -80,6 +81,10 @@ class Device:
             self._read_calibration(backend.properties())
         self.limits_rzz = {"rzz", "rx", "rz"} <= set(self.target.operation_names)
         """Whether it has IBM's fractional gates, whose rzz takes angles in [0, pi/2] only."""
+        self.added_instructions = 0
+        """The most that the sampler adds on a qubit at each layer, to decouple or twirl it."""
+        self.randomizations: Callable[[int], int] | None = None
+        """If the sampler twirls, how many circuits it makes of a row with so many shots."""
         self.has_rx_alone = {"rx", "cz"} <= set(self.target.operation_names) and not self.limits_rzz
         self.unrated_gates = {
             name
@@ -179,11 +184,15 @@ class Device:
                 count = _INSTRUCTIONS.get(instruction.name, _INSTRUCTIONS_OTHERWISE)
                 two_qubit_gates += len(qubits) == 2 and instruction.name != "barrier"
                 own.update(dict.fromkeys(qubits, count))
-            counts.update({qubit: _INSTRUCTIONS_TO_START + n for qubit, n in own.items()})
+            extra = _INSTRUCTIONS_TO_START
+            if self.added_instructions:
+                extra += self.added_instructions * (1 + bindable.circuit.depth(_ends_a_layer))
+            counts.update({qubit: extra + n for qubit, n in own.items()})
+        circuits = 1 if self.randomizations is None else self.randomizations(shots)
         limit = min(
             (USUAL_SECONDS - SECONDS_PER_JOB) / self._seconds_per_row(bindables, shots),
-            _MAX_TWO_QUBIT_GATES / max(1, two_qubit_gates),
-            _MAX_INSTRUCTIONS_A_QUBIT / max(counts.values(), default=1),
+            _MAX_TWO_QUBIT_GATES / (circuits * max(1, two_qubit_gates)),
+            _MAX_INSTRUCTIONS_A_QUBIT / (circuits * max(counts.values(), default=1)),
         )
         return min(self._max_rows_allowed(bindables, shots), max(1, _round_down(limit)))
 
@@ -283,6 +292,10 @@ def most_circuits(gates: int) -> int:
     """How many inputs fit one job if each sends circuits with this many gates in all."""
     fitting = _BYTES_FOR_CIRCUITS / (_BYTES_PER_GATE * gates)
     return max(1, _round_down(min(fitting, _MAX_INPUTS_PER_JOB)))
+
+
+def _ends_a_layer(instruction: CircuitInstruction) -> bool:
+    return len(instruction.qubits) > 1 or instruction.name in ("barrier", "delay", "measure")
 
 
 def _round_down(limit: float) -> int:

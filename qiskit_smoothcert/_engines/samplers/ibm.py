@@ -4,6 +4,7 @@ It refuses the options under which shots are no independent samples of the circu
 twirling take exactly the shots that are asked for.
 """
 
+import copy
 import math
 import threading
 from collections.abc import Iterator, Sequence
@@ -102,6 +103,20 @@ class RuntimeAdapter(Adapter):
     def current_device(self) -> Device:
         """The backend as it is now, which differs if the user has refreshed it."""
         return Device(self.backend)
+
+    def todays_device(self) -> Device | None:
+        if not self.remote:
+            return self.device
+        backend = copy.copy(self.backend)  # The client keeps a calibration until it is refreshed.
+        backend.refresh()
+        return Device(backend)
+
+    def beyond_its_calibration(self, circuits: Sequence[QuantumCircuit]) -> str | None:
+        if self.notes:
+            return self.notes[0].code.replace("-", " ")
+        if self.option("experimental") or self.option("simulator.layer_noise_model"):
+            return "experimental options or a noise model of its own"
+        return super().beyond_its_calibration(circuits)
 
     @property
     def max_execution_time(self) -> float:
