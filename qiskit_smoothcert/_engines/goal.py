@@ -89,14 +89,12 @@ def read_goal(
 
 
 def faults_on(runner: Runner, rate: float) -> Faults:
-    readout, bases = runner.model.readout, ()
-    if isinstance(readout, ObservableReadout) and runner.shots is not None:
-        measured = cast(CompiledEngine, runner.engine).compiled.measurements
-        bases = tuple(
-            each.coefficients[each.supports.any(axis=0)]
-            for each in cast(list[BasisMeasurement], measured)
-        )
-    return Faults(rate, readout, runner.shots, bases)
+    readout = runner.model.readout
+    if not isinstance(readout, ObservableReadout) or runner.shots is None:
+        return Faults(rate, readout, runner.shots)
+    bases = cast(list[BasisMeasurement], cast(CompiledEngine, runner.engine).compiled.measurements)
+    terms = tuple(basis.coefficients[basis.supports.any(axis=0)] for basis in bases)
+    return Faults(rate, readout, runner.shots, terms)
 
 
 def _rehearsed(runner: Runner, argument: str) -> tuple[CompiledModel, Device]:

@@ -31,9 +31,10 @@ def applies_to(
     if claim.layouts != (layouts := [list(layout) for layout in engine.info.layouts]):
         found.append(("layouts", in_both(claim.layouts, layouts)))
     covered = own & (record.decision.status == "certified")
-    subject, facts = f"The classifier on {engine.info.name}", []
+    subject = f"The classifier on {engine.info.name}"
+    facts: list[str] = []
     compiled = engine.compiled if isinstance(engine, CompiledEngine) else None
-    device = compiled and compiled.adapter.todays_device()
+    device = None if compiled is None else compiled.adapter.todays_device()
     if not claim.has_device_faults:
         found += _engine_differences(record, runner, device)
     elif compiled is None or device is None:

@@ -68,7 +68,7 @@ def verdict_on(
     """The `facts` about this question come before what holds for all."""
     error_model = ERROR_MODELS[metadata.noise_on]
     notes = [*facts, *error_model.caveats]
-    if error_model.calibrated or getattr(metadata, "fault_rate", 0):
+    if error_model.calibrated or getattr(metadata, "fault_rate", None):
         notes.append(faults_in_words(metadata))
     if gates := metadata.shared_gates:
         notes.append(

@@ -76,7 +76,7 @@ def _best_first(compiled: CompiledModel, device: Device) -> Iterator[tuple[Layou
     free = set(range(device.target.num_qubits))
     search = LayoutSearch(compiled, device) if compiled.model.error_model.calibrated else None
     while True:
-        if (layout := search and search.best(free)) is None:
+        if search is None or (layout := search.best(free)) is None:
             if (places := best_layout(circuit, set(own), device.part(free))) is None:
                 return
             layout = tuple(places[qubit] for qubit in own)

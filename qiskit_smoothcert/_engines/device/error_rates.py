@@ -5,9 +5,8 @@ infinite ceiling or a certain fault.
 """
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import reduce
 from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
@@ -78,7 +77,8 @@ def shot_fault(
     """That of the worst copy, basis and input, if each operation errs `factor` times as often."""
     faults, width = [], compiled.base.circuit.num_qubits
     places = [dict(zip(compiled.layout, layout, strict=True)) for layout in compiled.layouts]
-    for state in dict.fromkeys(states or [None]):
+    inputs: Sequence[InputState | None] = states or [None]
+    for state in dict.fromkeys(inputs):
         for bindable in compiled.circuits(state).bindables:
             copies = [bindable.circuit, *(moved(bindable.circuit, p, width) for p in places[1:])]
             # Copies that run side by side may wait for the slowest.
@@ -114,7 +114,7 @@ def exposure(
     reaching = set(light_cone(actions, ()).positions)
     earliest, to_the_end = waits(steps), waits(reversed(steps))[::-1]
 
-    exposed: dict[Operation, float] = Counter()
+    exposed: dict[Operation, float] = defaultdict(float)
     first: dict[int, float] = {}
     last: dict[int, float] = {}
     busy: dict[int, float] = defaultdict(float)
@@ -166,16 +166,16 @@ def gate_fault(device: Device, name: str, qubits: tuple[int, ...]) -> float:
         return 1.0
     # The identity lies in the block <i|E(|i><j|)|j> of the Choi matrix, which nothing links to the
     # rest. `mixed` is what relaxation makes of the maximally mixed state.
-    blocks, mixed = [], []
+    block: Floats = np.ones((1, 1))
+    mixed: Floats = np.ones(1)
     for t1, t2 in cast(list[tuple[float, float]], times):
         excited, coherent = math.exp(-seconds / t1), math.exp(-seconds / min(t2, 2 * t1))
-        blocks.append(np.array([[1, coherent], [coherent, excited]]))
-        mixed.append(np.array([1 - excited / 2, excited / 2]))
-    block: Floats = reduce(np.kron, blocks)
+        block = np.kron(block, np.array([[1, coherent], [coherent, excited]]))
+        mixed = np.kron(mixed, np.array([1 - excited / 2, excited / 2]))
     size = len(block)
     fidelity = (block.sum() / size + 1) / (size + 1)
     depolarized = min(1.0, max(0.0, size * (rate + fidelity - 1) / (size * fidelity - 1)))
-    block = (1 - depolarized) * block + depolarized * np.diag(reduce(np.kron, mixed))
+    block = (1 - depolarized) * block + depolarized * np.diag(mixed)
     values, vectors = np.linalg.eigh(block)
     # Pure damping makes the block singular, and then no share of the gate is flawless.
     values = np.maximum(values - _EIGENVALUE_ROUNDING, _EIGENVALUE_ROUNDING)

@@ -96,7 +96,7 @@ class LayoutSearch:
 
     def _order(self) -> list[int]:
         """The qubits so that each follows a neighbour, unless it has none that came before."""
-        neighbours = defaultdict(list)
+        neighbours: dict[int, list[int]] = defaultdict(list)
         for qubits in self._costs:
             neighbours[qubits[0]] += qubits[1:]
             neighbours[qubits[-1]] += qubits[:-1]

@@ -99,8 +99,12 @@ class SplitEngine(CompiledEngine, LocalEngine):
 def _select_draws(batch: Batch, chosen: Bools, seed: int) -> Batch:
     inputs = np.repeat(np.arange(len(batch.repeats)), batch.repeats)
     kept, repeats = np.unique(inputs[chosen], return_counts=True)
-    rows = {
-        "offsets": batch.offsets[chosen],
-        "ruined": None if batch.ruined is None else batch.ruined[chosen],
-    }
-    return replace(batch, values=batch.values[kept], repeats=repeats, seed=seed, **rows)
+    ruined = None if batch.ruined is None else batch.ruined[chosen]
+    return replace(
+        batch,
+        values=batch.values[kept],
+        repeats=repeats,
+        offsets=batch.offsets[chosen],
+        seed=seed,
+        ruined=ruined,
+    )
