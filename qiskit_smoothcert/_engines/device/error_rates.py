@@ -143,10 +143,10 @@ def hazard(device: Device, operation: Operation, factor: float = 1.0) -> float:
         # The limit for short periods, which is the worst way to cut up the idle time.
         return factor / (times[1] * (2 - times[1] / times[0]))
     if name in ("measure", _START):
-        errors = device.readout_errors.get(qubits[0]) or (device.error_rate("measure", qubits),)
-        if None in errors:
+        if (mean := device.error_rate("measure", qubits)) is None:
             return math.inf
-        chance = cast(float, errors[0]) if name == _START else max(cast(Sequence[float], errors))
+        of_zero, of_one = device.readout_errors.get(qubits[0], (mean, mean))
+        chance = of_zero if name == _START else max(of_zero, of_one, mean)
     else:
         chance = gate_fault(device, name, qubits)
     return -math.log1p(-factor * chance) if factor * chance < 1 else math.inf
