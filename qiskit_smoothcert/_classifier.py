@@ -182,7 +182,7 @@ class SmoothedClassifier:
         self._awaits_sampler = False
         """Whether it was saved with noise, and loaded without saying where it is to run."""
         model = model.with_sites(noise_on, sites, compiler)
-        asked = _asked_copies(copies, model, pass_manager)
+        asked = _asked_copies(copies, pass_manager)
         options = RunOptions(sampler, shots, pass_manager, pool, draws_per_job, asked)
         self._set_up(model, theta, sigma, options)
         self._require_a_device_for_copies()
@@ -315,7 +315,7 @@ class SmoothedClassifier:
             options["pass_manager"] = preset
         model = self._model.varied(options, preset or run.pass_manager)
         if "copies" in options or "pass_manager" in options or not same_noise_on:
-            asked = _asked_copies(options.get("copies", run.copies.asked), model, run.pass_manager)
+            asked = _asked_copies(options.get("copies", run.copies.asked), run.pass_manager)
             run = replace(run, copies=asked)
         if "pass_manager" in changed:
             run = replace(run, saved_engine=None)
@@ -861,9 +861,7 @@ class SmoothedClassifier:
         copies = None
         if options.copies.asked != 1 or options.copies.layouts:
             layouts = [list(layout) for layout in options.copies.layouts]
-            copies = StoredCopies(
-                asked=options.copies.asked, device=options.copies.device, layouts=layouts
-            )
+            copies = StoredCopies(**options.copies._asdict() | {"layouts": layouts})
         saved = SavedClassifier(
             model=self._model,
             theta=self._theta,
@@ -924,9 +922,7 @@ class SmoothedClassifier:
         options = RunOptions(sampler, saved.shots, saved_engine=saved.engine)
         if saved.copies is not None:
             layouts = tuple(map(tuple, saved.copies.layouts))
-            options = replace(
-                options, copies=Copies(saved.copies.asked, saved.copies.device, layouts)
-            )
+            options = replace(options, copies=Copies(**dict(saved.copies) | {"layouts": layouts}))
         loaded._set_up(with_head(saved.model, head, path), saved.theta, saved.sigma, options)
         return loaded
 
@@ -1059,11 +1055,9 @@ def _certify_options(keywords: dict[str, Any]) -> CertifyOptions:
     return CertifyOptions(**{each.name: keywords[each.name] for each in fields(CertifyOptions)})
 
 
-def _asked_copies(copies: int | str, model: Model, pass_manager: PassManager | None) -> Copies:
-    """A single copy stays where the user has put it, by transpiling or with a pass manager."""
+def _asked_copies(copies: int | str, pass_manager: PassManager | None) -> Copies:
     if not isinstance(copies, str):
-        stays = model.uncompiled is None or pass_manager is not None
-        return Copies(whole_number("copies", copies), stays=stays)
+        return Copies(whole_number("copies", copies), stays=pass_manager is not None)
     if copies != "auto":
         raise ValueError(f'copies must be a whole number or "auto", got {copies!r}')
     return Copies("auto")

@@ -96,7 +96,7 @@ class Copies(NamedTuple):
     layouts: tuple[tuple[int, ...], ...] = ()
     """Each copy's qubits on the device of that name."""
     stays: bool = True
-    """Whether a single copy is to begin on the qubits that it was compiled for."""
+    """Whether a single copy must lie where it was compiled, as a pass manager may have wanted."""
 
 
 class Cost(NamedTuple):

@@ -159,7 +159,7 @@ class Runner:
         """The runner with the circuits and layouts of a run that is resumed."""
         copies, layouts = self.options.copies, engine.info.layouts
         if copies.layouts:
-            copies = Copies(len(layouts), copies.device, layouts)
+            copies = copies._replace(asked=len(layouts), layouts=layouts)
         if self.model.is_bare:  # Its circuit is not saved, so the copies must keep its qubits.
             device = cast(Device, cast(CompiledEngine, engine).compiled.adapter.device)
             copies = Copies("auto", device.name, layouts)

@@ -97,6 +97,7 @@ def describe_goal(goal: Goal, table: InputTable) -> dict[str, Any]:
         stored = StoredDevice(
             name=device.name,
             calibration=device.calibration,
+            rates=device.rates_hash,
             circuit=compiled.gates_hash,
             ceilings=None if ceilings is None else ceilings.tolist(),
             fault_rate=rate,

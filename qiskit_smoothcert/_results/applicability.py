@@ -1,7 +1,7 @@
 """Whether certificates are about a classifier on its engine as that is now, for ``applies_to``."""
 
 from collections.abc import Iterator
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
@@ -10,14 +10,17 @@ from .._engines.device.engine import CompiledEngine
 from .._engines.device.error_rates import shot_fault
 from .._engines.device.target import Device
 from .._engines.goal import device_tolerance
+from .._engines.samplers.choose import adapt
 from .._engines.select import Runner
+from .._engines.simulator.noisy.simulator import NoisyAdapter
 from .._model.labels import Labels
 from .._model.tolerance import DEVICE
 from .._numbers import Bools, Floats
 from .._storage.identity import first_difference
+from .._storage.schemas import StoredDevice
 from .record import Record
 from .table import MEAN_RULE
-from .verdict import Verdict, verdict_on
+from .verdict import Verdict, ceilings_in_words, verdict_on
 from .verification import differences, in_both
 
 
@@ -34,13 +37,15 @@ def applies_to(
     subject = f"The classifier on {engine.info.name}"
     facts: list[str] = []
     compiled = engine.compiled if isinstance(engine, CompiledEngine) else None
-    device = None if compiled is None else compiled.adapter.todays_device()
+    sampler = runner.options.sampler
+    device = None if sampler is None else adapt(sampler).todays_device()
+    if compiled is not None and isinstance(compiled.adapter, NoisyAdapter):
+        device = compiled.adapter.device  # With the fractional gates that the model was given.
     if not claim.has_device_faults:
         found += _engine_differences(record, runner, device)
     elif compiled is None or device is None:
         found.append(("engine", "the certificates are about devices, and this engine is none"))
     elif not found:
-        subject += ", if the device fits the model below"
         found += _run_differences(record, compiled, device)
         if not found:
             try:
@@ -89,14 +94,15 @@ def _run_differences(
     record: Record, compiled: CompiledModel, device: Device
 ) -> Iterator[tuple[str, str]]:
     """What would make the device run other operations than those whose faults were counted."""
-    claim = cast(Any, record.metadata.device)
+    claim = cast(StoredDevice, record.metadata.device)
     if claim.circuit != compiled.gates_hash:
-        yield "the compiled circuit", "check that the backend has use_fractional_gates=True"
+        lacking = " or ".join(name for name in ("rx", "rzz") if name not in device.target)
+        how = f"{device.name} has no {lacking}, which use_fractional_gates=True may give it"
+        yield "the compiled circuit", how if lacking else "it has other gates"
     if extra := compiled.adapter.beyond_its_calibration([compiled.base.circuit]):
         yield "the sampler", f"it has {extra}, which the published rates do not describe"
-    is_same_day = (device.name, device.calibration) == (claim.name, claim.calibration)
-    if record.metadata.prepares_states and not (is_same_day and device.calibration):
-        yield "calibration", "the input states may now be prepared by other gates; certify again"
+    if record.metadata.prepares_states and device.rates_hash != claim.rates:
+        yield "rates", "the input states are not known here, so certify them again at today's"
 
 
 def _within_todays_rates(
@@ -104,18 +110,25 @@ def _within_todays_rates(
 ) -> tuple[Bools, list[str]]:
     """Which inputs cover today's ceilings, and today's figures in words."""
     claim, radius = record.metadata, record.decision.radius
-    fault = shot_fault(compiled, device, None, 1.0)
+    stored, fault = cast(StoredDevice, claim.device), shot_fault(compiled, device, None, 1.0)
+    if claim.prepares_states:  # The rates are still those under which the preparations counted.
+        fault = fault._replace(rate=cast(float, stored.fault_rate))
     if not fault.rate <= claim.fault_rate:
         raise ValueError(
             f"today's allow a fault rate of {fault.rate:.3g}, most of it from {fault.worst}, but "
             f"{claim.fault_rate:.3g} was certified; certify again"
         )
-    today = f"Today's rates allow a fault rate of {fault.rate:.3g}"
+    when = f" of {device.calibration[:10]}" if device.calibration else ""
+    today = f"Its rates{when} allow a fault rate of {fault.rate:.3g}"
     if compiled.adapter.capabilities.simulated and claim.tolerance != DEVICE:
-        return record.decision.status == "certified", [f"{today}."]
+        return record.decision.status == "certified", [
+            f"{today}, and it has no errors at the sites."
+        ]
     # Any states count as ones for which every site matters.
     states = () if claim.prepares_states else None
     tolerance = device_tolerance(compiled, device, states, sigma)
     noise = compiled.model.noise(sigma)
     needed = f"{today}, and errors that need R = {tolerance.radius(noise):.3g}."
-    return noise.covers(radius, tolerance.worst_error(noise)), [needed]
+    stored = stored.replace(ceilings=tolerance.sizes.tolist(), calibration=device.calibration)
+    model = ceilings_in_words(claim.replace(device=stored))
+    return noise.covers(radius, tolerance.worst_error(noise)), [needed, *model]

@@ -108,7 +108,7 @@ def faults_in_words(metadata: Metadata) -> str:
 
 
 def ceilings_in_words(metadata: CertificateMetadata) -> list[str]:
-    """What the tolerance "device" means for these certificates."""
+    """What the tolerance "device" means at the rates that the metadata has."""
     device = cast(StoredDevice, metadata.device)
     ceilings, is_drive = np.array(device.ceilings), np.equal(metadata.site_kinds, AMPLITUDE)
     parts = []
@@ -121,9 +121,9 @@ def ceilings_in_words(metadata: CertificateMetadata) -> list[str]:
             parts.append(form.format(span))
     when = f" of {device.calibration[:10]}" if device.calibration else ""
     lines = [
-        "That is every fixed error at the sites whose infidelity, for the pulse that runs, is at "
-        f"most the published rate{when}: up to {', and '.join(parts) or 'nothing'}. It is a model, "
-        "and holds if the device fits it."
+        "The model has every fixed error at the sites whose infidelity, for the pulse that runs, "
+        f"is at most the published rate{when}: up to {', and '.join(parts) or 'nothing'}. The "
+        "answer holds if the device fits this model."
     ]
     if device.fault_rate is None:
         lines.append("It is about these ceilings under the simulated noise, not the real device.")

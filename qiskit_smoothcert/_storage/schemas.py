@@ -198,6 +198,8 @@ class StoredCopies(Schema):
     asked: PositiveInt | Literal["auto"]
     device: str | None
     layouts: Layouts
+    stays: bool = True
+    """Whether a single copy lies where it was compiled on every device that it fits."""
 
 
 class StoredEngine(Schema):
@@ -310,6 +312,8 @@ class StoredDevice(Schema):
 
     name: str
     calibration: Time | None
+    rates: str
+    """A hash of all that it published."""
     circuit: str
     """A hash of the gates that the first copy runs."""
     ceilings: list[list[NonNegativeFloat]] | None

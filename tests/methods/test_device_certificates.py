@@ -1,6 +1,7 @@
 """Certificates from published rates, tried on devices that Aer builds at the edge of the model."""
 
 import json
+import warnings
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from qiskit_aer import AerSimulator
 from qiskit_aer.noise import NoiseModel, depolarizing_error, thermal_relaxation_error
 from scipy.stats import binom, norm
 
-from qiskit_smoothcert import Certificates, NoisySimulator, SmoothedClassifier
+from qiskit_smoothcert import Certificates, NoisySimulator, SmoothedClassifier, SmoothedSampler
 from qiskit_smoothcert.__main__ import main
 from tests.devices import encoded_ansatz, rated_line
 
@@ -167,6 +168,7 @@ def test_it_says_what_differs(clf, result):
         "sigma": {"sigma": 0.05},
         "layouts": {"copies": 1},
         "this engine is none": {"sampler": None},
+        "code of its own": {"sampler": SmoothedSampler(backend(), sigma={"x": 3.0})},
         "noise model of its own": {"sampler": noisier},
     }.items():
         verdict = result.applies_to(clf.with_options(**options))
@@ -219,6 +221,36 @@ def test_what_the_model_cannot_speak_of_is_refused(options, asked, words):
     clf = classifier(**{"sampler": NoisySimulator(backend())} | options)
     with pytest.raises(ValueError, match=words):
         clf.certify(X, **asked)
+
+
+def test_a_delay_of_unknown_length_has_no_fault_rate():
+    circuit = QuantumCircuit(1)
+    circuit.x(0)
+    circuit.delay(x, 0, "us")
+    options = {"noise_on": "calibration", "sampler": NoisySimulator(backend())}
+    with pytest.raises(ValueError, match="delay"), warnings.catch_warnings(action="ignore"):
+        SmoothedClassifier(circuit, input_params=[x], **options).certify(
+            [[300]], tolerance="device"
+        )
+
+
+def test_input_states_are_covered_only_at_the_very_rates_that_were_certified():
+    circuit, waiting = QuantumCircuit(1), QuantumCircuit(1)
+    circuit.x(0)
+    waiting.x(0)
+    waiting.delay(5, 0, "us")
+    clf = SmoothedClassifier(circuit, noise_on="calibration", sampler=NoisySimulator(backend(0.2)))
+    result = clf.certify([waiting], tolerance="device", num_samples=500)
+    assert result.metadata["device"]["fault_rate"] > 0.04
+    assert result.applies_to(clf.with_options(sampler=backend(0.2)))
+    assert not result.applies_to(clf.with_options(sampler=backend(0.19)))
+
+
+def test_a_backend_is_asked_for_the_rates_that_it_has_now(clf, result):
+    device = clf.with_options(sampler=(changing := backend()))
+    assert result.applies_to(device).covered.any()
+    changing._target = backend(5).target
+    assert not result.applies_to(device).covered.any()
 
 
 def test_too_many_couplers_for_any_sigma_are_refused_before_any_work():

@@ -142,13 +142,15 @@ class Adapter:
         return self.inner.limits(bindable, shots) if self.inner else JobLimits()
 
     def todays_device(self) -> Device | None:
-        """The device with the calibration that it has now."""
+        """The device, with a service's calibration fetched again."""
         return self.device
 
     def beyond_its_calibration(self, circuits: Sequence[QuantumCircuit]) -> str | None:
         """What shapes the outcomes besides the device's own errors, if anything does."""
-        if self.capabilities.noise is not None:
-            return "a noise model of its own"
+        return "code of its own around the backend"
+
+    def first_detail(self, circuits: Sequence[QuantumCircuit]) -> str | None:
+        """Names something that shapes the outcomes and is not in the `settings`."""
         try:
             return next((f"its own {detail.kind}" for detail in self.details(circuits)), None)
         except ValueError:

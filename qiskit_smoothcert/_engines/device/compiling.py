@@ -53,6 +53,7 @@ from .measure import (
 from .placement import (
     TRANSPILER_SEED,
     injectable_sites,
+    is_laid_out,
     moved,
     on_device,
     plain_target,
@@ -88,7 +89,7 @@ def compile_circuit(model: Model, adapter: Adapter, pass_manager: Any) -> Compil
     if model.error_model.calibrated and device is not None:
         circuit, places = on_device(circuit, model, device)
         circuit = widened(_as_pulses(circuit, model, adapter), device)
-        is_users = model.uncompiled is None or pass_manager is not None
+        is_users = pass_manager is not None or is_laid_out(model, device)
         displaced = is_users and any(places[qubit] != qubit for qubit in model.input_qubits)
         return CompiledCircuit(circuit, places, places, displaced=displaced)
     if model.error_model.physical:

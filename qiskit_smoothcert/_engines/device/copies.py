@@ -17,7 +17,7 @@ from ..._numbers import Ints
 from ..base import Batch, Copies
 from .compiling import CompiledModel, Layout
 from .layouts import LayoutSearch
-from .placement import best_layout, moved
+from .placement import best_layout, is_laid_out, moved
 from .target import Device
 
 _WORST_AUTO_COPY = 3.0
@@ -34,7 +34,8 @@ def placed(copies: Copies, compiled: CompiledModel, device: Device) -> Copies:
             "so would not be independent; pass copies=1"
         )
     if copies.device == device.name:
-        if problem := _problem(copies.layouts, compiled, device):
+        # A paid run must still reach its finished jobs, so there only a new job is refused.
+        if problem := _problem(copies.layouts, compiled, device, stale=compiled.adapter.remote):
             raise ValueError(
                 f"the classifier's layouts on {device.name} no longer fit: {problem}; choose new "
                 f"ones with with_options(sampler=..., copies={copies.asked!r}) on a classifier "
@@ -47,7 +48,7 @@ def placed(copies: Copies, compiled: CompiledModel, device: Device) -> Copies:
         # An input state may need qubits that the circuit leaves idle, and so does not take along.
         inputs = () if model.features else {compiled.base.starts[q] for q in model.input_qubits}
         may_move = not is_dynamic and set(compiled.layout).issuperset(inputs)
-        if not may_move or (copies.stays and copies.device is None):
+        if not may_move or copies.stays or is_laid_out(model, device):
             found = iter(())
         chosen = [layout for layout, _ in islice(found, 1)]
     elif isinstance(copies.asked, int):
@@ -65,8 +66,8 @@ def placed(copies: Copies, compiled: CompiledModel, device: Device) -> Copies:
                 break
             chosen.append(layout)
     if not chosen and _problem([compiled.layout], compiled, device):
-        return Copies(copies.asked)  # Nothing better fits, so there is no choice to keep.
-    return Copies(copies.asked, device.name, tuple(chosen) or (compiled.layout,))
+        return copies._replace(device=None, layouts=())  # Nothing better fits, so nothing is kept.
+    return copies._replace(device=device.name, layouts=tuple(chosen) or (compiled.layout,))
 
 
 def _best_first(compiled: CompiledModel, device: Device) -> Iterator[tuple[Layout, float]]:
@@ -90,7 +91,10 @@ def _best_first(compiled: CompiledModel, device: Device) -> Iterator[tuple[Layou
         free -= _with_neighbours(layout, device)
 
 
-def _problem(layouts: Sequence[Layout], compiled: CompiledModel, device: Device) -> str | None:
+def _problem(
+    layouts: Sequence[Layout], compiled: CompiledModel, device: Device, *, stale: bool = False
+) -> str | None:
+    """Why the layouts do not fit the device. Unless `stale`, all benchmarks must be current."""
     own, taken, width = compiled.layout, set[int](), device.target.num_qubits
     for layout in layouts:
         if len(set(layout) & set(range(width))) != len(own) or len(layout) != len(own):
@@ -100,8 +104,10 @@ def _problem(layouts: Sequence[Layout], compiled: CompiledModel, device: Device)
         taken |= _with_neighbours(layout, device)
         for bindable in compiled.circuits(None).bindables:
             circuit = moved(bindable.circuit, dict(zip(own, layout, strict=True)), width)
-            if violation := device.violation(circuit) or device.stale_gate(circuit):
+            if violation := device.violation(circuit):
                 return violation
+            if not stale and (gate := device.stale_gate(circuit)):
+                return gate
     return None
 
 

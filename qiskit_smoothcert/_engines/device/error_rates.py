@@ -26,7 +26,9 @@ DRIFT_FACTOR = 1.5
 
 _MAX_RATE = 0.25  # The formula for a coupler's ceiling holds up to about 0.4.
 _EIGENVALUE_ROUNDING = 1e-15
-_START, _IDLE = "start", "idle"
+_START = "start"
+_IDLE = "idle"
+_OPEN_DELAY = "delay of unknown length"
 
 Operation: TypeAlias = tuple[str, tuple[int, ...]]
 """An instruction's name with its qubits; also the start of a qubit, or a second of its idling."""
@@ -119,6 +121,8 @@ def exposure(
     last: dict[int, float] = {}
     busy: dict[int, float] = defaultdict(float)
     for position, step in enumerate(steps):
+        if step.name == "delay" and not step.is_timed:  # Other qubits may have to wait for it too.
+            exposed[_OPEN_DELAY, step.qubits] = 1
         if step.name in ("barrier", "delay"):
             continue
         exposed[step.name, step.qubits] += position in reaching

@@ -69,6 +69,13 @@ def on_device(
     return moved(circuit, layout, device.target.num_qubits), tuple(layout.get(q, 0) for q in places)
 
 
+def is_laid_out(model: Model, device: Device) -> bool:
+    """Whether the user's own circuit says which of the device's qubits it is for."""
+    circuit = model.as_written.circuit
+    is_device_wide = model.uncompiled is None and circuit.num_qubits == device.target.num_qubits
+    return circuit.layout is not None or is_device_wide
+
+
 def used_qubits(circuit: QuantumCircuit) -> list[int]:
     """Those that do more than wait, in the order of their first use."""
     acting = (

@@ -7,6 +7,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from qiskit import QuantumCircuit
@@ -14,6 +15,7 @@ from qiskit.circuit import CircuitInstruction
 from qiskit.providers import BackendV2
 from qiskit.transpiler import CouplingMap, InstructionProperties, Target
 
+from ..._circuits.fingerprint import digest
 from ..._circuits.wires import walk
 from ..._internals.aer import has_device_target, is_aer
 from ..usage import timestamp
@@ -56,6 +58,7 @@ class TimedStep(NamedTuple):
     clbits: list[int]
     seconds: float
     """0 if it is not known."""
+    is_timed: bool
 
 
 class Device:
@@ -153,11 +156,12 @@ class Device:
         """Each instruction, those of every branch once."""
         for instruction, qubits, clbits in walk(circuit):
             seconds = getattr(self.properties_of(instruction.name, tuple(qubits)), "duration", None)
-            if instruction.name == "delay" and isinstance(instruction.params[0], int | float):
-                seconds = instruction.params[0] * _SECONDS.get(
-                    instruction.operation.unit, self.target.dt or 0
-                )
-            yield TimedStep(instruction.name, tuple(qubits), clbits, seconds or 0.0)
+            if instruction.name == "delay":
+                length, unit = instruction.params[0], instruction.operation.unit
+                scale = self.target.dt if unit == "dt" else _SECONDS.get(unit)
+                seconds = length * scale if scale and isinstance(length, int | float) else None
+            is_timed = seconds is not None
+            yield TimedStep(instruction.name, tuple(qubits), clbits, seconds or 0.0, is_timed)
 
     def duration(self, circuit: QuantumCircuit) -> float | None:
         """The longest path in seconds, every branch taken once; None if no time is known."""
@@ -256,6 +260,10 @@ class Device:
             if properties:
                 part.add_instruction(whole.operation_from_name(name), properties, name=name)
         return part
+
+    @cached_property
+    def rates_hash(self) -> str:
+        return digest([*self.describe(), sorted(self.readout_errors.items())])
 
     def describe(self) -> Iterator[object]:
         """The calibration, from which a simulated device takes its noise."""

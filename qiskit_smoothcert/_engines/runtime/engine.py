@@ -141,8 +141,10 @@ class _Rounds(NamedTuple):
     ) -> list[Any]:
         """A job's PUBs, checked as the client does not, before anything is charged."""
         device, shots = self.adapter.current_device(), self.compiled.shots
+        was_chosen = self.compiled.model.error_model.calibrated or len(self.compiled.layouts) > 1
         for bindable in bindables:
-            if violation := device.violation(bindable.circuit):
+            violation = device.violation(bindable.circuit)
+            if violation := violation or (was_chosen and device.stale_gate(bindable.circuit)):
                 raise ValueError(
                     f"the compiled circuit no longer fits the device: {violation}; wait for its "
                     "next calibration, or start again with a new classifier and journal"

@@ -132,6 +132,9 @@ class BackendAdapter(Adapter):
         if self._on_aer and self.device is not None and any(map(_waits_in_dt, circuits)):
             yield Detail("dt", self.device.target.dt)
 
+    def beyond_its_calibration(self, circuits: Sequence[QuantumCircuit]) -> str | None:
+        return self.first_detail(circuits) if self._noise is None else "a noise model of its own"
+
     def _describe_given_noise(self, circuits: Sequence[QuantumCircuit]) -> Iterator[Detail]:
         yield from describe_noise(self._noise, circuits)
         if self._replaces_noise and self.device is not None:

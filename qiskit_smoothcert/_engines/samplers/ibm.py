@@ -116,7 +116,9 @@ class RuntimeAdapter(Adapter):
             return self.notes[0].code.replace("-", " ")
         if self.option("experimental") or self.option("simulator.layer_noise_model"):
             return "experimental options or a noise model of its own"
-        return super().beyond_its_calibration(circuits)
+        return self.first_detail(circuits) or (
+            self.inner and self.inner.beyond_its_calibration(circuits)
+        )
 
     @property
     def max_execution_time(self) -> float:

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 import pytest
-from qiskit import QuantumCircuit
+from qiskit import QuantumCircuit, generate_preset_pass_manager
 from qiskit.circuit import Parameter
 from qiskit.circuit.library import RXGate
 from qiskit.quantum_info import Choi, Operator, average_gate_fidelity
@@ -15,6 +15,7 @@ from qiskit_ibm_runtime.fake_provider import FakeBerlin, FakeKingston, FakeTorin
 
 from qiskit_smoothcert import NoisySimulator, SmoothedClassifier
 from qiskit_smoothcert._engines.device.error_rates import ceiling, gate_fault, hazard
+from qiskit_smoothcert._engines.device.placement import plain_target
 from qiskit_smoothcert._engines.device.target import Device
 from tests.devices import encoded_ansatz, rated_line
 
@@ -167,6 +168,25 @@ def test_a_layout_is_kept_through_saving_until_it_holds_a_stale_coupler(tmp_path
         backend.target.update_instruction_properties("rzz", link, InstructionProperties(7e-8, 1.0))
     with pytest.raises(ValueError, match=r"no longer fit.*rzz on the qubits.*is stale"):
         clf.with_options(sampler=NoisySimulator(backend))
+
+
+def test_only_a_layout_that_the_user_chose_stays(tmp_path):
+    backend, renamed = (rated_line(5, rzz=[4e-3, 4e-3, 4e-3, 1e-3]) for _ in range(2))
+    renamed.name = "another"
+    pinning = generate_preset_pass_manager(
+        1, target=plain_target(backend.target), initial_layout=[1, 2]
+    )
+    on_device(NoisySimulator(backend), 2, pass_manager=pinning).save(path := tmp_path / "clf.json")
+    assert SmoothedClassifier.load(path, sampler=renamed).layouts == [[1, 2]]
+    native = QuantumCircuit(2)
+    native.sx([0, 1])
+    native.rz(Parameter("w"), 0)
+    native.cz(0, 1)
+    native.sx(0)
+    assert set(SmoothedClassifier(native, noise_on="calibration", sampler=backend).layouts[0]) == {
+        3,
+        4,
+    }
 
 
 def test_a_snapshot_without_any_rzz_rate_rehearses_with_czs_and_has_no_ceilings():

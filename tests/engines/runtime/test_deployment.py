@@ -69,3 +69,22 @@ def test_a_devices_own_votes_apply_until_it_is_recalibrated():
         assert result.applies_to(clf)
         server.recalibrate()
         assert "They differ in calibration" in repr(result.applies_to(clf))
+
+
+def test_a_layout_that_went_stale_sends_no_job_but_keeps_its_finished_ones(server, journal):
+    backend = backend_at(server.server_port, server.device)
+    circuit, readout = encoded_ansatz(2, reps=1)
+    options = {"noise_on": "calibration", "shots": 15, "theta": [0.0] * 4, "sampler": backend}
+    clf = SmoothedClassifier(circuit, **readout, **options)
+    first = clf.certify(X[:1], num_samples=30, journal=journal)
+    own = set(clf.layouts[0])
+    server.recalibrate(lambda name, on, value: 1 if name == "rzz" and set(on) == own else value)
+    backend.refresh()
+    kept = SmoothedClassifier.load(f"{journal}.classifier.json", sampler=backend)
+    assert (
+        kept.certify(X[:1], num_samples=30, journal=journal).data.counts == first.data.counts
+    ).all()
+    for each in (clf, kept):
+        with pytest.raises((ValueError, RuntimeError), match="is stale"):
+            each.predict(X[:1])
+    assert len(server.jobs) == 1
