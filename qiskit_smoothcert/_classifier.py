@@ -114,7 +114,8 @@ class SmoothedClassifier:
             0.1, or 0.08 under ``noise_on="calibration"``, which is within a device's limits.
         noise_on: ``"parameters"`` for a noise site on each weight, ``"angles"`` on each gate angle,
             ``"pulses"`` on each physical rotation of a circuit compiled for a device, and
-            ``"calibration"`` on each qubit's drive amplitude and each coupler's phases.
+            ``"calibration"`` on each qubit's drive amplitude and each coupler's phases. With
+            ``"inputs"`` each feature is a site, and sigma and all errors are in its own unit.
         shots: A vote is the plurality of this many shots; ``None`` is the exact argmax. ``"auto"``
             is exact on the built-in simulator, and 1024 elsewhere.
         sampler: Any ``BaseSamplerV2`` or ``BackendV2``, or a :class:`NoisySimulator`. ``None`` is
@@ -422,6 +423,8 @@ class SmoothedClassifier:
         data, names, columns = self._labelled(X, y, classes, validation)
         theta = None if self._theta is None else read_theta(self._theta, self._model)
         sigma = per_site("sigma", self._sigma, self._model.site_table)
+        if self._carried_sigma(self._model) is None:
+            sigma = sigma * self._model.site_scales(data[Purpose.TRAINING][0].features)
         controls = self._controls(budget, checkpoint, progress)
         theta, self.sigma, self._history = fit(self._runner, data, theta, sigma, options, controls)
         self._theta = read_theta(theta, self._model)

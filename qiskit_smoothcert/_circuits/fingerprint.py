@@ -105,7 +105,10 @@ class Detail(NamedTuple):
 
 
 class _Simplified(NamedTuple):
-    """An angle whose last digit changes when QPY simplifies it, as it may after transpiling."""
+    """A part that differs between two builds of one circuit, in the form that the outline has.
+
+    That is an expression with a UUID, or an angle whose last digit changes when QPY simplifies it.
+    """
 
     as_given: object
     as_saved: object
@@ -207,6 +210,8 @@ def _instruction_outline(
             yield len(argument.data)
         elif isinstance(argument, ParameterExpression | float):
             yield _angle_outline(argument, column_of)
+        elif isinstance(argument, expr.Expr) and any(expr.iter_identifiers(argument)):
+            yield _Simplified(argument, _describe_expression(instruction, argument, index_of))
         else:
             yield np.asarray(argument) if isinstance(argument, np.generic) else argument
 

@@ -34,9 +34,11 @@ from qiskit.exceptions import QiskitError
 from qiskit.primitives import BaseEstimatorV2, BaseSamplerV2
 from qiskit.providers import BackendV2
 from qiskit.synthesis import MatrixExponential
+from qiskit.transpiler import TranspilerError
 
 from .._internals.qiskit import append_unchecked
 from .state_preparation import checked_definition, elementary
+from .vendor import VENDORS, standard_definition
 
 PREPARATIONS = ("initialize", "state_preparation", "state_preparation_dg")
 """They are kept whole unless they are asked for: simulators apply them much faster so."""
@@ -75,7 +77,13 @@ def compiled_for_any_state(pass_manager: Any, circuit: QuantumCircuit) -> Quantu
     A preset would take idle qubits for clean ancillas of an ``mcx``, and would not check the
     gates that it prepares a state with.
     """
-    return pass_manager.run(flattened(circuit, also=("mcx", *PREPARATIONS)))
+    flat = flattened(circuit, also=("mcx", *PREPARATIONS))
+    try:
+        return pass_manager.run(flat)
+    except TranspilerError:  # The target may lack one of IBM's instructions.
+        if (standard := flattened(flat, also=(VENDORS,))) == flat:
+            raise
+    return pass_manager.run(standard)
 
 
 def _expand(
@@ -105,6 +113,8 @@ def _expand(
         elif isinstance(operation, Initialize | StatePreparation):
             if instruction.name in also or instruction.name not in PREPARATIONS:
                 definition = checked_definition(operation)
+        elif VENDORS in also and (standard := standard_definition(instruction)):
+            definition = standard
         elif not instruction.is_standard_gate() or instruction.name in also:
             definition = _definition(instruction)
         elif instruction.name == "global_phase":

@@ -4,12 +4,16 @@ The walk tracks the qubits that the readout depends on, and those among them on 
 another basis than Z. In doubt, an action reaches the readout.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from qiskit import QuantumCircuit
 from qiskit.circuit import CircuitInstruction
 from qiskit.quantum_info import Operator
+
+from .._internals.qiskit import append_unchecked
+from .wires import walk
 
 GENERIC_ANGLES = (0.7, 1.1, 1.9, 2.3)
 """At these, a standard gate has no symmetry that it lacks at other angles."""
@@ -64,6 +68,33 @@ def light_cone(
 def noisy_action(qubits: Sequence[int]) -> Action:
     """Even a last diagonal gate counts under noise, since its error need not be diagonal."""
     return Action(qubits, flipped=qubits)
+
+
+def wired_positions(
+    flat: QuantumCircuit, qubits: Iterable[int], clbits: Collection[int] = ()
+) -> list[int]:
+    """The instructions that a wire connects to these qubits at the end, or to these clbits.
+
+    Whatever local noise they have, no others affect those. With classical logic, all are connected.
+    """
+    if flat.has_control_flow_op() or "store" in flat.count_ops():
+        return list(range(len(flat.data)))
+    read, actions = set(clbits), []
+    for instruction, on, written in walk(flat):
+        if written and not on:  # A readout error, which may mix the bits.
+            return list(range(len(flat.data)))
+        action = noisy_action(() if instruction.name == "barrier" else on)
+        actions.append(action._replace(is_recorded=not read.isdisjoint(written)))
+    return light_cone(actions, qubits).positions
+
+
+def only_at(flat: QuantumCircuit, positions: Iterable[int]) -> QuantumCircuit:
+    """A copy with the instructions at these positions, and with all barriers."""
+    kept, part = set(positions), flat.copy_empty_like()
+    for position, instruction in enumerate(flat.data):
+        if position in kept or instruction.name == "barrier":
+            append_unchecked(part, instruction)
+    return part
 
 
 def ideal_action(

@@ -13,6 +13,8 @@ from .wires import walk
 Steps: TypeAlias = Sequence[tuple[Any, Sequence[int]]]
 """Operations, each with its positions among the qubits of the gate that they replace."""
 
+_LABELLED_BY_DEFAULT = ("xx_plus_yy", "xx_minus_yy")
+
 
 def rewritten(
     circuit: QuantumCircuit, replace: Callable[[CircuitInstruction], Steps | None]
@@ -35,8 +37,24 @@ def rewritten(
             result.append(instruction, copy=False)
         else:
             for operation, positions in replacement:
-                result.append(operation, [instruction.qubits[i] for i in positions], copy=False)
+                qubits = [instruction.qubits[position] for position in positions]
+                result.append(
+                    operation, qubits, instruction.clbits[: operation.num_clbits], copy=False
+                )
     return result
+
+
+def with_labels_as_saved(loaded: QuantumCircuit) -> QuantumCircuit:
+    """QPY keeps that a gate has no label, but the gate is then given the default of its class."""
+
+    def unlabel(instruction: CircuitInstruction) -> Steps | None:
+        has_default = instruction.is_standard_gate() and instruction.name in _LABELLED_BY_DEFAULT
+        if instruction.label or not has_default:
+            return None
+        return [(instruction.operation.base_class(*instruction.params, label=None), [0, 1])]
+
+    is_affected = any(unlabel(instruction) for instruction, _, _ in walk(loaded))
+    return rewritten(loaded, unlabel) if is_affected else loaded
 
 
 def steps_of(circuit: QuantumCircuit) -> Steps:

@@ -6,6 +6,7 @@ from qiskit import ClassicalRegister, QuantumCircuit
 from qiskit.circuit import CircuitInstruction, Clbit, Qubit
 
 from .flatten import named_clbits
+from .vendor import as_standard
 
 
 def original_qubits(circuit: QuantumCircuit) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -60,7 +61,7 @@ def with_measurements(circuit: QuantumCircuit) -> QuantumCircuit:
 
 def without_final_measurements(flat: QuantumCircuit) -> QuantumCircuit:
     """A copy that leaves the state unmeasured at the end, with its bits and layout kept."""
-    if "measure" not in flat.count_ops():
+    if not any(name.startswith("measure") for name in flat.count_ops()):
         return flat.copy()  # Far faster than appending each instruction.
     kept: list[CircuitInstruction] = []
     busy: set[Qubit | Clbit] = set()
@@ -69,7 +70,7 @@ def without_final_measurements(flat: QuantumCircuit) -> QuantumCircuit:
         wires = {*instruction.qubits, *instruction.clbits}
         if instruction.is_control_flow() or instruction.name == "store":
             wires.update(named_clbits(instruction.operation))
-        if instruction.name == "measure" and not wires & busy:
+        if as_standard(instruction).name == "measure" and not wires & busy:
             measured_at[instruction.qubits[0]] = len(kept)
             continue
         if instruction.name not in ("barrier", "delay"):

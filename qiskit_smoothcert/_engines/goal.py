@@ -12,14 +12,16 @@ from .._model.arguments import read_tolerance
 from .._model.faults import Faults
 from .._model.inputs import InputState
 from .._model.model import Model
+from .._model.noise import Noise
 from .._model.readout import ObservableReadout
 from .._model.tolerance import Tolerance, means_device
-from .._numbers import Floats, real_number
+from .._numbers import Bools, Floats, real_number
 from .device.compiling import CompiledModel
 from .device.engine import CompiledEngine
 from .device.error_rates import DRIFT_FACTOR, shot_fault, site_ceilings
 from .device.measure import BasisMeasurement
 from .device.target import Device
+from .samplers.idle import idle_sites
 from .select import Runner, without_noise
 from .simulator.noisy.simulator import NoisyAdapter
 
@@ -44,6 +46,11 @@ class Goal:
     """The one whose scores are voted on."""
     tolerance: Tolerance | None
     faults: Faults | None
+    idle: Bools
+    """The sites that count in no norm."""
+
+    def noise(self, sigma: Floats) -> Noise:
+        return self.runner.model.noise(sigma, self.idle)
 
     @property
     def has_device_faults(self) -> bool:
@@ -64,6 +71,8 @@ def read_goal(
 ) -> Goal:
     """Check both arguments. `no_faults` names what, besides a head, takes no fault rate."""
     model, tolerance, fault_rate = runner.model, None, request.fault_rate
+    idle = idle_sites(model, runner.first_copy, has_states=states is not None)
+    idle = idle & ~idle.all()  # Under a fixed answer all sites count, so that sizes stay finite.
     if model.head is not None:
         no_faults = "a head"
     if means_device(request.tolerance, "tolerance"):
@@ -71,7 +80,7 @@ def read_goal(
         if fault_rate is None and no_faults is None:
             fault_rate = request.tolerance
     elif request.tolerance is not None:
-        tolerance = Tolerance(read_tolerance(request.tolerance, model, sigma)[None])
+        tolerance = Tolerance(read_tolerance(request.tolerance, model, sigma, idle)[None])
     is_device = means_device(fault_rate, "fault_rate")
     if not is_device:
         given = 0 if fault_rate is None else fault_rate
@@ -85,7 +94,9 @@ def read_goal(
     if is_device:
         fault_rate = _device_fault_rate(*_rehearsed(runner, "fault_rate"), states)
         voter = without_noise(runner)
-    return Goal(runner, voter, tolerance, faults_on(voter, fault_rate) if fault_rate else None)
+    return Goal(
+        runner, voter, tolerance, faults_on(voter, fault_rate) if fault_rate else None, idle
+    )
 
 
 def faults_on(runner: Runner, rate: float) -> Faults:
@@ -203,7 +214,7 @@ def require_reachable(goal: Goal, values: Floats, largest_radius: float, draws: 
     limits = goal.runner.engine.sigma_limits(values)
     if not goal.has_device_tolerance or limits is None:
         return
-    noise = goal.runner.model.noise(limits.min(axis=0))
+    noise = goal.noise(limits.min(axis=0))
     if (needed := float(cast(Tolerance, goal.tolerance).radius(noise))) > largest_radius:
         raise ValueError(
             f"even with the largest sigma that its pulses can take, the device's tolerance needs "

@@ -74,6 +74,15 @@ def passes_may_act(model: Any, operations: Collection[Any]) -> bool:
     return False
 
 
+def has_only_local_errors(model: Any) -> bool:
+    """Whether each error stays on the qubits of its instruction, and each bit is read alone."""
+    from qiskit_aer.noise import LocalNoisePass
+
+    if any(type(each).run is not LocalNoisePass.run for each in model._custom_noise_passes):
+        return False
+    return all(len(qubits) == 1 for qubits in readout_qubits(model))
+
+
 def pass_targets(model: Any) -> tuple[type, ...]:
     """The classes of instructions that the model's custom passes name."""
     return tuple(kind for each in model._custom_noise_passes for kind in getattr(each, "_ops", ()))

@@ -244,7 +244,8 @@ def _cheapest_of_the_best(found: list[Advice], budget: float) -> Advice:
 def _scaled_sigmas(goal: Goal, table: InputTable) -> dict[float, Floats]:
     """The present sigma, and multiples as far as the device takes them, by the radius they need."""
     runner, sigma = goal.runner, table.sigma[0]
-    ceilings = np.full(len(sigma), np.pi)
+    has_period = not table.model.error_model.on_features
+    ceilings = np.full(len(sigma), np.pi if has_period else np.inf)
     for rows in table.slices():
         if (limits := runner.engine.sigma_limits(table.values_of(rows))) is not None:
             ceilings = np.clip(limits.min(axis=0), 0, ceilings)
@@ -259,7 +260,7 @@ def _scaled_sigmas(goal: Goal, table: InputTable) -> dict[float, Floats]:
 
 
 def _needed(goal: Goal, sigma: Floats) -> float:
-    return float(cast(Tolerance, goal.tolerance).radius(goal.runner.model.noise(sigma)))
+    return float(cast(Tolerance, goal.tolerance).radius(goal.noise(sigma)))
 
 
 def _with_sigma(table: InputTable, sigma: Floats) -> InputTable:

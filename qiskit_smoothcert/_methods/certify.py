@@ -9,6 +9,7 @@ import math
 from contextlib import closing
 from dataclasses import dataclass, fields, replace
 from functools import partial
+from itertools import compress
 from pathlib import Path
 from typing import Any, cast
 
@@ -93,7 +94,7 @@ class CertifyOptions:
             choose = partial(choose, least_round=_draws_in(2 * SECONDS_PER_JOB, runner, table))
         if (tolerance := goal.tolerance) is None:
             return choose(target_radius=self.target_radius)
-        noises = (table.model.noise(table.sigma[rows]) for rows in table.slices())
+        noises = (goal.noise(table.sigma[rows]) for rows in table.slices())
         needed = np.concatenate([tolerance.radius(noise) for noise in noises])
         # A procedure has one target. For several, all draws are taken, and each radius is compared.
         one_target = 0 < needed.min() == needed.max() and self.method not in FIXED_METHODS
@@ -121,6 +122,24 @@ class CertifyOptions:
         return Sampling(goal.voter, table, votes, Purpose.CERTIFICATION, seed)
 
 
+def _recorded(controls: Controls, name: str) -> Any:
+    """An entry of the identity of the run that a call resumes, if it resumes one."""
+    if controls.path is None or not has_content(Path(controls.path).expanduser()):
+        return None
+    with closing(Journal(controls.path)) as journal:
+        return next((identity.get(name) for identity in journal.earlier_identities()), None)
+
+
+def _as_begun(goal: Goal, table: InputTable, controls: Controls) -> Goal:
+    """A run whose target radius has counted the idle sites goes on counting them."""
+    if goal.tolerance is None or not goal.idle.any():
+        return goal
+    whole = replace(goal, idle=np.zeros_like(goal.idle))
+    target = goal.tolerance.radius(whole.noise(table.sigma[0]))
+    is_larger = target > goal.tolerance.radius(goal.noise(table.sigma[0]))
+    return whole if is_larger and target == _recorded(controls, "target_radius") else goal
+
+
 def _draws_in(seconds: float, runner: Runner, table: InputTable) -> int:
     """The draws for every input that take so long on a device."""
     a_draw = seconds_a_draw(runner, table) * len(table) / runner.engine.info.copies
@@ -140,11 +159,8 @@ def default_draws(runner: Runner, table: InputTable, controls: Controls) -> int:
 
     Its bounds hold wherever it stops, so the cap has no effect on alpha or on a clear input.
     """
-    if controls.path is not None and has_content(Path(controls.path).expanduser()):
-        with closing(Journal(controls.path)) as journal:
-            for identity in journal.earlier_identities():
-                if identity.get("num_samples") in (PREDICTION_DRAWS, PATIENT_DRAWS):
-                    return int(identity["num_samples"])
+    if (recorded := _recorded(controls, "num_samples")) in (PREDICTION_DRAWS, PATIENT_DRAWS):
+        return int(recorded)
     # With a budget, a simulator rehearses what the device would do.
     if not runner.engine.info.fast or controls.budget is not None:
         return PREDICTION_DRAWS
@@ -232,7 +248,7 @@ def plan_certification(
     check_tasks([task])
     note = f"The votes are simulated, for a fault rate of {goal.fault_rate:.3g}"
     if goal.tolerance is not None:
-        note += f" and R = {goal.tolerance.radius(table.model.noise(table.sigma)).max():.3g}"
+        note += f" and R = {goal.tolerance.radius(goal.noise(table.sigma)).max():.3g}"
     return with_note(Plan(0, 0, 0.0, largest_radius), f"{note}.")
 
 
@@ -248,16 +264,17 @@ class Certification:
         controls: Controls,
     ) -> None:
         table = InputTable.of(runner.model, pubs)
-        self._goal = goal = options.goal(runner, table)
+        self._goal = goal = _as_begun(options.goal(runner, table), table, controls)
         self._task = options.sampling(goal, table, controls.seed.value)
         self._pubs, self._classes = pubs, classes
-        self._angle_lengths = checked_angle_lengths(table)
+        self._angle_lengths = checked_angle_lengths(table, goal.idle)
         if _sites_follow_inputs(runner.model):
             self._angle_lengths = _coarsened(self._angle_lengths)
         self._descriptions = [Description(self._task, pub) for pub in pubs]
         announce(note for pub in pubs for note in unsmoothed_notes(runner.model, pub))
         self._level: dict[str, Any] = {
             **describe_goal(goal, table),
+            "idle_sites": list(compress(runner.model.site_names, goal.idle)),
             "alpha": float(options.alpha),
             "simultaneous_inputs": len(table) if options.simultaneous else None,
         }

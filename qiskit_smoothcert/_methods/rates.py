@@ -20,6 +20,7 @@ from .._circuits.expressions import (
     parameters_of,
     read_tree,
 )
+from .._engines.samplers.idle import idle_sites
 from .._engines.select import Runner
 from .._engines.simulator import StatevectorEngine, reaching_gates
 from .._model.model import Model
@@ -70,8 +71,7 @@ def site_rates(runner: Runner, table: InputTable) -> Floats:
         if runner.engine.has_sites_in(state):
             terms = _RateTerms(model, _uses(runner.engine.preparation_with_sites(state)))
             rates[row] += terms.at(table.values_of(slice(row, row + 1)))[0]
-    if ideal:
-        rates[:, model.inert_columns(starts_in_zero=table.states is None)[model.site_columns]] = 0
+    rates[:, idle_sites(model, runner.engine, has_states=table.states is not None)] = 0
     return np.where(rates > 0, np.maximum(rates, _MIN_RATE), 0.0)
 
 
@@ -143,7 +143,7 @@ class _RateTerms:
             raise ValueError(
                 "a bound on the bare circuit needs angles that are linear in the noise sites, "
                 f'but it has {instruction.name}({angle}); use clf.with_options(noise_on="angles"), '
-                "leave such weights out with sites=, or use certify, which takes any angle"
+                "leave such parameters out with sites=, or use certify, which takes any angle"
             )
         return form.slopes
 

@@ -9,7 +9,6 @@ from .._execution.execute import Controls, execute
 from .._execution.streams import Purpose, stream
 from .._model.noise import Noise
 from .._model.pubs import InputTable
-from .._model.sites import AMPLITUDE
 from .._numbers import Floats, Ints
 from ..stats._procedure import Procedure
 from .sampling import Sampling
@@ -27,15 +26,15 @@ class StressTest:
     Attributes:
         bare: The accuracy of one vote without smoothing, on each device.
         smoothed: The accuracy of the smoothed classifier on the same devices.
-        errors: Each device's error at each site, in radians; on an amplitude, the logarithm of
-            its factor.
+        errors: Each device's error at each site, in radians or in a feature's own unit; on an
+            amplitude, the logarithm of its factor.
     """
 
     bare: Floats
     smoothed: Floats
     errors: Floats
     _num_inputs: int | None = None
-    _has_amplitudes: bool = False
+    _unit: str = "rad"
 
     @property
     def bare_interval(self) -> tuple[float, float]:
@@ -101,9 +100,8 @@ def stress_test(
         return np.asarray((labels.reshape(trials, size) == targets).mean(axis=1))
 
     plain, unsmoothed = runner, faulty.without_noise()
-    if (
-        runner.model.error_model.calibrated
-    ):  # The user's gate runs once, and errs as one pulse does.
+    if runner.model.error_model.calibrated:
+        # The user's gate runs once, and errs as one pulse does.
         plain, each_gate = bare_runner(runner), faulty.error / runner.model.site_gates
         unsmoothed = replace(unsmoothed, model=plain.model, error=each_gate)
     bare = accuracy(plain, unsmoothed, one_vote)
@@ -112,5 +110,5 @@ def stress_test(
         accuracy(runner, faulty, prediction),
         errors,
         size,
-        AMPLITUDE in runner.model.site_kinds,
+        ", or ".join(sorted({site.unit for site in runner.model.sites}, reverse=True)),
     )

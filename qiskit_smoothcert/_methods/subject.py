@@ -141,7 +141,7 @@ def _recalibration_notes(receipt: Receipt) -> list[Note]:
     return [Note("recalibrated", text, "for one calibration, use fewer jobs or a Session")]
 
 
-def checked_angle_lengths(table: InputTable) -> Floats:
+def checked_angle_lengths(table: InputTable, idle: Bools | bool = False) -> Floats:
     """The length of each input's values at the sites, in units of sigma.
 
     Noise that would be lost in the rounding of a far larger value is refused.
@@ -162,8 +162,9 @@ def checked_angle_lengths(table: InputTable) -> Floats:
                 f"which is at {angles[row, site]:g} for input {rows.start + row}; raise sigma, or "
                 "set it to 0"
             )
-        lengths[slice(None) if is_shared else rows] = angle_lengths(angles, sigma)
-    return lengths
+        lengths[slice(None) if is_shared else rows] = angle_lengths(angles, sigma, idle)
+    # Features are not over-rotated, and their length would tell of X.
+    return np.full(len(table), np.inf) if model.error_model.on_features else lengths
 
 
 @cache

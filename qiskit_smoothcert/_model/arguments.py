@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from qiskit.circuit import Parameter, ParameterVector
 
 from .._notes import warn
-from .._numbers import Floats, real_array, real_number
+from .._numbers import Bools, Floats, real_array, real_number
 from .model import Model
 
 BySite: TypeAlias = ArrayLike | Mapping[Any, float]
@@ -117,7 +117,7 @@ def _in_site_order(
     return values
 
 
-def read_tolerance(given: Any, model: Model, sigma: Floats) -> Floats:
+def read_tolerance(given: Any, model: Model, sigma: Floats, idle: Bools | bool = False) -> Floats:
     """A tolerance to certify or train for, which a large enough radius must be able to cover."""
     tolerance = per_site("tolerance", given, model.site_table, default=0)
     if not tolerance.any():
@@ -129,7 +129,7 @@ def read_tolerance(given: Any, model: Model, sigma: Floats) -> Floats:
             f"the tolerance of {model.site_names[site]} is a fraction and must be below 1, got "
             f"{tolerance[site]:g}; for 2%, pass 0.02"
         )
-    unsmoothed = (tolerance > 0) & (sigma == 0)
+    unsmoothed = (model.noise(sigma, idle).counted(tolerance) > 0) & (sigma == 0)
     if unsmoothed.any():
         site = unsmoothed.argmax()
         raise ValueError(

@@ -10,10 +10,11 @@ from dataclasses import replace
 from typing import Any
 
 from qiskit.circuit import CircuitInstruction
-from qiskit.circuit.library import CZGate, RXGate, RZGate, RZXGate, RZZGate, SXGate
+from qiskit.circuit.library import CZGate, RGate, RXGate, RZGate, RZXGate, RZZGate, SXGate
 
 from .._circuits.rewrite import Steps
-from .sites import AMPLITUDE, ErrorModel, GateAngle, Offset, Site
+from .._circuits.vendor import standard_form
+from .sites import AMPLITUDE, FEATURE, NOT_GATES, ErrorModel, GateAngle, Offset, Site
 
 _QUARTER = math.pi / 2
 _AS_RX = {"sx": _QUARTER, "sxdg": -_QUARTER, "x": math.pi}
@@ -74,7 +75,9 @@ def _perturb_calibration(
 ) -> Steps | None:
     """Move a drive pulse by its qubit's amplitude, and a two-qubit gate by its coupler's phases."""
     # The only rzz that is left is one of angle 0, which carries a noise model's error.
-    _require_native(instruction, "calibration", {*_AS_RX, *_OTHER_DEVICE_GATES, "rzz"})
+    _require_native(instruction, "calibration", {*_AS_RX, *_OTHER_DEVICE_GATES, "r", "rzz"})
+    if instruction.name == "r":
+        return _scaled_pulse(instruction, angles[0], offset)
     if instruction.name in _AS_RX:
         return _drive_pulses(instruction, angles[0], offset)
     return (
@@ -87,11 +90,8 @@ def _perturb_own_gates(
 ) -> Steps | None:
     """The errors of `_perturb_calibration`, with each gate running once and as it is."""
     name, gate = instruction.name, angles[0]
-    if name in _AS_RX or name == "rx":
-        if (u := offset(_amplitude(gate), gate)) is None:
-            return None
-        angle = instruction.params[0] if name == "rx" else _AS_RX[name]
-        return [(RXGate(angle * u.exp(), label=instruction.label), [0])]
+    if name in _AS_RX or name in ("rx", "r"):
+        return _scaled_pulse(instruction, gate, offset)
     if name not in _COUPLERS and name != "rzz":
         return None
     gates: list[Any] = [(instruction.operation, [0, 1])]
@@ -101,6 +101,15 @@ def _perturb_own_gates(
     elif u is not None:
         gates.append((RZZGate(u) if name == "cz" else RZXGate(u), [0, 1]))
     return [*gates, *_phases(gate, offset, 1)]
+
+
+def _scaled_pulse(instruction: CircuitInstruction, gate: GateAngle, offset: Offset) -> Steps | None:
+    """One drive pulse, with its angle multiplied by its qubit's amplitude."""
+    if (u := offset(_amplitude(gate), gate)) is None:
+        return None
+    angle, *axis = instruction.params or [_AS_RX[instruction.name]]
+    kind = RGate if axis else RXGate
+    return [(kind(angle * u.exp(), *axis, label=instruction.label), [0])]
 
 
 def _amplitude(gate: GateAngle) -> Site:
@@ -152,6 +161,8 @@ def cz_as_pulses(error: Any, label: str | None) -> Steps:
 
 def _without_fractional_gates(instruction: CircuitInstruction) -> Steps | None:
     """Writes ``rx`` and ``rzz``, which a compiler may choose, with ``sx`` and ``cz``."""
+    if instruction.name in ("u1", "u2", "u3") and instruction.is_standard_gate():
+        return _u_as_pulses(*instruction.params)
     if instruction.name not in ("rx", "rzz") or not instruction.is_standard_gate():
         return None
     last = [len(instruction.qubits) - 1]
@@ -161,11 +172,24 @@ def _without_fractional_gates(instruction: CircuitInstruction) -> Steps | None:
     return rx if instruction.name == "rx" else [*hadamard, cz, *rx, cz, *hadamard]
 
 
+def _u_as_pulses(*angles: Any) -> Steps:
+    """``u1``, ``u2`` and ``u3`` as the none, one and two ``sx`` that a device runs for them."""
+    gates = [RZGate(angles[-1])]
+    if len(angles) == 2:
+        gates = [RZGate(angles[1] - _QUARTER), SXGate(), RZGate(angles[0] + _QUARTER)]
+    elif len(angles) == 3:
+        gates += [SXGate(), RZGate(angles[0] + math.pi), SXGate(), RZGate(angles[1] + math.pi)]
+    return [(gate, [0]) for gate in gates]
+
+
 def _require_native(instruction: CircuitInstruction, noise_on: str, gates: Collection[str]) -> None:
+    if any(operation.name in NOT_GATES for operation in standard_form(instruction)):
+        return
     if not (instruction.is_standard_gate() and instruction.name in gates):
         raise ValueError(
             f'noise_on="{noise_on}" needs a circuit compiled for a device, but it has the gate '
-            f"{instruction.name!r}, which has no site; compile it to rz, sx, x and cz, or pass "
+            f"{instruction.name!r}, which has no site; compile it to rz, sx, x and cz, or to rz, r "
+            "and cz for a device that pulses about any axis, or pass "
             "pass_manager=generate_preset_pass_manager(backend=backend)"
         )
 
@@ -179,6 +203,14 @@ ERROR_MODELS = {
             physical=False,
             perturb=None,
             caveats=("Only errors in the weights are covered, not those of single gates.",),
+        ),
+        ErrorModel(
+            "inputs",
+            FEATURE,
+            physical=False,
+            perturb=None,
+            caveats=("Only errors in the features are covered, not those of weights or gates.",),
+            on_features=True,
         ),
         ErrorModel("angles", "gate angle", physical=False, perturb=_perturb_angles),
         ErrorModel("pulses", "pulse", physical=True, perturb=_perturb_pulses),

@@ -1,9 +1,11 @@
-"""Finds the parameters that provably cannot affect the class scores of the ideal circuit.
+"""Finds the parameters and gates that provably cannot affect the class scores.
 
-Training leaves them alone, and metrics leave them out. In doubt, a parameter counts as effective.
+Training and metrics leave out the parameters that the ideal circuit ignores, and compiling the
+gates that no wire connects to the readout. In doubt, both count as effective.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,8 +13,8 @@ from qiskit import QuantumCircuit
 from qiskit.circuit import CircuitInstruction, Parameter
 
 from .._circuits.expressions import parameters_of
-from .._circuits.light_cone import Action, ideal_action, light_cone
-from .._circuits.wires import walk
+from .._circuits.light_cone import Action, ideal_action, light_cone, only_at, wired_positions
+from .._circuits.wires import walk, written_clbits
 from .readout import ObservableReadout, Readout
 
 # The angle of a one-qubit gate that acts as a Z rotation, first or last.
@@ -67,6 +69,29 @@ def find_influences(flat: QuantumCircuit, readout: Readout, *, starts_in_zero: b
         left_zero.update(action.flipped)
         parameters.update(*map(parameters_of, angles.values()))
     return Influences(parameters, cone.qubits)
+
+
+def wired_to_readout(flat: QuantumCircuit, readout: Readout, ends: Sequence[int]) -> list[int]:
+    """The positions that can affect the scores under noise; observables act on the `ends`."""
+    if isinstance(readout, ObservableReadout):
+        return wired_positions(flat, [ends[qubit] for qubit in SeenQubits(readout).read])
+    return wired_positions(flat, (), readout.deciding_clbits)
+
+
+def within_light_cone(flat: QuantumCircuit, readout: Readout) -> tuple[QuantumCircuit, Readout]:
+    """The classifier without the gates and measurements that no wire connects to its scores."""
+    positions = wired_to_readout(flat, readout, range(flat.num_qubits))
+    # An estimator's observables come later, and a constant readout would leave nothing to run.
+    if not positions or len(positions) == len(flat.data):
+        return flat, readout
+    cone = only_at(flat, positions)
+    if isinstance(readout, ObservableReadout) or readout.table is None:
+        return cone, readout
+    clbits = written_clbits(cone)
+    # The table's first axis is then its highest bit.
+    kept = tuple(slice(None) if clbit in clbits else 0 for clbit in reversed(readout.clbits))
+    table = readout.table.reshape((2,) * len(kept))[kept].ravel()
+    return cone, replace(readout, clbits=clbits, table=table)
 
 
 def _actions(

@@ -17,6 +17,7 @@ from qiskit.quantum_info import SparsePauliOp
 from .._circuits.expressions import AngleFunction, constant_slope, is_proportional, parameters_of
 from .._circuits.fingerprint import circuit_details, circuit_outline, digest
 from .._circuits.flatten import compiled_for_any_state, flattened
+from .._circuits.light_cone import only_at, wired_positions
 from .._circuits.wires import original_qubits, walk
 from .._circuits.zero_state import ASSUMES_ZEROS, assumes_zeros
 from .._notes import Note
@@ -24,7 +25,7 @@ from .._numbers import Bools, Floats, Ints, one_of
 from .basis import UNCOVERED, letters_of, pulses_into_z, read_in_z
 from .error_models import ERROR_MODELS
 from .head import HEAD_NOTE, Head, Voter
-from .inert import Influences, SeenQubits, find_influences
+from .inert import Influences, SeenQubits, find_influences, within_light_cone
 from .noise import Noise
 from .readout import ObservableReadout, OutcomeReadout, Readout, describe_readout
 from .sites import (
@@ -47,7 +48,7 @@ class Model:
     """What engines run. It is never changed after it is built, its circuits included.
 
     Parameter values travel in tables whose columns are `columns`: the features, then the
-    weights, then an offset for each site that is not a weight.
+    weights, then an offset for each site that is neither.
     """
 
     circuit: QuantumCircuit
@@ -85,7 +86,7 @@ class Model:
     def placement(self) -> Placement:
         circuit, error_model = self._with_all_pulses, self.error_model
         if (origin := self.origin) is None:
-            whole = place_sites(circuit, self.weights, error_model, self.chosen_sites)
+            whole = place_sites(circuit, self._own_sites, error_model, self.chosen_sites)
         else:
             whole = place_again(circuit, error_model, origin.sites, origin.placement.numbers)
         if circuit is self.circuit:
@@ -93,6 +94,11 @@ class Model:
         # Each basis adds its own pulses, so the template ends before them.
         own = place_again(self.circuit, error_model, whole.sites, whole.numbers)
         return whole._replace(template=own.template, circuit=own.circuit)
+
+    @property
+    def _own_sites(self) -> tuple[Parameter, ...]:
+        """The parameters that are the sites, unless the error model adds offsets."""
+        return self.features if self.error_model.on_features else self.weights
 
     @cached_property
     def turned_qubits(self) -> tuple[int, ...]:
@@ -148,16 +154,30 @@ class Model:
             numbers = {places[qubit]: number for qubit, number in numbers.items()}
         placed = place_again(preparation, self.error_model, self.sites, numbers)
         if placed.partly_moved and self.chosen_sites is None:
+            preparation = self._reaching_the_circuit(preparation, places)
+            placed = place_again(preparation, self.error_model, self.sites, numbers)
+        if placed.partly_moved and self.chosen_sites is None:
             raise ValueError(
                 f"an input's preparation runs {min(placed.partly_moved).label}, but the circuit "
-                "has no gate of that kind there, so no site covers its error; move that gate into "
-                "the circuit, or pass sites=clf.sites to have it assumed exact"
+                "has no gate of that kind there that reaches the readout, so no site covers its "
+                "error; move that gate into the circuit, or pass sites=clf.sites to have it "
+                "assumed exact"
             )
         self._require_one_kind_of_coupler(self.sites, placed.sites)
         if sites is None and mark is None:
             return placed.template
         sites = self.sites if sites is None else sites
         return place_again(preparation, self.error_model, sites, numbers, mark).template
+
+    def _reaching_the_circuit(
+        self, preparation: QuantumCircuit, places: Sequence[int] | None
+    ) -> QuantumCircuit:
+        """Without the gates that only prepare qubits which the circuit neither uses nor reads."""
+        used = SeenQubits(self.readout).read
+        for instruction, qubits, _ in walk(self.circuit):
+            used.update(() if instruction.name in ("barrier", "delay") else qubits)
+        placed = used if places is None else {places[qubit] for qubit in used}
+        return only_at(preparation, wired_positions(preparation, placed))
 
     @property
     def template(self) -> QuantumCircuit:
@@ -200,16 +220,16 @@ class Model:
         return replace(self, readout=_apply_layout(readout, self.circuit), uncompiled=uncompiled)
 
     def _compile(self, pass_manager: Any) -> "Model":
-        """The same classifier in a device's gates; a circuit that has a layout is left alone."""
+        """Its light cone in a device's gates; a circuit that has a layout is left alone."""
         if self.circuit.layout is not None:
             return self
-        flat = flattened(compiled_for_any_state(pass_manager, self.circuit))
-        readout = self.readout
+        circuit, readout = within_light_cone(self.circuit, self.readout)
+        flat = flattened(compiled_for_any_state(pass_manager, circuit))
         if isinstance(readout, ObservableReadout):
             readout = _apply_layout(readout, flat)
         notes = self.notes
         measured = not isinstance(readout, ObservableReadout)
-        if not self.features and assumes_zeros(pass_manager, self.circuit, flat, measured=measured):
+        if not self.features and assumes_zeros(pass_manager, circuit, flat, measured=measured):
             notes += (ASSUMES_ZEROS,)
         return replace(self, circuit=flat, readout=readout, uncompiled=self, notes=notes)
 
@@ -228,16 +248,25 @@ class Model:
             model = self.as_written._compile(pass_manager)
         model = replace(model, noise_on=noise_on, chosen_sites=None)
         if choice is not None:
-            chosen = choose_sites(model._with_all_pulses, model.weights, error_model, choice)
+            chosen = choose_sites(model._with_all_pulses, model._own_sites, error_model, choice)
             model = replace(model, chosen_sites=chosen)
         if not model.sites:
-            remedy = (
-                'leave some parameters out of input_params, or pass noise_on="angles"'
-                if error_model.on_weights
-                else "pass a circuit with rotations"
+            raise ValueError(
+                f"the circuit has no {noise_on} to put noise on; {model._remedy_for_no_sites}"
             )
-            raise ValueError(f"the circuit has no {noise_on} to put noise on; {remedy}")
         return model
+
+    @property
+    def _remedy_for_no_sites(self) -> str:
+        if self.error_model.on_weights:
+            return 'leave some parameters out of input_params, or pass noise_on="angles"'
+        if not self.error_model.on_features:
+            return "pass a circuit with rotations that reach the readout"
+        if self.reads_values:
+            return 'list the features in parameters=, with noise_on="parameters"'
+        if self.encodes_amplitudes:
+            return "amplitudes are a state, so encode the features in gate angles"
+        return "list the parameters that take the features in input_params"
 
     def with_notes(self, notes: Sequence[Note]) -> "Model":
         uncompiled = self.uncompiled and self.uncompiled.with_notes(notes)
@@ -255,6 +284,11 @@ class Model:
 
     def carried_sigma(self, sigma: Floats, other: "Model") -> Any:
         """This model's sigma on the sites of another, where that has a meaning."""
+        if self.error_model.on_features != other.error_model.on_features:
+            raise ValueError(
+                f"sigma was set for {self.noise_on}, and {other.noise_on} have other units; pass "
+                "sigma= as well"
+            )
         if (sigma == sigma[0]).all():
             return sigma[0]
         by_name = dict(zip(self.site_names, sigma, strict=True))
@@ -292,7 +326,7 @@ class Model:
 
     @cached_property
     def columns(self) -> tuple[Parameter, ...]:
-        offsets = () if self.error_model.on_weights else (s.parameter for s in self.sites)
+        offsets = () if self.error_model.on_parameters else (s.parameter for s in self.sites)
         return (*self.features, *self.weights, *offsets)
 
     @cached_property
@@ -347,7 +381,7 @@ class Model:
 
     def site_angles(self, values: Floats) -> Floats:
         """Each site's value without noise, unreduced, for each row of a noiseless table."""
-        if self.error_model.on_weights:
+        if self.error_model.on_parameters:
             return values[:, self.site_columns]
         angles = np.empty((len(values), len(self.sites)))
         for index, function in enumerate(self._site_functions):
@@ -380,6 +414,8 @@ class Model:
     def uncovered_gates(self, smoothed: Bools) -> list[str]:
         """The gates, and angles of gates, whose errors the `smoothed` sites do not describe."""
         moved = {angle for site in compress(self.sites, smoothed) for angle in site.moves}
+        if self.error_model.on_features:  # An error in a feature is no error of a gate.
+            moved.clear()
         if self.error_model.calibrated:
             moved -= self.placement.partly_moved.union(
                 *(s.moves for s in compress(self.sites, ~smoothed))
@@ -420,8 +456,20 @@ class Model:
                     "has one native gate; compile the circuit and its inputs to one of them"
                 )
 
-    def noise(self, sigma: Floats) -> Noise:
-        return Noise(sigma, np.equal(self.site_kinds, AMPLITUDE), self.site_gates)
+    def noise(self, sigma: Floats, idle: Bools | bool = False) -> Noise:
+        return Noise(sigma, np.equal(self.site_kinds, AMPLITUDE), self.site_gates, idle)
+
+    def site_scales(self, features: Floats) -> Floats:
+        """What stands for a radian at each site, in a first sigma and in a cap on it.
+
+        For a feature that is its standard deviation in these rows or, if it is constant there,
+        the median of the others.
+        """
+        if not self.error_model.on_features:
+            return np.ones(len(self.sites))
+        spreads, varies = features.std(axis=0), np.ptp(features, axis=0) > 0
+        typical = np.median(spreads[varies]) if varies.any() else 1.0
+        return np.where(varies, spreads, typical)[self.site_columns]
 
     def sigma_limits(self, values: Floats) -> Floats:
         """The largest sigma that a device with fractional gates can run, for each row and site."""

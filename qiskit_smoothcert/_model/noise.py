@@ -46,6 +46,8 @@ class Noise:
     """The sites whose value is the logarithm of a factor. Their tolerance is a fraction."""
     gates: ArrayLike = 1
     """For each site, how many gates add their errors up to its own. A tolerance is for each."""
+    idle: Bools | bool = False
+    """The sites that cannot affect the scores on the engine. No error there has any length."""
 
     def draw(self, rng: np.random.Generator, *shape: int, mirrored: bool = False) -> Floats:
         """Offsets with this shape, and the sites on a further axis."""
@@ -88,9 +90,13 @@ class Noise:
             out[:, self.sigma > 0] = normals
         out *= self.sigma
 
+    def counted(self, error: ArrayLike) -> Floats:
+        """An error without its entries at idle sites."""
+        return np.where(self.idle, 0.0, error)
+
     def length(self, error: ArrayLike) -> Floats:
         """An error's length in units of sigma; infinite if it moves a site that is not smoothed."""
-        return length_in_sigmas(error, self.sigma)
+        return length_in_sigmas(self.counted(error), self.sigma)
 
     def covers(self, radius: ArrayLike, error: ArrayLike) -> Bools:
         """Whether an error lies in the ellipsoid or on its edge; radius 0 covers nothing.
@@ -104,13 +110,15 @@ class Noise:
         """The largest shift of each site within a tolerance; that of a factor is downward."""
         with np.errstate(divide="ignore"):
             downward = -np.log1p(-np.minimum(tolerance, 1))
-        return np.where(self.logarithmic, downward, np.multiply(tolerance, self.gates))
+        shifts = np.where(self.logarithmic, downward, np.multiply(tolerance, self.gates))
+        return self.counted(shifts)
 
     def largest_tolerance(self, radius: Floats) -> Floats:
         """For each radius, the largest tolerance on all sites at once that it covers."""
         # Half the slack of `covers`, so that rounding neither loses the edge nor passes it.
         radius = radius * (1 + _ROUNDING / 2)
-        linear = largest_uniform_error(radius, np.divide(self.sigma, self.gates))
+        per_gate = np.where(self.idle, np.inf, np.divide(self.sigma, self.gates))
+        linear = largest_uniform_error(radius, per_gate)
         if not np.any(self.logarithmic):
             return linear
         low = np.zeros_like(linear)
@@ -136,6 +144,8 @@ class Noise:
     ) -> Floats:
         """The least of `tolerated_alone`. A site without noise makes it 0, unless it is inert."""
         counted = ((self.sigma > 0) | ~inert) & among
+        effective = counted & np.logical_not(self.idle)
+        counted = np.where(effective.any(axis=-1, keepdims=True), effective, counted)
         # Each unit's least sigma stands for all its sites, which spares an array of all semi-axes.
         units = np.logical_not(self.logarithmic), self.logarithmic
         per_gate = np.divide(self.sigma, self.gates) if np.max(self.gates) > 1 else self.sigma

@@ -26,10 +26,18 @@ VIRTUAL_GATE = "rz"
 
 AMPLITUDE = "amplitude"
 """The one kind of site whose value is the logarithm of a factor, and not an angle."""
+FEATURE = "feature"
+"""The one kind of site whose unit is the user's own."""
+FEATURE_UNITS = "feature units"
 SIGMAS_INSIDE_LIMITS = 8
 """How far inside its limits a site must lie, since a draw is never clipped."""
 
 SiteChoice: TypeAlias = Iterable[str | Parameter] | Callable[[str], bool] | None
+
+
+def unit_of(kind: str) -> str:
+    """That of sigma, and of a shift, at a site of this kind."""
+    return {AMPLITUDE: "log factor", FEATURE: FEATURE_UNITS}.get(kind, "rad")
 
 
 class GateAngle(NamedTuple):
@@ -79,18 +87,18 @@ class Site:
     nominal: Angle
     """The site's value without noise, in terms of features and weights."""
     qubits: tuple[int, ...] = ()
-    """Where it lies in the template; nowhere, for a weight."""
+    """Where it lies in the template; nowhere, for a weight or a feature."""
     limits: tuple[float, float] = (-math.inf, math.inf)
     """The values that a device with fractional gates can run."""
     parameter: Parameter = None
-    """The template's parameter that the noise is added to: a weight, or an offset that is 0."""
+    """The template's parameter that the noise is added to: the user's, or an offset that is 0."""
     moves: tuple[GateAngle, ...] = ()
     gates: int = 1
     """How many gates run for one use of the site. Their errors add up to its own."""
 
     @property
     def unit(self) -> str:
-        return "log factor" if self.kind == AMPLITUDE else "rad"
+        return unit_of(self.kind)
 
 
 Offset: TypeAlias = Callable[[Site, GateAngle], Parameter | None]
@@ -111,7 +119,7 @@ class ErrorModel(NamedTuple):
     """Whether its sites lie in the circuit compiled for a device, which must then run as it is."""
     perturb: Callable[[CircuitInstruction, list[GateAngle], Offset], Steps | None] | None
     """Gives the gates that take one gate's place, or None to keep it. Without this function the
-    sites are the weights, and no gate changes."""
+    sites are the weights or the features, and no gate changes."""
     caveats: tuple[str, ...] = ()
     """What every verdict says about the errors that these sites leave out."""
     calibrated: bool = False
@@ -124,6 +132,7 @@ class ErrorModel(NamedTuple):
     )
     """Puts the errors on a gate as it is, if `perturb` runs other gates in order to smooth it."""
     default_sigma: float = 0.1
+    on_features: bool = False
 
     @property
     def bare(self) -> "ErrorModel":
@@ -133,8 +142,13 @@ class ErrorModel(NamedTuple):
         return self._replace(perturb=self.perturb_bare, to_native=None)
 
     @property
-    def on_weights(self) -> bool:
+    def on_parameters(self) -> bool:
+        """Whether the sites are parameters that the circuit has already."""
         return self.perturb is None
+
+    @property
+    def on_weights(self) -> bool:
+        return self.on_parameters and not self.on_features
 
 
 class Placement(NamedTuple):
@@ -156,12 +170,15 @@ class Placement(NamedTuple):
 
 def place_sites(
     flat: QuantumCircuit,
-    weights: Sequence[Parameter],
+    parameters: Sequence[Parameter],
     error_model: ErrorModel,
     chosen: Sequence[str] | None,
 ) -> Placement:
-    """Put all sites of an error model, or the `chosen` ones in their order, into a circuit."""
-    placer = _Placer(flat, weights, error_model, None if chosen is None else set(chosen))
+    """Put all sites of an error model, or the `chosen` ones in their order, into a circuit.
+
+    The `parameters` are the sites, if the error model adds none of its own.
+    """
+    placer = _Placer(flat, parameters, error_model, None if chosen is None else set(chosen))
     return placer.placement(placer.sites[n] for n in (placer.names if chosen is None else chosen))
 
 
@@ -194,10 +211,10 @@ def _rewriting_notes(given: QuantumCircuit, native: QuantumCircuit) -> tuple[Not
 
 
 def choose_sites(
-    flat: QuantumCircuit, weights: Sequence[Parameter], error_model: ErrorModel, choice: Any
+    flat: QuantumCircuit, parameters: Sequence[Parameter], error_model: ErrorModel, choice: Any
 ) -> tuple[str, ...]:
     """The names that a `SiteChoice` selects; a list keeps its order, which is then sigma's."""
-    names = _Placer(flat, weights, error_model, ()).names
+    names = _Placer(flat, parameters, error_model, ()).names
     if callable(choice):
         chosen = [name for name in names if choice(name)]
     else:
@@ -221,15 +238,15 @@ class _Placer:
     def __init__(
         self,
         flat: QuantumCircuit,
-        weights: Sequence[Parameter],
+        parameters: Sequence[Parameter],
         error_model: ErrorModel,
         chosen: Collection[str] | None,
         offsets: Mapping[str, Parameter] | None = None,
         numbers: Mapping[int, int] | None = None,
         mark: Marking | None = None,
     ) -> None:
-        own = weights if error_model.on_weights else ()
-        self.sites = {w.name: Site(w.name, "weight", w, parameter=w) for w in own}
+        own = parameters if error_model.on_parameters else ()
+        self.sites = {p.name: Site(p.name, error_model.site_noun, p, parameter=p) for p in own}
         self.gate_angles: dict[GateAngle, Any] = {}
         self.partly_moved: set[GateAngle] = set()
         self.moved_by: dict[Parameter, list[GateAngle]] = defaultdict(list)

@@ -35,7 +35,8 @@ class Certificates(PubResult):  # type: ignore[misc]
 
     For an input that is not abstained, the smoothed classifier gives ``label`` under every error
     ``delta`` at the noise sites with ``norm(delta / sigma) <= radius``. The probability that a
-    certificate is issued and this is false is at most ``metadata["alpha"]``.
+    certificate is issued and this is false is at most ``metadata["alpha"]``. The norm leaves out
+    ``metadata["idle_sites"]``. Under ``noise_on="inputs"``, read each feature's unit for radians.
 
     ``data`` has, for each input:
 
@@ -175,6 +176,11 @@ class Certificates(PubResult):  # type: ignore[misc]
             ValueError: If a site has sigma 0, a gate angle is not proportional to its sites, or
                 the circuit was compiled to drive pulses that have no sites.
         """
+        if ERROR_MODELS[self._record.metadata.noise_on].on_features:
+            raise ValueError(
+                "over-rotation moves gates, but these sites are features; ask covers_error, or "
+                'certify with noise_on="angles"'
+            )
         require_sites_on_pulses(self._record.metadata)
         if ERROR_MODELS[self._record.metadata.noise_on].calibrated:
             return self._covers_amplitudes(fraction)
@@ -185,8 +191,8 @@ class Certificates(PubResult):  # type: ignore[misc]
                 f"the angle of {angle} is not known to be proportional to its weights, so scaling "
                 'them may differ from over-rotating the gate; certify with noise_on="angles"'
             )
-        if not record.sigma.all():
-            site = record.metadata.sites[np.argmin(record.sigma.all(axis=0))]
+        if not (smoothed := record.sigma.all(axis=0) | record.idle).all():
+            site = record.metadata.sites[np.argmin(smoothed)]
             raise ValueError(
                 f"over-rotation moves every site, but {site} has sigma 0; give it a positive "
                 "sigma, or leave it out with sites="
@@ -195,7 +201,7 @@ class Certificates(PubResult):  # type: ignore[misc]
             decision.p_top_lower,
             decision.p_rival_upper,
             record.angle_lengths,
-            len(record.metadata.sites),
+            int(np.count_nonzero(~record.idle)),
             fraction,
         )
         error = f"Over- or under-rotation of {self._all_sites} by {100 * fraction:g}%"
@@ -218,7 +224,8 @@ class Certificates(PubResult):  # type: ignore[misc]
         tau = self._error("tau", tau)
         if (tau < 0).any():
             raise ValueError(f"tau is a standard deviation and must not be negative: {tau.min()}")
-        return _ellipsoid.gaussian_coverage(self._radius, self._noise.sigma, tau, alpha)
+        noise = self._noise
+        return _ellipsoid.gaussian_coverage(self._radius, noise.sigma, noise.counted(tau), alpha)
 
     def sensitive_sites(self, count: int = 5) -> dict[str, float]:
         """The sites that tolerate the least, with their mean semi-axis.

@@ -9,13 +9,13 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import rustworkx
 
 from .._model.sites import AMPLITUDE
-from .._numbers import Bools, Floats
+from .._numbers import Bools
 from ..stats import _clopper_pearson
 from ..stats._ellipsoid import population_accuracy
 from . import canvas
+from .map_layout import positions
 from .record import Record
 from .table import columns, sites_by_unit
 
@@ -29,7 +29,9 @@ _AXIS_NAMES = {
 }
 _EACH_TAIL = 0.025
 _NO_SITE = (0.8, 0.8, 0.8, 1.0)
-_PHASE_POSITION = 0.3
+_INCHES_A_COUPLER = 0.6  # With less, three digits do not fit in a qubit's disc.
+_FULL_SIZE_POINTS = 60  # A shorter coupler has its marks scaled down.
+_PHASE_POSITION = 0.36
 """How far along its coupler, from its own qubit, a phase is marked."""
 
 
@@ -78,7 +80,7 @@ def accuracy_curve(
 
 def size_unit(kinds: Sequence[str]) -> str:
     """What to call the unit of an axis that `mark_percentages` has marked."""
-    return "rad" if "rad" in sites_by_unit(kinds) else "% of the amplitude"
+    return next(iter(sites_by_unit(kinds))).replace("%", "% of the amplitude")
 
 
 def mark_percentages(ax: Axes, name: str, kinds: Sequence[str]) -> None:
@@ -105,25 +107,28 @@ def has_map(record: Record) -> bool:
 def device_map(record: Record, rows: slice | list[int], ax: Axes | None) -> Axes:
     """The qubits and couplers, coloured by what each alone tolerates at the median of `rows`."""
     parts = _tolerated(record, rows)
-    ax = canvas.axes(ax, (6.4, 3.8))
-    from matplotlib import cm, colors
-
     qubits = sorted({qubit for _, own in parts for qubit in own})
     pairs = sorted({tuple(sorted(own)) for _, own in parts if len(own) == 2})
-    place = dict(zip(qubits, _positions(qubits, pairs), strict=True))
+    points = positions(qubits, pairs)
+    place, extent = dict(zip(qubits, points, strict=True)), np.ptp(points, axis=0) + 1
+    inches = np.clip(_INCHES_A_COUPLER * extent + (1.8, 0.2), (6.4, 3.8), (14, 12))
+    ax = canvas.axes(ax, tuple(inches))
+    from matplotlib import cm, colors
+
     scale = cm.ScalarMappable(colors.Normalize(0, max(parts.values()) or 1), "viridis")
 
     def colour(part: tuple[bool, tuple[int, ...]]) -> tuple[float, ...]:
         return tuple(scale.to_rgba(np.array([parts[part]]))[0]) if part in parts else _NO_SITE
 
-    size = min(1.0, 3 / len(qubits) ** 0.5)
+    room = np.array([0.95, 1.2]) * ax.bbox.size * 72 / ax.figure.dpi  # Once it is laid out.
+    size = min(1.0, (room / extent).min() / _FULL_SIZE_POINTS)
     for pair in pairs:
         ends = np.transpose([place[qubit] for qubit in pair])
         ax.plot(*ends, color=colour((False, pair)), linewidth=7 * size, gid=f"coupler {pair}")
     for is_phase, own in parts:
         if is_phase:
             spot = place[own[0]] + _PHASE_POSITION * (place[own[1]] - place[own[0]])
-            ax.plot(*spot, "D", color=colour((True, own)), mec="white", ms=11 * size)
+            ax.plot(*spot, "D", color=colour((True, own)), mec="white", ms=9 * size, mew=size**2)
     for qubit in qubits:
         fill = colour((False, (qubit,)))
         disc: dict[str, Any] = {"color": fill, "mec": "black", "ms": 26 * size}
@@ -131,11 +136,11 @@ def device_map(record: Record, rows: slice | list[int], ax: Axes | None) -> Axes
         ink = "black" if sum(fill[:3]) > 1.4 else "white"
         ax.annotate(str(qubit), place[qubit], color=ink, ha="center", va="center", size=10 * size)
     ax.set_aspect("equal", adjustable="datalim")
-    ax.margins(0.12)
+    ax.margins(*np.minimum(0.12, 0.5 / extent))
     ax.set_axis_off()
     drives = AMPLITUDE in record.metadata.site_kinds
     unit = "rad, or % for qubits" if drives else "rad"
-    bar = ax.figure.colorbar(scale, ax=ax, label=f"Error tolerated alone\n({unit})")
+    bar = ax.figure.colorbar(scale, ax=ax, fraction=0.05, label=f"Error tolerated alone\n({unit})")
     if drives:
         bar.ax.yaxis.set_major_formatter(lambda size, _: f"{size:g} or {100 * size:g}%")
     return ax
@@ -154,19 +159,3 @@ def _tolerated(
             part = (True, tuple(qubits)) if kind == "phase" else (False, tuple(sorted(qubits)))
             parts[part] = min(parts.get(part, np.inf), length)
     return parts
-
-
-def _positions(qubits: list[int], pairs: list[tuple[int, ...]]) -> Floats:
-    """Points whose distances are near those in couplers, so that a chain is a straight line."""
-    graph = rustworkx.PyGraph()
-    node = dict(zip(qubits, graph.add_nodes_from(qubits), strict=True))
-    graph.add_edges_from_no_data([(node[a], node[b]) for a, b in pairs])
-    steps = rustworkx.distance_matrix(graph, null_value=np.inf)
-    steps = np.minimum(steps, 1 + steps[np.isfinite(steps)].max()) * (1 - np.eye(len(qubits)))
-    angles = np.pi * np.arange(len(qubits)) / len(qubits)
-    points = np.column_stack([-np.cos(angles), np.sin(angles)])
-    for _ in range(300):  # Stress majorization; each pass lowers the squared misfit.
-        apart = points[:, None] - points
-        ratio = steps / np.maximum(np.linalg.norm(apart, axis=-1), 1e-9)
-        points = (ratio[..., None] * apart).mean(axis=1)
-    return np.asarray(points @ np.linalg.eigh(points.T @ points)[1][:, ::-1])

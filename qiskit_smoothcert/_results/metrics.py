@@ -19,7 +19,7 @@ class Metrics:
     By default, all figures leave out the inert sites.
 
     An amplitude's semi-axis counts as the fraction by which it may be off, in place of radians.
-    Printing gives the amplitudes their own figures, as percentages.
+    Printing gives the amplitudes their own figures, as percentages. A feature's is in its own unit.
 
     Attributes:
         accuracy: The share of inputs that have votes and the right label, abstained or not.
@@ -42,12 +42,12 @@ class Metrics:
     _by_unit: Mapping[str, tuple[float, ...]] = field(
         default_factory=dict, repr=False, compare=False
     )
-    """If there are amplitudes, the last four figures for the sites of each unit alone."""
+    """Unless all are in radians, the last four figures for the sites of each unit alone."""
 
     def __str__(self) -> str:
         own = self.volume_root, self.semi_axis_mean, self.semi_axis_std, self.smallest_semi_axis
         columns = [
-            [f"{size:.2%} in amplitude" if unit == "%" else f"{size:.4f} rad" for size in sizes]
+            [f"{size:.2%} in amplitude" if unit == "%" else f"{size:.4f} {unit}" for size in sizes]
             for unit, sizes in (self._by_unit or {"rad": own}).items()
         ]
         volume, mean, spread, smallest = map(", ".join, zip(*columns, strict=True))
@@ -82,8 +82,10 @@ def measure(record: Record, correct: Bools, left_out: Bools) -> Metrics:
         )
 
     units, by_unit = sites_by_unit(record.metadata.site_kinds), {}
-    if "%" in units:
+    if set(units) != {"rad"}:
         kept = {unit: sites & ~left_out for unit, sites in units.items()}
-        by_unit = {unit: sizes(sites) for unit, sites in kept.items() if sites.any() or unit == "%"}
+        by_unit = {
+            unit: sizes(sites) for unit, sites in kept.items() if sites.any() or unit != "rad"
+        }
     shares = float(correct.mean()), float((earned > 0).mean())
     return Metrics(*shares, float(earned.mean()), *sizes(~left_out), by_unit)

@@ -61,12 +61,17 @@ class Record:
     @property
     def noise(self) -> Noise:
         kinds, gates = self.metadata.site_kinds, self.metadata.site_gates
-        return Noise(self.sigma, np.equal(kinds, AMPLITUDE), gates or 1)
+        return Noise(self.sigma, np.equal(kinds, AMPLITUDE), gates or 1, self.idle)
 
     @property
     def inert(self) -> Bools:
         """The sites that cannot affect the outcome of the ideal circuit."""
         return np.isin(self.metadata.sites, self.metadata.inert_sites)
+
+    @property
+    def idle(self) -> Bools:
+        """The sites that cannot affect the outcome on the engine, and count in no norm."""
+        return np.isin(self.metadata.sites, self.metadata.idle_sites)
 
     @property
     def device_tolerance(self) -> Tolerance:
@@ -180,7 +185,7 @@ def _recomputed(document: CertificatesFile) -> Record:
         column = {name: index for index, name in enumerate(metadata.weights)}
         at_sites = metadata.theta[..., [column[name] for name in metadata.sites]]
         angles = np.broadcast_to(at_sites, (*shape, len(metadata.sites))).reshape(len(inputs), -1)
-        if not same_lengths(lengths, angle_lengths(angles, record.sigma)).all():
+        if not same_lengths(lengths, angle_lengths(angles, record.sigma, record.idle)).all():
             raise ValueError("its angle_length is not that of its theta and sigma")
     return record
 
@@ -195,6 +200,8 @@ def _check_sites(metadata: CertificateMetadata) -> None:
     error_model = ERROR_MODELS[one_of("noise_on", metadata.noise_on, ERROR_MODELS)]
     if error_model.on_weights and not set(metadata.sites) <= set(metadata.weights):
         raise ValueError("its sites are not among its weights")
+    if not set(metadata.idle_sites) <= set(metadata.inert_sites):
+        raise ValueError("its idle_sites are not among its inert_sites")
     if not len(metadata.sites) == len(metadata.site_kinds) == len(metadata.site_qubits):
         raise ValueError("its site_kinds and site_qubits are not one for each site")
     if metadata.site_gates is not None and len(metadata.site_gates) != len(metadata.sites):

@@ -11,17 +11,19 @@ import io
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from typing import Any
 
 import numpy as np
 from qiskit.utils.optionals import HAS_MATPLOTLIB
 
 from .._model.error_models import ERROR_MODELS
-from .._model.sites import AMPLITUDE, gate_of
+from .._model.sites import AMPLITUDE, FEATURE, gate_of
 from .._numbers import Bools
 from .._storage.files import FilePath, check_replaceable, check_writable, write_text
 from ..stats._settings import FIXED_METHODS
 from . import figures, table
+from .map_layout import MAX_IN_A_LINE
 from .record import Record
 from .verdict import first_names, verdict_on
 
@@ -159,6 +161,7 @@ def _claim(record: Record) -> Iterator[str]:
     site = f"a {error_model.site_noun}"
     if error_model.calibrated:
         site = "a qubit's drive amplitude, or a coupler's strength or one of its phases"
+    idle = first_names(metadata.idle_sites)
     answer = (
         "answers with the class whose probability is the largest on average"
         if metadata.rule == "mean"
@@ -170,7 +173,8 @@ def _claim(record: Record) -> Iterator[str]:
         f"runs the circuit with Gaussian noise of size sigma on the sites, and takes {scores}. The "
         f"smoothed classifier {answer}. "
         "A certificate says that this answer stays the same under every fixed error at the sites "
-        "whose length, in units of sigma, is at most the input's radius R.",
+        "whose length, in units of sigma, is at most the input's radius R."
+        + (f" That length leaves out {idle}, which cannot affect it here." if idle else ""),
     )
     risk = f"For each input, the chance of a false certificate is at most {metadata.alpha:g}."
     if (together := metadata.simultaneous_inputs) is not None:
@@ -198,7 +202,7 @@ def _limits(record: Record) -> Iterator[str]:
     )
     if gates := Counter(map(gate_of, verdict.uncovered_gates)):
         yield f"These gates are assumed exact: {', '.join(f'{n} {k}' for k, n in gates.items())}."
-    if bare := np.flatnonzero(~record.sigma.all(axis=0)).tolist():
+    if bare := np.flatnonzero(~record.sigma.all(axis=0) & ~record.idle).tolist():
         names = first_names([metadata.sites[site] for site in bare])
         yield f"No error is covered where sigma is 0, as it is on: {names}."
     yield from verdict.notes
@@ -230,14 +234,14 @@ def _sizes(record: Record, correct: Bools | None) -> Iterator[str]:
             "inputs. A disc is a qubit, a line is a coupler, and a diamond is the phase that a "
             "coupler puts on the nearer qubit. Grey parts have no site."
             + (" The map shows the first copy." if len(metadata.layouts) > 1 else ""),
-            height=2.8,
+            height=2.8 if len({*chain(*metadata.site_qubits)}) <= MAX_IN_A_LINE else 5.6,
         )
 
 
 def _curve(record: Record, correct: Bools | None) -> str:
     passed = ~record.decision.abstained & (True if correct is None else correct)
     # A site without noise tolerates nothing, so that every tolerance on all sites would be 0.
-    by_tolerance = bool(record.sigma.all())
+    by_tolerance = bool(record.sigma[:, ~record.idle].all())
     what = "certified" if correct is None else "right and certified"
 
     def draw(ax: Any) -> None:
@@ -296,7 +300,7 @@ def _receipt(record: Record) -> Iterator[tuple[str, Any]]:
         f"{site} = {' to '.join(dict.fromkeys([f'{least:.3g}', f'{most:.3g}']))}"
         for site, least, most in zip(metadata.sites, low, high, strict=True)
     ]
-    unit = "in radians"
+    unit = _unit(record)
     if AMPLITUDE in metadata.site_kinds:
         unit = "of a factor's logarithm on amplitudes, and in radians elsewhere"
     yield "Sigma", f"{first_names(sigmas, _MAX_ROWS)} ({unit})"
@@ -332,6 +336,8 @@ def _varies_within_a_kind(tolerance: list[float], kinds: list[str]) -> bool:
 
 
 def _unit(record: Record) -> str:
+    if FEATURE in record.metadata.site_kinds:
+        return "in each feature's own unit"
     has_drives = AMPLITUDE in record.metadata.site_kinds
     return "as a fraction on amplitudes and in radians elsewhere" if has_drives else "in radians"
 

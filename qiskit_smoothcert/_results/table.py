@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._model.sites import AMPLITUDE
+from .._model.sites import AMPLITUDE, FEATURE, FEATURE_UNITS, unit_of
 from .._numbers import Bools, Floats
 from .._storage.schemas import CertificateMetadata, Receipt
 from .record import Record
@@ -139,16 +139,16 @@ def text_rows(record: Record, inputs: Iterable[int]) -> list[list[str]]:
 
 
 def sites_by_unit(kinds: Sequence[str]) -> dict[str, Bools]:
-    """Which sites are shown in "rad" and which in "%", for the units that occur."""
+    """Which sites are shown in "rad" or in feature units, and which in "%"."""
     is_amplitude = np.equal(kinds, AMPLITUDE)
-    units = {"rad": ~is_amplitude, "%": is_amplitude}
+    units = {FEATURE_UNITS if FEATURE in kinds else "rad": ~is_amplitude, "%": is_amplitude}
     return {unit: sites for unit, sites in units.items() if sites.any()}
 
 
 def _smallest_by_unit(record: Record) -> dict[str, tuple[str, Floats]]:
     """A column of semi-axes for each unit, with its title."""
     units, radius = sites_by_unit(record.metadata.site_kinds), record.decision.radius
-    titles = {"rad": "smallest semi-axis", "%": "smallest semi-axis"}
+    titles = dict.fromkeys(units, "smallest semi-axis")
     if len(units) > 1:
         titles = {"rad": "smallest semi-axis (rad)", "%": "(amplitude)"}
     return {
@@ -177,7 +177,7 @@ def sizes_in_words(sizes: ArrayLike, kinds: Sequence[str]) -> str:
     """Such as "0.02 rad", or "2% in amplitude, 0.03 rad in coupling" for several kinds of site."""
     by_kind = []
     for kind in dict.fromkeys(kinds):
-        scale, unit = (100, "%") if kind == AMPLITUDE else (1, " rad")
+        scale, unit = (100, "%") if kind == AMPLITUDE else (1, f" {unit_of(kind)}")
         own = scale * np.asarray(sizes)[..., np.equal(kinds, kind)]
         span = " to ".join(dict.fromkeys([f"{own.min():g}", f"{own.max():g}"]))
         by_kind.append(span + unit + (f" in {kind}" if len(set(kinds)) > 1 else ""))

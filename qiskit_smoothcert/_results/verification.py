@@ -174,7 +174,7 @@ def _misdescribed(
         yield "exhaustive", in_both(record.procedure.exhaustive, exhaustive)
     fixed, point = _fixed_sites(model), dict(zip(model.weights, theta.tolist(), strict=True))
     angles = np.array([value_at(model.sites[site].nominal, point) for site in fixed])
-    least, stated = angle_lengths(angles, sigma[fixed]), record.angle_lengths
+    least, stated = angle_lengths(angles, sigma[fixed], record.idle[fixed]), record.angle_lengths
     wrong = ~same_lengths(stated, least)
     if len(fixed) < len(names):  # The angles that follow from X can only add to it.
         wrong &= stated < least

@@ -30,6 +30,7 @@ from pydantic import (
 )
 from qiskit import QuantumCircuit, qpy
 
+from .._circuits.rewrite import with_labels_as_saved
 from .._notes import Note
 from .._numbers import Floats, real_array
 
@@ -124,7 +125,7 @@ class Blob(Schema):
 
     def circuit(self) -> QuantumCircuit:
         (circuit,) = qpy.load(io.BytesIO(self.data()))
-        return circuit
+        return with_labels_as_saved(circuit)
 
 
 def inflate(text: str) -> bytes:
@@ -338,6 +339,8 @@ class CertificateMetadata(Metadata):
     precision: float | None
     draws_by_calibration: list[list[NonNegativeInt]] | None = None
     """If there are several `calibrations`, each input's draws under each."""
+    idle_sites: list[str] = []
+    """The `inert_sites` that cannot affect the outcome on the engine, and are in no norm."""
     fingerprint_is_outline: bool = False
     """Whether the fingerprint leaves out the circuit's details, such as its matrices."""
 

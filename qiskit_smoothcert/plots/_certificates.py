@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._model.sites import AMPLITUDE
+from .._model.sites import AMPLITUDE, unit_of
 from .._numbers import Bools, Floats, real_array, whole_number
 from .._results import canvas, figures
 from .._results.bare import BareCertificates, FoundErrors
@@ -93,7 +93,7 @@ def semi_axes(
 ) -> Axes:
     """Draw how far each noise site alone may be off. The lowest are the sensitive sites.
 
-    An amplitude is shown in percent, and all other sites in radians.
+    An amplitude is shown in percent, a feature in its own unit, and all other sites in radians.
     Sites that cannot affect the outcome are grey and do not set the scale; those with sigma 0 are
     crosses. If the axes have no room for every name, evenly spaced sites are named.
 
@@ -117,7 +117,7 @@ def semi_axes(
     lengths = record.noise.tolerated_alone(record.decision.radius)
     heights = lengths[rows].mean(axis=0)
     places = np.arange(len(sites))
-    smoothed = np.broadcast_to(metadata["sigma"], lengths.shape)[rows].any(axis=0)
+    smoothed = np.broadcast_to(metadata["sigma"], lengths.shape)[rows].any(axis=0) | record.idle
     inert = np.isin(sites, metadata["inert_sites"])
     # Training leaves inert sites at the largest sigma, which would flatten all the others.
     top = 1.1 * (heights[~inert].max(initial=0) or heights.max()) or 1.0
@@ -214,7 +214,7 @@ def device_map(
     on the nearer qubit. What has several sites shows the least tolerant, and what has none is grey.
 
     Args:
-        certificates: The certificates, for any ``noise_on`` but ``"parameters"``.
+        certificates: The certificates, for any ``noise_on`` but ``"parameters"`` or ``"inputs"``.
         index: The input to show. By default, the median over all, an abstention counting as 0.
         ax: Where to draw.
 
@@ -349,8 +349,8 @@ def proven_and_found(*results: _Result, ax: Axes | None = None) -> Axes:
                 )  # fmt: skip
     if not any(((own > 0) & (own < np.inf)).any() for own in sizes.values()):
         ax.set_ylim(1e-3, 1)
-    has_fractions = AMPLITUDE in results[0].metadata["site_kinds"]
-    unit = "rad, or fraction of an amplitude" if has_fractions else "rad"
+    kinds = results[0].metadata["site_kinds"]
+    unit = "rad, or fraction of an amplitude" if AMPLITUDE in kinds else unit_of(kinds[0])
     ax.set(xlabel="Input, sorted", ylabel=f"Error on every site\n({unit})", xticks=[])
     ax.set_xlim(-1, len(order))
     ax.margins(y=0.1)

@@ -17,7 +17,7 @@ from qiskit.circuit import Parameter
 
 from .._classifier import SmoothedClassifier
 from .._model.labels import Labels, class_indices
-from .._model.sites import AMPLITUDE
+from .._model.sites import unit_of
 from .._numbers import Floats, Ints, real_array, whole_number
 from .._results import canvas
 from .._results.certificates import Certificates
@@ -27,6 +27,7 @@ from ._certificates import count_inputs, per_input
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_MAX_WIDENING = 10  # Of a plane of features, which have no period.
 _MAX_STRETCH = 4  # Of a site's own extent to fill a square; with more, the grid misses regions.
 _MAX_LABEL_IN_TWO_COLUMNS = 40  # Characters; longer entries make the legend wider than the axes.
 _REFINEMENTS = 2  # How often the cells on a boundary are halved.
@@ -62,9 +63,9 @@ def certified_slice(
         index: The input to show.
         sites: Two sites, by name or ``Parameter``. By default the two with the smallest sigma,
             among those that are smoothed and not inert.
-        extent: The largest error to show in radians, for both sites or for each. By default twice
-            the longer semi-axis, or less along a site with a far smaller sigma, and widened up to
-            pi until another class is in view.
+        extent: The largest error to show, in sigma's units, for both sites or for each. By default
+            twice the longer semi-axis, or less along a site with a far smaller sigma. That is
+            widened until another class is in view: up to pi, or for features up to tenfold.
         resolution: The points along each side of the first grid. Cells that a boundary crosses
             are then halved twice; a region smaller than a first cell can be missed.
         num_samples: The most draws for a point. Boundaries are uncertain by about
@@ -90,8 +91,10 @@ def certified_slice(
     semi_axes = per_input(certificates, "semi_axes")[index, pair]
     resolution = whole_number("resolution", resolution, least=3, most=500)
     if extent is None:
-        least = _least_extent(semi_axes, simulated.sigma[pair])
-        plane = _Plane(x, pair, least).widen(simulated, num_samples)
+        on_features = simulated._model.error_model.on_features
+        least = _least_extent(semi_axes, simulated.sigma[pair], one_unit=not on_features)
+        limit = _MAX_WIDENING * least if on_features else np.full(2, np.pi)
+        plane = _Plane(x, pair, least).widen(simulated, num_samples, limit)
     else:
         plane = _Plane(x, pair, _read_extent(extent))
     regions = plane.regions(simulated, num_samples, resolution)
@@ -107,7 +110,7 @@ def certified_slice(
     ax.set(xlim=(-width, width), ylim=(-height, height))
     ax.set_aspect("equal" if width == height else "auto")
     for site, axis in zip(pair, (ax.xaxis, ax.yaxis), strict=True):
-        unit = "log factor" if certificates.metadata["site_kinds"][site] == AMPLITUDE else "rad"
+        unit = unit_of(certificates.metadata["site_kinds"][site])
         axis.set_label_text(f"Error in {canvas.verbatim(simulated.sites[site])} ({unit})")
     longest = max(map(len, ax.get_legend_handles_labels()[1]))
     canvas.legend_above(ax, 2 if longest <= _MAX_LABEL_IN_TWO_COLUMNS else 1)
@@ -170,17 +173,17 @@ def _choose_sites(
     return [names.index(name) for name in chosen]
 
 
-def _least_extent(semi_axes: Floats, sigma: Floats) -> Floats:
-    """A square, unless its grid would step over the regions along the more sensitive site."""
+def _least_extent(semi_axes: Floats, sigma: Floats, *, one_unit: bool) -> Floats:
+    """In one unit a square, unless its grid would step over the more sensitive site's regions."""
     own = np.maximum(2 * semi_axes, 3 * sigma)
     side = own.max() or 0.1
-    return np.where(own > 0, np.minimum(side, _MAX_STRETCH * own), side)
+    return np.where(own > 0, np.minimum(side, _MAX_STRETCH * own) if one_unit else own, side)
 
 
 def _read_extent(extent: ArrayLike) -> Floats:
     sizes = real_array("extent", extent)
     if sizes.shape not in ((), (2,)) or (sizes <= 0).any():
-        raise ValueError(f"extent must be one or two positive sizes in radians, got {extent!r}")
+        raise ValueError(f"extent must be one or two positive sizes, got {extent!r}")
     return sizes * np.ones(2)
 
 
@@ -208,7 +211,7 @@ def _select_input(classifier: SmoothedClassifier, X: Any, fingerprint: str, inde
 
 @dataclass(frozen=True, eq=False)
 class _Plane:
-    """Errors at two sites, from minus to plus `extent` radians, for one input."""
+    """Errors at two sites, from minus to plus `extent`, for one input."""
 
     x: Any
     sites: list[int]
@@ -218,13 +221,13 @@ class _Plane:
         """A square of class indices, whose first axis is the first site."""
         return _classify_grid(partial(self._classify, classifier, num_samples), resolution)
 
-    def widen(self, classifier: SmoothedClassifier, num_samples: int) -> _Plane:
-        """The same plane, grown until it shows a second class or reaches pi."""
+    def widen(self, classifier: SmoothedClassifier, num_samples: int, limit: Floats) -> _Plane:
+        """The same plane, grown until it shows a second class or reaches the limit."""
         plane = self
-        while plane.extent.min() < np.pi:
+        while (plane.extent < limit).any():
             if np.ptp(plane._classify(classifier, num_samples, 0.1 + 0.8 * _unit_grid(5))):
                 break
-            plane = replace(plane, extent=np.clip(np.pi, plane.extent, 1.5 * plane.extent))
+            plane = replace(plane, extent=np.clip(limit, plane.extent, 1.5 * plane.extent))
         return plane
 
     def _classify(self, classifier: SmoothedClassifier, num_samples: int, places: Floats) -> Ints:

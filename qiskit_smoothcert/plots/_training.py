@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from .._methods.stress import StressTest
+from .._model.sites import AMPLITUDE, FEATURE, FEATURE_UNITS
 from .._numbers import Bools, Floats, one_of, real_number, whole_number
 from .._results import canvas
 from .._results.metrics import Metrics
@@ -207,7 +208,9 @@ def robustness_variance(
 
 
 def _with_unit(title: str, sweep: Sweep) -> str:
-    if sweep._has_amplitudes:
+    if FEATURE in sweep._site_kinds:
+        return title.replace("(rad)", f"({FEATURE_UNITS})")
+    if AMPLITUDE in sweep._site_kinds:
         return title.replace(" (rad)", "\n(rad; on an amplitude, 0.01 is 1%)")
     return title
 
@@ -312,8 +315,7 @@ def injected_noise(
             fmt=style, color=colour, capsize=3, label=name,
             fillstyle="full" if field == "smoothed" else "none",
         )  # fmt: skip
-    unit = "rad, or log factor" if robust[0]._has_amplitudes else "rad"
-    ax.set_xlabel(f"Mean L2 norm of the injected error ({unit})")
+    ax.set_xlabel(f"Mean L2 norm of the injected error ({robust[0]._unit})")
     canvas.accuracy_axis(ax, "Accuracy on these inputs,\nwith 95% interval")
     canvas.legend(ax, loc="lower left")
     return ax

@@ -26,10 +26,12 @@ _MARGIN = 1e-9  # Relative, and far above the error of the distribution function
 _MAX_NONCENTRALITY = 1e7  # Their series grow slow and lose digits beyond this.
 
 
-def angle_lengths(angles: Floats, sigma: Floats) -> Floats:
+def angle_lengths(angles: Floats, sigma: Floats, idle: Bools | bool = False) -> Floats:
     """The length of the unreduced angles in units of sigma; not finite if a site has sigma 0."""
     with np.errstate(all="ignore"):
-        return np.asarray(np.hypot.reduce(angles / sigma, axis=-1, initial=0.0))
+        return np.asarray(
+            np.hypot.reduce(np.where(idle, 0.0, angles / sigma), axis=-1, initial=0.0)
+        )
 
 
 def covers_over_rotation(

@@ -65,6 +65,8 @@ class SearchSpace:
     """Over the model's sites: those that are smoothed and cannot affect the scores."""
     ceilings: Floats
     """The largest scale that the engine can run."""
+    units: Floats
+    """What a scale of 1 is in each coordinate's own unit. It is 1 but for a feature."""
     _centers: Floats
     _scales: Floats
 
@@ -79,6 +81,7 @@ class SearchSpace:
         inert: Bools,
         inert_sigma: float | None,
         site_ceilings: Floats,
+        site_units: Floats,
     ) -> "SearchSpace":
         """Start at `theta` and `sigma`; inert sites are raised to `inert_sigma`, if it is given."""
         centers, scales = np.zeros((2, len(model.columns)))
@@ -87,19 +90,21 @@ class SearchSpace:
         learned[model.weight_columns] = ~frozen_weights
         ceilings = np.full(len(model.columns), np.inf)
         ceilings[model.site_columns] = site_ceilings
+        units = np.ones(len(model.columns))
+        units[model.site_columns] = site_units
         if inert_sigma is not None:
-            raised = np.maximum(scales, np.minimum(inert_sigma, ceilings))
+            raised = np.maximum(scales, np.minimum(inert_sigma * units, ceilings))
             scales = np.where(inert & smoothed, raised, scales)
         columns = np.flatnonzero((learned | smoothed) & ~inert)
         inert_sites = (inert & smoothed)[model.site_columns]
-        frozen, ceilings = ~learned[columns], ceilings[columns]
+        frozen, ceilings, units = ~learned[columns], ceilings[columns], units[columns]
         return cls(
-            model, columns, frozen, smoothed[columns], inert_sites, ceilings, centers, scales
+            model, columns, frozen, smoothed[columns], inert_sites, ceilings, units, centers, scales
         )
 
     def start(self, search_scale: float) -> tuple[Floats, Floats]:
         """The first center and scale of each coordinate."""
-        scale = np.where(self.smoothed, self._scales[self.columns], search_scale)
+        scale = np.where(self.smoothed, self._scales[self.columns] / self.units, search_scale)
         return self._centers[self.columns], scale
 
     def per_coordinate(self, per_site: Floats) -> Floats:
@@ -114,7 +119,7 @@ class SearchSpace:
 
     def sigma(self, scale: Floats) -> Floats:
         scales = self._scales.copy()
-        scales[self.columns] = scale * self.smoothed
+        scales[self.columns] = scale * self.units * self.smoothed
         return scales[self.model.site_columns]
 
 
@@ -214,7 +219,7 @@ class TrainingProblem:
                 rng = stream(self.work.seed, purpose, NOISE, state.iteration)
                 normals = Noise(scale).normals(rng, draws, mirrored=settings.mirrored)
         cut = divide(self.runner, self.capacity[purpose], len(inputs), draws)
-        theta = self.space.theta(state.center)
+        theta, scale = self.space.theta(state.center), scale * self.space.units
         return TrainingRound(purpose, state.iteration, inputs, draws, normals, cut, theta, scale)
 
     def _mini_batch(self, iteration: int) -> Ints:
@@ -274,6 +279,7 @@ def _space(
         inert=inert,
         inert_sigma=cap,
         site_ceilings=ceilings,
+        site_units=model.site_scales(data[Purpose.TRAINING][0].features),
     )
 
 

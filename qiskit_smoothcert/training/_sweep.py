@@ -19,7 +19,6 @@ from .._execution.execute import plan
 from .._execution.progress import progress_bar
 from .._execution.streams import Purpose, Seed, stream
 from .._model.arguments import read_tolerance
-from .._model.sites import AMPLITUDE
 from .._numbers import Floats, one_of, real_number, resolve_seed, whole_number
 from .._storage.identity import Hashed
 from .._storage.schemas import SweepResult, SweepTrial
@@ -82,7 +81,7 @@ class Sweep:
     """
 
     trials: tuple[Trial, ...]
-    _has_amplitudes: bool = field(default=False, repr=False)
+    _site_kinds: tuple[str, ...] = field(default=(), repr=False)
 
     def frontier(self, metric: str = "volume_root") -> list[Trial]:
         """List the trials that no other beats in both accuracy and robustness.
@@ -257,7 +256,7 @@ def sweep(
             bar.update()
         results = study.results()
     done = tuple(Trial(**dict(results[number])) for number in range(trials))
-    return Sweep(done, AMPLITUDE in runner.model.site_kinds)
+    return Sweep(done, runner.model.site_kinds)
 
 
 def _shares(budget: float | None, trials: int, seconds: list[float]) -> list[float]:

@@ -60,7 +60,8 @@ def test_calibration_sites_are_covered_without_fractional_gates():
         shots=500,
     )
     bare, turn = clf.certify_bare(None), unanimous_turn(500)
-    assert bare.largest_error() == pytest.approx(turn / (np.pi + 3))
+    # No wire leads from the phase on qubit 1 to the readout.
+    assert bare.largest_error() == pytest.approx(turn / (np.pi + 2))
     assert bare.covers_error({"amplitude": 0.99 * turn / np.pi})
     assert not bare.covers_error({"amplitude": 1.01 * turn / np.pi})
     assert "Not covered: detuning" in repr(bare.covers_error(0.01))

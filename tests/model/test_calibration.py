@@ -106,7 +106,7 @@ def test_a_device_error_on_the_sent_circuit_is_a_shift_of_the_sites():
     shift |= {f"phase:q{min(p)}-q{max(p)}:q{p[0]}": value for p, value in phase.items()}
     assert sorted(shift) == sorted(classifier.sites)
 
-    drawn = {parameter: rng.normal(0, 0.1) for parameter in model.columns}
+    drawn = {parameter: rng.normal(0, 0.1) for parameter in model.template.parameters}
     shifted = drawn | {s.parameter: drawn[s.parameter] + shift[s.name] for s in model.sites}
     expected = model.template.assign_parameters(shifted).remove_final_measurements(inplace=False)
     found = on_a_faulty_device(sent.assign_parameters(drawn), factor, coupling, phase)

@@ -1,11 +1,17 @@
+import math
+
 import numpy as np
 import pytest
 from matplotlib import colormaps
 from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter
+from qiskit.transpiler import CouplingMap
+from qiskit_ibm_runtime.fake_provider import FakeFez
 from scipy import stats
+from scipy.spatial.distance import pdist
 
 from qiskit_smoothcert import SmoothedClassifier, plots
+from qiskit_smoothcert._results.map_layout import positions
 
 
 @pytest.fixture(scope="module")
@@ -66,3 +72,16 @@ def test_accuracy_against_tolerance_has_a_band(certificates, ax):
         plots.certified_accuracy(certificates, y, ax=ax)
     with pytest.raises(ValueError, match="at most one"):
         plots.certified_accuracy(certificates, y, tolerance=0.02)
+
+
+@pytest.mark.parametrize("shape", ["heron", "chain", "grid"])
+def test_a_wide_map_keeps_qubits_apart_and_couplers_short(shape):
+    pairs = [(qubit, qubit + 1) for qubit in range(155)]
+    if shape == "heron":
+        pairs = sorted({tuple(sorted(pair)) for pair in FakeFez().configuration().coupling_map})
+    elif shape == "grid":
+        pairs = sorted({tuple(sorted(pair)) for pair in CouplingMap.from_grid(12, 13)})
+    points = positions(list(range(156)), pairs)
+    assert pdist(points).min() > 0.9
+    assert max(math.dist(points[a], points[b]) for a, b in pairs) < 1.4
+    assert np.ptp(points, axis=0).max() < 18

@@ -45,7 +45,8 @@ def test_contains_is_the_open_ellipsoid(result):
     axes = result.data.semi_axes[0]
     assert result.contains([0, -0.999 * axes[1], 0]).tolist() == [True]
     assert result.contains({"w[1]": 1.001 * axes[1]}).tolist() == [False]
-    assert result.contains(np.array([0.57 * axes, 0.58 * axes])[:, None]).tolist() == [
+    # The third site is idle, so the edge is at the root of 1/2.
+    assert result.contains(np.array([0.70 * axes, 0.71 * axes])[:, None]).tolist() == [
         [True],
         [False],
     ]

@@ -115,7 +115,8 @@ def test_other_classes_and_another_number_of_weights(verify):
 @pytest.mark.parametrize(
     ("noise_on", "name", "change"),
     [
-        ("parameters", "inert_sites", lambda d: d["metadata"].update(inert_sites=[])),
+        ("parameters", "inert_sites",
+         lambda d: d["metadata"]["inert_sites"].append(d["metadata"]["sites"][1])),
         ("parameters", "uncovered_gates", lambda d: d["metadata"].update(uncovered_gates=[])),
         ("parameters", "disproportionate_angle",
          lambda d: d["metadata"].update(disproportionate_angle=None)),

@@ -133,6 +133,10 @@ class Adapter:
         if self.inner:
             yield from self.inner.details(circuits)
 
+    def runnable(self, circuit: QuantumCircuit) -> QuantumCircuit:
+        """The circuit with what only a device can run written as a simulator takes it."""
+        return self.inner.runnable(circuit) if self.inner else circuit
+
     def check(self, bindable: BindableCircuit, shots: int) -> None:
         """Refuse what the sampler cannot run, or would run wrongly."""
         if self.inner:

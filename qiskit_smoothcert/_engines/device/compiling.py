@@ -25,6 +25,7 @@ from qiskit.transpiler import (
 )
 from qiskit.transpiler.passes import BasisTranslator
 
+from ..._circuits.delays import on_time_grid
 from ..._circuits.fingerprint import describe_circuit, digest
 from ..._circuits.flatten import PREPARATIONS, compiled_for_any_state, flattened
 from ..._circuits.rewrite import Steps, rewritten, steps_of
@@ -80,12 +81,12 @@ class CompiledCircuit(NamedTuple):
 
 def compile_circuit(model: Model, adapter: Adapter, pass_manager: Any) -> CompiledCircuit:
     """An exact rewriting for all parameter values, so every site keeps its meaning."""
-    circuit, device = with_plain_registers(model.template), adapter.device
+    circuit, device = adapter.runnable(with_plain_registers(model.template)), adapter.device
     given, laid_out = circuit, model.template.layout is not None
     if model.error_model.physical:
         sites, mark = _sites_sent(model, adapter), _marking(model, adapter)
         if mark is not None or len(sites) < len(model.sites):
-            circuit = with_plain_registers(model.template_with(sites, mark))
+            circuit = adapter.runnable(with_plain_registers(model.template_with(sites, mark)))
     if model.error_model.calibrated and device is not None:
         circuit, places = on_device(circuit, model, device)
         circuit = widened(_as_pulses(circuit, model, adapter), device)
@@ -138,6 +139,7 @@ def _marking(model: Model, adapter: Adapter) -> Marking | None:
 
 
 def _as_device_reads(circuit: QuantumCircuit, adapter: Adapter) -> QuantumCircuit:
+    circuit = adapter.runnable(circuit)
     if adapter.device is None:
         return circuit
     gates = adapter.device.target.operation_names
@@ -180,7 +182,7 @@ def _for_device(
             seed_transpiler=TRANSPILER_SEED,
             qubits_initially_zero=False,
         )
-    compiled = compiled_for_any_state(pass_manager, circuit)
+    compiled = compiled_for_any_state(pass_manager, on_time_grid(circuit, device.target))
     if violation := device.violation(compiled):
         raise ValueError(
             f"pass_manager does not compile the circuit for the backend: {violation}; pass "

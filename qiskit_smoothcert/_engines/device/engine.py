@@ -25,6 +25,7 @@ from .compiling import CompiledModel
 from .copies import most_draws
 from .measure import BasisMeasurement
 from .packing import job_cost
+from .stand_ins import stand_in_notes
 from .target import most_circuits
 
 COPIES_NOTE = Note(
@@ -73,7 +74,7 @@ class CompiledEngine(Engine):
             )
         error_model = compiled.model.error_model
         if compiled.adapter.device is not None and not (
-            error_model.physical or error_model.on_weights
+            error_model.physical or error_model.on_parameters
         ):
             notes.append(
                 Note(
@@ -84,6 +85,9 @@ class CompiledEngine(Engine):
             )
         if error_model.calibrated:
             notes += self._calibration_notes()
+        capabilities = compiled.adapter.capabilities
+        if capabilities.simulated and (capabilities.device or capabilities.noise):
+            notes += stand_in_notes(compiled.model.circuit)
         bases = [r.letters for r in compiled.measurements if isinstance(r, BasisMeasurement)]
         changes_basis = any(set(letters.values()) != {"Z"} for letters in bases)
         if changes_basis and not error_model.physical:  # There the model says it, if it is so.

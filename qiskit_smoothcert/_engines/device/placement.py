@@ -106,6 +106,8 @@ def moved(circuit: QuantumCircuit, places: dict[int, int], width: int) -> Quantu
     result.add_bits(circuit.clbits)
     for register in circuit.cregs:
         result.add_register(register)
+    for stretch in circuit.iter_stretches():
+        result.add_stretch(stretch)
     for instruction in circuit.data:
         indices = [circuit.find_bit(qubit).index for qubit in instruction.qubits]
         qubits = [places[index] for index in indices if index in places]

@@ -15,6 +15,7 @@ from qiskit.circuit import CircuitInstruction
 from qiskit.providers import BackendV2
 from qiskit.transpiler import CouplingMap, InstructionProperties, Target
 
+from ..._circuits.delays import SECONDS
 from ..._circuits.fingerprint import digest
 from ..._circuits.wires import walk
 from ..._internals.aer import has_device_target, is_aer
@@ -47,7 +48,6 @@ _DURATION_IF_UNKNOWN = 100e-6
 _TWO_QUBIT_ERROR_IF_UNKNOWN = 0.005
 
 _BROKEN_LINK_ERROR = 0.5  # A link with this error or more is routed around.
-_SECONDS = {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9, "ps": 1e-12}
 
 
 class TimedStep(NamedTuple):
@@ -158,7 +158,7 @@ class Device:
             seconds = getattr(self.properties_of(instruction.name, tuple(qubits)), "duration", None)
             if instruction.name == "delay":
                 length, unit = instruction.params[0], instruction.operation.unit
-                scale = self.target.dt if unit == "dt" else _SECONDS.get(unit)
+                scale = self.target.dt if unit == "dt" else SECONDS.get(unit)
                 seconds = length * scale if scale and isinstance(length, int | float) else None
             is_timed = seconds is not None
             yield TimedStep(instruction.name, tuple(qubits), clbits, seconds or 0.0, is_timed)

@@ -13,6 +13,7 @@ from functools import cache, cached_property
 from typing import Any, cast
 
 from qiskit import QuantumCircuit
+from qiskit.circuit import Delay
 from qiskit.primitives import BaseSamplerV2
 from qiskit.providers import BackendV2, Options
 from qiskit.transpiler import Target
@@ -24,11 +25,13 @@ from ..._internals.aer import (
     backend_of,
     backend_snapshot,
     build_published_noise,
+    has_only_local_errors,
     is_aer,
     noise_on_qubits,
     num_errors,
     options_differ,
     options_snapshot,
+    passes_may_act,
     relax_alike,
     runs_on_aer,
     will_replace_noise,
@@ -46,10 +49,13 @@ from .details import (
     describe_subclass,
     digest_errors,
 )
+from .simulated import for_simulator
 
 MAX_STATEVECTOR_QUBITS = 28  # 4 GiB of amplitudes.
 MAX_BOND_BITS = 10  # Past this, one gate on a matrix product state takes seconds.
 
+_EXACT_METHODS = ("automatic", "statevector", "density_matrix", "matrix_product_state")
+_EXACT_TRUNCATION = 1e-16  # Aer's default for a matrix product state.
 _ERRORS_A_QUBIT = 6  # In the noise model of a typical device.
 _MAX_ERRORS_SENT_WHOLE = 40  # A larger noise model is cut down to the qubits in use.
 _GUESSED_BOND_BITS = 5  # The bound on the bond dimension is seldom reached beyond this.
@@ -111,6 +117,24 @@ class BackendAdapter(Adapter):
         described = AerSimulator(method=method, noise_model=noise)
         gates = {"unitary", *described.configuration().basis_gates}
         return gates - {"initialize"} if method == "matrix_product_state" else gates
+
+    @property
+    def acts_along_wires(self) -> bool:
+        """Whether neither its noise nor an approximation lets a gate change other qubits."""
+        max_bond = self._options.get("matrix_product_state_max_bond_dimension")
+        threshold = self._options.get("matrix_product_state_truncation_threshold") or 0
+        if self._method not in _EXACT_METHODS or max_bond or threshold > _EXACT_TRUNCATION:
+            return False
+        return self._noise is None or has_only_local_errors(self._noise)
+
+    def runnable(self, circuit: QuantumCircuit) -> QuantumCircuit:
+        if not self.capabilities.simulated:
+            return circuit
+        relaxes = self._noise is not None and passes_may_act(self._noise, [Delay(0)])
+        if self.device is not None:
+            return for_simulator(circuit, relaxes=relaxes or self._noisy, dt=self.device.target.dt)
+        noise = self.capabilities.noise
+        return for_simulator(circuit, relaxes=relaxes, noisy_names=noise.names if noise else ())
 
     def is_outdated(self) -> bool:
         return options_differ({**self._live_options, **self._live_overrides}, self._options)
@@ -420,6 +444,9 @@ class IdealAerAdapter(Adapter):
             continues_by="row seed",
         )
         super().__init__(capabilities)
+
+    def runnable(self, circuit: QuantumCircuit) -> QuantumCircuit:
+        return for_simulator(circuit)
 
     def check(self, bindable: BindableCircuit, shots: int) -> None:
         _check_classical_logic(bindable)

@@ -20,6 +20,7 @@ from ..device.binding import BindableCircuit
 from ..device.workload import READING_A_GATE, CircuitProfile, JobWork
 from .aer import MAX_STATEVECTOR_QUBITS, BackendAdapter
 from .details import describe_arguments, describe_subclass
+from .simulated import for_simulator
 
 _NUMPY_SLOWDOWN = 8  # Qiskit's simulators run in Python, and label every outcome.
 
@@ -41,6 +42,9 @@ class StatevectorAdapter(Adapter):
 
     def details(self, circuits: Sequence[QuantumCircuit]) -> Iterator[Detail]:
         return describe_arguments(self._sampler, circuits)
+
+    def runnable(self, circuit: QuantumCircuit) -> QuantumCircuit:
+        return for_simulator(circuit)
 
     def check(self, bindable: BindableCircuit, shots: int) -> None:
         if bindable.profile.collapses and CircuitProfile.of(_expand(bindable.circuit)).collapses:

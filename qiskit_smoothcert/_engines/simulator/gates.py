@@ -23,6 +23,7 @@ from qiskit.circuit.library import (
 
 from ..._circuits.light_cone import ideal_action, light_cone
 from ..._circuits.state_preparation import checked_definition
+from ..._circuits.vendor import as_standard
 from ..._circuits.wires import walk
 from ..._model.inert import SeenQubits
 from ..._model.model import Model
@@ -106,7 +107,8 @@ def _gates_and_measurements(model: Model) -> tuple[list[PlacedGate], dict[int, i
     measured: set[int] = set()
     used: set[int] = set()
     qubit_of = {}
-    for position, (instruction, qubits, clbits) in enumerate(walk(model.template)):
+    for position, (given, qubits, clbits) in enumerate(walk(model.template)):
+        instruction = as_standard(given)
         if instruction.is_control_flow():
             raise UnsupportedError(f"the circuit has control flow ({instruction.name})")
         if instruction.name in ("barrier", "delay", "id"):
