@@ -6,12 +6,13 @@ on the classifier's engines, and `Estimation` does the work.
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Hashable, Iterable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
+import numpy as np
 from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter, ParameterVector
 from qiskit.primitives import (
@@ -30,22 +31,30 @@ from ._execution.budget import Plan
 from ._execution.execute import Controls
 from ._execution.job import Job
 from ._execution.streams import Seed
+from ._internals.machine_learning import is_renamed
 from ._methods.estimate import Estimation, EstimatorPart, plan_estimation
+from ._methods.recent import cached
 from ._model.arguments import parameter_names, per_site, read_goal, read_sizes, vector_of
 from ._model.building import build_value_model
 from ._model.error_models import ERROR_MODELS
 from ._model.model import Model
 from ._model.pubs import Terms, operator_of, requests_of
+from ._model.renaming import current_renamings, refuse_gradient, sigma_of_angles
+from ._notes import Note, announce
 from ._numbers import Floats, one_of, whole_number
 from ._storage.files import FilePath, has_content
 from ._storage.identity import circuit_key
 from ._storage.journal import Journal
 from .stats._median import MedianBand
 
-_KEPT = 32
-"""So many circuits stay prepared between calls, each with so many choices of observables."""
+_LARGEST_SHIFTED_SIGMA = 0.05
+"""A median is no sinusoid of an angle. Up to here, the shift rule errs by about 1% of its size."""
 
-Kept = TypeVar("Kept")
+_NO_SITES = Note(
+    "no-sites",
+    "The circuit has no sites, so its band is the plain value and covers no error in its angles.",
+    'pass their values in the PUB instead of binding them, or pass noise_on="angles"',
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,10 +74,12 @@ class SmoothedEstimator(BaseEstimatorV2):  # type: ignore[misc]
     A *draw* evaluates an observable with Gaussian noise on the angles, and the smoothed value is
     the median over draws. The data of each result has four arrays of the PUB's shape:
 
-    - ``evs`` is the median of the draws, and ``stds`` is its standard error.
+    - ``evs`` estimates the median, and ``stds`` is its standard error. Without shots it is a
+      smooth function of the parameter values, which any optimizer can follow.
     - ``lower`` and ``upper`` bound the smoothed value under every error with
       ``||error / sigma|| <= radius``. They also bound the bare value on at least
-      ``2 * Phi(radius) - 1`` of the devices whose errors are Gaussian with this sigma.
+      ``2 * Phi(radius) - 1`` of the devices whose errors are Gaussian with this sigma. They
+      come from other draws than ``evs``, so they also hold where an optimizer has stopped.
 
     Args:
         sigma: The standard deviation of the noise: one number, one for each site, or a mapping by
@@ -79,7 +90,7 @@ class SmoothedEstimator(BaseEstimatorV2):  # type: ignore[misc]
         parameters: With ``noise_on="parameters"``, the ones to perturb: parameters, parameter
             vectors, or the names of either. ``None`` is all, those that carry data included.
         noise_on: As for :class:`SmoothedClassifier`.
-        num_samples: The draws for each value.
+        num_samples: The draws for each band. ``evs`` takes as many again, or a quarter with shots.
         alpha: For each value, the most probability that its band is too narrow.
         sampler: Any ``BaseSamplerV2`` or ``BackendV2``. ``None`` is the built-in simulator, or Aer
             for a circuit that it cannot run.
@@ -88,7 +99,7 @@ class SmoothedEstimator(BaseEstimatorV2):  # type: ignore[misc]
             1024 without a precision.
         pass_manager: Compiles each circuit for the sampler, in place of a preset one.
         seed: Fixes every draw. If ``None``, one is drawn now and recorded. Other circuits,
-            observables or parameter values get other draws, and a repeated call gets the same.
+            observables or parameter values get other bands, and a repeated call gets the same.
 
     Example:
         >>> from qiskit.circuit import Parameter, QuantumCircuit
@@ -140,6 +151,11 @@ class SmoothedEstimator(BaseEstimatorV2):  # type: ignore[misc]
         """The seed that was given, or the one that was drawn in its place."""
         return self._seed.value
 
+    @property
+    def default_precision(self) -> None:
+        """None, so that ``shots`` decides for a PUB without a precision."""
+        return None
+
     def run(
         self,
         pubs: Iterable[EstimatorPubLike],
@@ -165,7 +181,8 @@ class SmoothedEstimator(BaseEstimatorV2):  # type: ignore[misc]
             A job that can be cancelled, whose result has one ``PubResult`` for each PUB.
 
         Raises:
-            ValueError: If a PUB is invalid, or the journal is another run's.
+            ValueError: If a PUB is invalid, the journal is another run's, or the call comes from a
+                gradient whose slopes would be wrong.
             RuntimeError: If the budget cannot pay for all draws.
         """
         coerced = [EstimatorPub.coerce(pub, precision) for pub in pubs]
@@ -227,7 +244,7 @@ class SmoothedEstimator(BaseEstimatorV2):  # type: ignore[misc]
                 if (circuit, asked) in parts:
                     runner = parts[circuit, asked].runner
                 else:
-                    runner = _cached(circuit.runners, asked, self._runner, circuit.model, *asked)
+                    runner = cached(circuit.runners, asked, self._runner, circuit.model, *asked)
                 own = circuit
                 if runner.model.site_names != circuit.model.site_names:
                     # A change of basis has added a site.
@@ -242,22 +259,49 @@ class SmoothedEstimator(BaseEstimatorV2):  # type: ignore[misc]
     ) -> _NoisyCircuit:
         """A circuit is recognized by its content, since the user may change it between calls."""
         seen = snapshot(circuit)
-        model, key = _read(circuit) if seen is None else _cached(self._models, seen, _read, circuit)
-        if key not in known:
+        model, key = _read(circuit) if seen is None else cached(self._models, seen, _read, circuit)
+        if key not in known and is_renamed(circuit):
+            known[key] = self._under_gradient(key, model)
+        elif key not in known:
             recorded = None if earlier is None else earlier.earlier_transpilation(model)
             if recorded is None:
-                known[key] = _cached(self._circuits, key, self._with_noise, model)
+                known[key] = cached(self._circuits, key, self._with_noise, model)
             else:
                 known[key] = self._with_noise(_compiled_as(recorded, model))
         return known[key]
 
-    def _with_noise(self, model: Model) -> _NoisyCircuit:
-        if ERROR_MODELS[self._noise_on].on_weights and not model.weights:
-            raise ValueError(
-                "the circuit has no parameters to put noise on; pass their values in the PUB "
-                'instead of binding them, or pass noise_on="angles"'
+    def _under_gradient(self, key: Hashable, model: Model) -> _NoisyCircuit:
+        """A gradient's circuit, with the noise that the user's own circuit has."""
+
+        def sigma_by_name(circuit: QuantumCircuit) -> dict[str, float]:
+            own = self._prepare(circuit, {}, None)
+            return dict(zip(own.model.site_names, own.sigma, strict=True))
+
+        error_model = ERROR_MODELS[self._noise_on]
+        if error_model.physical:
+            refuse_gradient(f"changes the gates that have the sites of {self._noise_on!r}")
+        model = model.with_sites(self._noise_on, None)
+        if error_model.on_weights:
+            by_name = sigma_of_angles(sigma_by_name)
+            sigma = np.array([by_name.get(name, 0.0) for name in model.site_names])
+        else:
+            given = [self._prepare(each.circuit, {}, None) for each in current_renamings()]
+            sigma = given[0].sigma
+            for own in given:
+                if _places(own.model) != _places(model) or (own.sigma != sigma).any():
+                    refuse_gradient("changes the gates that have the noise")
+        if sigma.max() > _LARGEST_SHIFTED_SIGMA:
+            refuse_gradient(
+                f"its rule fits a median only up to a sigma of {_LARGEST_SHIFTED_SIGMA} on an "
+                f"angle, where this one has {sigma.max():.3g}"
             )
-        chosen = None if self._parameters is None else _chosen(self._parameters, model)
+        key = key, sigma.tobytes()
+        return cached(self._circuits, key, _NoisyCircuit, model, sigma, None, self._band)
+
+    def _with_noise(self, model: Model) -> _NoisyCircuit:
+        chosen = None
+        if self._parameters is not None and model.weights:
+            chosen = _chosen(self._parameters, model)
         compiler = None
         if model.uncompiled is None:
             compiler = self._pass_manager or compiler_for(model, self._noise_on, self._sampler)
@@ -265,6 +309,10 @@ class SmoothedEstimator(BaseEstimatorV2):  # type: ignore[misc]
 
     def _smoothed(self, model: Model) -> _NoisyCircuit:
         band, tolerance = self._band, None
+        if not model.sites:
+            if any(instruction.params for instruction in model.circuit.data):
+                model = model.with_notes(announce([_NO_SITES]))
+            return _NoisyCircuit(model, np.empty(0), None, band)
         sigma = per_site("sigma", self._sigma, model.site_table, default=0)
         if self._tolerance is not None:
             tolerance = read_goal(self._tolerance, model, sigma)
@@ -305,21 +353,15 @@ def _read(circuit: QuantumCircuit) -> tuple[Model, Hashable]:
     return model, (circuit_key(model), model.composites)
 
 
+def _places(model: Model) -> list[tuple[str, tuple[int, ...]]]:
+    return [(site.kind, site.qubits) for site in model.sites]
+
+
 def _compiled_as(circuit: QuantumCircuit, model: Model) -> Model:
     """The model with a journal's circuit, which has parameters of its own by the same names."""
     present = {parameter.name: parameter for parameter in circuit.parameters}
     weights = tuple(present.get(weight.name, weight) for weight in model.weights)
     return replace(model, circuit=flattened(circuit), weights=weights, uncompiled=model)
-
-
-def _cached(
-    cache: dict[Hashable, Kept], key: Hashable, build: Callable[..., Kept], *args: Any
-) -> Kept:
-    """Look something up or build it, and forget what was used longest ago."""
-    cache[key] = found = cache.pop(key, None) or build(*args)
-    for old in list(cache)[:-_KEPT]:
-        cache.pop(old, None)
-    return found
 
 
 def _chosen(names: list[str], model: Model) -> list[str]:
@@ -332,7 +374,6 @@ def _chosen(names: list[str], model: Model) -> list[str]:
     if unknown := [name for name in names if not name or name not in by_name]:
         raise ValueError(
             f"parameters has {unknown[0]!r}, but the circuit's are {present[:4]} and so on. An "
-            'EstimatorQNN renames them, so there pass parameters="weights", and a gradient that '
-            "does not rename them again, such as SPSAEstimatorGradient; or leave parameters out"
+            'EstimatorQNN renames them, so there pass parameters="weights"'
         )
     return [weight for name in names for weight in by_name[name]]

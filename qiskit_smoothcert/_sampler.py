@@ -6,11 +6,11 @@ the shape that the wrapped sampler would have given.
 
 import math
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from qiskit.circuit import Parameter
+from qiskit.circuit import Parameter, QuantumCircuit
 from qiskit.primitives import (
     BasePrimitiveJob,
     BaseSamplerV2,
@@ -29,11 +29,15 @@ from ._engines.device.target import SECONDS_PER_JOB, USUAL_SECONDS
 from ._engines.samplers.choose import adapt
 from ._engines.samplers.wrappers import SmoothingAdapter
 from ._engines.select import DEFAULT_SHOTS
+from ._engines.simulator import NoisySimulator
 from ._execution.budget import UNASKED_SECONDS
 from ._execution.job import Job
 from ._execution.progress import Forecast
 from ._execution.streams import Purpose, stream
+from ._internals.machine_learning import is_renamed
+from ._methods.shots import BuiltInAdapter
 from ._model.arguments import parameter_names, read_sizes
+from ._model.renaming import sigma_of_angles
 from ._numbers import Floats, real_number, resolve_seed, whole_number
 
 _counting = threading.Lock()
@@ -48,7 +52,9 @@ class SmoothedSampler(BaseSamplerV2):  # type: ignore[misc]
 
     Args:
         sampler: Any ``BaseSamplerV2`` or ``BackendV2``. It is not changed, and the circuits
-            must be ones that it takes: they are not transpiled.
+            must be ones that it takes: they are not transpiled. ``None`` or a
+            :class:`NoisySimulator` is the built-in simulator, or Aer for a circuit that it cannot
+            run.
         sigma: The noise's standard deviation in radians: one number, or a mapping from
             parameters, parameter vectors or names, in which case other parameters have none.
         parameters: The parameters to perturb, matched by name. ``None`` perturbs them all,
@@ -61,11 +67,10 @@ class SmoothedSampler(BaseSamplerV2):  # type: ignore[misc]
 
     Example:
         >>> from qiskit.circuit import Parameter, QuantumCircuit
-        >>> from qiskit.primitives import StatevectorSampler
         >>> circuit = QuantumCircuit(1)
         >>> _ = circuit.ry(Parameter("t"), 0)
         >>> circuit.measure_all()
-        >>> sampler = SmoothedSampler(StatevectorSampler(), sigma=0.3, seed=0)
+        >>> sampler = SmoothedSampler(None, sigma=0.3, seed=0)
         >>> sampler.run([(circuit, [0.0])], shots=100).result()[0].data.meas.num_shots
         100
     """
@@ -82,10 +87,10 @@ class SmoothedSampler(BaseSamplerV2):  # type: ignore[misc]
     ) -> None:
         self._budget = UNASKED_SECONDS if budget is None else real_number("budget", budget)
         self._shots_per_draw = whole_number("shots_per_draw", shots_per_draw)
-        self._inner = adapt(sampler)
-        self._smoothing = SmoothingAdapter(
-            self._inner, _sigma_by_name(sigma, parameters), self._shots_per_draw
-        )
+        is_built_in = sampler is None or isinstance(sampler, NoisySimulator)
+        self._inner = BuiltInAdapter(sampler) if is_built_in else adapt(sampler)
+        self._sigma = _sigma_by_name(sigma, parameters)
+        self._smoothing = SmoothingAdapter(self._inner, self._sigma, self._shots_per_draw)
         self._seed = None if seed is None else resolve_seed(seed)
         self._calls = 0
         options = getattr(sampler, "options", None)
@@ -96,6 +101,11 @@ class SmoothedSampler(BaseSamplerV2):  # type: ignore[misc]
     def default_shots(self) -> int:
         """The shots of a PUB that names none: the wrapped sampler's default, or else 1024."""
         return self._default_shots
+
+    @property
+    def seed(self) -> int | None:
+        """The seed that was given, if any."""
+        return self._seed
 
     def run(self, pubs: Iterable[SamplerPubLike], *, shots: int | None = None) -> BasePrimitiveJob:
         """Check the PUBs and start sampling them.
@@ -109,42 +119,68 @@ class SmoothedSampler(BaseSamplerV2):  # type: ignore[misc]
             for each classical register.
 
         Raises:
-            ValueError: If a PUB is invalid, none has a parameter that was chosen for noise, or
-                the call would pass the budget.
+            ValueError: If a PUB is invalid, none has a parameter that was chosen for noise, the
+                call would pass the budget, or it comes from a gradient that changes the noise.
         """
         shots = self._default_shots if shots is None else shots
         coerced = [SamplerPub.coerce(pub, shots) for pub in pubs]
+        circuits = {id(pub.circuit): pub.circuit for pub in coerced}.values()
+        smoothing = self._smoothing
+        if any(map(is_renamed, circuits)):
+            sigma = sigma_of_angles(self._checked_sigma)
+            smoothing = SmoothingAdapter(self._inner, sigma, self._shots_per_draw)
+        # A sampler that wraps this one is probed with a circuit that is not the user's.
+        elif own := [circuit for circuit in circuits if circuit.name != PROBE_NAME]:
+            smoothing.check_names({p.name for circuit in own for p in circuit.parameters})
+        cancelled = threading.Event()
+        return Job(self._work(coerced, smoothing, self._budget, cancelled), cancelled)
+
+    def _checked_sigma(self, circuit: QuantumCircuit) -> dict[str, float]:
+        """That of each of the circuit's parameters, in their order."""
+        names = [parameter.name for parameter in circuit.parameters]
+        self._smoothing.check_names(names)
+        if isinstance(self._sigma, dict):
+            return {name: self._sigma.get(name, 0.0) for name in names}
+        return dict.fromkeys(names, self._sigma)
+
+    def _next_stream(self) -> np.random.Generator:
+        with _counting:
+            call, self._calls = self._calls, self._calls + 1
+        return stream(resolve_seed(self._seed), Purpose.SAMPLER, call)
+
+    def _work(
+        self,
+        pubs: list[SamplerPub],
+        smoothing: SmoothingAdapter,
+        budget: float,
+        cancelled: threading.Event,
+    ) -> Callable[[], PrimitiveResult]:
+        """Check the PUBs, and give the function that samples them."""
         # PUBs of one circuit share the wrapped sampler's jobs; a SamplerQNN sends one a row.
         groups: dict[tuple[int, int], _Group] = {}
-        for position, pub in enumerate(coerced):
+        for position, pub in enumerate(pubs):
             if (key := (id(pub.circuit), pub.shots)) not in groups:
-                groups[key] = _Group(self._prepared(pub), pub.shots, [])
+                groups[key] = _Group(self._prepared(pub.circuit, pub.shots), pub.shots, [])
             metadata = {
                 "shots": pub.shots,
                 "shots_per_draw": self._shots_per_draw,
                 "circuit_metadata": dict(pub.circuit.metadata),
             }
-            groups[key].members.append(_Member(position, _table(pub), pub.shape, metadata))
-        # A sampler that wraps this one is probed with a circuit that is not the user's.
-        if circuits := [pub.circuit for pub in coerced if pub.circuit.name != PROBE_NAME]:
-            self._smoothing.check_names({p.name for each in circuits for p in each.parameters})
-        self._check_price(list(groups.values()))
+            table = _table(pub, groups[key].bindable)
+            groups[key].members.append(_Member(position, table, pub.shape, metadata))
+        self._check_price(list(groups.values()), budget)
         self._warn_if_long(list(groups.values()))
-        with _counting:
-            call, self._calls = self._calls, self._calls + 1
-        rng = stream(resolve_seed(self._seed), Purpose.SAMPLER, call)
-
-        cancelled = threading.Event()
+        rng = self._next_stream()
 
         def work() -> PrimitiveResult:
             results: dict[int, SamplerPubResult] = {}
             for group in groups.values():
-                results |= self._sample(group, rng, cancelled)
+                results |= self._sample(smoothing, group, rng, cancelled)
             return PrimitiveResult([results[i] for i in sorted(results)], metadata={"version": 2})
 
-        return Job(work, cancelled)
+        return work
 
-    def _check_price(self, groups: list["_Group"]) -> None:
+    def _check_price(self, groups: list["_Group"], budget: float) -> None:
         if (device := self._inner.device) is None or self._inner.capabilities.simulated:
             return
         seconds = 0.0
@@ -152,10 +188,10 @@ class SmoothedSampler(BaseSamplerV2):  # type: ignore[misc]
             executions = shots * sum(len(member.table) for member in members)
             running = executions * device.seconds_per_execution(bindable.circuit)
             seconds += running + SECONDS_PER_JOB * math.ceil(running / USUAL_SECONDS)
-        if seconds > self._budget:
+        if seconds > budget:
             raise ValueError(
                 f"the call would take about {seconds:,.1f} QPU seconds, past the budget of "
-                f"{self._budget:g}, so nothing was submitted; ask for fewer shots, or give "
+                f"{budget:g}, so nothing was submitted; ask for fewer shots, or give "
                 "SmoothedSampler a larger budget="
             )
 
@@ -172,26 +208,30 @@ class SmoothedSampler(BaseSamplerV2):  # type: ignore[misc]
             advice = "raise shots_per_draw=, or ask for fewer shots"
             Forecast(Pace(seconds / draws, reason), advice).expect(draws, draws)
 
-    def _prepared(self, pub: SamplerPub) -> BindableCircuit:
-        if not pub.circuit.cregs:
+    def _prepared(self, circuit: QuantumCircuit, shots: int) -> BindableCircuit:
+        if not circuit.cregs:
             raise ValueError(
-                f"the circuit {pub.circuit.name!r} has no classical register, so there is "
+                f"the circuit {circuit.name!r} has no classical register, so there is "
                 "nothing to sample; add measurements, for example with measure_all()"
             )
-        if (device := self._smoothing.device) and (violation := device.violation(pub.circuit)):
+        if (device := self._smoothing.device) and (violation := device.violation(circuit)):
             raise ValueError(
-                f"the circuit {pub.circuit.name!r} does not fit the backend: {violation}; "
+                f"the circuit {circuit.name!r} does not fit the backend: {violation}; "
                 "compile it with generate_preset_pass_manager(backend=backend) first"
             )
-        bindable = self._smoothing.prepare(pub.circuit)
-        self._smoothing.check(bindable, pub.shots)
+        bindable = self._smoothing.prepare(circuit)
+        self._smoothing.check(bindable, shots)
         return bindable
 
     def _sample(
-        self, group: "_Group", rng: np.random.Generator, cancelled: threading.Event
+        self,
+        smoothing: SmoothingAdapter,
+        group: "_Group",
+        rng: np.random.Generator,
+        cancelled: threading.Event,
     ) -> dict[int, SamplerPubResult]:
         table = np.concatenate([member.table for member in group.members])
-        parts = list(self._smoothing.run(group.bindable, table, group.shots, rng, cancelled))
+        parts = list(smoothing.run(group.bindable, table, group.shots, rng, cancelled))
         ends = np.cumsum([len(member.table) for member in group.members])
         fields: list[dict[str, BitArray]] = [{} for _ in group.members]
         for register in group.bindable.circuit.cregs:
@@ -222,7 +262,7 @@ class _Group(NamedTuple):
     members: list[_Member]
 
 
-def _table(pub: SamplerPub) -> Floats:
+def _table(pub: SamplerPub, bindable: BindableCircuit) -> Floats:
     values = pub.parameter_values.as_array(pub.circuit.parameters)
     table = np.array(values, dtype=float).reshape(pub.size, pub.circuit.num_parameters)
     if not np.isfinite(table).all():
@@ -230,7 +270,9 @@ def _table(pub: SamplerPub) -> Floats:
             f"parameter values must be finite, got {table[~np.isfinite(table)][0]}; replace or "
             "remove NaN and infinite values"
         )
-    return table
+    # Expanding a gate may drop a parameter that has no effect.
+    column_of = {parameter: column for column, parameter in enumerate(pub.circuit.parameters)}
+    return table[:, [column_of[parameter] for parameter in bindable.parameters]]
 
 
 def _sigma_by_name(sigma: Any, parameters: Any) -> float | dict[str, float]:

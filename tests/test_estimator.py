@@ -235,7 +235,7 @@ def test_a_value_depends_on_its_own_pub_alone():
 def test_other_observables_get_other_draws():
     estimator = SmoothedEstimator(0.1, seed=0)
     plus, minus = (data(estimator, cosine(), {"Z": sign}, [1.0]) for sign in (1, -1))
-    assert 1e-5 < abs(plus.evs + minus.evs) < 0.02
+    assert 1e-5 < abs(plus.lower + minus.upper) < 0.02
 
 
 def replaced(index, **fields):
@@ -359,7 +359,7 @@ def test_a_device_gives_the_values_and_its_plan_is_what_is_charged(tmp_path):
     estimator = SmoothedEstimator(0.01, sampler=fractional([(0, 1), (1, 2)]), **options)
     pubs = [(ANSATZ, OBSERVABLES[1:], THETA[0]), (cosine(), "Z", [1.0], 0.1)]
     plan = estimator.plan(pubs, precision=0.05)
-    assert (plan.jobs, plan.executions) == (2, 44 * 400 + 44 * 100)
+    assert (plan.jobs, plan.executions) == (2, (44 + 11) * (400 + 100))
     with pytest.raises(RuntimeError, match=r"cannot pay for a first result.*nothing was submitted"):
         estimator.run(pubs, precision=0.05, budget=plan.seconds * 0.99, journal=tmp_path / "j")
     assert not (tmp_path / "j").exists()
@@ -416,12 +416,12 @@ def test_a_journal_cut_anywhere_resumes_to_the_same_values(tmp_path, monkeypatch
         return SmoothedEstimator(0.1, num_samples=100, **options).run(pubs, journal=path).result()
 
     whole, lines = run(), path.read_text().splitlines(keepends=True)
-    assert len(lines) == 5
-    for kept in range(1, 6):
+    assert len(lines) == 9
+    for kept in range(1, 10):
         path.write_text("".join(lines[:kept]))
         scored.clear()
         again = run()
-        assert len(scored) == 5 - kept
+        assert len(scored) == 9 - kept
         assert all(same(a.data, b.data) for a, b in zip(whole, again, strict=True))
         assert again[0].metadata["seed"] == whole[0].metadata["seed"]
     with pytest.raises(ValueError, match="differs in radius"):
@@ -461,8 +461,6 @@ def test_a_bad_request_is_refused_before_the_job_starts(sigma, options, message)
 
 def test_a_bad_call_is_refused_before_the_job_starts(tmp_path):
     estimator, pub = SmoothedEstimator(0.1), (cosine(), "Z", [1.0])
-    with pytest.raises(ValueError, match="no parameters to put noise on"):
-        estimator.run([(cosine().assign_parameters([1.0]), "Z")])
     with pytest.raises(ValueError, match="parameter values must be finite"):
         estimator.run([(cosine(), "Z", [np.nan])])
     with pytest.raises(ValueError, match="built-in simulator is not a device"):
@@ -482,6 +480,84 @@ def test_a_draw_whose_angle_is_not_finite_is_an_error():
         data(SmoothedEstimator(0.1, seed=0), circuit, "Z", [0.2])
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"sigma": {"u": 0.1}, "parameters": ["u"], "tolerance": 0.1},
+        {"sigma": 0.1, "noise_on": "angles"},
+        {"sigma": 0.1, "sampler": AerSimulator(), "shots": 4},
+        {"sigma": 0.1, "sampler": NoisySimulator(NoiseModel()), "shots": None},
+    ],
+)
+@pytest.mark.filterwarnings("error::qiskit_smoothcert.SmoothCertWarning")
+def test_a_circuit_without_sites_has_its_plain_values(options):
+    bell = QuantumCircuit(2)
+    bell.h(0)
+    bell.cx(0, 1)
+    result = SmoothedEstimator(num_samples=44, **options).run([(bell, ["XX", "YY"])]).result()[0]
+    for name in ("evs", "lower", "upper"):
+        assert result.data[name] == pytest.approx([1, -1], abs=1e-9)
+    assert result.metadata["sites"] == []
+
+
+def test_a_bound_circuit_is_not_taken_for_a_robust_one():
+    with pytest.warns(UserWarning, match="covers no error.*instead of binding"):
+        result = SmoothedEstimator(0.1).run([(cosine().assign_parameters([1.0]), "Z")]).result()[0]
+    assert result.data.evs == pytest.approx(np.cos(1))
+    assert any("no sites" in note for note in result.metadata["notes"])
+
+
+def test_a_job_is_pickled_with_the_metadata_of_the_reference_estimator():
+    estimator, pubs = SmoothedEstimator(0.1), [(cosine(), "Z", [1.0], 0.5)]
+    job, reference = estimator.run(pubs), StatevectorEstimator().run(pubs).result()
+    copy = pickle.loads(pickle.dumps(job))
+    assert (copy.job_id(), copy.status()) == (job.job_id(), job.status())
+    assert same(copy.result()[0].data, job.result()[0].data)
+    assert copy.result().metadata == reference.metadata
+    assert copy.result()[0].metadata.items() >= reference[0].metadata.items()
+    assert estimator.default_precision is None
+
+
+def test_evs_is_smooth_where_the_draws_in_the_middle_keep_changing():
+    """At the peak, a single draw's slope is +-0.2, and the median's is close to 0."""
+    t = np.linspace(-0.02, 0.02, 101)
+    evs = data(SmoothedEstimator(0.3, seed=0), cosine(), "Z", t[:, None]).evs
+    slopes = np.diff(evs) / np.diff(t)
+    assert np.abs(slopes).max() < 0.06
+    assert np.abs(np.diff(slopes)).max() < 0.01
+    assert evs == pytest.approx(np.cos(0.6745 * 0.3), abs=0.004)
+
+
+@pytest.mark.parametrize("where", [{}, {"sampler": NoisySimulator(NoiseModel()), "shots": 10**7}])
+def test_a_band_holds_at_the_weights_with_the_luckiest_evs(where):
+    """Taken from the draws of ``evs``, nearly every band that is picked would miss."""
+    options = {"num_samples": 5, "radius": 0, "alpha": 0.4, **where}
+    t = 1.5 + 1e-9 * np.arange(25)[:, None]
+    in_that_call, in_a_later_one = [], []
+    for seed in range(40):
+        estimator = SmoothedEstimator(0.1, seed=seed, **options)
+        seen = data(estimator, cosine(), "Z", t)
+        best = seen.evs.argmin()
+        in_that_call.append(seen.upper[best])
+        in_a_later_one.append(data(estimator, cosine(), "Z", t[best]).upper)
+    # The second largest of 5 draws is below the median with a chance of 6/32.
+    for uppers in (in_that_call, in_a_later_one):
+        assert np.mean(np.array(uppers) < np.cos(1.5)) < 0.4
+
+
+def test_no_draw_of_evs_is_one_of_a_band(monkeypatch):
+    offsets, score = [], StatevectorEngine.score
+    monkeypatch.setattr(
+        StatevectorEngine, "score", lambda *a: offsets.append(a[1].offsets) or score(*a)
+    )
+    estimator = SmoothedEstimator(0.1, num_samples=50, seed=0)
+    for t in (1.0, 1.1, 1.2):
+        data(estimator, cosine(), "Z", [t])
+    of_bands, of_evs = np.split(np.array(offsets), 2, axis=1)
+    assert (of_evs == of_evs[0]).all()
+    assert len(np.unique([*of_bands, of_evs[0]])) == 4 * 50
+
+
 def test_scipy_finds_a_ground_state_through_it():
     ansatz, hamiltonian = (
         real_amplitudes(2, reps=1),
@@ -491,8 +567,8 @@ def test_scipy_finds_a_ground_state_through_it():
     found = minimize(
         lambda theta: data(estimator, ansatz, hamiltonian, theta).evs,
         [0.3, -0.2, 0.1, 0.5],
-        method="COBYLA",
-        tol=0.01,
+        method="BFGS",
+        tol=0.001,
     )
     ground = np.linalg.eigvalsh(hamiltonian.to_matrix())[0]
     assert exact(ansatz, hamiltonian, found.x) == pytest.approx(ground, abs=0.005)

@@ -22,8 +22,10 @@ _SECONDS_TO_WIND_DOWN = 2
 class Job(BasePrimitiveJob):  # type: ignore[misc]
     """Runs `work` in a thread. The work must stop soon after `cancelled` is set."""
 
-    def __init__(self, work: Callable[[], Any], cancelled: threading.Event) -> None:
-        super().__init__(str(uuid.uuid4()))
+    def __init__(
+        self, work: Callable[[], Any], cancelled: threading.Event, job_id: str | None = None
+    ) -> None:
+        super().__init__(job_id or str(uuid.uuid4()))
         self._cancelled = cancelled
         self._lock = threading.Lock()
         self._status = JobStatus.RUNNING
@@ -36,6 +38,10 @@ class Job(BasePrimitiveJob):  # type: ignore[misc]
             daemon=True,
         )
         self._thread.start()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """As with Qiskit's jobs, pickling waits for the result."""
+        return _finished_job, (self.job_id(), self.result())
 
     def _run(self, work: Callable[[], Any], started_at: CallSite) -> None:
         job_call_site.set(started_at)
@@ -85,3 +91,9 @@ class Job(BasePrimitiveJob):  # type: ignore[misc]
             # A script that cancels and exits must not leave remote jobs running.
             atexit.register(self._thread.join, 60)
         return True
+
+
+def _finished_job(job_id: str, result: Any) -> Job:
+    job = Job(lambda: result, threading.Event(), job_id)
+    job.result()
+    return job

@@ -24,11 +24,13 @@ from .._storage.identity import circuit_key
 from .._storage.schemas import Blob, Metadata, Receipt, TranspiledLine
 from ..stats._median import MedianBand
 from .sampling import Sampling
-from .statistic import Values
 from .subject import Description, checked_angle_lengths, unsmoothed_notes
+from .values import Values
 
 MAX_VALUES = 20_000_000
-"""The most values that are held at once: those of one set of parameters, or all in a journal."""
+"""The most values of bands that are held at once: for one set of parameters, or in a journal."""
+
+_SHARE_WITH_SHOTS = 0.25  # Shots are slow or paid for, so a median takes fewer draws than a band.
 
 FIELDS = ("evs", "stds", "lower", "upper")
 """In the order of `MedianBand.measure`."""
@@ -59,9 +61,16 @@ class EstimatorPart:
         theta = np.concatenate([request.theta for _, request in self.requests])
         return Pub.of(self.runner.model, None, theta, self.sigma)
 
-    def sampling(self, pub: Pub, seed: int) -> Sampling:
+    @property
+    def shared_draws(self) -> int:
+        """Those of a median, which come on top of those of its band."""
+        if self.runner.shots is None:
+            return self.band.num_samples
+        return max(2, math.ceil(_SHARE_WITH_SHOTS * self.band.num_samples))
+
+    def sampling(self, pub: Pub, seed: int, kind: type[Values] = Values) -> Sampling:
         model = self.runner.model
-        table, values = InputTable.of(model, [pub]), Values(model, self.band)
+        table, values = InputTable.of(model, [pub]), kind(model, self.band, self.shared_draws)
         return Sampling(self.runner, table, values, Purpose.ESTIMATION, seed)
 
     def num_values(self, sets: int) -> int:
@@ -88,7 +97,8 @@ class Estimation:
         for part, pub in zip(parts, pubs, strict=True):
             tasks.append(part.sampling(pub, self._seed))
             checked_angle_lengths(tasks[-1].table)
-            announce(unsmoothed_notes(part.runner.model, pub))
+            if part.runner.model.sites:
+                announce(unsmoothed_notes(part.runner.model, pub))
             self._descriptions.append(Description(tasks[-1], pub))
         # After a new calibration, compiling again would put the sites on other gates.
         compiled = [part.runner.model for part in parts if is_paid and part.runner.model.uncompiled]

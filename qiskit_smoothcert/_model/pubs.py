@@ -156,7 +156,7 @@ class InputTable:
 
     def slices(self) -> Iterator[slice]:
         """Runs of inputs whose parameter table takes little memory."""
-        step = max(1, 2**20 // len(self.model.columns))
+        step = max(1, 2**20 // max(1, len(self.model.columns)))
         return (slice(first, first + step) for first in range(0, len(self), step))
 
     def without_noise(self) -> "InputTable":

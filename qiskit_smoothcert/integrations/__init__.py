@@ -4,12 +4,13 @@ from typing import TYPE_CHECKING, Any
 
 from qiskit.utils.optionals import HAS_SKLEARN
 
+from ._gradient import SmoothedGradient
 from ._machine_learning import from_machine_learning
 
 if TYPE_CHECKING:
     from ._sklearn import SklearnClassifier
 
-__all__ = ["SklearnClassifier", "from_machine_learning"]
+__all__ = ["SklearnClassifier", "SmoothedGradient", "from_machine_learning"]
 
 
 def __getattr__(name: str) -> Any:

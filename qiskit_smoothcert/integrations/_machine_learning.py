@@ -33,6 +33,7 @@ from .._internals.machine_learning import (
     exact_copy,
     has_exact_sampler,
     is_fitted,
+    is_plain_connector,
     label_encoding,
     overrides_forward,
     overrides_predict,
@@ -45,6 +46,7 @@ from .._numbers import Floats, real_array
 
 if TYPE_CHECKING:
     from qiskit_machine_learning.algorithms import NeuralNetworkClassifier
+    from qiskit_machine_learning.connectors import TorchConnector
     from qiskit_machine_learning.neural_networks import EstimatorQNN, SamplerQNN
 
     Network: TypeAlias = SamplerQNN | EstimatorQNN
@@ -57,7 +59,10 @@ _ROWS_A_RANGE = 3  # A fault moves the scores of almost every input, so a few sh
 
 
 def from_machine_learning(
-    model: NeuralNetworkClassifier | Network, *, weights: ArrayLike | None = None, **options: Any
+    model: NeuralNetworkClassifier | Network | TorchConnector,
+    *,
+    weights: ArrayLike | None = None,
+    **options: Any,
 ) -> SmoothedClassifier:
     """Wrap a trained model of qiskit-machine-learning, keeping its weights and labels.
 
@@ -66,8 +71,8 @@ def from_machine_learning(
     shows another known fault of that package, it warns and its certificates say so.
 
     Args:
-        model: A fitted ``VQC`` or ``NeuralNetworkClassifier``, a ``SamplerQNN`` or an
-            ``EstimatorQNN``.
+        model: A fitted ``VQC`` or ``NeuralNetworkClassifier``, a ``SamplerQNN``, an
+            ``EstimatorQNN``, or a ``TorchConnector`` around one of those two.
         weights: In the order of the network's ``weight_params``. A bare network holds none, so
             without these it has to be fitted.
         **options: For :class:`.SmoothedClassifier`, such as ``sigma``, ``noise_on`` or ``seed``.
@@ -82,11 +87,22 @@ def from_machine_learning(
             wrong, if the network has outputs for which the model has no label, or if the import
             is not shown to equal the model.
     """
+    connectors = sys.modules.get("qiskit_machine_learning.connectors")
+    if connectors is not None and isinstance(model, connectors.TorchConnector):
+        if not is_plain_connector(model):
+            raise ValueError(
+                f"{type(model).__name__} changes its network's outputs, so certificates might be "
+                "about another classifier; pass its neural_network and weights=, and what follows "
+                "the network as head="
+            )
+        weights = model.weight.tolist() if weights is None else weights
+        model = model.neural_network
     network = getattr(model, "neural_network", model)
     if not _is_supported(model) or not hasattr(network, "circuit"):
         raise TypeError(
-            "model must be a VQC, or a NeuralNetworkClassifier, SamplerQNN or EstimatorQNN with a "
-            f"circuit, got {type(model).__name__}; otherwise pass the circuit to SmoothedClassifier"
+            "model must be a VQC, or a NeuralNetworkClassifier, TorchConnector, SamplerQNN or "
+            f"EstimatorQNN with a circuit, got {type(model).__name__}; otherwise pass the circuit "
+            "to SmoothedClassifier"
         )
     if "theta" in options:
         raise TypeError("pass weights=, in the order of the network's weight_params, not theta=")

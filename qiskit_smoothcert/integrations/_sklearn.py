@@ -25,6 +25,8 @@ from .._numbers import Floats, Ints
 from .._results.certificates import Certificates
 from ..stats._ellipsoid import two_largest
 
+_OPTIONS = ("shots", "sampler", "noise_on", "sites", "copies", "pass_manager", "seed")
+_SAME = "same"  # None has a meaning of its own for most of those options.
 _CLEAR_LEAD = 3.5  # In standard deviations. The loser gets such a lead once in 4000 times.
 
 
@@ -45,6 +47,13 @@ class SklearnClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         tolerance: The error to survive, as for :meth:`.SmoothedClassifier.certify`. :meth:`fit`
             trains for it, and :meth:`certify` decides it.
         budget: The most QPU seconds for each fit, prediction and certification on a device.
+        shots: As for :meth:`.SmoothedClassifier.with_options`; ``"same"`` is the classifier's.
+        sampler: Likewise.
+        noise_on: Likewise.
+        sites: Likewise.
+        copies: Likewise.
+        pass_manager: Likewise.
+        seed: Likewise.
 
     Attributes:
         classifier_: The fitted :class:`.SmoothedClassifier`.
@@ -64,6 +73,13 @@ class SklearnClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         num_samples: int | None = None,
         tolerance: Any = None,
         budget: float | None = None,
+        shots: Any = _SAME,
+        sampler: Any = _SAME,
+        noise_on: Any = _SAME,
+        sites: Any = _SAME,
+        copies: Any = _SAME,
+        pass_manager: Any = _SAME,
+        seed: Any = _SAME,
     ) -> None:
         self.classifier = classifier
         self.sigma = sigma
@@ -75,6 +91,13 @@ class SklearnClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.num_samples = num_samples
         self.tolerance = tolerance
         self.budget = budget
+        self.shots = shots
+        self.sampler = sampler
+        self.noise_on = noise_on
+        self.sites = sites
+        self.copies = copies
+        self.pass_manager = pass_manager
+        self.seed = seed
 
     def fit(self, X: Any, y: ArrayLike) -> Self:
         """Train a copy of the classifier.
@@ -107,6 +130,9 @@ class SklearnClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             column_or_1d(y, warn=True)
         _check_label_count(labels, self.classifier)
         changes = {} if self.sigma is None else {"sigma": self.sigma}
+        for name in _OPTIONS:
+            if not isinstance(value := getattr(self, name), str) or value != _SAME:
+                changes[name] = value
         start = self.classifier.with_options(**changes)
         self.classifier_ = start.fit(
             X,
@@ -201,9 +227,10 @@ class SklearnClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         # A sampler's shots depend on the other inputs of their job.
-        tags.non_deterministic = isinstance(self.classifier, SmoothedClassifier) and (
-            (info := self.classifier._runner.engine.info).queued or not info.exact
-        )
+        if isinstance(self.classifier, SmoothedClassifier):
+            info = self.classifier._runner.engine.info
+            has_other_sampler = self.sampler is not None and not isinstance(self.sampler, str)
+            tags.non_deterministic = info.queued or not info.exact or has_other_sampler
         return tags
 
     def _check_fitted(self, X: Any) -> SmoothedClassifier:

@@ -7,9 +7,8 @@ statistics bound those quantiles whatever the distribution is, also if it has at
 
 import math
 from bisect import bisect_right
-from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -32,8 +31,6 @@ class MedianBand:
     num_samples: int
     alpha: float
     radius: float
-
-    num_uniforms = 0
 
     @classmethod
     def of(cls, num_samples: int, alpha: float, radius: float, goal: str | None = None) -> Self:
@@ -76,16 +73,8 @@ class MedianBand:
             ranks, self.alpha / 2, key=lambda j: self._miss_probability(j, self.num_samples)
         )
 
-    @property
-    def looks(self) -> tuple[int, ...]:
-        return (self.num_samples,)
-
     def to_dict(self) -> dict[str, Any]:
         return asdict(self)
-
-    @classmethod
-    def from_dict(cls, saved: Mapping[str, Any]) -> Self:
-        return cls.of(saved["num_samples"], saved["alpha"], saved["radius"])
 
     def measure(self, values: Floats) -> Floats:
         """The median, its standard error, and the band's ends, for draws along the first axis."""
@@ -94,9 +83,36 @@ class MedianBand:
         if len(ordered) != count:
             raise ValueError(f"the band needs all {count} draws, got {len(ordered)}")
         median = (ordered[(count - 1) // 2] + ordered[count // 2]) / 2
-        # The number of draws below the median has a deviation of sqrt(n) / 2. So the draws about
-        # two such deviations to either side of the middle are four standard errors apart.
-        below = max(0, round((count - 1) / 2 - math.sqrt(count)))
-        deviations = (count - 1 - 2 * below) / (math.sqrt(count) / 2)
-        error = (ordered[-1 - below] - ordered[below]) / deviations
-        return np.array([median, error, ordered[self.rank - 1], ordered[-self.rank]])
+        ends = ordered[self.rank - 1], ordered[-self.rank]
+        return np.array([median, _standard_error(ordered), *ends])
+
+
+@lru_cache(maxsize=8)
+def central_weights(count: int) -> tuple[slice, Floats]:
+    """The ranks that a smooth median averages, and their weights.
+
+    The plain median follows one draw at a time, and so has that draw's slope. These weights fall
+    smoothly to 0 at the quantiles 1/2 +- count**(-1/3). The bias, which goes with the square of
+    that width, then shrinks faster than the standard error.
+    """
+    distance = ((np.arange(count) + 0.5) / count - 0.5) * count ** (1 / 3)
+    inside = np.flatnonzero(np.abs(distance) < 1)
+    weights = (1 - distance[inside] ** 2) ** 2
+    return slice(inside[0], inside[-1] + 1), weights / weights.sum()
+
+
+def smooth_median(values: Floats) -> tuple[Floats, Floats]:
+    """A median that is smooth in the draws along the first axis, and its standard error."""
+    ordered = np.sort(values.T).T
+    ranks, weights = central_weights(len(ordered))
+    middle = ordered[len(ordered) // 2]  # If the draws are equal, this leaves no rounding.
+    return middle + weights @ (ordered[ranks] - middle), _standard_error(ordered)
+
+
+def _standard_error(ordered: Floats) -> Floats:
+    # The number of draws below the median has a deviation of sqrt(n) / 2. So the draws about
+    # two such deviations to either side of the middle are four standard errors apart.
+    count = len(ordered)
+    below = max(0, round((count - 1) / 2 - math.sqrt(count)))
+    deviations = (count - 1 - 2 * below) / (math.sqrt(count) / 2)
+    return np.asarray((ordered[-1 - below] - ordered[below]) / deviations)

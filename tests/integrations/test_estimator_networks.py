@@ -8,11 +8,11 @@ from qiskit.circuit.library import real_amplitudes, z_feature_map
 from qiskit.primitives import StatevectorEstimator
 from qiskit.quantum_info import SparsePauliOp
 from qiskit_machine_learning.algorithms import VQR
-from qiskit_machine_learning.gradients import SPSAEstimatorGradient
 from qiskit_machine_learning.neural_networks import EstimatorQNN
 from qiskit_machine_learning.optimizers import L_BFGS_B
 
 from qiskit_smoothcert import SmoothedEstimator
+from qiskit_smoothcert.integrations import SmoothedGradient
 
 
 def rotation(name):
@@ -51,12 +51,11 @@ def test_the_weights_of_a_network_can_be_smoothed_alone():
         "weight_params": [w],
         "estimator": estimator,
     }
-    gradient = SPSAEstimatorGradient(estimator, epsilon=0.2, batch_size=200, seed=0)
-    qnn = EstimatorQNN(**network, gradient=gradient)
+    qnn = EstimatorQNN(**network, gradient=SmoothedGradient(estimator))
     # At the top of the cosine the median is that of |noise|, which is 0.6745 sigma.
     assert qnn.forward([0.5], [-0.5]) == pytest.approx(np.cos(0.6745 * 0.3), abs=0.004)
-    assert qnn.backward([0.5], [1.0])[1] == pytest.approx(-np.sin(1.5), abs=0.25)
-    with pytest.raises(Exception, match="such as SPSAEstimatorGradient"):
+    assert qnn.backward([0.5], [1.0])[1] == pytest.approx(-np.sin(1.5), abs=0.005)
+    with pytest.raises(Exception, match="SmoothedGradient"):
         EstimatorQNN(**network).backward([0.5], [1.0])
 
 

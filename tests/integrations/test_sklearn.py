@@ -45,6 +45,21 @@ def test_a_grid_search_finds_the_setting_that_learns():
     assert best[-1].certify(best[:-1].transform(X)).certified_accuracy(y) == 1
 
 
+def test_a_grid_search_varies_how_the_classifier_runs():
+    grid = {"shots": [None, 5], "noise_on": ["angles"], "seed": [7]}
+    estimator = SklearnClassifier(threshold().with_options(shots=3), iterations=1, num_samples=20)
+
+    def shots_taken(fitted, *_):
+        return fitted.classifier_.shots or 0
+
+    search = GridSearchCV(estimator, grid, cv=2, scoring=shots_taken).fit(X / 100, y)
+    assert search.cv_results_["mean_test_score"].tolist() == [0, 5]
+    found = search.best_estimator_.classifier_
+    assert (found.noise_on, found.seed) == ("angles", 7)
+    assert estimator.fit(X / 100, y).classifier_.shots == 3
+    assert get_tags(estimator.set_params(sampler=StatevectorSampler())).non_deterministic
+
+
 def test_clone_shares_a_sampler_that_cannot_be_copied():
     sampler = StatevectorSampler()
     sampler.lock = threading.Lock()

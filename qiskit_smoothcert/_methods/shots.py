@@ -1,0 +1,194 @@
+"""Gives a `SmoothedSampler` its shots from the built-in simulators.
+
+A circuit becomes a model with a class for each pattern of its measured bits, and its shots are
+drawn from the engine's scores. What no engine can run goes to Aer, with the same noise.
+"""
+
+import threading
+from collections.abc import Callable, Collection, Hashable, Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple, cast
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from qiskit import QuantumCircuit
+
+from .._circuits.definitions import composite_names
+from .._circuits.fingerprint import snapshot
+from .._circuits.flatten import flattened
+from .._circuits.wires import walk, without_final_measurements, written_clbits
+from .._engines.base import Batch, LocalEngine, Pace, check_cancelled, unwatched
+from .._engines.device.adapter import Adapter, JobLimits, Registers
+from .._engines.device.binding import BindableCircuit
+from .._engines.device.compiling import CompiledCircuit, CompiledModel, translated, widened
+from .._engines.device.measure import with_plain_registers
+from .._engines.samplers.choose import adapt
+from .._engines.select import Runner, RunOptions
+from .._engines.simulator import NoisyEngine, NoisySimulator, StatevectorEngine, UnsupportedError
+from .._model.model import Model
+from .._model.readout import OutcomeReadout
+from .._numbers import Bools, Floats
+from .recent import cached
+
+_MAX_BITS = 16  # Each draw has a score for each pattern.
+
+
+class _Simulation(NamedTuple):
+    runner: Runner
+    values: Callable[[Floats], Floats] | None = None
+    """Turns a bindable's table into the model's, if the two differ."""
+
+
+class BuiltInAdapter(Adapter):
+    """Stands in for Aer's adapter, wherever an engine gives the same distribution."""
+
+    inner: Adapter
+
+    def __init__(self, simulator: NoisySimulator | None) -> None:
+        from qiskit_aer import AerSimulator
+
+        inner = adapt(simulator or AerSimulator())
+        self._is_ideal = simulator is None
+        name = StatevectorEngine.info.name if self._is_ideal else inner.name
+        super().__init__(inner.capabilities._replace(name=name), inner)
+        self._prepared: dict[Hashable, BindableCircuit] = {}
+        self._simulations: WeakKeyDictionary[BindableCircuit, _Simulation | None]
+        self._simulations = WeakKeyDictionary()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_prepared": {}, "_simulations": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _simulations=WeakKeyDictionary())
+
+    def runner_for(self, bindable: BindableCircuit) -> Runner | None:
+        """That of a circuit which has just been prepared; None if Aer runs it."""
+        simulation = self._simulation(bindable)
+        return None if simulation is None or simulation.values else simulation.runner
+
+    def _simulation(self, bindable: BindableCircuit) -> _Simulation | None:
+        """A classifier adds states and bases to what was prepared, so that gets its own engine."""
+        if bindable not in self._simulations:
+            simulation = None
+            folds_rzz = self.device is not None and self.device.limits_rzz
+            # An engine would fold an rzz again, with further gates that err.
+            if not (folds_rzz and "rzz" in bindable.circuit.count_ops()):
+                with suppress(UnsupportedError):
+                    simulation = _Simulation(self._build_runner(bindable.circuit), bindable.values)
+            self._simulations[bindable] = simulation
+        return self._simulations[bindable]
+
+    def prepare(self, circuit: QuantumCircuit, unfolded: Collection[str] = ()) -> BindableCircuit:
+        if unfolded:
+            return self.inner.prepare(circuit, unfolded)
+        if self._is_ideal:
+            circuit = flattened(circuit)
+        if (gates := snapshot(without_final_measurements(circuit))) is None:
+            return self._prepare(circuit)
+        measured = [(*q, *c) for step, q, c in walk(circuit) if step.name == "measure"]
+        key = gates, tuple(measured), tuple(circuit.clbits), tuple(circuit.cregs)
+        return cached(self._prepared, key, self._prepare, circuit)
+
+    def _prepare(self, circuit: QuantumCircuit) -> BindableCircuit:
+        try:
+            runner = self._build_runner(circuit)
+        except UnsupportedError:
+            return self.inner.prepare(translated(circuit, self) if self._is_ideal else circuit)
+        bindable = self.inner.prepare(circuit)
+        self._simulations[bindable] = _Simulation(runner)
+        return bindable
+
+    def _build_runner(self, circuit: QuantumCircuit) -> Runner:
+        """The circuit runs as it is, on its own qubits."""
+        flat = flattened(circuit)
+        if not 0 < len(clbits := written_clbits(flat)) <= _MAX_BITS:
+            raise UnsupportedError(f"it measures {len(clbits)} bits")
+        readout = OutcomeReadout(clbits, 2 ** len(clbits), np.arange(2 ** len(clbits)))
+        model = Model(flat, (), tuple(circuit.parameters), readout)
+        engine: LocalEngine
+        if self._is_ideal:
+            engine = StatevectorEngine(model)
+        elif composite_names(circuit):
+            raise UnsupportedError("the noise may know one of its composite gates")
+        else:
+            qubits = tuple(range(flat.num_qubits))
+            base = CompiledCircuit(widened(with_plain_registers(flat), self.device), qubits, qubits)
+            engine = NoisyEngine(CompiledModel(model, self.inner, 1, base), exact_votes=True)
+        return Runner(model, RunOptions(), engine, engine, None)
+
+    def check(self, bindable: BindableCircuit, shots: int) -> None:
+        if not self._is_ideal or self._simulation(bindable) is None:
+            super().check(bindable, shots)
+
+    def limits(self, bindable: BindableCircuit, shots: int) -> JobLimits:
+        return JobLimits() if self._simulation(bindable) else super().limits(bindable, shots)
+
+    def pace(self, bindable: BindableCircuit, shots: int, cores: int) -> Pace:
+        if (simulation := self._simulation(bindable)) is None:
+            return self.inner.pace(bindable, shots, cores)
+        return cast(Pace, simulation.runner.engine.pace(None, 1))
+
+    def run(
+        self,
+        bindable: BindableCircuit,
+        table: Floats,
+        shots: int,
+        rng: np.random.Generator,
+        cancelled: threading.Event | None = None,
+        advance: Callable[[float], None] = unwatched,
+    ) -> Iterator[Registers]:
+        if (simulation := self._simulation(bindable)) is None:
+            yield from self.inner.run(bindable, table, shots, rng, cancelled, advance)
+            return
+
+        def count(rows: int) -> None:
+            if cancelled is not None:
+                check_cancelled(cancelled)
+            advance(rows)
+
+        runner, values = simulation
+        table = table if values is None else values(table)
+        max_rows, _ = runner.capacity(None)
+        for start in range(0, len(table), max_rows):
+            batch = batch_of(table[start : start + max_rows])
+            yield registers_of(runner.model, _sample_bits(runner, batch, shots, rng, count))
+
+
+def batch_of(rows: Floats) -> Batch:
+    """The batch whose draws have these values, all columns varying."""
+    count, width = rows.shape
+    values, repeats = np.zeros((1, width)), np.array([count])
+    return Batch(values, None, repeats, np.arange(width), rows, seed=0, name="")
+
+
+def _sample_bits(
+    runner: Runner,
+    batch: Batch,
+    shots: int,
+    rng: np.random.Generator,
+    advance: Callable[[int], None],
+) -> Bools:
+    """The measured bits of each draw's shots, shape (draws, shots, bits), the lowest first."""
+    scores = cast(LocalEngine, runner.engine).score(batch, advance).values
+    below = np.cumsum(np.maximum(scores, 0), axis=1)
+    points = rng.random((len(scores), shots)) * below[:, -1:]
+    patterns = np.zeros(points.shape, dtype=np.int64)
+    bits = np.empty((*points.shape, scores.shape[1].bit_length() - 1), dtype=bool)
+    # A bisection of all rows at once, in which each step settles one bit.
+    for bit in reversed(range(bits.shape[-1])):
+        last_without = patterns + (1 << bit) - 1
+        bits[..., bit] = points >= np.take_along_axis(below, last_without, axis=1)
+        patterns += bits[..., bit] * (1 << bit)
+    return bits
+
+
+def registers_of(model: Model, bits: Bools) -> Registers:
+    """Pack the model's measured bits, which are on the last axis, as each register holds them."""
+    circuit = model.circuit
+    whole = np.zeros((*bits.shape[:-1], circuit.num_clbits), dtype=bool)
+    whole[..., cast(OutcomeReadout, model.readout).clbits] = bits
+    registers = {}
+    for register in circuit.cregs:
+        own = whole[..., [circuit.find_bit(clbit).index for clbit in register]]
+        registers[register.name] = np.packbits(own, axis=-1, bitorder="little")[..., ::-1]
+    return registers
