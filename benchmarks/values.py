@@ -14,7 +14,7 @@ from qiskit_smoothcert import SmoothedClassifier, SmoothedEstimator
 
 from ._sizes import size
 
-DRAWS = size(2000, smoke=200)
+DRAWS = size(4000, smoke=200)
 REPEATS = size(25, smoke=1)
 SETS_BY_WIDTH = size({1: 200, 2: 200, 4: 100, 8: 40, 12: 5, 14: 1}, smoke={2: 2})
 WIDTHS_FOR_ONE_SET = size((2, 4, 8, 12), smoke=(2,))
@@ -42,7 +42,7 @@ def compare(width, observable, sigma, sets):
     circuit = efficient_su2(width, reps=3)
     theta = np.random.default_rng(0).uniform(-np.pi, np.pi, (sets, circuit.num_parameters))
     clf = SmoothedClassifier(circuit, observables=observable, sigma=sigma, seed=0)
-    estimator = SmoothedEstimator(sigma, num_samples=DRAWS, seed=0)
+    estimator = SmoothedEstimator(sigma, num_samples=DRAWS // 2, seed=0)  # As many give evs.
     calls = (
         lambda: clf.run([(None, theta)], num_samples=DRAWS).result(),
         lambda: estimator.run([(circuit, observable, theta)]).result()[0].data,

@@ -37,7 +37,7 @@ from ._execution.streams import Purpose, stream
 from ._internals.machine_learning import is_renamed
 from ._methods.shots import BuiltInAdapter
 from ._model.arguments import parameter_names, read_sizes
-from ._model.renaming import sigma_of_angles
+from ._model.renaming import refuse_gradient, sigma_of_angles
 from ._numbers import Floats, real_number, resolve_seed, whole_number
 
 _counting = threading.Lock()
@@ -127,6 +127,8 @@ class SmoothedSampler(BaseSamplerV2):  # type: ignore[misc]
         circuits = {id(pub.circuit): pub.circuit for pub in coerced}.values()
         smoothing = self._smoothing
         if any(map(is_renamed, circuits)):
+            if isinstance(self._inner, SmoothingAdapter):
+                refuse_gradient("changes the noise of the SmoothedSampler inside this one")
             sigma = sigma_of_angles(self._checked_sigma)
             smoothing = SmoothingAdapter(self._inner, sigma, self._shots_per_draw)
         # A sampler that wraps this one is probed with a circuit that is not the user's.

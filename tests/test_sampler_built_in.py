@@ -6,16 +6,19 @@ import numpy as np
 import pytest
 from qiskit import ClassicalRegister, QuantumCircuit, QuantumRegister
 from qiskit.circuit import Parameter
-from qiskit.circuit.library import real_amplitudes
+from qiskit.circuit.library import real_amplitudes, z_feature_map
 from qiskit.primitives import StatevectorSampler
 from qiskit.quantum_info import Statevector
 from qiskit_aer import AerSimulator
 from qiskit_aer.noise import NoiseModel
 from qiskit_ibm_runtime.fake_provider import FakeManilaV2
+from qiskit_machine_learning.algorithms import VQC
+from qiskit_machine_learning.optimizers import L_BFGS_B
 from scipy.stats import chisquare, norm
 
 from qiskit_smoothcert import NoisySimulator, SmoothedClassifier, SmoothedSampler
 from qiskit_smoothcert._engines.samplers.aer import AerAdapter, FakeBackendAdapter
+from qiskit_smoothcert.integrations import SmoothedGradient
 from tests.devices import fractional
 from tests.engines.device.support import coin
 from tests.test_sampler import A, B, bits, chance_of_one, pair
@@ -104,6 +107,17 @@ def test_an_rzz_beyond_a_devices_range_is_folded_after_the_noise():
     sampler = SmoothedSampler(NoisySimulator(fractional([(0, 1)])), 1.0, seed=0)
     found = bits(sampler, circuit, [0.0], 20_000)
     assert 1 - found[:, 0].mean() == pytest.approx(chance_of_one(0, 1), abs=0.02)
+
+
+@pytest.mark.usefixtures("no_aer")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_vqc_learns_by_gradients():
+    X, y = np.array([[0.0, 0], [0.1, 0.1], [1.5, 0], [1.6, 0.1]]), np.array([0, 0, 1, 1])
+    sampler = SmoothedSampler(None, 0.05, seed=0)
+    parts = {"feature_map": z_feature_map(2, reps=1), "ansatz": real_amplitudes(2, reps=1)}
+    model = VQC(**parts, sampler=sampler, optimizer=L_BFGS_B(maxiter=4), initial_point=np.ones(4))
+    model.neural_network.gradient = SmoothedGradient(sampler)
+    assert model.fit(X, y).score(X, y) == 1
 
 
 def test_a_dynamic_circuit_goes_to_aer():

@@ -16,7 +16,7 @@ from qiskit import QuantumCircuit
 from .._circuits.definitions import composite_names
 from .._circuits.fingerprint import snapshot
 from .._circuits.flatten import flattened
-from .._circuits.wires import walk, without_final_measurements, written_clbits
+from .._circuits.wires import written_clbits
 from .._engines.base import Batch, LocalEngine, Pace, check_cancelled, unwatched
 from .._engines.device.adapter import Adapter, JobLimits, Registers
 from .._engines.device.binding import BindableCircuit
@@ -31,12 +31,14 @@ from .._numbers import Bools, Floats
 from .recent import cached
 
 _MAX_BITS = 16  # Each draw has a score for each pattern.
+_CACHED_SCORES = 2**17  # A batch with more would be sampled from main memory.
+_MIN_ROWS = 16  # Fewer would leave lanes of the kernels empty.
 
 
 class _Simulation(NamedTuple):
     runner: Runner
-    values: Callable[[Floats], Floats] | None = None
-    """Turns a bindable's table into the model's, if the two differ."""
+    of_source: bool
+    """Whether the model takes a bindable's table, and not the values that it makes of that."""
 
 
 class BuiltInAdapter(Adapter):
@@ -64,7 +66,7 @@ class BuiltInAdapter(Adapter):
     def runner_for(self, bindable: BindableCircuit) -> Runner | None:
         """That of a circuit which has just been prepared; None if Aer runs it."""
         simulation = self._simulation(bindable)
-        return None if simulation is None or simulation.values else simulation.runner
+        return simulation.runner if simulation and simulation.of_source else None
 
     def _simulation(self, bindable: BindableCircuit) -> _Simulation | None:
         """A classifier adds states and bases to what was prepared, so that gets its own engine."""
@@ -74,20 +76,20 @@ class BuiltInAdapter(Adapter):
             # An engine would fold an rzz again, with further gates that err.
             if not (folds_rzz and "rzz" in bindable.circuit.count_ops()):
                 with suppress(UnsupportedError):
-                    simulation = _Simulation(self._build_runner(bindable.circuit), bindable.values)
+                    simulation = _Simulation(self._build_runner(bindable.circuit), of_source=False)
             self._simulations[bindable] = simulation
         return self._simulations[bindable]
 
     def prepare(self, circuit: QuantumCircuit, unfolded: Collection[str] = ()) -> BindableCircuit:
         if unfolded:
             return self.inner.prepare(circuit, unfolded)
-        if self._is_ideal:
+        if (seen := snapshot(circuit)) is None and self._is_ideal:
             circuit = flattened(circuit)
-        if (gates := snapshot(without_final_measurements(circuit))) is None:
+            seen = snapshot(circuit)
+        if seen is None:
             return self._prepare(circuit)
-        measured = [(*q, *c) for step, q, c in walk(circuit) if step.name == "measure"]
-        key = gates, tuple(measured), tuple(circuit.clbits), tuple(circuit.cregs)
-        return cached(self._prepared, key, self._prepare, circuit)
+        registers = tuple((register.name, *register) for register in circuit.cregs)
+        return cached(self._prepared, (seen, registers), self._prepare, circuit)
 
     def _prepare(self, circuit: QuantumCircuit) -> BindableCircuit:
         try:
@@ -95,7 +97,7 @@ class BuiltInAdapter(Adapter):
         except UnsupportedError:
             return self.inner.prepare(translated(circuit, self) if self._is_ideal else circuit)
         bindable = self.inner.prepare(circuit)
-        self._simulations[bindable] = _Simulation(runner)
+        self._simulations[bindable] = _Simulation(runner, of_source=True)
         return bindable
 
     def _build_runner(self, circuit: QuantumCircuit) -> Runner:
@@ -146,9 +148,10 @@ class BuiltInAdapter(Adapter):
                 check_cancelled(cancelled)
             advance(rows)
 
-        runner, values = simulation
-        table = table if values is None else values(table)
-        max_rows, _ = runner.capacity(None)
+        runner, of_source = simulation
+        table = table if of_source else bindable.values(table)
+        in_cache = max(_MIN_ROWS, _CACHED_SCORES // runner.model.readout.num_classes)
+        max_rows = min(runner.capacity(None)[0], in_cache)
         for start in range(0, len(table), max_rows):
             batch = batch_of(table[start : start + max_rows])
             yield registers_of(runner.model, _sample_bits(runner, batch, shots, rng, count))
@@ -169,16 +172,18 @@ def _sample_bits(
     advance: Callable[[int], None],
 ) -> Bools:
     """The measured bits of each draw's shots, shape (draws, shots, bits), the lowest first."""
-    scores = cast(LocalEngine, runner.engine).score(batch, advance).values
-    below = np.cumsum(np.maximum(scores, 0), axis=1)
-    points = rng.random((len(scores), shots)) * below[:, -1:]
+    # The chances of all bits, of all but the highest, and so on down to none.
+    marginals = [cast(LocalEngine, runner.engine).score(batch, advance).values]
+    while half := marginals[-1].shape[1] // 2:
+        marginals.append(marginals[-1][:, :half] + marginals[-1][:, half:])
+    points = rng.random((len(batch.offsets), shots)) * marginals.pop()
     patterns = np.zeros(points.shape, dtype=np.int64)
-    bits = np.empty((*points.shape, scores.shape[1].bit_length() - 1), dtype=bool)
-    # A bisection of all rows at once, in which each step settles one bit.
-    for bit in reversed(range(bits.shape[-1])):
-        last_without = patterns + (1 << bit) - 1
-        bits[..., bit] = points >= np.take_along_axis(below, last_without, axis=1)
-        patterns += bits[..., bit] * (1 << bit)
+    bits = np.empty((*points.shape, len(marginals)), dtype=bool)
+    for bit, chances in enumerate(reversed(marginals)):
+        with_zero = np.take_along_axis(chances, patterns, axis=1)
+        bits[..., bit] = is_one = points >= with_zero
+        points -= with_zero * is_one
+        patterns += is_one * (1 << bit)
     return bits
 
 

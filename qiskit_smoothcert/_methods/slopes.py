@@ -29,7 +29,7 @@ _GOLDEN_RATIO = (1 + 5**0.5) / 2
 _PHASED = ("r", "xx_plus_yy", "xx_minus_yy")  # Their second angle is that of two rotations.
 
 
-class _Piece(NamedTuple):
+class _Summand(NamedTuple):
     """A batch whose weighted rows add to some of the slopes."""
 
     place: tuple[Any, ...]
@@ -38,12 +38,12 @@ class _Piece(NamedTuple):
 
 
 class _Summing:
-    def batch(self, chunk: _Piece) -> Batch:
+    def batch(self, chunk: _Summand) -> Batch:
         return chunk.batch
 
     outline = batch
 
-    def reduce(self, chunk: _Piece, scores: Scores) -> tuple[tuple[Any, ...], Floats]:
+    def reduce(self, chunk: _Summand, scores: Scores) -> tuple[tuple[Any, ...], Floats]:
         rows = scores.values if scores.gradients is None else scores.gradients
         return chunk.place, chunk.weights @ rows
 
@@ -85,15 +85,15 @@ class ExactSlopes(Task[Floats]):
 
     def rounds(self) -> list[Round]:
         draws = self._shape[0] * len(self._weights) * self._passes
-        return [Round(draws, lambda: (piece.batch for piece in self._pieces()))]
+        return [Round(draws, lambda: (summand.batch for summand in self._summands()))]
 
     def perform(self, session: Session) -> Floats:
         slopes = np.zeros((self._shape[0], len(self.runner.model.columns), self._shape[2]))
-        for (place, share), _ in session.run(self._pieces()):
+        for (place, share), _ in session.run(self._summands()):
             slopes[place] += share
         return slopes[:, self._columns]
 
-    def _pieces(self) -> Iterator[_Piece]:
+    def _summands(self) -> Iterator[_Summand]:
         max_rows = min(self.runner.capacity(None))
         cut = self._by_adjoint if self._is_adjoint else self._by_differences
         for index in range(self._shape[0]):
@@ -102,18 +102,18 @@ class ExactSlopes(Task[Floats]):
                 own = slice(start, start + max_rows)
                 yield from cut(index, rows[own], self._weights[own])
 
-    def _by_adjoint(self, index: int, rows: Floats, weights: Floats) -> Iterator[_Piece]:
+    def _by_adjoint(self, index: int, rows: Floats, weights: Floats) -> Iterator[_Summand]:
         for score in range(self._shape[2]):
             batch = replace(batch_of(rows), cotangent=_picking(score))
-            yield _Piece((index, slice(None), score), batch, weights)
+            yield _Summand((index, slice(None), score), batch, weights)
 
-    def _by_differences(self, index: int, rows: Floats, weights: Floats) -> Iterator[_Piece]:
+    def _by_differences(self, index: int, rows: Floats, weights: Floats) -> Iterator[_Summand]:
         # Each row is an input without noise, which an engine computes in double precision.
         still = replace(batch_of(rows[:, :0]), repeats=np.ones(len(rows), dtype=np.int64))
         for column, step in product(self._columns, (_STEP, -_STEP)):
             moved = rows.copy()
             moved[:, column] += step
-            yield _Piece((index, column), replace(still, values=moved), weights / (2 * step))
+            yield _Summand((index, column), replace(still, values=moved), weights / (2 * step))
 
 
 def _picking(score: int) -> Callable[[Floats, slice], Floats]:

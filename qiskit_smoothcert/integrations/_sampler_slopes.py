@@ -68,7 +68,7 @@ def sampler_slopes(
         for members, task in exact:
             slopes = execute(task, Controls(Seed.of(0), cancelled=cancelled, progress=None)).result
             model, patterns = task.runner.model, np.arange(slopes.shape[-1])
-            bits = patterns[:, None] >> np.arange(len(patterns).bit_length() - 1) & 1
+            bits = (patterns[:, None] >> np.arange(len(patterns).bit_length() - 1) & 1) == 1
             outcomes, places = _outcomes(asked[members[0]].circuit, registers_of(model, bits))
             for index, own in zip(members, slopes, strict=True):
                 gradients[index] = [_by_outcome(outcomes, places, row) for row in own]

@@ -207,5 +207,8 @@ def test_a_sampler_refuses_such_a_gradient_too():
     sampler = SmoothedSampler(None, 0.1)
     with pytest.raises(ValueError, match=r"share the noise of w.*SmoothedGradient"):
         theirs.ParamShiftSamplerGradient(sampler).run([turned(W, W, measured=True)], [[1]]).result()
+    nested = theirs.ParamShiftSamplerGradient(SmoothedSampler(sampler, 0.1))
+    with pytest.raises(ValueError, match=r"inside this one.*SmoothedGradient"):
+        nested.run([turned(W, measured=True)], [[1]]).result()
     with pytest.raises(ValueError, match=r"cannot be found.*SmoothedGradient"):
         sampler.run([(turned(Parameter("__gθ0"), measured=True), [1])])

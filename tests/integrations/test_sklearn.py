@@ -55,7 +55,7 @@ def test_a_grid_search_varies_how_the_classifier_runs():
     search = GridSearchCV(estimator, grid, cv=2, scoring=shots_taken).fit(X / 100, y)
     assert search.cv_results_["mean_test_score"].tolist() == [0, 5]
     found = search.best_estimator_.classifier_
-    assert (found.noise_on, found.seed) == ("angles", 7)
+    assert (found.sites, found.seed) == (threshold().with_options(noise_on="angles").sites, 7)
     assert estimator.fit(X / 100, y).classifier_.shots == 3
     assert get_tags(estimator.set_params(sampler=StatevectorSampler())).non_deterministic
 

@@ -7,6 +7,7 @@ from qiskit.circuit import Parameter
 from qiskit.transpiler import generate_preset_pass_manager
 
 from qiskit_smoothcert import SmoothedEstimator
+from qiskit_smoothcert.integrations import SmoothedGradient
 from tests.engines.runtime.parts import steps_of
 
 
@@ -46,6 +47,17 @@ def test_the_allowance_is_compared_with_all_circuits_before_any_is_paid_for(
     assert not server.jobs
     server.limit = 4.2
     estimator(backend).run(two_circuits(), journal=journal).result()
+    assert len(server.paid) == 2
+
+
+def test_a_gradient_is_paid_for_in_two_jobs_and_only_if_both_are_affordable(server, backend):
+    arguments = [two_circuits()[0][0]], ["Z"], [[np.pi / 2]]
+    dear = SmoothedEstimator(0.01, sampler=backend, shots=20_000, num_samples=20, alpha=0.1)
+    with pytest.raises(ValueError, match="needs budget="):
+        SmoothedGradient(dear).run(*arguments)
+    assert not server.jobs
+    result = SmoothedGradient(estimator(backend, seed=0)).run(*arguments).result()
+    assert result.gradients[0] == pytest.approx(-1)
     assert len(server.paid) == 2
 
 
