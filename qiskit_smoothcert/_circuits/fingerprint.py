@@ -157,13 +157,13 @@ def snapshot(circuit: QuantumCircuit) -> Hashable | None:
     gates = []
     for instruction in circuit.data:
         gate = instruction.operation
-        if not instruction.is_standard_gate() and not isinstance(gate, Barrier):
+        if not instruction.is_standard_gate() and not isinstance(gate, Barrier | Measure):
             return None
         # Qiskit compares the numbers in an expression loosely, but prints all their digits.
-        printed = map(str, gate.params)
-        gates.append((gate.name, gate.label, instruction.qubits, *gate.params, *printed))
+        printed, wires = map(str, gate.params), (*instruction.qubits, *instruction.clbits)
+        gates.append((gate.name, gate.label, wires, *gate.params, *printed))
     layout = None if circuit.layout is None else original_qubits(circuit)
-    return tuple(circuit.qubits), tuple(circuit.parameters), layout, tuple(gates)
+    return (*circuit.qubits, *circuit.clbits), tuple(circuit.parameters), layout, tuple(gates)
 
 
 def _scoped_instructions(

@@ -31,7 +31,8 @@ from .._storage.migrations import Caller
 from .._storage.schemas import JournalPart, Span, StreamsLine
 from .statistic import ClassScores, Statistic, slices
 
-_NOISE, _VOTES, _SAMPLER, _UNIFORMS, _FAULTS = range(5)  # The first key of each kind of stream.
+# The first key of each kind of stream.
+_NOISE, _VOTES, _SAMPLER, _UNIFORMS, _SHARED, _FAULTS = range(6)
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +61,12 @@ class Draws:
         for (index, start, _), rows in zip(chunk.spans, slices(outline.repeats), strict=True):
             streams = partial(stream, self.seed, self.purpose, _NOISE, *self.keys[index].tolist())
             noise = Noise(self.table.sigma[index, smoothed])
-            noise.fill(offsets[rows], start, streams, self.fill_normal)
+            out, own = offsets[rows], self.statistic.own_draws
+            if own is not None:
+                out, rest = np.split(out, [max(0, own - start)])
+                shared = partial(stream, self.seed, self.purpose, _SHARED)
+                noise.fill(rest, max(0, start - own), shared, self.fill_normal)
+            noise.fill(out, start, streams, self.fill_normal)
         return replace(outline, varying=self.table.model.site_columns[smoothed], offsets=offsets)
 
     def _with_faults(self, batch: Batch, chunk: Chunk) -> Batch:
@@ -266,9 +272,8 @@ class Sampling(ResumableTask[Any]):
             drawn = np.zeros_like(self._everyone)
             try:
                 for chunk, summary in self._ledger.run(session, look, self._cut(look, active)):
-                    inputs, repeats = chunk.inputs, chunk.repeats
-                    evidence.add(inputs, repeats, summary)
-                    drawn[inputs] += repeats
+                    evidence.add(chunk, summary)
+                    drawn[chunk.inputs] += chunk.repeats
             except BudgetSpent as spent:
                 # The budget is charged without regard to votes, so whole looks remain valid.
                 complete = active[drawn[active] == stop - start]

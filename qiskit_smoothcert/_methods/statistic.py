@@ -5,21 +5,18 @@ the summaries to its `Accumulator`. Every draw must count once, whatever its sco
 """
 
 from abc import ABC, abstractmethod
-from collections import defaultdict
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self, cast
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._circuits.fingerprint import digest
+from .._execution.chunks import Chunk
 from .._model.faults import Faults
 from .._model.model import Model
 from .._model.pubs import InputTable
-from .._model.readout import ObservableReadout
 from .._model.votes import cast_votes
 from .._numbers import Floats, Ints
-from ..stats._median import MedianBand
 from ..stats._procedure import Decision, Procedure
 
 
@@ -32,8 +29,8 @@ class Accumulator(ABC):
         """The inputs that take the draws of the next look."""
 
     @abstractmethod
-    def add(self, inputs: Ints, repeats: Ints, summary: NDArray[Any]) -> None:
-        """Take in the summary of a chunk that has `repeats` draws for each of `inputs`."""
+    def add(self, chunk: Chunk, summary: NDArray[Any]) -> None:
+        """Take in the summary of a chunk."""
 
     def end_look(self) -> None:  # noqa: B027
         """Note that every active input has all the draws of this look."""
@@ -58,6 +55,11 @@ class Statistic(ABC):
     def looks(self) -> tuple[int, ...]:
         """The numbers of rows at which an input may stop."""
         return (1,)
+
+    @property
+    def own_draws(self) -> int | None:
+        """After so many draws of an input, if any number, all inputs have the same noise."""
+        return None
 
     @property
     def num_uniforms(self) -> int:
@@ -162,8 +164,8 @@ class _Tallies(Accumulator):
     def active(self) -> Ints:
         return np.asarray(self._tracker.active)
 
-    def add(self, inputs: Ints, repeats: Ints, summary: Ints) -> None:
-        self._look[inputs] += summary
+    def add(self, chunk: Chunk, summary: Ints) -> None:
+        self._look[chunk.inputs] += summary
 
     def end_look(self) -> None:
         self._tracker.observe(self._look[self.active])
@@ -176,68 +178,6 @@ class _Tallies(Accumulator):
         for index in complete:
             evidence[index] = np.concatenate([evidence[index], self._look[None, index]])
         return self._procedure.replay(evidence, self._uniforms)
-
-
-@dataclass(frozen=True, eq=False)
-class Values(Statistic):
-    """Each draw adds the expectations of the model's observables as they are."""
-
-    model: Model
-    procedure: MedianBand
-
-    @property
-    def looks(self) -> tuple[int, ...]:
-        return (self.procedure.num_samples,)
-
-    def request(self) -> dict[str, Any]:
-        return self.procedure.to_dict()
-
-    def summarize(
-        self, scores: Floats, repeats: ArrayLike, rng: np.random.Generator, rounding: float
-    ) -> Floats:
-        """For each input, the bound on its rounding and then its scores, row by row."""
-        if not np.isfinite(scores).all():
-            raise RuntimeError("the engine returned values that are not finite")
-        return np.concatenate([np.append(rounding, scores[rows]) for rows in slices(repeats)])
-
-    def start(self, num_inputs: int, uniforms: Floats) -> Accumulator:
-        scales = cast(ObservableReadout, self.model.readout).scales
-        return _Samples(self.procedure, num_inputs, scales)
-
-    def stream_keys(self, table: InputTable, shots: int | None) -> Ints:
-        """One seed serves many models here, and no two of them may share draws or job tags."""
-        own = np.frombuffer(bytes.fromhex(digest([self.model.fingerprint, shots])), "<u4", 4)
-        return np.column_stack([np.tile(own, (len(table), 1)), table.stream_keys()])
-
-
-class _Samples(Accumulator):
-    """Holds an input's draws only until they are complete, so memory does not grow with inputs."""
-
-    def __init__(self, band: MedianBand, num_inputs: int, scales: Floats) -> None:
-        self._band, self._scales = band, scales
-        self._waiting: dict[int, list[Floats]] = defaultdict(list)
-        self._drawn = np.zeros(num_inputs, dtype=np.int64)
-        self._fields = np.full((4, num_inputs, len(scales)), np.nan)
-
-    @property
-    def active(self) -> Ints:
-        return np.flatnonzero(self._drawn < self._band.num_samples)
-
-    def add(self, inputs: Ints, repeats: Ints, summary: Floats) -> None:
-        self._drawn[inputs] += repeats
-        for index, own in zip(inputs, slices(1 + repeats * len(self._scales)), strict=True):
-            self._waiting[index].append(summary[own])
-            if self._drawn[index] == self._band.num_samples:
-                parts = self._waiting.pop(index)
-                values = np.concatenate([part[1:] for part in parts]).reshape(-1, len(self._scales))
-                # Rounding moves an order statistic no further than it moves any one draw.
-                slack = max(part[0] for part in parts) * self._scales
-                fields = self._band.measure(values) + np.outer([0, 0, -1, 1], slack)
-                self._fields[:, index] = np.clip(fields, -self._scales, self._scales)
-
-    def decision(self, complete: Ints | None = None) -> Floats:
-        """Shape (4, inputs, observables), in the order of `MedianBand.measure`."""
-        return self._fields
 
 
 @dataclass(frozen=True, eq=False)
@@ -263,8 +203,8 @@ class _Rows(Accumulator):
     def active(self) -> Ints:
         return np.arange(len(self._scores))
 
-    def add(self, inputs: Ints, repeats: Ints, summary: Floats) -> None:
-        self._scores[inputs] = summary
+    def add(self, chunk: Chunk, summary: Floats) -> None:
+        self._scores[chunk.inputs] = summary
 
     def decision(self, complete: Ints | None = None) -> Floats:
         return self._scores

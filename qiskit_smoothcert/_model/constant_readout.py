@@ -53,7 +53,7 @@ def for_any_input(
 
 def for_call(model: Model, *, has_states: bool) -> list[Note]:
     """For a model without features. If its weights are all bound, the sites stand in for them."""
-    if has_note(model.notes, _NOTHING):
+    if has_note(model.notes, _NOTHING) or not model.columns:
         return []
     parameters, qubits = model.influences(starts_in_zero=not has_states)
     if has_states:

@@ -250,7 +250,7 @@ class Model:
         if choice is not None:
             chosen = choose_sites(model._with_all_pulses, model._own_sites, error_model, choice)
             model = replace(model, chosen_sites=chosen)
-        if not model.sites:
+        if not model.sites and (error_model.on_features or not model.reads_values):
             raise ValueError(
                 f"the circuit has no {noise_on} to put noise on; {model._remedy_for_no_sites}"
             )

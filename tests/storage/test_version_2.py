@@ -82,8 +82,10 @@ def test_journals_resume_without_a_draw_and_with_the_same_streams(copy_of, monke
     assert_same(threshold().certify(X, journal=copy_of("journal-v2.jsonl"), **QUESTION), votes)
     resumed = band(copy_of("journal-v2-estimator.jsonl"))
     allowance = {"lower": -1.2e-5, "upper": 1.2e-5}  # The stored draws are in single precision.
-    for name in values:
-        assert resumed[name] == pytest.approx(values[name] + allowance.get(name, 0), abs=1e-5)
+    for name in allowance:
+        assert resumed[name] == pytest.approx(values[name] + allowance[name], abs=1e-5)
+    done = json.loads((STORED / "journal-v2-estimator.jsonl").read_text().splitlines()[-1])
+    assert resumed.evs == np.median(done["values"][1:])  # It has no draws but those of the band.
 
 
 def test_a_fit_for_a_tolerance_resumes(copy_of):
