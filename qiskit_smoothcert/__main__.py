@@ -61,7 +61,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if options.command == "verify":
             print(verify(options.file, options.model, options.interpret))
         elif options.command == "report":
-            print(f"Wrote {_report(options.file, options.labels, options.output)}")
+            print(f"Wrote {_report(options.file, options.labels, options.output, options.title)}")
         else:
             run_demo(
                 num_qubits=options.qubits,
@@ -76,10 +76,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _report(file: str, labels: str | None, output: str | None) -> Path:
+def _report(file: str, labels: str | None, output: str | None, title: str | None) -> Path:
     certificates = Certificates(read_record(file))  # Without the user's Enum, its names will do.
     page = Path(output or Path(file).with_suffix(".html")).expanduser()
-    certificates.save_report(page, None if labels is None else _labels(labels, certificates))
+    certificates.save_report(
+        page, None if labels is None else _labels(labels, certificates), title=title
+    )
     return page
 
 
@@ -156,6 +158,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     report.add_argument("file", help="a file written by Certificates.save")
     report.add_argument("--labels", help="a JSON file with the list of true labels, for accuracy")
+    report.add_argument("--title", help="the page's heading")
     report.add_argument("--output", help="the page to write (default: the file's name with .html)")
     return parser
 

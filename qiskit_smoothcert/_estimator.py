@@ -10,7 +10,7 @@ from collections.abc import Hashable, Iterable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import numpy as np
 from qiskit import QuantumCircuit
@@ -26,6 +26,7 @@ from qiskit.primitives.containers.estimator_pub import EstimatorPub
 
 from ._circuits.fingerprint import snapshot
 from ._circuits.flatten import check_pass_manager, flattened
+from ._engines.goal import Request, read_goal
 from ._engines.select import MAX_SHOTS, Runner, RunOptions, build_runner, compiler_for, runs_exactly
 from ._execution.budget import Plan
 from ._execution.execute import Controls
@@ -40,6 +41,7 @@ from ._model.error_models import ERROR_MODELS
 from ._model.model import Model
 from ._model.pubs import Terms, operator_of, requests_of
 from ._model.renaming import current_renamings, refuse_gradient, sigma_of_angles
+from ._model.tolerance import DEVICE, Tolerance, means_device
 from ._notes import Note, announce
 from ._numbers import Floats, one_of, whole_number
 from ._storage.files import FilePath, has_content
@@ -50,6 +52,12 @@ from .stats._median import MedianBand
 _LARGEST_SHIFTED_SIGMA = 0.05
 """A median is no sinusoid of an angle. Up to here, the shift rule errs by about 1% of its size."""
 
+_CEILINGS = Note(
+    "ceilings",
+    "The band covers every fixed error at the sites whose infidelity, for the pulse that runs, is "
+    "at most the published rate. It is about these ceilings under the simulated noise, not the "
+    "real device.",
+)
 _NO_SITES = Note(
     "no-sites",
     "The circuit has no sites, so its band is the plain value and covers no error in its angles.",
@@ -86,7 +94,8 @@ class SmoothedEstimator(BaseEstimatorV2):  # type: ignore[misc]
             parameter, parameter vector, site name or kind of site, the rest being 0.
         radius: The size of the errors to cover, in units of sigma.
         tolerance: In place of ``radius``, the error to cover on all sites at once and in either
-            direction. It takes the same forms as ``sigma``.
+            direction. It takes the same forms as ``sigma``, or ``"device"`` for what the published
+            rates of a ``NoisySimulator``'s backend allow, under that simulator's noise.
         parameters: With ``noise_on="parameters"``, the ones to perturb: parameters, parameter
             vectors, or the names of either. ``None`` is all, those that carry data included.
         noise_on: As for :class:`SmoothedClassifier`.
@@ -139,7 +148,10 @@ class SmoothedEstimator(BaseEstimatorV2):  # type: ignore[misc]
         # A tolerance's radius depends on each circuit's sites, so it is checked with the circuit.
         self._band = MedianBand.of(num_samples, alpha, radius if tolerance is None else 0)
         self._sigma = read_sizes("sigma", sigma)
-        self._tolerance = None if tolerance is None else read_sizes("tolerance", tolerance)
+        self._on_device = means_device(tolerance, "tolerance")
+        self._tolerance = None
+        if tolerance is not None and not self._on_device:
+            self._tolerance = read_sizes("tolerance", tolerance)
         self._parameters = None if parameters is None else parameter_names(parameters, "parameters")
         self._sampler, self._shots, self._pass_manager = sampler, shots, pass_manager
         self._seed = Seed.of(seed)
@@ -188,9 +200,10 @@ class SmoothedEstimator(BaseEstimatorV2):  # type: ignore[misc]
         coerced = [EstimatorPub.coerce(pub, precision) for pub in pubs]
         resumes = ERROR_MODELS[self._noise_on].physical and journal is not None
         parts, circuits = self._parts(coerced, journal if resumes else None)
+        unlisted = DEVICE if self._on_device else None
         given = [
             {
-                "tolerance": None if circuit.tolerance is None else circuit.tolerance.tolist(),
+                "tolerance": unlisted if circuit.tolerance is None else circuit.tolerance.tolist(),
                 "target_precision": pub.precision,
                 "circuit_metadata": dict(pub.circuit.metadata),
             }
@@ -250,9 +263,21 @@ class SmoothedEstimator(BaseEstimatorV2):  # type: ignore[misc]
                     # A change of basis has added a site.
                     own = circuits[index] = self._smoothed(runner.model)
                 if (circuit, asked) not in parts:
-                    parts[circuit, asked] = EstimatorPart(runner, own.sigma, own.band, [])
+                    parts[circuit, asked] = self._part(runner, own)
                 parts[circuit, asked].requests.append((index, request))
         return list(parts.values()), circuits
+
+    def _part(self, runner: Runner, circuit: _NoisyCircuit) -> EstimatorPart:
+        """A device's tolerance is known only once the circuit has its qubits."""
+        if not (self._on_device and runner.model.sites):
+            return EstimatorPart(runner, circuit.sigma, circuit.band, [])
+        goal = read_goal(runner, None, circuit.sigma, Request(DEVICE, 0))
+        radius = cast(Tolerance, goal.tolerance).radius(goal.noise(circuit.sigma))
+        return EstimatorPart(runner, circuit.sigma, self._band_for(float(radius)), [], (_CEILINGS,))
+
+    def _band_for(self, radius: float) -> MedianBand:
+        goal = f"the tolerance, which is a radius of {radius:.3g} at this sigma,"
+        return MedianBand.of(self._band.num_samples, self._band.alpha, radius, goal)
 
     def _prepare(
         self, circuit: QuantumCircuit, known: dict[Hashable, _NoisyCircuit], earlier: Journal | None
@@ -317,9 +342,7 @@ class SmoothedEstimator(BaseEstimatorV2):  # type: ignore[misc]
         if self._tolerance is not None:
             tolerance = read_tolerance(self._tolerance, model, sigma)
             noise = model.noise(sigma)
-            radius = float(noise.length(noise.worst_error(tolerance)))
-            goal = f"the tolerance, which is a radius of {radius:.3g} at this sigma,"
-            band = MedianBand.of(band.num_samples, band.alpha, radius, goal)
+            band = self._band_for(float(noise.length(noise.worst_error(tolerance))))
         return _NoisyCircuit(model, sigma, tolerance, band)
 
     def _runner(

@@ -40,7 +40,13 @@ from ..stats._procedure import Decision, Procedure
 from ..stats._settings import FIXED_METHODS, checked_alpha
 from .sampling import Sampling
 from .statistic import Votes
-from .subject import Description, checked_angle_lengths, describe_goal, unsmoothed_notes
+from .subject import (
+    Description,
+    checked_angle_lengths,
+    describe_goal,
+    summarize_circuit,
+    unsmoothed_notes,
+)
 
 _log = logging.getLogger(__name__)
 
@@ -274,6 +280,7 @@ class Certification:
         announce(note for pub in pubs for note in unsmoothed_notes(runner.model, pub))
         self._level: dict[str, Any] = {
             **describe_goal(goal, table),
+            "circuit": summarize_circuit(runner.model),
             "idle_sites": list(compress(runner.model.site_names, goal.idle)),
             "alpha": float(options.alpha),
             "simultaneous_inputs": len(table) if options.simultaneous else None,

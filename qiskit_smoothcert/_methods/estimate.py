@@ -56,6 +56,7 @@ class EstimatorPart:
     band: MedianBand
     requests: list[tuple[int, Request]]
     """Each with the number of its PUB."""
+    notes: tuple[Note, ...] = ()
 
     def pub(self) -> Pub:
         theta = np.concatenate([request.theta for _, request in self.requests])
@@ -134,6 +135,7 @@ class Estimation:
 
 def _entries(part: EstimatorPart, metadata: Metadata) -> dict[str, Any]:
     notes = [note for note in metadata.notes if note.code != ASSUMES_ZEROS.code]  # As all PUBs do.
+    notes += part.notes
     if part.runner.shots is not None:
         notes.append(_SHOT_NOISE)
     texts = [*part.runner.model.error_model.caveats, *(note.text for note in notes)]

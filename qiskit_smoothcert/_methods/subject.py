@@ -16,10 +16,11 @@ from .._engines.select import Runner
 from .._execution.task import Task
 from .._model.model import Model
 from .._model.pubs import InputTable, Pub
+from .._model.readout import ObservableReadout
 from .._model.tolerance import DEVICE
 from .._notes import Note, announce
 from .._numbers import Bools, Floats, real_array
-from .._storage.schemas import Receipt, StoredDevice, Subject
+from .._storage.schemas import CircuitSummary, Receipt, StoredDevice, Subject
 from .._version import __version__
 from ..stats._over_rotation import angle_lengths
 
@@ -82,6 +83,16 @@ def describe(runner: Runner, pub: Pub, engine_notes: Iterable[Note], *, bare: bo
         engine_settings=runner.engine.settings() or {},
         notes=notes,
         versions=_versions(),
+    )
+
+
+def summarize_circuit(model: Model) -> CircuitSummary:
+    given = model.as_written
+    return CircuitSummary(
+        qubits=len(given.input_qubits),
+        gates={name: n for name, n in given.circuit.count_ops().items() if name != "barrier"},
+        features=[feature.name for feature in given.features],
+        reads_observables=isinstance(given.readout, ObservableReadout),
     )
 
 

@@ -330,7 +330,7 @@ class Certificates(PubResult):  # type: ignore[misc]
         """
         write_record(self._record, path)
 
-    def save_report(self, path: FilePath, y: Any = None) -> None:
+    def save_report(self, path: FilePath, y: Any = None, *, title: str | None = None) -> None:
         """Write one self-contained HTML page that explains these certificates to a reader.
 
         It has the verdict, what is not covered, the figures, the inputs and the receipt. The
@@ -339,8 +339,9 @@ class Certificates(PubResult):  # type: ignore[misc]
         Args:
             path: The page to write.
             y: The true labels, without which the page says nothing about accuracy.
+            title: The page's heading, such as the name of the model and of the data.
         """
-        report.write_report(self._record, None if y is None else self._correct(y), path)
+        report.write_report(self._record, None if y is None else self._correct(y), path, title)
 
     @classmethod
     def load(cls, path: FilePath) -> Self:

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 from qiskit.utils.optionals import HAS_MATPLOTLIB
 
+from .._engines.device.error_rates import rate_at_ceiling
 from .._model.error_models import ERROR_MODELS
 from .._model.sites import AMPLITUDE, FEATURE, gate_of
 from .._numbers import Bools
@@ -25,11 +26,15 @@ from ..stats._settings import FIXED_METHODS
 from . import figures, table
 from .map_layout import MAX_IN_A_LINE
 from .record import Record
-from .verdict import first_names, verdict_on
+from .verdict import ceilings_in_words, faults_in_words, first_names, verdict_on
 
 _MAX_ROWS = 60
 """A longer table is folded away, and its weakest rows are shown in its place."""
 _WEAKEST_ROWS = 25
+_REMARKS = {
+    "cz-as-pulses", "handed-to-aer", "moved", "precision-missed", "undecided-mixture", "unsmoothed",
+}  # fmt: skip
+"""The codes of the notes that say how the run went, and not what could change an answer."""
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1b1b1b; background: white;
@@ -64,25 +69,30 @@ tr, section:last-child { break-inside: avoid }
 """
 
 
-def write_report(record: Record, correct: Bools | None, path: FilePath) -> None:
+def write_report(record: Record, correct: Bools | None, path: FilePath, title: str | None) -> None:
     """Write the page; `correct` tells for each input whether its label is the true one."""
+    if title is not None and not isinstance(title, str):
+        raise TypeError(f"title must be text, got {title!r:.60}")
     check_writable(path)
     sections = {
-        "Verdict": _verdict(record, correct),
-        "What is claimed": _claim(record),
+        "Verdict": [*_verdict(record, correct)],
+        "The circuit and the data": [_terms(_subject(record))],
+        "What is claimed": [*_claim(record)],
+        "The device's published rates": [*_rates(record)],
         "What is not covered": [_list(_limits(record))],
-        "How much error is covered": _sizes(record, correct),
-        "Inputs": _inputs(record, correct),
+        "How much error is covered": [*_sizes(record, correct)],
+        "Inputs": [*_inputs(record, correct)],
         "Receipt": [_terms(_receipt(record))],
-        "How to verify this": _how_to_verify(),
+        "How to verify this": [*_how_to_verify()],
     }
     body = "\n".join(
-        "\n".join([f"<section>{_tag('h2', title)}", *parts, "</section>"])
-        for title, parts in sections.items()
+        "\n".join([f"<section>{_tag('h2', heading)}", *parts, "</section>"])
+        for heading, parts in sections.items()
+        if parts
     )
-    title = "Certified robustness of a quantum classifier"
+    title = title or "Certified robustness of a quantum classifier"
     write_text(
-        check_replaceable(path, "report", mark=_tag("title", title).encode()),
+        check_replaceable(path, "report", mark=_POLICY.encode()),
         f'<!DOCTYPE html>\n<html lang="en"><head><meta charset="utf-8">'
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
@@ -124,7 +134,62 @@ def _verdict(record: Record, correct: Bools | None) -> Iterator[str]:
             f"Right and certified: {passed:,} of {size:,} ({_percent(passed / size)}). Certified "
             f"but wrong: {certified.sum() - passed:,}. This counts these {noun}s, and no others."
         )
-    yield _list([*facts, f"The circuits ran on this simulator or device: {metadata.engine}."])
+    facts.append(f"The circuits ran on this simulator or device: {metadata.engine}.")
+    if metadata.shots is None:
+        facts.append(
+            "Its votes use exact scores, which no hardware gives. A classifier with shots is "
+            "another one, and needs certificates of its own."
+        )
+    yield _list(facts)
+
+
+def _subject(record: Record) -> Iterator[tuple[str, Any]]:
+    metadata, circuit = record.metadata, record.metadata.circuit
+    weights = _count(len(metadata.weights), "weight")
+    inputs = _count(math.prod(metadata.input_shape), "input")
+    if circuit is None:
+        yield "Circuit", f"{weights}; the file records no more of it"
+    else:
+        gates = ", ".join(f"{count:,} {name}" for name, count in circuit.gates.items())
+        yield "Circuit", f"{_count(circuit.qubits, 'qubit')} and {weights}: {gates}"
+        yield "Readout", "the expectations of observables" if circuit.reads_observables else "bits"
+    if metadata.prepares_states:
+        inputs += ", each a quantum state"
+    elif circuit is not None and circuit.features:
+        inputs += (
+            f" with {_count(len(circuit.features), 'feature')}: {first_names(circuit.features)}"
+        )
+    yield "Data", inputs
+    yield "Classes", first_names([str(label) for label in record.classes], _MAX_ROWS)
+
+
+def _rates(record: Record) -> Iterator[str]:
+    """What was certified, beside what the device's rates allow."""
+    metadata, device = record.metadata, record.metadata.device
+    if device is None:
+        return
+    rows = [["Error", "Published", "Which allows", "Certified"]]
+    ceilings = np.array(device.ceilings or np.zeros((1, len(metadata.sites))))
+    for unit, sites in table.sites_by_unit(metadata.site_kinds).items():
+        kind, part = (AMPLITUDE, "Drive pulse") if unit == "%" else ("coupling", "Two-qubit pulse")
+        if not (own := ceilings[:, sites][ceilings[:, sites] > 0]).size:
+            continue
+        rates = [rate_at_ceiling(kind, size) for size in (own.min(), own.max())]
+        asked = "all of that" if isinstance(metadata.tolerance, str) else "see each input"
+        if isinstance(metadata.tolerance, list):
+            asked = table.span_in_words(np.array(metadata.tolerance)[sites], unit)
+        infidelity = f"{table.span_in_words(rates, '%')} infidelity"
+        rows.append([part, infidelity, table.span_in_words(own, unit), asked])
+    if device.fault_rate is not None:
+        allowed, certified = (
+            f"{rate:.1%} of shots" for rate in (device.fault_rate, metadata.fault_rate)
+        )
+        rows.append(["Ruined shots", "gate and readout errors, T1 and T2", allowed, certified])
+    yield _table(rows)
+    words = ceilings_in_words(metadata) if isinstance(metadata.tolerance, str) else []
+    if metadata.fault_rate:
+        words.append(faults_in_words(metadata))
+    yield from (_tag("p", text) for text in words)
 
 
 def _goal(record: Record) -> str:
@@ -176,6 +241,12 @@ def _claim(record: Record) -> Iterator[str]:
         "whose length, in units of sigma, is at most the input's radius R."
         + (f" That length leaves out {idle}, which cannot affect it here." if idle else ""),
     )
+    predict = 'predict(rule="mean")' if metadata.rule == "mean" else "predict()"
+    yield _tag(
+        "p",
+        f"To rely on it, answer with the classifier's {predict}, with the same shots. It says that "
+        "an answer is stable, not that it is right.",
+    )
     risk = f"For each input, the chance of a false certificate is at most {metadata.alpha:g}."
     if (together := metadata.simultaneous_inputs) is not None:
         risk = (
@@ -188,35 +259,46 @@ def _claim(record: Record) -> Iterator[str]:
 
 
 def _limits(record: Record) -> Iterator[str]:
+    """What could change a certified answer, the likeliest to matter first."""
     metadata = record.metadata
     verdict = verdict_on(metadata, "", _certified(record))
-    predict = 'predict(rule="mean")' if metadata.rule == "mean" else "predict()"
-    yield (
-        "The bare circuit, without the added noise, is not certified. To rely on a certificate, "
-        f"answer with the classifier's {predict}, with the same shots."
-    )
-    yield "A certificate says that an answer is stable, not that it is right."
-    yield (
-        f"The claim is about the engine that took the votes ({metadata.engine}), with the noise "
-        "that it had then. It does not cover another simulator or device, or drift during the run."
-    )
+    if metadata.has_device_faults:
+        yield (
+            "A device that does not fit the model, or whose rates have drifted past it. "
+            "Certificates.applies_to compares the rates of the day."
+        )
+    else:
+        yield (
+            f"Any other engine than the one that took the votes ({metadata.engine}), any other "
+            "noise than it had then, and drift during the run."
+        )
+    yield "The bare circuit, without the added noise."
     if gates := Counter(map(gate_of, verdict.uncovered_gates)):
         yield f"These gates are assumed exact: {', '.join(f'{n} {k}' for k, n in gates.items())}."
     if bare := np.flatnonzero(~record.sigma.all(axis=0) & ~record.idle).tolist():
         names = first_names([metadata.sites[site] for site in bare])
         yield f"No error is covered where sigma is 0, as it is on: {names}."
-    yield from verdict.notes
+    remarks = {note.text for note in metadata.notes if note.code in _REMARKS}
+    if metadata.device is not None and metadata.fault_rate:  # It stands beside the rates.
+        remarks.add(faults_in_words(metadata))
+    yield from (note for note in verdict.notes if note not in remarks)
 
 
 def _sizes(record: Record, correct: Bools | None) -> Iterator[str]:
     procedure, metadata = record.procedure, record.metadata
-    if procedure.target_radius is not None and procedure.method not in FIXED_METHODS:
+    if _stopped_early(record):
         goal = "target radius" if metadata.tolerance is None else "tolerance"
         yield _tag(
             "p",
             f"A call with a {goal} stops early: each input draws only until that is decided. So "
-            f"the curve ends near that {goal}, and the sizes in the figures and the table are not "
-            f"the most that could be proven. To find that, certify without a {goal}.",
+            f"the sizes here are not the most that could be proven. To find that, certify without "
+            f"a {goal}.",
+        )
+    elif count := np.count_nonzero(record.decision.counts.max(axis=1) == procedure.num_samples):
+        yield _tag(
+            "p",
+            f"All {procedure.num_samples:,} draws agreed for {_count(count, 'result')}. Their "
+            "sizes are only the most that so many draws can show, and more draws could prove more.",
         )
     if not HAS_MATPLOTLIB:
         yield _tag(
@@ -225,7 +307,8 @@ def _sizes(record: Record, correct: Bools | None) -> Iterator[str]:
             "install matplotlib and write this report again.",
         )
         return
-    yield _curve(record, correct)
+    if not _stopped_early(record):  # Otherwise the curve is a rectangle.
+        yield _curve(record, correct)
     if figures.has_map(record):
         yield _figure(
             lambda ax: figures.device_map(record, slice(None), ax),
@@ -258,19 +341,23 @@ def _curve(record: Record, correct: Bools | None) -> str:
 
 def _inputs(record: Record, correct: Bools | None) -> Iterator[str]:
     size = len(record.uniforms)
-    header, *rows = table.text_rows(record, range(size))
+    header, *rows = _without_constant_columns(record, table.text_rows(record, range(size)))
     if correct is not None:
         header.insert(2, "right")
         for row, right, votes in zip(rows, correct, record.decision.num_samples, strict=True):
             row.insert(2, "yes" if right else "no" if votes else "")
-    yield _tag(
-        "p",
+    legend = (
         "A label in parentheses abstains: nothing is certified for it. The status refuted means "
         "that the vote is not clear enough for the target, and undecided that the draws did not "
-        "settle it. The smallest semi-axis is how far any one site may be off alone. The "
-        f"tolerance is how far all may be off at once, {_unit(record)}. R follows from the bounds "
-        "on the top class and its rivals. Every bound is rounded to its safe side.",
+        "prove it."
     )
+    if "R" in header:
+        legend += (
+            " The smallest semi-axis is how far any one site may be off alone. The tolerance is "
+            f"how far all may be off at once, {_unit(record)}. R follows from the bounds on the "
+            "top class and its rivals. Every bound is rounded to its safe side."
+        )
+    yield _tag("p", legend)
     if size <= _MAX_ROWS:
         yield _table([header, *rows])
         return
@@ -286,11 +373,27 @@ def _inputs(record: Record, correct: Bools | None) -> Iterator[str]:
     yield f"<details>{_tag('summary', f'All {size:,} rows')}{_table([header, *rows])}</details>"
 
 
+def _without_constant_columns(record: Record, cells: list[list[str]]) -> list[list[str]]:
+    """After a run with a tolerance, the figures that follow from an input's status are left out."""
+    if record.metadata.tolerance is None:
+        return cells
+    header, *rows = cells
+    statuses = len({row[header.index("status")] for row in rows})
+    kept = [
+        column
+        for column, name in enumerate(header)
+        if name in ("input", "label", "status")
+        or len({(row[header.index("status")], row[column]) for row in rows}) > statuses
+    ]
+    return [[row[column] for column in kept] for row in cells]
+
+
 def _receipt(record: Record) -> Iterator[tuple[str, Any]]:
     metadata, draws = record.metadata, record.decision.num_samples
     yield "Engine", metadata.engine
     for index, line in enumerate(table.receipt_lines(metadata)):
         yield "" if index else "Run", line
+    yield from (("Note", note.text) for note in metadata.notes if note.code in _REMARKS)
     yield "Method", f"{metadata.method}, {metadata.bound} bound, rule {metadata.rule}"
     yield "Draws", f"{draws.sum():,} in all, of at most {metadata.num_samples:,} an input"
     yield "Noise on", metadata.noise_on
@@ -325,6 +428,12 @@ def _how_to_verify() -> Iterator[str]:
         "from the file, run:",
     )
     yield _tag("pre", "python -m qiskit_smoothcert report certificates.json")
+
+
+def _stopped_early(record: Record) -> bool:
+    return (
+        record.procedure.target_radius is not None and record.procedure.method not in FIXED_METHODS
+    )
 
 
 def _certified(record: Record) -> Bools:

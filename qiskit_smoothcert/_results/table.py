@@ -184,6 +184,13 @@ def sizes_in_words(sizes: ArrayLike, kinds: Sequence[str]) -> str:
     return ", ".join(by_kind)
 
 
+def span_in_words(sizes: ArrayLike, unit: str) -> str:
+    """Such as "1.2% to 3.4%", to two digits."""
+    scale, suffix = (100, unit) if unit == "%" else (1, "")
+    ends = (f"{scale * size:.2g}{suffix}" for size in (np.min(sizes), np.max(sizes)))
+    return " to ".join(dict.fromkeys(ends)) + ("" if suffix else f" {unit}")
+
+
 def printable(text: str) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
 

@@ -15,10 +15,10 @@ import numpy as np
 from .._engines.device.error_rates import DRIFT_FACTOR
 from .._model.arguments import per_site
 from .._model.error_models import ERROR_MODELS
-from .._model.sites import AMPLITUDE, VIRTUAL_GATE, gate_of
+from .._model.sites import VIRTUAL_GATE, gate_of
 from .._numbers import Bools, Floats
 from .._storage.schemas import CertificateMetadata, Metadata, StoredDevice
-from .table import printable
+from .table import printable, sites_by_unit, span_in_words
 
 _MAX_NAMED = 6
 _ADDED_PULSES = {
@@ -110,15 +110,14 @@ def faults_in_words(metadata: Metadata) -> str:
 def ceilings_in_words(metadata: CertificateMetadata) -> list[str]:
     """What the tolerance "device" means at the rates that the metadata has."""
     device = cast(StoredDevice, metadata.device)
-    ceilings, is_drive = np.array(device.ceilings), np.equal(metadata.site_kinds, AMPLITUDE)
-    parts = []
-    for sites, scale, form in (
-        (is_drive, 100, "{}% on each drive pulse"),
-        (~is_drive, 1, "{} rad on each two-qubit pulse, shared by its coupling and its two phases"),
-    ):
-        if (own := scale * ceilings[:, sites][ceilings[:, sites] > 0]).size:
-            span = " to ".join(dict.fromkeys(f"{size:.2g}" for size in (own.min(), own.max())))
-            parts.append(form.format(span))
+    ceilings, parts = np.array(device.ceilings), []
+    pulses = {
+        "%": "each drive pulse",
+        "rad": "each two-qubit pulse, in coupling and phases together",
+    }
+    for unit, sites in reversed(sites_by_unit(metadata.site_kinds).items()):
+        if (own := ceilings[:, sites][ceilings[:, sites] > 0]).size:
+            parts.append(f"{span_in_words(own, unit)} on {pulses[unit]}")
     when = f" of {device.calibration[:10]}" if device.calibration else ""
     lines = [
         "The model has every fixed error at the sites whose infidelity, for the pulse that runs, "

@@ -70,6 +70,8 @@ def _taken_on_trust(record: Record, model: Model) -> Iterator[str]:
     yield f"the inputs{angles}"
     compiled = "" if _is_simulated(record) else ", and what was compiled for it"
     yield f"the engine, {record.metadata.engine}{compiled}"
+    if record.metadata.circuit is not None:
+        yield "the report's summary of the circuit"
     if record.metadata.device is not None:
         yield "the device's published rates"
     if record.metadata.fingerprint_is_outline and any(details(model.describe())):

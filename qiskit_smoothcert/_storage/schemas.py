@@ -303,8 +303,7 @@ class Metadata(Subject, Receipt):
             if entries.get(name) is None:
                 entries.pop(name, None)
         entries["notes"] = [note.text for note in self.notes]
-        if isinstance(entries.get("device"), Schema):
-            entries["device"] = entries["device"].model_dump()
+        entries |= {name: e.model_dump() for name, e in entries.items() if isinstance(e, Schema)}
         return copy.deepcopy(entries)
 
 
@@ -323,12 +322,22 @@ class StoredDevice(Schema):
     """The rate without room for drift, if the faults stand for all of the device's noise."""
 
 
+class CircuitSummary(Schema):
+    """The circuit as the user gave it, for a reader."""
+
+    qubits: NonNegativeInt
+    gates: dict[str, PositiveInt]
+    features: list[str]
+    reads_observables: bool
+
+
 class CertificateMetadata(Metadata):
     sigma: Array
     simultaneous_inputs: PositiveInt | None
     tolerance: list[NonNegativeFloat] | Literal["device"] | None
     fault_rate: Annotated[float, Field(ge=0, lt=0.5)] = 0.0
     device: StoredDevice | None = None
+    circuit: CircuitSummary | None = None
     engine_details: str | None = None
     """A hash of what `engine_settings` leave out: empty if nothing, and None if not known."""
     method: str

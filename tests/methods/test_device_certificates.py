@@ -11,7 +11,13 @@ from qiskit_aer import AerSimulator
 from qiskit_aer.noise import NoiseModel, depolarizing_error, thermal_relaxation_error
 from scipy.stats import binom, norm
 
-from qiskit_smoothcert import Certificates, NoisySimulator, SmoothedClassifier, SmoothedSampler
+from qiskit_smoothcert import (
+    Certificates,
+    NoisySimulator,
+    SmoothedClassifier,
+    SmoothedEstimator,
+    SmoothedSampler,
+)
 from qiskit_smoothcert.__main__ import main
 from tests.devices import encoded_ansatz, rated_line
 
@@ -168,7 +174,6 @@ def test_it_says_what_differs(clf, result):
         "sigma": {"sigma": 0.05},
         "layouts": {"copies": 1},
         "this engine is none": {"sampler": None},
-        "code of its own": {"sampler": SmoothedSampler(backend(), sigma={"x": 3.0})},
         "noise model of its own": {"sampler": noisier},
     }.items():
         verdict = result.applies_to(clf.with_options(**options))
@@ -246,6 +251,15 @@ def test_input_states_are_covered_only_at_the_very_rates_that_were_certified():
     assert not result.applies_to(clf.with_options(sampler=backend(0.19)))
 
 
+def test_a_sampler_that_changes_the_circuit_is_no_device():
+    clf = classifier(NoisySimulator(backend()))
+    result = clf.certify(X[:1], tolerance="device", num_samples=2000)
+    assert result.applies_to(clf.with_options(sampler=backend()))
+    verdict = result.applies_to(clf.with_options(sampler=SmoothedSampler(backend(), {"x": 3.0})))
+    assert not verdict
+    assert "code of its own" in repr(verdict)
+
+
 def test_a_backend_is_asked_for_the_rates_that_it_has_now(clf, result):
     device = clf.with_options(sampler=(changing := backend()))
     assert result.applies_to(device).covered.any()
@@ -260,6 +274,20 @@ def test_too_many_couplers_for_any_sigma_are_refused_before_any_work():
     asked = {"tolerance": "device", "fault_rate": 0}
     with pytest.raises(ValueError, match="even with the largest sigma"):
         clf.certify(np.zeros((2, 4)), **asked)
+
+
+def test_the_estimators_band_is_as_wide_as_the_ceiling_of_its_pulses():
+    circuit = QuantumCircuit(1)
+    circuit.sx(0)
+    simulator = NoisySimulator(rated_line(2, sx=SX, readout=0.0, t1=1e3, t2=1e3))
+    options = {"noise_on": "calibration", "shots": None, "num_samples": 20_000, "seed": 0}
+    estimator = SmoothedEstimator(0.08, tolerance="device", sampler=simulator, **options)
+    (result,) = estimator.run([(circuit, "Z")]).result()
+    factor = 1 - 2 * np.arcsin(np.sqrt(1.5 * SX)) / (np.pi / 2)
+    edges = (1 - 2 * SX) * np.cos(np.pi / 2 * np.array([1 / factor, factor]))
+    assert edges[0] - 0.01 < result.data.lower < edges[0]
+    assert edges[1] < result.data.upper < edges[1] + 0.01
+    assert "not the real device" in result.metadata["notes"][-1]
 
 
 def test_advice_and_plans_price_the_predictions(clf):

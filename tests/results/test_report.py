@@ -11,10 +11,11 @@ from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter
 from qiskit.utils.optionals import HAS_MATPLOTLIB
 
-from qiskit_smoothcert import Certificates, SmoothedClassifier
+from qiskit_smoothcert import Certificates, NoisySimulator, SmoothedClassifier
 from qiskit_smoothcert.__main__ import main
 from qiskit_smoothcert._results import figures
 from tests.classifiers import at_radius, threshold
+from tests.devices import encoded_ansatz, rated_line
 
 X, Y = at_radius(3, -3, 3, 0, 0.3), [1, 0, 0, 1, 1]
 """At a tolerance of one sigma, two are right and covered, and one is wrong and covered."""
@@ -83,17 +84,50 @@ def test_the_verdict_counts_what_is_right_and_covered(decided, report, curves):
     assert "errors of up to 0.1 rad, of either sign, on 1 weight." in page.text
     assert "Right and certified: 2 of 5 (40%). Certified but wrong: 1." in page.text
     assert "population" not in page.text
-    assert not curves[0].collections
     assert "stops early" in page.text
     assert all(note in page.text for note in decided.covers_error(0.1).notes)
     assert [row[2] for row in page.tables[0][:4]] == ["right", "yes", "yes", "no"]
+    assert not curves
+    assert page.tables[0][0] == ["input", "label", "right", "status", "draws"]
+    assert "1 qubit and 1 weight" in page.text
+    assert "5 inputs with 1 feature" in page.text
+    assert "which no hardware gives" in page.text
+
+
+def test_a_run_without_a_goal_has_its_curve_and_names_the_limit_of_its_draws(report, curves):
+    result = threshold(sigma=0.1).certify(at_radius(8, -8, 1.5, 0), num_samples=500)
+    page = report(result, [1, 1, 1, 1], drawn=True)
+    assert "All 500 draws agreed for 2 results" in page.text
     assert [image[1:4] for image in page.images] == [b"PNG"]
+    assert not curves[0].collections
     sizes, shares = curves[0].lines[0].get_data()
-    assert (shares[0], sizes[-1]) == (0.4, pytest.approx(0.1, rel=0.1))
+    assert (shares[0], sizes[-1]) == (0.5, pytest.approx(result.largest_error()[0]))
 
 
-def test_without_labels_nothing_is_called_right(decided, report, curves):
-    page = report(decided, drawn=True)
+def test_a_title_stays_text_and_its_page_can_be_replaced(decided, tmp_path):
+    for title in ("<b>First</b>", "Tumours, by <i>"):
+        decided.save_report(path := tmp_path / "report.html", title=title)
+    assert Page(path).text.count("Tumours, by <i>") == 2
+
+
+def test_the_ceilings_stand_beside_the_published_rates(report):
+    circuit, readout = encoded_ansatz(2, reps=1)
+    simulator = NoisySimulator(rated_line(2, sx=3e-4, rzz=2e-3))
+    options = {"noise_on": "calibration", "sampler": simulator, "theta": [0.1] * 4, "sigma": 0.08}
+    clf = SmoothedClassifier(circuit, **readout, **options)
+    result = clf.certify([[0.1, 0.2]], tolerance="device")
+    _, couplers, drives, faults = (page := report(result)).tables[0]
+    assert couplers == ["Two-qubit pulse", "0.2% infidelity", "0.1 rad", "all of that"]
+    assert drives == ["Drive pulse", "0.03% infidelity", "2.7%", "all of that"]
+    assert faults[3] == f"{result.metadata['fault_rate']:.1%} of shots"
+    limits = page.text.partition("What is not covered")[2].partition("How much error")[0]
+    assert limits.strip().startswith("A device that does not fit the model")
+    assert "runs as one rx" not in limits
+    assert report(clf.certify([[0.1, 0.2]], tolerance=0.01)).tables[0][1][3] == "0.01 rad"
+
+
+def test_without_labels_nothing_is_called_right(report, curves):
+    page = report(threshold(sigma=0.1).certify(at_radius(3, -3, 3, 0, 0)), drawn=True)
     assert "No true labels" in page.text
     assert "population" not in page.text
     assert "right" not in page.tables[0][0]
@@ -119,10 +153,10 @@ def test_the_claim_follows_the_options(report, options, said, early):
 @pytest.mark.parametrize(
     ("noise_on", "sites", "exact", "images"),
     [
-        ("parameters", "1 weight", "2 sx, 1 cz", 1),
-        ("angles", "1 gate angle", "2 sx, 1 cz", 2),
-        ("pulses", "2 pulses at once", "1 cz", 2),
-        ("calibration", "4 calibration sites at once", None, 2),
+        ("parameters", "1 weight", "2 sx, 1 cz", 0),
+        ("angles", "1 gate angle", "2 sx, 1 cz", 1),
+        ("pulses", "2 pulses at once", "1 cz", 1),
+        ("calibration", "4 calibration sites at once", None, 1),
     ],
 )
 def test_every_kind_of_site(report, noise_on, sites, exact, images):

@@ -52,6 +52,13 @@ def ceiling(device: Device, kind: str, gate: str, qubits: tuple[int, ...]) -> fl
     return 2 * math.sqrt(-math.log1p(-1.25 * rate))
 
 
+def rate_at_ceiling(kind: str, size: float) -> float:
+    """The inverse of `ceiling`."""
+    if kind == AMPLITUDE:
+        return math.sin(size * math.pi / 4) ** 2 / 1.5
+    return -math.expm1(-(size**2) / 4) / 1.25
+
+
 def benchmarked_gate(site: Site, device: Device) -> str:
     """The gate whose rate limits the site."""
     if site.kind == AMPLITUDE:

@@ -143,8 +143,10 @@ def test_a_readout_counts_with_its_larger_error(kingston):
     metadata = published_fault_rate(circuit, FakeKingston())
     own = properties.qubit_property(metadata["layouts"][0][0])
     larger = max(own["prob_meas0_prep1"][0], own["prob_meas1_prep0"][0])
-    assert larger > own["readout_error"][0] + 1e-3
-    assert larger < metadata["device"]["fault_rate"] < larger + 2e-3
+    assert larger > own["readout_error"][0] + 5e-4
+    assert metadata["device"]["fault_rate"] == pytest.approx(
+        larger + 3 * properties.gate_error("sx", metadata["layouts"][0]), abs=2e-4
+    )
 
 
 def test_the_layout_is_the_one_that_needs_the_least():
