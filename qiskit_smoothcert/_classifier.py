@@ -566,7 +566,8 @@ class SmoothedClassifier:
                 and takes all draws; see :doc:`/device`.
             fault_rate: Also cover each shot being ruined with up to this probability, on top of
                 the engine's noise. Under ``"device"`` the votes are noiseless, and the rate follows
-                from the published ones. The default is that with ``tolerance="device"``, else 0.
+                from the published ones. That is the default with ``tolerance="device"``, unless a
+                head or ``rule="mean"`` rules a fault rate out. Otherwise the default is 0.
 
         Returns:
             A certificate or an abstention for each input, with the evidence.

@@ -62,7 +62,7 @@ def run_page(page):
 
 
 @pytest.mark.docs
-@pytest.mark.parametrize("page", [p for p in PAGES if p.stem != "device"], ids=lambda p: p.stem)
+@pytest.mark.parametrize("page", [p for p in PAGES if p.stem != "sites"], ids=lambda p: p.stem)
 def test_page(page):
     assert len(run_page(page)) > 2
 
@@ -77,7 +77,7 @@ def test_the_readme_example_certifies_most_of_its_test_set():
 
 @pytest.mark.docs
 def test_an_imported_vqc_gives_the_same_certificates_in_a_new_process():
-    example = run_page(ROOT / "docs" / "device.md")
+    example = run_page(ROOT / "docs" / "sites.md")
     script = """
 import json, sys
 from qiskit_smoothcert import SmoothedClassifier

@@ -111,7 +111,7 @@ def describe_goal(goal: Goal, table: InputTable) -> dict[str, Any]:
             rates=device.rates_hash,
             circuit=compiled.gates_hash,
             ceilings=None if ceilings is None else ceilings.tolist(),
-            fault_rate=rate,
+            published_fault_rate=rate,
         )
     return {
         "tolerance": DEVICE if goal.has_device_tolerance else tolerance,

@@ -112,7 +112,7 @@ def _within_todays_rates(
     claim, radius = record.metadata, record.decision.radius
     stored, fault = cast(StoredDevice, claim.device), shot_fault(compiled, device, None, 1.0)
     if claim.prepares_states:  # The rates are still those under which the preparations counted.
-        fault = fault._replace(rate=cast(float, stored.fault_rate))
+        fault = fault._replace(rate=cast(float, stored.published_fault_rate))
     if not fault.rate <= claim.fault_rate:
         raise ValueError(
             f"today's allow a fault rate of {fault.rate:.3g}, most of it from {fault.worst}, but "

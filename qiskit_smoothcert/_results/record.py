@@ -239,7 +239,10 @@ def _check_request(metadata: CertificateMetadata, procedure: Procedure, num_inpu
             raise ValueError(f"it states {name}={stated!r} but was computed with {used!r}")
     if procedure.pessimistic != (metadata.fault_rate > 0):
         raise ValueError(f"it states fault_rate={metadata.fault_rate:g}, but its bounds do not")
-    if metadata.device is not None and (metadata.device.fault_rate or 0) > metadata.fault_rate:
+    if (
+        metadata.device is not None
+        and (metadata.device.published_fault_rate or 0) > metadata.fault_rate
+    ):
         raise ValueError("its fault_rate is below that of its device")
     alpha = metadata.alpha
     if metadata.simultaneous_inputs is not None:

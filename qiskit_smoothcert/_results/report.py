@@ -180,9 +180,9 @@ def _rates(record: Record) -> Iterator[str]:
             asked = table.span_in_words(np.array(metadata.tolerance)[sites], unit)
         infidelity = f"{table.span_in_words(rates, '%')} infidelity"
         rows.append([part, infidelity, table.span_in_words(own, unit), asked])
-    if device.fault_rate is not None:
+    if device.published_fault_rate is not None:
         allowed, certified = (
-            f"{rate:.1%} of shots" for rate in (device.fault_rate, metadata.fault_rate)
+            f"{rate:.1%} of shots" for rate in (device.published_fault_rate, metadata.fault_rate)
         )
         rows.append(["Ruined shots", "gate and readout errors, T1 and T2", allowed, certified])
     yield _table(rows)

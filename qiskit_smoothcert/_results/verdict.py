@@ -98,11 +98,11 @@ def faults_in_words(metadata: Metadata) -> str:
         return "A change in decoherence or readout error is not covered."
     rate = f"{math.floor(1e4 * metadata.fault_rate) / 100:g}%"
     claim = f"each shot may be ruined with a chance of up to {rate}, independently of its outcome"
-    if metadata.device is None or metadata.device.fault_rate is None:
+    if metadata.device is None or metadata.device.published_fault_rate is None:
         return f"On top of the engine's own noise, {claim}. Less noise than that is not covered."
     return (
         f"In place of decoherence and readout error, {claim}. The published rates allow "
-        f"{metadata.device.fault_rate:.2%}, and each is taken {DRIFT_FACTOR:g} times, as room for "
+        f"{metadata.device.published_fault_rate:.2%}, and each is taken {DRIFT_FACTOR:g} times, as room for "
         "drift. Bursts that ruin whole draws are not covered."
     )
 
@@ -124,7 +124,7 @@ def ceilings_in_words(metadata: CertificateMetadata) -> list[str]:
         f"is at most the published rate{when}: up to {', and '.join(parts) or 'nothing'}. The "
         "answer holds if the device fits this model."
     ]
-    if device.fault_rate is None:
+    if device.published_fault_rate is None:
         lines.append("It is about these ceilings under the simulated noise, not the real device.")
     return lines
 

@@ -70,6 +70,10 @@ def _taken_on_trust(record: Record, model: Model) -> Iterator[str]:
     yield f"the inputs{angles}"
     compiled = "" if _is_simulated(record) else ", and what was compiled for it"
     yield f"the engine, {record.metadata.engine}{compiled}"
+    if record.metadata.idle_sites and not _is_simulated(record):
+        yield "that its noise does not reach the readout from the idle sites"
+    if record.metadata.fault_rate:
+        yield "the fault rate at which the votes were cast"
     if record.metadata.circuit is not None:
         yield "the report's summary of the circuit"
     if record.metadata.device is not None:

@@ -318,7 +318,7 @@ class StoredDevice(Schema):
     """A hash of the gates that the first copy runs."""
     ceilings: list[list[NonNegativeFloat]] | None
     """For each copy and site, in the units of a tolerance; None if the sites have none."""
-    fault_rate: NonNegativeFloat | None
+    published_fault_rate: NonNegativeFloat | None
     """The rate without room for drift, if the faults stand for all of the device's noise."""
 
 
@@ -355,7 +355,7 @@ class CertificateMetadata(Metadata):
 
     @property
     def has_device_faults(self) -> bool:
-        return self.device is not None and self.device.fault_rate is not None
+        return self.device is not None and self.device.published_fault_rate is not None
 
 
 class StoredCertificate(Schema):

@@ -54,7 +54,7 @@ NEEDS_SHOTS = [
 REFUSALS = [
     Refusal(
         "needs a circuit compiled for a device",
-        "device.md",
+        "sites.md",
         '`"calibration"` and `"pulses"` need the circuit in a device\'s gates',
         lambda case: case.physical and case.form == "logical",
     ),
@@ -84,7 +84,7 @@ REFUSALS = [
     ),
     Refusal(
         "an input's preparation runs .* so no site covers its error",
-        "device.md",
+        "sites.md",
         "A preparation that drives a qubit or uses a coupler without a site is refused",
         lambda case: case.noise_on == "calibration" and case.is_prepared,
     ),

@@ -246,7 +246,7 @@ def test_input_states_are_covered_only_at_the_very_rates_that_were_certified():
     waiting.delay(5, 0, "us")
     clf = SmoothedClassifier(circuit, noise_on="calibration", sampler=NoisySimulator(backend(0.2)))
     result = clf.certify([waiting], tolerance="device", num_samples=500)
-    assert result.metadata["device"]["fault_rate"] > 0.04
+    assert result.metadata["device"]["published_fault_rate"] > 0.04
     assert result.applies_to(clf.with_options(sampler=backend(0.2)))
     assert not result.applies_to(clf.with_options(sampler=backend(0.19)))
 

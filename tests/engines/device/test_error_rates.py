@@ -91,7 +91,9 @@ def test_faults_follow_the_wires_and_not_what_commutes():
     metadata = published_fault_rate(circuit, backend, interpret=lambda b: b & 1)
     # Two pulses, two rzz, the readout, and the start of the qubit that is not read.
     chances = np.array([1.5e-3, 1.5e-3, 1.25 * 5e-3, 1.25 * 5e-3, 0.01, 0.01])
-    assert metadata["device"]["fault_rate"] == pytest.approx(1 - np.prod(1 - chances), rel=1e-3)
+    assert metadata["device"]["published_fault_rate"] == pytest.approx(
+        1 - np.prod(1 - chances), rel=1e-3
+    )
     assert metadata["fault_rate"] == pytest.approx(1 - np.prod(1 - 1.5 * chances), rel=1e-3)
 
 
@@ -103,7 +105,7 @@ def test_a_wait_counts_by_the_qubits_coherence():
     circuit.delay(5, 0, "us")
     circuit.measure(0, 0)
     backend = rated_line(2, sx=1e-9, readout=0.0, t2=100e-6)
-    found = published_fault_rate(circuit, backend)["device"]["fault_rate"]
+    found = published_fault_rate(circuit, backend)["device"]["published_fault_rate"]
     assert found == pytest.approx(1 - math.exp(-5.06 / 100), rel=1e-2)
 
 
@@ -144,7 +146,7 @@ def test_a_readout_counts_with_its_larger_error(kingston):
     own = properties.qubit_property(metadata["layouts"][0][0])
     larger = max(own["prob_meas0_prep1"][0], own["prob_meas1_prep0"][0])
     assert larger > own["readout_error"][0] + 5e-4
-    assert metadata["device"]["fault_rate"] == pytest.approx(
+    assert metadata["device"]["published_fault_rate"] == pytest.approx(
         larger + 3 * properties.gate_error("sx", metadata["layouts"][0]), abs=2e-4
     )
 
