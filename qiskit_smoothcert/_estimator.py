@@ -26,7 +26,7 @@ from qiskit.primitives.containers.estimator_pub import EstimatorPub
 
 from ._circuits.fingerprint import snapshot
 from ._circuits.flatten import check_pass_manager, flattened
-from ._engines.goal import Request, read_goal
+from ._engines.goal import read_goal
 from ._engines.select import MAX_SHOTS, Runner, RunOptions, build_runner, compiler_for, runs_exactly
 from ._execution.budget import Plan
 from ._execution.execute import Controls
@@ -271,7 +271,7 @@ class SmoothedEstimator(BaseEstimatorV2):  # type: ignore[misc]
         """A device's tolerance is known only once the circuit has its qubits."""
         if not (self._on_device and runner.model.sites):
             return EstimatorPart(runner, circuit.sigma, circuit.band, [])
-        goal = read_goal(runner, None, circuit.sigma, Request(DEVICE, 0))
+        goal = read_goal(runner, None, circuit.sigma, DEVICE, fault_rate=0)
         radius = cast(Tolerance, goal.tolerance).radius(goal.noise(circuit.sigma))
         return EstimatorPart(runner, circuit.sigma, self._band_for(float(radius)), [], (_CEILINGS,))
 

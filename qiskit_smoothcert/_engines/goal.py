@@ -4,7 +4,7 @@ Certifying, training, advice and the estimator all read these two arguments here
 """
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -27,13 +27,6 @@ from .simulator.noisy.simulator import NoisyAdapter
 
 MAX_FAULT_RATE = 0.5
 States = tuple[InputState, ...] | None
-
-
-class Request(NamedTuple):
-    """The two arguments as the user gave them."""
-
-    tolerance: Any = None
-    fault_rate: Any = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,24 +60,29 @@ class Goal:
 
 
 def read_goal(
-    runner: Runner, states: States, sigma: Floats, request: Request, no_faults: str | None = None
+    runner: Runner,
+    states: States,
+    sigma: Floats,
+    given: Any,
+    fault_rate: Any,
+    no_faults: str | None = None,
 ) -> Goal:
-    """Check both arguments. `no_faults` names what, besides a head, takes no fault rate."""
-    model, tolerance, fault_rate = runner.model, None, request.fault_rate
+    """Check the `given` tolerance and the rate. `no_faults` names what, besides a head, takes no fault rate."""
+    model, tolerance = runner.model, None
     idle = idle_sites(model, runner.first_copy, has_states=states is not None)
     idle = idle & ~idle.all()  # Under a fixed answer all sites count, so that sizes stay finite.
     if model.head is not None:
         no_faults = "a head"
-    if means_device(request.tolerance, "tolerance"):
+    if means_device(given, "tolerance"):
         tolerance = device_tolerance(*_rehearsed(runner, "tolerance"), states, sigma)
         if fault_rate is None and no_faults is None:
-            fault_rate = request.tolerance
-    elif request.tolerance is not None:
-        tolerance = Tolerance(read_tolerance(request.tolerance, model, sigma, idle)[None])
+            fault_rate = given
+    elif given is not None:
+        tolerance = Tolerance(read_tolerance(given, model, sigma, idle)[None])
     is_device = means_device(fault_rate, "fault_rate")
     if not is_device:
-        given = 0 if fault_rate is None else fault_rate
-        fault_rate = real_number("fault_rate", given, zero=True, below=MAX_FAULT_RATE)
+        rate = 0 if fault_rate is None else fault_rate
+        fault_rate = real_number("fault_rate", rate, zero=True, below=MAX_FAULT_RATE)
     if no_faults is not None and fault_rate:
         raise ValueError(
             f"a fault rate needs votes that ruined shots can only move so far, which {no_faults} "

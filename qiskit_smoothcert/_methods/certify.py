@@ -18,7 +18,7 @@ import numpy as np
 from .._circuits.expressions import parameters_of
 from .._engines.base import Batch
 from .._engines.device.target import SECONDS_PER_JOB
-from .._engines.goal import Goal, Request, read_goal, require_reachable
+from .._engines.goal import Goal, read_goal, require_reachable
 from .._engines.select import Runner
 from .._execution.budget import Plan, estimate_seconds, with_note
 from .._execution.chunks import Chunk
@@ -79,9 +79,9 @@ class CertifyOptions:
                 "tolerance sets the target radius, so it cannot go with target_radius or "
                 "precision; pass only one of the three"
             )
-        request = Request(self.tolerance, self.fault_rate)
+        sigma = table.sigma.min(axis=0)
         no_faults = 'rule="mean"' if self.rule == "mean" else None
-        return read_goal(runner, table.states, table.sigma.min(axis=0), request, no_faults)
+        return read_goal(runner, table.states, sigma, self.tolerance, self.fault_rate, no_faults)
 
     def procedure(self, goal: Goal, table: InputTable) -> Procedure:
         alpha, runner = checked_alpha(self.alpha), goal.voter

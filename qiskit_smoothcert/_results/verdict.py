@@ -102,8 +102,8 @@ def faults_in_words(metadata: Metadata) -> str:
         return f"On top of the engine's own noise, {claim}. Less noise than that is not covered."
     return (
         f"In place of decoherence and readout error, {claim}. The published rates allow "
-        f"{metadata.device.published_fault_rate:.2%}, and each is taken {DRIFT_FACTOR:g} times, as room for "
-        "drift. Bursts that ruin whole draws are not covered."
+        f"{metadata.device.published_fault_rate:.2%}, and each is taken {DRIFT_FACTOR:g} times, "
+        "as room for drift. Bursts that ruin whole draws are not covered."
     )
 
 
