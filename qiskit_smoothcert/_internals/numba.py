@@ -1,13 +1,19 @@
 """The parts of Numba outside its public interface that the kernels use. Importing this loads it."""
 
+import gc
 import hashlib
 import pickle
 from collections.abc import Callable
+from functools import cache, wraps
 from typing import Any
 
+from numba import types
 from numba.core.caching import CompileResultCacheImpl, FunctionCache
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler, Flags, compile_extra
 from numba.core.registry import cpu_target
 from numba.core.serialize import dumps
+from numba.extending import lower_builtin, type_callable
 
 CPU = cpu_target.target_context.codegen().magic_tuple()
 """The platform, the processor and its features, as Numba compiles for them."""
@@ -19,6 +25,66 @@ def ziggurat_tables() -> Any:
     from numba.np.random import _constants
 
     return _constants
+
+
+def link_into_callers(function: Callable[..., Any], *, inline: bool) -> None:
+    """Let compiled code call `function`, which becomes machine code only as a part of its caller.
+
+    With ``njit``, a function is optimized and assembled by itself, again in each function above
+    it, and once more for each constant argument. That is most of the time of compiling.
+    """
+
+    @cache
+    def compiled(arguments: tuple[Any, ...]) -> Any:
+        flags = Flags()
+        flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
+        flags.error_model = "numpy"
+        flags.forceinline = inline
+        typing, target = cpu_target.typing_context, cpu_target.target_context
+        library = _Unassembled(target.codegen(), function.__name__)
+        return compile_extra(typing, target, function, arguments, None, flags, {}, library)
+
+    @wraps(function)
+    def typer(*arguments: Any) -> Any:
+        return compiled(tuple(map(types.unliteral, arguments))).signature
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        callee = compiled(signature.args)
+        context.add_linking_libs([callee.library])
+        return context.call_internal(builder, callee.fndesc, signature, values)
+
+    type_callable(function)(lambda context: typer)
+    lower_builtin(function, types.VarArg(types.Any))(emit)
+
+
+class _OptimizedOnce(JITCodeLibrary):  # type: ignore[misc]
+    """Numba's round on each function serves to prune reference counts, which kernels lack."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+
+class _Unassembled(_OptimizedOnce):
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+class QuickCompiler(Compiler):  # type: ignore[misc]
+    """A ``pipeline_class`` for a function without reference counts."""
+
+    def compile_extra(self, function: Any) -> Any:
+        self.state.library = _OptimizedOnce(self.state.targetctx.codegen(), function.__name__)
+        self.state.library.enable_object_caching()
+        collects = gc.isenabled()
+        gc.disable()  # Each collection would walk through all of Qiskit.
+        try:
+            return super().compile_extra(function)
+        finally:
+            if collects:
+                gc.enable()
 
 
 def cache_safely(dispatcher: Any, report: Callable[[str, str], None]) -> None:

@@ -41,12 +41,12 @@ SUM = _record(label=int, begin=int, end=int)  # outcomes
 
 # An operator is a sum of Pauli strings whose coefficients' sizes add up to 1, and each of its
 # shares adds a multiple of its expectation to a class. Its strings come in *bundles*: those of one
-# bundle flip the same bits `x`, and their entries are all real or all imaginary. A string's
-# `weights` are its entries in the first `RUN` rows; in later runs the bits `z` of the row change
-# their sign.
+# bundle flip the same bits `x`, and their entries are all real or all imaginary. A string's entries
+# in the first `RUN` rows begin at `weights`; in later runs the bits `z` of the row change their
+# sign. A long bundle is one record with all its entries, and `rows` has all bits of a row's index.
 RUN = 4
 OPERATOR = _record(bundles=int, begin=int, end=int, first_share=int, end_share=int)  # paulis
-PAULI = _record(x=int, z=int, imaginary=bool, ends_bundle=bool, weights=(float, RUN))
+PAULI = _record(x=int, z=int, imaginary=bool, ends_bundle=bool, weights=int, rows=int)
 SHARE = _record(label=int, coefficient=float)
 
 # A step works on the index bits `first` and `second` of a state of `size` amplitudes. A block
@@ -110,6 +110,7 @@ class LoweredReadout(NamedTuple):
     outcomes: Array
     operators: Array
     paulis: Array
+    weights: Floats
     shares: Array
 
 
@@ -118,6 +119,7 @@ NO_READOUT = LoweredReadout(
     outcomes=np.empty(0, np.int32),
     operators=np.empty(0, OPERATOR),
     paulis=np.empty(0, PAULI),
+    weights=np.empty(0),
     shares=np.empty(0, SHARE),
 )
 

@@ -7,7 +7,7 @@ A *factor* is a constant matrix, or a rotation by one angle. What the simulators
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -66,7 +66,7 @@ class ReachingGates:
     classes: Ints
     """The class of each outcome of the `read` qubits, low bit first; empty for observables."""
 
-    @property
+    @cached_property
     def qubits(self) -> set[int]:
         return {*self.read, *(qubit for gate in self.gates for qubit in gate.qubits)}
 

@@ -23,6 +23,7 @@ from .lanes import (
     plus_overlap,
     plus_scaled,
     put,
+    smaller,
     splat,
     store,
 )
@@ -30,6 +31,7 @@ from .rows import fill_table, take_sines
 from .statevector import (
     IMAGINARY,
     REAL,
+    Extras,
     StateWorkspace,
     applied,
     apply_block,
@@ -62,6 +64,7 @@ def backward(
     space: AdjointSpace,
     cotangent: Floats,
     slopes: Floats,
+    extras: Extras,
 ) -> None:
     """Fill each row's `slopes` of ``cotangent @ scores``, using up the states that were kept."""
     lanes = work.table.shape[1]
@@ -72,12 +75,16 @@ def backward(
         build_matrices(program, work.sines, work.matrices)
         for lane in range(lanes):
             for label in range(cotangent.shape[1]):
-                space.cotangent[label, lane] = cotangent[min(first + lane, len(slopes) - 1), label]
+                space.cotangent[label, lane] = cotangent[
+                    smaller(first + lane, len(slopes) - 1), label
+                ]
         _start_costate(readout, space.cotangent, state, space.costate)
-        _undo_steps(program, work.matrices, state, work.spare, space)
+        if extras is not None:
+            _add_operators(readout, space.cotangent, state, space.costate)
+        _undo_steps(program, work.matrices, state, work.spare, space, extras)
         _undo_turns(program, work.sines, work.matrices, space.moments, space.by_angle)
         _collect(program, space.by_angle, space.by_column)
-        for lane in range(min(lanes, len(slopes) - first)):
+        for lane in range(smaller(lanes, len(slopes) - first)):
             for index in range(len(draws.varying)):
                 slopes[first + lane, index] = space.by_column[draws.varying[index], lane]
 
@@ -89,21 +96,31 @@ def _start_costate(readout: LoweredReadout, cotangent: Array, state: Array, cost
     for part in readout.sums:
         weight = load(cotangent, part.label)
         for position in range(part.begin, part.end):
-            index = int(readout.outcomes[position])
+            index = readout.outcomes[position]
             value = get(state, index)
             put(costate, index, (weight * value[0], weight * value[1]))
+
+
+@kernel
+def _add_operators(readout: LoweredReadout, cotangent: Array, state: Array, costate: Array) -> None:
     for operator in readout.operators:
         weight = splat(state, 0.0)
         for share in readout.shares[operator.first_share : operator.end_share]:
             weight = weight + splat(state, share.coefficient) * load(cotangent, share.label)
         for first in range(0, len(state), arrays.RUN):
-            for row, value in enumerate(applied(operator, readout.paulis, state, first)):
+            image = applied(operator, readout.paulis, readout.weights, state, first)
+            for row, value in enumerate(image):
                 put(costate, first + row, plus_scaled(get(costate, first + row), weight, value))
 
 
 @kernel
 def _undo_steps(
-    program: StateProgram, matrices: Array, state: Array, spare: Array, space: AdjointSpace
+    program: StateProgram,
+    matrices: Array,
+    state: Array,
+    spare: Array,
+    space: AdjointSpace,
+    extras: Extras,
 ) -> None:
     """Blocks that share a matrix add up their moments."""
     costate, inverse = space.costate, space.inverse
@@ -112,8 +129,9 @@ def _undo_steps(
         step = program.steps[position]
         a, b, free = step.first, step.second, step.size - 1 - step.first - step.second
         if step.kind == arrays.DENSE_GATE:
-            apply_dense(program, step.matrix, True, 0, free, state, spare)
-            apply_dense(program, step.matrix, True, 0, free, costate, spare)
+            if extras is not None:
+                apply_dense(program, step.matrix, True, 0, free, state, spare)
+                apply_dense(program, step.matrix, True, 0, free, costate, spare)
         elif step.kind != arrays.GROW:
             _invert(matrices[step.matrix], inverse)
             inside, base = free & _PIECE, 0

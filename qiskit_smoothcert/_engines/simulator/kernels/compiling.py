@@ -10,7 +10,13 @@ from typing import Any, TypeVar, cast
 
 import numba
 
-from qiskit_smoothcert._internals.numba import CPU, NO_REFERENCE_COUNTS, cache_safely
+from qiskit_smoothcert._internals.numba import (
+    CPU,
+    NO_REFERENCE_COUNTS,
+    QuickCompiler,
+    cache_safely,
+    link_into_callers,
+)
 from qiskit_smoothcert._notes import warn
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -23,13 +29,14 @@ _OPTIONS = {**NO_REFERENCE_COUNTS, "error_model": "numpy", "no_cfunc_wrapper": T
 
 def kernel(function: Function) -> Function:
     """A function that only other kernels call."""
-    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+    link_into_callers(function, inline=False)
+    return function
 
 
 def inlined(function: Function) -> Function:
     """A small function that becomes part of its callers."""
-    compile_ = numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
-    return cast(Function, compile_(function))
+    link_into_callers(function, inline=True)
+    return function
 
 
 def intrinsic(typer: Callable[..., Any]) -> Callable[..., Any]:
@@ -47,7 +54,7 @@ def entry_point(function: Function, variant: str) -> Function:
     """
     named = FunctionType(function.__code__, function.__globals__)
     named.__qualname__ = f"{function.__name__}_{variant}_{_version()}"
-    compiled = numba.njit(nogil=True, **_OPTIONS)(named)
+    compiled = numba.njit(nogil=True, pipeline_class=QuickCompiler, **_OPTIONS)(named)
     with suppress(RuntimeError):  # There is no folder to write to.
         cache_safely(compiled, _warn_once)
     return cast(Function, compiled)

@@ -73,6 +73,17 @@ def load(_: Any, array: Any, index: Any) -> Any:
 
 
 @intrinsic
+def number_at(_: Any, array: Any, index: Any) -> Any:
+    """``number_at(array, index)``: a single number, without Numba's test of the index's sign."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        element = context.get_data_type(array.dtype)
+        return builder.load(_pointer(context, builder, signature, args, element))
+
+    return array.dtype(array, types.int64), emit
+
+
+@intrinsic
 def store(_: Any, array: Any, index: Any, value: Any) -> Any:
     """``store(array, index, value)``"""
     lanes = _Lanes(array.dtype)
@@ -202,6 +213,17 @@ def clear(array: Array) -> None:
 
 
 @inlined
+def smaller(a: Any, b: Any) -> Any:
+    """``min``, which takes Numba several times as long to compile."""
+    return b if b < a else a
+
+
+@inlined
+def larger(a: Any, b: Any) -> Any:
+    return b if b > a else a
+
+
+@inlined
 def constant(like: Array, value: complex) -> Complex:
     return splat(like, value.real), splat(like, value.imag)
 
@@ -231,7 +253,7 @@ def parity_sign(bits: int) -> int:
 @inlined
 def choices(free: int) -> int:
     """How many numbers have all their bits among the `free` ones."""
-    return 1 << int(bit_count(free))
+    return 1 << bit_count(free)
 
 
 @inlined

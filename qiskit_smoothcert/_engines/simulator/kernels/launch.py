@@ -76,10 +76,17 @@ class KernelCall(NamedTuple):
         results = RowResults(np.empty((rows, classes)), np.empty(rows), np.empty(rows))
         arguments = program, readout, draws, parts, work, results
         if sweeps is None:
-            entry_point(forward, precision.__name__)(*arguments)
+            self.launch(forward, precision, *arguments)
         else:
-            entry_point(forward_by_layers, precision.__name__)(sweeps, *arguments)
+            self.launch(forward_by_layers, precision, sweeps, *arguments)
         return KernelResult(self, work, results)
+
+    def launch(self, kernel: Callable[..., None], precision: Any, *arguments: Any) -> None:
+        """Call the variant of a kernel that has the code which this program needs."""
+        if len(self.program.dense) or len(self.readout.operators):
+            entry_point(kernel, f"{precision.__name__}_with_extras")(*arguments, True)
+        else:
+            entry_point(kernel, precision.__name__)(*arguments, None)
 
 
 class KernelResult(NamedTuple):
@@ -92,25 +99,25 @@ class KernelResult(NamedTuple):
     def slopes(self, cotangent: Floats) -> Floats:
         """Each row's slope of ``cotangent @ scores`` by the varying columns.
 
-        It is for a run in single precision that kept its states, and it uses them up.
+        It is for a run that kept its states, and it uses them up.
         """
         # Single precision has too little range for a cotangent of any size.
         sizes = np.abs(cotangent).max(axis=1, keepdims=True)
         scaled = np.ascontiguousarray(cotangent / np.where(sizes > 0, sizes, 1), np.float64)
         scaled[np.abs(scaled) < 1e-12] = 0
         call, work, lanes = self.call, self.work, self.work.table.shape[1]
+        precision = work.states.dtype.type
         space = AdjointSpace(
-            cotangent=aligned(np.float32, cotangent.shape[1], lanes),
-            costate=aligned(np.float32, *work.states.shape[1:]),
-            inverse=aligned(np.float32, MATRIX_VECTORS, lanes),
-            moments=aligned(np.float32, len(work.matrices), SUM, lanes),
+            cotangent=aligned(precision, cotangent.shape[1], lanes),
+            costate=aligned(precision, *work.states.shape[1:]),
+            inverse=aligned(precision, MATRIX_VECTORS, lanes),
+            moments=aligned(precision, len(work.matrices), SUM, lanes),
             by_angle=aligned(np.float64, *work.angles.shape),
             by_column=aligned(np.float64, *work.table.shape),
         )
         found = np.empty(call.draws.offsets.shape)
-        entry_point(backward, "float32")(
-            call.program, call.readout, call.draws, work, space, scaled, found
-        )
+        arguments = call.program, call.readout, call.draws, work, space, scaled, found
+        call.launch(backward, precision, *arguments)
         found *= sizes
         return found
 

@@ -9,9 +9,22 @@ from typing import TypeAlias
 from ...._numbers import Ints
 from ..arrays import LAYER_QUBITS, AngleRows, Array, LoweredReadout, StateProgram, Sweeps
 from .compiling import inlined, kernel
-from .lanes import Complex, Real, align_stack, bit_count, clear, get, load, put, splat, switch_at
+from .lanes import (
+    Complex,
+    Real,
+    align_stack,
+    bit_count,
+    clear,
+    get,
+    load,
+    put,
+    smaller,
+    splat,
+    store,
+    switch_at,
+)
 from .rows import fill_table, take_sines
-from .statevector import RowResults, StateWorkspace, add_expectations, add_outcomes, report
+from .statevector import Extras, RowResults, StateWorkspace, add_expectations, add_outcomes, report
 
 Places: TypeAlias = tuple[int, ...]
 Reals: TypeAlias = tuple[Real, ...]
@@ -33,6 +46,7 @@ def forward_by_layers(
     starts: Array,
     work: StateWorkspace,
     results: RowResults,
+    extras: Extras,
 ) -> None:
     """As `forward`. Each tile is loaded in the first sweep and read in the last, while cached."""
     lanes, state = work.table.shape[1], work.states[0]
@@ -52,8 +66,9 @@ def forward_by_layers(
                 if turn == len(sweeps.sweeps) - 1:
                     begin, end = sweeps.sums_before[tile], sweeps.sums_before[tile + 1]
                     add_outcomes(readout, begin, end, state, work.totals)
-        add_expectations(readout, state, work.totals, work.moments)
-        report(work, first, results)
+        if extras is not None:
+            add_expectations(readout, state, work.totals, work.moments)
+        report(work.totals, work.moments, first, results)
 
 
 @kernel
@@ -84,7 +99,7 @@ def _load(
     starts: Array, sources: Array, owners: Ints, first: int, base: int, size: int, state: Array
 ) -> None:
     """Fill a run of memory from the inputs' states; qubits that those lack start in 0."""
-    for lane in range(min(state.shape[2], len(owners) - first)):
+    for lane in range(smaller(state.shape[2], len(owners) - first)):
         if lane == 0 or owners[first + lane] != owners[first + lane - 1]:
             start = starts[owners[first + lane]]
             for place in range(base, base + size):
@@ -106,37 +121,59 @@ def _apply(sweeps: Sweeps, which: int, coefficients: Array, base: int, state: Ar
     for qubit in range(LAYER_QUBITS):
         base ^= layer.flips[qubit] * (bit_count(base & layer.signs[qubit]) & 1)
     a, b, c = layer.flips[0], layer.flips[1], layer.flips[2]
-    first, second = load(coefficients, _TANGENTS), load(coefficients, _TANGENTS + 1)
-    tangents = first, second, load(coefficients, _TANGENTS + 2)
-    has_phases = layer.end - layer.begin > LAYER_QUBITS
+    if layer.end - layer.begin == LAYER_QUBITS:
+        # Without phases the two parts never meet, so the registers hold all that is in use.
+        tangents, scale = _tangents(coefficients), load(coefficients, 0)
+        for group in range(len(groups)):
+            places = _places(base ^ groups[group], a, b, c)
+            _store_part(
+                state, places, 0, _scaled(_turned_thrice(state, places, 0, tangents), scale)
+            )
+            _store_part(
+                state, places, 1, _scaled(_turned_thrice(state, places, 1, tangents), scale)
+            )
+        return
     for group in range(len(groups)):
-        i = base ^ groups[group]
-        places = i, i ^ a, i ^ b, i ^ a ^ b, i ^ c, i ^ a ^ c, i ^ b ^ c, i ^ a ^ b ^ c
-        # One part after the other, or the registers would not hold them.
-        x = _turned_thrice(state, places, 0, tangents)
-        y = _turned_thrice(state, places, 1, tangents)
-        if has_phases:
-            _put_four(state, places[:4], x[:4], y[:4], coefficients, 0)
-            _put_four(state, places[4:], x[4:], y[4:], coefficients, 4)
-        else:
-            _put_four_scaled(state, places[:4], x[:4], y[:4], load(coefficients, 0))
-            _put_four_scaled(state, places[4:], x[4:], y[4:], load(coefficients, 0))
+        # Both parts would overflow the registers, so the real ones wait in their own places.
+        places, tangents = _places(base ^ groups[group], a, b, c), _tangents(coefficients)
+        _store_part(state, places, 0, _turned_thrice(state, places, 0, tangents))
+        imaginary = _turned_thrice(state, places, 1, tangents)
+        _put_four(state, places[:4], imaginary[:4], coefficients, 0)
+        _put_four(state, places[4:], imaginary[4:], coefficients, 4)
 
 
 @inlined
-def _put_four(state: Array, places: Places, x: Reals, y: Reals, diagonal: Array, at: int) -> None:
-    put(state, places[0], _times((x[0], y[0]), get(diagonal, at)))
-    put(state, places[1], _times((x[1], y[1]), get(diagonal, at + 1)))
-    put(state, places[2], _times((x[2], y[2]), get(diagonal, at + 2)))
-    put(state, places[3], _times((x[3], y[3]), get(diagonal, at + 3)))
+def _put_four(state: Array, places: Places, imaginary: Reals, diagonal: Array, at: int) -> None:
+    """Multiply four amplitudes, whose real parts are in the state, by the diagonal."""
+    p, q = load(state, 2 * places[0]), load(state, 2 * places[1])
+    r, s = load(state, 2 * places[2]), load(state, 2 * places[3])
+    put(state, places[0], _times((p, imaginary[0]), get(diagonal, at)))
+    put(state, places[1], _times((q, imaginary[1]), get(diagonal, at + 1)))
+    put(state, places[2], _times((r, imaginary[2]), get(diagonal, at + 2)))
+    put(state, places[3], _times((s, imaginary[3]), get(diagonal, at + 3)))
 
 
 @inlined
-def _put_four_scaled(state: Array, places: Places, x: Reals, y: Reals, scale: Real) -> None:
-    put(state, places[0], (scale * x[0], scale * y[0]))
-    put(state, places[1], (scale * x[1], scale * y[1]))
-    put(state, places[2], (scale * x[2], scale * y[2]))
-    put(state, places[3], (scale * x[3], scale * y[3]))
+def _store_part(state: Array, places: Places, part: int, values: Reals) -> None:
+    for entry in range(_ENTRIES):
+        store(state, 2 * places[entry] + part, values[entry])
+
+
+@inlined
+def _scaled(values: Reals, scale: Real) -> Reals:
+    p, q, r, s, t, u, v, w = values
+    return scale * p, scale * q, scale * r, scale * s, scale * t, scale * u, scale * v, scale * w
+
+
+@inlined
+def _places(i: int, a: int, b: int, c: int) -> Places:
+    return i, i ^ a, i ^ b, i ^ a ^ b, i ^ c, i ^ a ^ c, i ^ b ^ c, i ^ a ^ b ^ c
+
+
+@inlined
+def _tangents(coefficients: Array) -> Reals:
+    first, second = load(coefficients, _TANGENTS), load(coefficients, _TANGENTS + 1)
+    return first, second, load(coefficients, _TANGENTS + 2)
 
 
 @inlined

@@ -9,7 +9,18 @@ import math
 from ...._numbers import Floats, Ints
 from ..arrays import AngleRows, Array, StateProgram
 from .compiling import VECTOR_BYTES, inlined, kernel
-from .lanes import Real, load, load_column, splat, store, store_rounded, sum_of_lanes, switch_at
+from .lanes import (
+    Real,
+    larger,
+    load,
+    load_column,
+    smaller,
+    splat,
+    store,
+    store_rounded,
+    sum_of_lanes,
+    switch_at,
+)
 
 _DOUBLES = VECTOR_BYTES // 8
 _TERMS_IN_SINGLE = 7  # Of a Taylor series, for an error of 1e-8.
@@ -32,9 +43,9 @@ def fill_table(draws: AngleRows, first: int, centres: Floats, table: Floats) -> 
     Groups must come in order, since the inputs' values are kept from one group to the next.
     """
     lanes, last = table.shape[1], len(draws.owners) - 1
-    if first == 0 or draws.owners[first - lanes] != draws.owners[min(first + lanes - 1, last)]:
+    if first == 0 or draws.owners[first - lanes] != draws.owners[smaller(first + lanes - 1, last)]:
         for lane in range(lanes):
-            owner = draws.owners[min(first + lane, last)]
+            owner = draws.owners[smaller(first + lane, last)]
             for column in range(len(table)):
                 table[column, lane] = centres[column, lane] = draws.values[owner, column]
     vectors = lanes // _DOUBLES
@@ -54,17 +65,30 @@ def take_sines(
     Single precision always takes the series. Double precision takes it only if `by_series`, since
     the library's functions are several times slower but a few roundoffs more accurate.
     """
+    squares = _form_angles(program.angles, program.terms, table, angles)
+    _fill_sines(angles, squares, sines, by_series)
+
+
+@kernel
+def _form_angles(forms: Array, terms: Array, table: Floats, angles: Floats) -> float:
+    """Returns the sum of the angles' squares."""
     vectors, squares = table.shape[1] // _DOUBLES, splat(table, 0.0)
-    for index in range(len(program.angles)):
-        angle = program.angles[index]
+    for index in range(len(forms)):
+        form = forms[index]
         for part in range(vectors):
-            total = splat(table, angle.constant)
-            for position in range(angle.begin, angle.end):
-                term = program.terms[position]
+            total = splat(table, form.constant)
+            for position in range(form.begin, form.end):
+                term = terms[position]
                 value = load(table, vectors * term.column + part)
                 total = total + splat(table, term.coefficient) * value
             store(angles, vectors * index + part, total)
             squares = squares + total * total
+    return sum_of_lanes(squares)  # type: ignore[no-any-return]
+
+
+@kernel
+def _fill_sines(angles: Floats, squares: float, sines: Array, by_series: bool) -> None:
+    vectors = angles.shape[1] // _DOUBLES
     in_single = sines.itemsize == 4
     largest = _MAX_REDUCIBLE if in_single or by_series else 0.0
     if largest:
@@ -73,7 +97,7 @@ def take_sines(
                 cosine, sine = _by_series(angles, load(angles, vectors * index + part), in_single)
                 store_rounded(sines, vectors * 2 * index + part, cosine)
                 store_rounded(sines, vectors * (2 * index + 1) + part, sine)
-    if not sum_of_lanes(squares) < largest**2:
+    if not squares < largest * largest:
         for index in range(len(angles)):
             for lane in range(angles.shape[1]):
                 if not abs(angles[index, lane]) < largest:
@@ -110,9 +134,9 @@ def _taylor(like: Floats, angle: Real, terms: int) -> tuple[Real, Real]:
 @kernel
 def load_starts(starts: Array, owners: Ints, first: int, state: Array) -> None:
     """Give each lane its input's state; `starts` has real and imaginary parts in turn."""
-    lanes = min(state.shape[2], len(owners) - first)
+    lanes = smaller(state.shape[2], len(owners) - first)
     for begin in range(0, starts.shape[1], 128):
-        end = min(begin + 128, starts.shape[1])
+        end = smaller(begin + 128, starts.shape[1])
         start = starts[owners[first]]
         for index in range(begin, end):
             store(state, index, splat(state, start[index]))
@@ -131,6 +155,6 @@ def hand_over(totals: Floats, lane: int, scores: Floats) -> float:
     total = 0.0
     for label in range(len(scores)):
         scores[label] = score = totals[label, lane]
-        top, second = max(top, score), max(second, min(top, score))
+        top, second = larger(top, score), larger(second, smaller(top, score))
         total += score
     return top - second + 0 * total

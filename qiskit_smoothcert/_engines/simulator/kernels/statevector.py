@@ -5,7 +5,7 @@ A + iB is four planes of 16 vectors: A, B, A + B and B - A. With the last two, a
 takes three multiplications instead of four. Nearly all time is spent in `apply_block`.
 """
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from ...._numbers import Floats
 from .. import arrays
@@ -20,11 +20,14 @@ from .lanes import (
     constant,
     following,
     get,
+    larger,
     load,
+    number_at,
     parity_sign,
     plus_product,
     plus_scaled,
     put,
+    smaller,
     splat,
     store,
 )
@@ -38,6 +41,9 @@ Four: TypeAlias = tuple[Real, Real, Real, Real]
 
 Run: TypeAlias = tuple[Complex, Complex, Complex, Complex]
 """The `RUN` adjacent amplitudes that an operator is applied to at a time."""
+
+Extras: TypeAlias = Literal[True] | None
+"""None if there is no dense gate and no operator. Numba then does not compile their code."""
 
 MEAN, MEAN_SQUARE, NORM, LARGEST_VARIANCE, MOMENTS = range(5)
 """The rows of the moments, and their number. Those before `NORM` are of one operator."""
@@ -78,6 +84,7 @@ def forward(
     starts: Array,
     work: StateWorkspace,
     results: RowResults,
+    extras: Extras,
 ) -> None:
     lanes = work.table.shape[1]
     for first in range(0, len(draws.owners), lanes):
@@ -86,18 +93,19 @@ def forward(
         take_sines(program, work.table, work.angles, work.sines, work.by_series)
         build_matrices(program, work.sines, work.matrices)
         load_starts(starts, draws.owners, first, state)
-        evolve(program, work.matrices, state, work.spare)
+        evolve(program, work.matrices, state, work.spare, extras)
         clear(work.totals)
         add_outcomes(readout, 0, len(readout.sums), state, work.totals)
-        add_expectations(readout, state, work.totals, work.moments)
-        report(work, first, results)
+        if extras is not None:
+            add_expectations(readout, state, work.totals, work.moments)
+        report(work.totals, work.moments, first, results)
 
 
 @inlined
-def report(work: StateWorkspace, first: int, results: RowResults) -> None:
-    for lane in range(min(work.totals.shape[1], len(results.leads) - first)):
-        results.leads[first + lane] = hand_over(work.totals, lane, results.scores[first + lane])
-        results.variances[first + lane] = work.moments[LARGEST_VARIANCE, lane]
+def report(totals: Floats, moments: Floats, first: int, results: RowResults) -> None:
+    for lane in range(smaller(totals.shape[1], len(results.leads) - first)):
+        results.leads[first + lane] = hand_over(totals, lane, results.scores[first + lane])
+        results.variances[first + lane] = moments[LARGEST_VARIANCE, lane]
 
 
 @kernel
@@ -132,7 +140,9 @@ def complete(matrix: Array) -> None:
 
 
 @kernel
-def evolve(program: StateProgram, matrices: Array, state: Array, spare: Array) -> None:
+def evolve(
+    program: StateProgram, matrices: Array, state: Array, spare: Array, extras: Extras
+) -> None:
     """Take each tile through all the steps of a tiling while it is in the cache."""
     for tiling in program.tilings:
         tile = 0
@@ -141,11 +151,11 @@ def evolve(program: StateProgram, matrices: Array, state: Array, spare: Array) -
                 free = tiling.inside & step.size - 1 - step.first - step.second
                 if step.kind == arrays.GROW:
                     _grow(step.first, tile, free, state)
-                elif step.kind == arrays.DENSE_GATE:
-                    apply_dense(program, step.matrix, False, tile, free, state, spare)
-                else:
+                elif step.kind != arrays.DENSE_GATE:
                     matrix = matrices[step.matrix]
                     apply_block(step.kind, matrix, step.first, step.second, tile, free, state)
+                elif extras is not None:
+                    apply_dense(program, step.matrix, False, tile, free, state, spare)
             tile = following(tile, tiling.outside)
 
 
@@ -258,7 +268,7 @@ def add_outcomes(
     for part in readout.sums[begin:end]:
         real = imag = splat(state, 0.0)
         for position in range(part.begin, part.end):
-            value = get(state, int(readout.outcomes[position]))
+            value = get(state, readout.outcomes[position])
             real, imag = real + value[0] * value[0], imag + value[1] * value[1]
         add_to(totals, part.label, real + imag)
 
@@ -276,10 +286,10 @@ def add_expectations(
         clear(moments[:NORM])
         for begin in range(0, len(state), LONGEST_SUM):
             mean = square = norm = splat(state, 0.0)
-            for first in range(begin, min(begin + LONGEST_SUM, len(state)), RUN):
+            for first in range(begin, smaller(begin + LONGEST_SUM, len(state)), RUN):
                 own, image = (
                     _load_run(state, first, 0),
-                    applied(operator, readout.paulis, state, first),
+                    applied(operator, readout.paulis, readout.weights, state, first),
                 )
                 mean, square = mean + _overlap(own, image), square + _overlap(image, image)
                 if index == 0:
@@ -290,22 +300,22 @@ def add_expectations(
         for lane in range(moments.shape[1]):
             moments[MEAN, lane] = value = moments[MEAN, lane] / moments[NORM, lane]
             variance = moments[MEAN_SQUARE, lane] / moments[NORM, lane] - value * value
-            moments[LARGEST_VARIANCE, lane] = max(moments[LARGEST_VARIANCE, lane], variance)
+            moments[LARGEST_VARIANCE, lane] = larger(moments[LARGEST_VARIANCE, lane], variance)
         for share in readout.shares[operator.first_share : operator.end_share]:
             for lane in range(moments.shape[1]):
                 totals[share.label, lane] += share.coefficient * moments[MEAN, lane]
 
 
 @inlined
-def applied(operator: Any, paulis: Array, state: Array, first: int) -> Run:
+def applied(operator: Any, paulis: Array, weights: Floats, state: Array, first: int) -> Run:
     """The run from `first` on of the operator times the state."""
     p = q = r = s = constant(state, 0j)
     a = b = c = d = 0.0
     for position in range(operator.begin, operator.end):
         pauli = paulis[position]
-        sign, weights = parity_sign(first & pauli.z), pauli.weights
-        a, b = a + sign * weights[0], b + sign * weights[1]
-        c, d = c + sign * weights[2], d + sign * weights[3]
+        sign, at = parity_sign(first & pauli.z), pauli.weights + (first & pauli.rows)
+        a, b = a + sign * number_at(weights, at), b + sign * number_at(weights, at + 1)
+        c, d = c + sign * number_at(weights, at + 2), d + sign * number_at(weights, at + 3)
         if pauli.ends_bundle:
             v, w, x, y = _load_run(state, first, pauli.x)
             if pauli.imaginary:

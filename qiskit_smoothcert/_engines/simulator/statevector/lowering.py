@@ -5,16 +5,14 @@ error of what is written here, since votes and bands rest on it.
 """
 
 import math
-from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import groupby
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from ...._model.model import Model
-from ...._model.readout import NO_CLASS, ObservableReadout, Readout
+from ...._model.readout import NO_CLASS, ObservableReadout
 from ...._numbers import Amplitudes, Floats, Ints
 from .. import arrays
 from ..angles import Affine, AngleTable, angle_arrays
@@ -23,6 +21,7 @@ from ..batches import ROUNDOFF, double_rounding
 from ..gates import Factor, ReachingGates, factors_of
 from .blocks import Block, BlockMatrix, block_matrix, fuse, schedule_blocks, split_before_noise
 from .layers import Axes, combinations, in_frame, schedule_layers
+from .operators import Observables
 
 _TILE_BITS = 12
 """A tile of so many bits takes 512 KiB with the widest vectors, which second-level caches hold."""
@@ -115,6 +114,8 @@ class LoweredModel:
         """
         prefix = 0 if self.prefix is None else 2 * _roundoffs(self.prefix)
         sums = 2 * self.program.size / arrays.LONGEST_SUM + 2 * len(self.readout.paulis)
+        if self.readout.paulis["rows"].any():
+            sums += 2 * math.log2(self.program.size)  # The rounds of additions that fill a table.
         return double_rounding(self.error / 2 + ROUNDOFF * (prefix + sums))
 
 
@@ -136,7 +137,7 @@ def _roundoffs(program: StateProgram) -> float:
 def multiply_adds(program: StateProgram) -> int:
     """The real multiply-adds that a program spends on one state."""
     kinds = program.steps["kind"]
-    each = np.select([kinds == arrays.COMPLEX_BLOCK, kinds == arrays.REAL_BLOCK], [12, 8])
+    each = 12 * (kinds == arrays.COMPLEX_BLOCK) + 8 * (kinds == arrays.REAL_BLOCK)
     each[kinds == arrays.DENSE_GATE] = 4 * program.dense["columns"]
     return int(each @ program.steps["size"])
 
@@ -225,6 +226,10 @@ def lower(
     """Lower the model for batches in which the `moving` columns differ between draws."""
     given = model.input_qubits if has_states else ()
     factors = factors_of(cone.gates, table, set(given))
+    read: Observables | int = model.readout.num_classes
+    if isinstance(model.readout, ObservableReadout):
+        read = Observables(model.readout, cone.read)
+        factors += read.basis_change
     fixed, rest = split_before_noise(factors, moving, set(given)) if moving else ([], factors)
     bit_of = {qubit: 1 << index for index, qubit in enumerate(given)}
     prefix = None
@@ -234,13 +239,13 @@ def lower(
     writer = _write_blocks(rest, bit_of, prefix.size if prefix else 1 << len(given))
     writer.admit(cone.read)
     program = writer.program()
-    readout = lower_readout(model.readout, cone, writer.bit_of, program.size)
+    readout = lower_readout(read, cone, writer.bit_of, program.size)
     in_blocks = LoweredModel(prefix, program, readout)
-    return replace(in_blocks, in_layers=_in_layers(model, cone, rest, writer.bit_of, in_blocks))
+    return replace(in_blocks, in_layers=_in_layers(read, cone, rest, writer.bit_of, in_blocks))
 
 
 def _in_layers(
-    model: Model,
+    read: Observables | int,
     cone: ReachingGates,
     factors: list[Factor],
     bit_of: dict[int, int],
@@ -254,7 +259,7 @@ def _in_layers(
     if not 0 < _REAL_LAYER * size * len(rotations) / arrays.LAYER_QUBITS < max_cost:
         return None
     sweeps, angles, frame, visits = schedule_layers(*framed)
-    readout = read_in_frame(model.readout, cone, [frame[qubit] for qubit in cone.read], visits)
+    readout = read_in_frame(read, cone, [frame[qubit] for qubit in cone.read], visits)
     edges = np.arange(len(visits) + 1) * visits.shape[1]
     sums_before = np.searchsorted(readout.outcomes[readout.sums["begin"]], edges)
     angle_records, terms = angle_arrays(angles)
@@ -277,97 +282,32 @@ def _write_blocks(factors: list[Factor], bit_of: dict[int, int], size: int) -> P
     return writer
 
 
-class _String(NamedTuple):
-    """A Pauli string: the bits of the state's index that it flips and reads, and its Ys."""
-
-    x: int
-    imaginary: bool
-    z: int
-    num_y: int
-
-    def weights(self, coefficient: float) -> list[float]:
-        """Its entries in the first rows, times `coefficient`, without the i of imaginary ones."""
-        signed = coefficient * (-1) ** (self.num_y // 2)
-        return [signed * (-1) ** (self.z & (self.x ^ row)).bit_count() for row in range(arrays.RUN)]
-
-
-_Uses: TypeAlias = dict[_String, list[tuple[int, float]]]
-"""Each distinct string, with its coefficient in each class that has it, at a scale of 1."""
-
-
 def lower_readout(
-    readout: Readout, cone: ReachingGates, bit_of: dict[int, int], size: int
+    readout: Observables | int, cone: ReachingGates, bit_of: dict[int, int], size: int
 ) -> LoweredReadout:
-    """The readout of a state whose qubits lie on the given bits."""
+    """The observables, or so many classes of outcomes, with the qubits on the given bits."""
     bits = [bit_of[qubit] for qubit in cone.read]
-    if isinstance(readout, ObservableReadout):
+    if isinstance(readout, Observables):
         masks = np.array(bits, dtype=np.int64)
-        return _by_operators(_strings(readout, cone.read, masks, masks), readout.scales)
+        return readout.lowered(masks, masks, size)
     place = {bit: 1 << index for index, bit in enumerate(bits)}
     patterns = subset_sums([place.get(1 << shift, 0) for shift in range(size.bit_length() - 1)])
-    return _by_outcomes(cone.classes[patterns], readout.num_classes)
+    return _by_outcomes(cone.classes[patterns], readout)
 
 
 def read_in_frame(
-    readout: Readout, cone: ReachingGates, read: list[Axes], visits: Ints
+    readout: Observables | int, cone: ReachingGates, read: list[Axes], visits: Ints
 ) -> LoweredReadout:
     """The readout of the `read` qubits, with outcomes counted in the order of the `visits`."""
     flips, signs = np.array(read, dtype=np.int64).reshape(-1, 2).T
-    if isinstance(readout, ObservableReadout):
-        return _by_operators(_strings(readout, cone.read, flips, signs), readout.scales)
+    if isinstance(readout, Observables):
+        return readout.lowered(flips, signs, visits.size)
     patterns = combinations(
         sum((axes.sign >> shift & 1) << index for index, axes in enumerate(read))
         for shift in range(visits.size.bit_length() - 1)
     )
     labels = cone.classes[patterns[visits.ravel()]]
-    return _by_outcomes(labels, readout.num_classes, min(_STRETCH, visits.shape[1]))
-
-
-def _strings(
-    readout: ObservableReadout, qubits: tuple[int, ...], flips: Ints, signs: Ints
-) -> _Uses:
-    uses = defaultdict(list)
-    for label, operator in enumerate(readout.operators):
-        x, z = operator.paulis.x[:, qubits], operator.paulis.z[:, qubits]
-        columns = (
-            np.bitwise_xor.reduce(x * flips, axis=1),
-            np.bitwise_xor.reduce(z * signs, axis=1),
-            (x & z).sum(axis=1),
-            operator.coeffs.real / (readout.scales[label] or 1),
-        )
-        for flipped, read, num_y, value in zip(*(c.tolist() for c in columns), strict=True):
-            uses[_String(flipped, num_y % 2 == 1, read, num_y)].append((label, value))
-    return uses
-
-
-def _by_operators(strings: _Uses, scales: Floats) -> LoweredReadout:
-    """Strings that enter the classes in the same proportions make up one operator.
-
-    So a string that classes share is computed once, and a lone observable is one operator.
-    """
-    alike = defaultdict(list)
-    for string, uses in sorted(strings.items()):
-        largest = max((value for _, value in uses), key=abs) or 1.0
-        alike[tuple((label, value / largest) for label, value in uses)].append((string, largest))
-    operators = []
-    paulis: list[Any] = []
-    shares: list[Any] = []
-    for proportions, terms in alike.items():
-        scale = sum(abs(value) for _, value in terms)
-        own = []
-        bundles = [list(bundle) for _, bundle in groupby(terms, lambda term: term[0][:2])]
-        for bundle in bundles:
-            own += [
-                (s.x, s.z, s.imaginary, s is bundle[-1][0], s.weights(value / scale))
-                for s, value in bundle
-            ]
-        parts = [(label, scale * proportion * scales[label]) for label, proportion in proportions]
-        operators.append((len(bundles), *extend(paulis, own), *extend(shares, parts)))
-    return NO_READOUT._replace(
-        operators=np.array(operators, arrays.OPERATOR),
-        paulis=np.array(paulis, arrays.PAULI),
-        shares=np.array(shares, arrays.SHARE),
-    )
+    return _by_outcomes(labels, readout, min(_STRETCH, visits.shape[1]))
 
 
 def _by_outcomes(labels: Ints, num_classes: int, stretch: int = _STRETCH) -> LoweredReadout:

@@ -1,5 +1,6 @@
 """Expectations of Pauli sums, and the bounds on their rounding, against `Statevector`."""
 
+import itertools
 import math
 from unittest import mock
 
@@ -8,7 +9,7 @@ import pytest
 from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter, ParameterVector
 from qiskit.circuit.library import efficient_su2
-from qiskit.quantum_info import SparsePauliOp, Statevector, random_pauli_list
+from qiskit.quantum_info import SparseObservable, SparsePauliOp, Statevector, random_pauli_list
 
 from qiskit_smoothcert._engines.simulator import StatevectorEngine
 from qiskit_smoothcert._engines.simulator.statevector import lowering
@@ -60,6 +61,35 @@ def test_scores_of_long_sums(form, name):
 def test_slopes_of_long_sums(name):
     model = model_of(efficient_su2(5, reps=2), observables=CLASSES[name])
     assert_matches_finite_differences(model, batch_of(model))
+
+
+@pytest.mark.filterwarnings("ignore:in no state")
+@pytest.mark.parametrize("label", ["0110100", "+-rl0I1", "XY+r-lZ"])
+def test_a_projector_takes_one_pass_over_the_state(form, label):
+    circuit = efficient_su2(7, reps=1)
+    model = model_of(circuit, observables=SparseObservable.from_label(label))
+    batch = batch_of(model)
+    lowered, results = in_single_precision(model, batch, form)
+    assert len(lowered.readout.paulis) == 1
+    projector = SparsePauliOp.from_sparse_observable(SparseObservable.from_label(label))
+    states = [Statevector(circuit.assign_parameters(row)) for row in batch.rows()]
+    truth = [state.expectation_value(projector).real for state in states]
+    np.testing.assert_allclose(results.scores[:, 1], truth, rtol=0, atol=1e-6)
+    assert_matches_statevector(model, batch)
+
+
+def test_long_bundles_that_flip_qubits_and_classes_that_share_no_proportions(form):
+    rng = np.random.default_rng(0)
+    diagonal = ["".join(letters) for letters in itertools.product("IZ", repeat=4)]
+    labels = [first + rest for first in "ZXY" for rest in diagonal] + ["IXIII", "IIYIX"]
+    classes = [SparsePauliOp(labels, rng.normal(size=len(labels))) for _ in range(3)]
+    model = model_of(efficient_su2(5, reps=2), observables=classes)
+    batch = batch_of(model)
+    lowered, _ = in_single_precision(model, batch, form)
+    assert (len(lowered.readout.operators), len(lowered.readout.paulis)) == (3, 3 * 5)
+    assert_matches_statevector(model, batch)
+    if form == "blocks":  # Layers give no slopes.
+        assert_matches_finite_differences(model, batch)
 
 
 def test_a_small_class_keeps_its_digits_beside_a_large_one():
