@@ -31,6 +31,13 @@ from .trials import Trials, check_movable, groups
 
 _STEP = 1e-3
 """The turn of a central difference. Its truncation and its rounding are about equal there."""
+_ADJOINT_ROUNDING = 100
+"""The most rounding of a lead's slope by unit of turn, as a multiple of that of a score.
+
+The adjoint method takes a state through the circuit three times, a lead has twice a score's scale,
+and a gate turns its decomposition by a few times its own turn. That makes less than half of this.
+"""
+_SITES_A_RIVAL = 16  # With fewer, differences take too little time to compile a kernel for.
 _MAX_DENSE_QUBITS = 8  # Up to here, the eigenvalues of a lead are computed and not bounded.
 _MAX_DENSE_CLASSES = 16  # Each pair of classes takes one such computation.
 
@@ -126,18 +133,33 @@ def _exact_limits(
         turns = turn_to_tie(top - rounding, rival + rounding)
     if not _moves_every_site(runner, table):
         return label, Limits(rates, turns)
-    curvatures, slopes = (high - low) / 2, np.empty((*rivals.shape, width))
+    curvatures, slopes = (high - low) / 2, np.zeros((*rivals.shape, width))
+    # A site without a rate has no slope. Differences take two runs for each of the others.
+    sites = np.flatnonzero(rates.any(axis=0))
+    by_adjoint = runner.engine.info.differentiable and len(sites) > _SITES_A_RIVAL * len(others)
+    classes = np.eye(readout.num_classes)
 
     def bound_slopes(trials: Trials[None]) -> None:
         for inputs in groups(size, 2 * width * readout.num_classes):
-            rises = _rises(trials, table, inputs, rates[inputs])
-            own = np.take_along_axis(rises, label[inputs, None, None], axis=1)
-            theirs = np.take_along_axis(rises, rivals[inputs, :, None], axis=1)
-            # By unit of turn the lead's third derivative is at most its curvature too.
-            slack = curvatures[inputs] * _STEP**2 / 6 + 2 * rounding[inputs] / _STEP
-            slopes[inputs] = (np.abs(own - theirs) + slack[..., None]) * rates[inputs, None]
+            own, found = rates[inputs][:, sites], None
+            if by_adjoint:
+                contrasts = classes[label[inputs, None]] - classes[rivals[inputs]]
+                found = _gradients(trials, inputs, contrasts, len(sites))
+                slack = _ADJOINT_ROUNDING * rounding[inputs]
+            if found is None or not np.isfinite(found).all():
+                rises = _rises(trials, table, inputs, own, sites)
+                ours = np.take_along_axis(rises, label[inputs, None, None], axis=1)
+                found = (ours - np.take_along_axis(rises, rivals[inputs, :, None], axis=1)) * own[
+                    :, None
+                ]
+                # By unit of turn the lead's third derivative is at most its curvature too.
+                slack = curvatures[inputs] * _STEP**2 / 6 + 2 * rounding[inputs] / _STEP
+            bounds = np.abs(found) + slack[..., None] * own[:, None]
+            slopes[np.ix_(inputs, others, sites)] = np.where(own[:, None] > 0, bounds, 0)
 
-    execute(Trials(runner, table, "Slopes", 2 * size * width, bound_slopes), controls)
+    rows = size * (len(others) if by_adjoint else 2 * len(sites))
+    if len(sites):
+        execute(Trials(runner, table, sites, "Slopes", rows, bound_slopes), controls)
     return label, Limits(rates, turns, leads, slopes, curvatures)
 
 
@@ -151,15 +173,29 @@ def _moves_every_site(runner: Runner, table: InputTable) -> bool:
     return True
 
 
-def _rises(trials: Trials[Any], table: InputTable, inputs: Ints, rates: Floats) -> Floats:
+def _gradients(trials: Trials[Any], inputs: Ints, contrasts: Floats, width: int) -> Floats:
+    """The slopes of each lead in one run and its reverse, with shape (inputs, rivals, sites)."""
+    _, slopes = trials.gradients(
+        inputs,
+        contrasts.shape[1],
+        errors=lambda places, _: np.zeros((len(places), width)),
+        contrasts=lambda places, numbers: contrasts[places, numbers],
+        precise=True,
+    )
+    return slopes
+
+
+def _rises(
+    trials: Trials[Any], table: InputTable, inputs: Ints, rates: Floats, sites: Ints
+) -> Floats:
     """Central differences of the scores by unit of turn, with shape (inputs, classes, sites)."""
-    width, is_factor = rates.shape[1], np.equal(table.model.site_kinds, AMPLITUDE)
+    width, is_factor = rates.shape[1], np.equal(table.model.site_kinds, AMPLITUDE)[sites]
     steps = np.divide(_STEP, rates, out=np.zeros_like(rates), where=rates > 0)
 
     def errors(places: Ints, numbers: Ints) -> Floats:
-        sites, found = numbers // 2, np.zeros((len(places), width))
-        shifts = steps[places, sites] * np.where(numbers % 2, -1, 1)
-        found[np.arange(len(places)), sites] = np.log1p(shifts, where=is_factor[sites], out=shifts)
+        moved, found = numbers // 2, np.zeros((len(places), width))
+        shifts = steps[places, moved] * np.where(numbers % 2, -1, 1)
+        found[np.arange(len(places)), moved] = np.log1p(shifts, where=is_factor[moved], out=shifts)
         return found
 
     scores = trials.scores(inputs, 2 * width, errors, precise=True)

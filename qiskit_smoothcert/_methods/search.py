@@ -15,6 +15,7 @@ from .._engines.select import Runner
 from .._execution.execute import Controls, execute, free_receipt
 from .._execution.streams import Purpose, Seed, stream
 from .._model.labels import Labels
+from .._model.model import Model
 from .._model.noise import Noise
 from .._model.pubs import InputTable, Pub
 from .._model.readout import ObservableReadout
@@ -50,6 +51,27 @@ _DIFFERENCE = 1e-3  # The step of a finite difference.
 
 _Answer: TypeAlias = Callable[[InputTable], tuple[Ints, Bools]]
 """Runs a table's inputs under its errors, and gives each one's class and whether it is clear."""
+
+
+class _Sites(NamedTuple):
+    """Some of a model's sites, which the last axis of errors runs over."""
+
+    indices: Ints
+    is_factor: Bools
+    gates: Floats
+
+    @classmethod
+    def of(cls, model: Model, indices: Ints) -> "_Sites":
+        is_factor = np.equal(model.site_kinds, AMPLITUDE)
+        return cls(indices, is_factor[indices], np.asarray(model.site_gates)[indices])
+
+    def possible(self, errors: Floats) -> Floats:
+        """An amplitude cannot fall to 0 or below."""
+        return np.maximum(errors, np.where(self.is_factor, _LEAST_FACTOR - 1, -np.inf))
+
+    def shifts(self, errors: Floats) -> Floats:
+        """The shift of each site, which for an amplitude is the logarithm of its factor."""
+        return np.log1p(errors, where=self.is_factor, out=errors * self.gates)
 
 
 def find_error(
@@ -93,25 +115,34 @@ def find_error(
     )
 
     inputs, guesses = np.flatnonzero(clear | (not smoothed)), np.zeros(table.error.shape)
-    rows = sum(stage.starts * stage.steps * _rows(runner, stage.draws) for stage in stages)
-    numbers = max(stage.starts * _rows(runner, stage.draws) for stage in stages) * len(classes)
-    numbers += max(stage.starts * stage.draws for stage in stages) * len(runner.model.sites)
-    scores, units = class_scores(runner.single, table, Controls(seed)), _units(runner.single, table)
+    scores, rates = class_scores(runner.single, table, Controls(seed)), _rates(runner.single, table)
+    # An error at a site without a rate changes nothing, so it is not tried.
+    sites = _Sites.of(runner.model, np.flatnonzero(rates.any(axis=0)))
+    units, width = 1 / np.maximum(rates.sum(axis=1), 1e-6), len(sites.indices)
+    each = [_rows(runner, stage.draws, width or 1) * stage.starts for stage in stages]
+    rows = sum(stage.steps * count for stage, count in zip(stages, each, strict=True))
+    numbers = max(each) * len(classes) + max(stage.starts * stage.draws for stage in stages) * width
 
     def descend(trials: Trials[None]) -> None:
         for some in (inputs[places] for places in groups(len(inputs), numbers)):
-            descent = _Descent(runner, trials, table, some, label[some], prediction, max_size, seed)
+            descent = _Descent(
+                runner, trials, table, sites, some, label[some], prediction, max_size, seed
+            )
             try:
-                guesses[some] = descent.perform(scores[some], units[some], stages)
+                found = descent.perform(scores[some], units[some], stages)
             except ValueError as error:
                 error.add_note(f"The search tries errors up to {max_size:.3g}; lower max_size")
                 raise
+            guesses[np.ix_(some, sites.indices)] = found
 
-    execute(Trials(runner.single, table, "Search", rows * len(inputs), descend), controls)
-    errors, new_label = _confirmed(table, guesses, label, answer, checks, max_size)
+    if width:
+        search = Trials(runner.single, table, sites.indices, "Search", rows * len(inputs), descend)
+        execute(search, controls)
+    all_sites = _Sites.of(runner.model, np.arange(guesses.shape[1]))
+    errors, new_label = _confirmed(table, all_sites, guesses, label, answer, checks, max_size)
     flat = {
         "found": new_label != label,
-        "error": _shifts(table, errors),
+        "error": all_sites.shifts(errors),
         "size": np.where(new_label != label, np.abs(errors).max(axis=1), np.nan),
         "label": classes[label],
         "new_label": classes[new_label],
@@ -134,12 +165,12 @@ def _require_exact(runner: Runner) -> None:
     )
 
 
-def _units(runner: Runner, table: InputTable) -> Floats:
-    """For each input, a size of error that turns the state by about a radian at most."""
+def _rates(runner: Runner, table: InputTable) -> Floats:
+    """About how fast each site turns each input's state; 0 only where it cannot."""
     try:
-        return np.asarray(1 / np.maximum(site_rates(runner, table).sum(axis=1), 1e-6))
+        return site_rates(runner, table)
     except ValueError:  # The search needs no linear angles.
-        return np.full(len(table), 1 / len(runner.model.sites))
+        return np.ones(table.error.shape)
 
 
 def _answering(runner: Runner, seed: Seed, prediction: Procedure | None) -> _Answer:
@@ -158,7 +189,13 @@ def _answering(runner: Runner, seed: Seed, prediction: Procedure | None) -> _Ans
 
 
 def _confirmed(
-    table: InputTable, guesses: Floats, label: Ints, answer: _Answer, checks: int, max_size: float
+    table: InputTable,
+    sites: _Sites,
+    guesses: Floats,
+    label: Ints,
+    answer: _Answer,
+    checks: int,
+    max_size: float,
 ) -> tuple[Floats, Ints]:
     """The least multiple of each guess that was seen to change the class, and the new class."""
     errors, new_label = np.zeros_like(guesses), label.copy()
@@ -166,8 +203,8 @@ def _confirmed(
     most = max_size / np.abs(guesses[inputs]).max(axis=1, initial=0)
     low, high, factor = np.zeros(len(inputs)), np.full(len(inputs), np.inf), np.minimum(most, 1)
     for check in range(checks if inputs.size else 0):
-        tried = _possible(table, np.clip(factor[:, None] * guesses[inputs], -max_size, max_size))
-        now, clear = answer(replace(table.take(inputs), error=_shifts(table, tried)))
+        tried = sites.possible(np.clip(factor[:, None] * guesses[inputs], -max_size, max_size))
+        now, clear = answer(replace(table.take(inputs), error=sites.shifts(tried)))
         changed = clear & (now != label[inputs])
         errors[inputs[changed]], new_label[inputs[changed]] = tried[changed], now[changed]
         low, high = np.where(changed, low, factor), np.where(changed, factor, high)
@@ -178,27 +215,12 @@ def _confirmed(
     return errors, new_label
 
 
-def _possible(table: InputTable, errors: Floats) -> Floats:
-    """An amplitude cannot fall to 0 or below."""
-    return np.maximum(errors, np.where(_is_factor(table), _LEAST_FACTOR - 1, -np.inf))
-
-
-def _shifts(table: InputTable, errors: Floats) -> Floats:
-    """The shift of each site, which for an amplitude is the logarithm of its factor."""
-    return np.log1p(errors, where=_is_factor(table), out=errors * table.model.site_gates)
-
-
-def _is_factor(table: InputTable) -> Bools:
-    return np.asarray(np.equal(table.model.site_kinds, AMPLITUDE))
-
-
 def _has_gradients(runner: Runner) -> bool:
     return runner.engine.info.differentiable and runner.model.head is None
 
 
-def _rows(runner: Runner, draws: int) -> int:
+def _rows(runner: Runner, draws: int, width: int) -> int:
     """What one step from one start runs. Without gradients, each site is moved in some draws."""
-    width = len(runner.model.sites)
     return draws if _has_gradients(runner) else draws + width * -(-draws // width)
 
 
@@ -213,6 +235,7 @@ class _Descent:
     runner: Runner
     trials: Trials[None]
     table: InputTable
+    sites: _Sites
     inputs: Ints
     label: Ints
     prediction: Procedure | None
@@ -220,8 +243,8 @@ class _Descent:
     seed: Seed
 
     def perform(self, scores: Floats, units: Floats, stages: tuple[_Stage, ...]) -> Floats:
-        """Each input's most promising error, given its bare scores and its `_units`."""
-        count, width, rows = stages[0].starts, self.table.error.shape[1], np.arange(len(scores))
+        """Each input's most promising error, given its bare scores and the size of a unit turn."""
+        count, width, rows = stages[0].starts, len(self.sites.indices), np.arange(len(scores))
         order = np.argsort(np.where(np.eye(scores.shape[1])[self.label], np.inf, -scores), axis=1)
         num_rivals = min(_MAX_RIVALS, scores.shape[1] - 1)
         rivals = order[:, np.arange(count) % num_rivals]
@@ -246,14 +269,16 @@ class _Descent:
         rng = stream(self.seed.value, Purpose.SEARCH, number)
         noise = np.zeros((1, errors.shape[2]))
         if self.prediction is not None:
-            noise = Noise(self.table.sigma[0]).draw(rng, stage.draws, mirrored=True)
+            noise = Noise(self.table.sigma[0, self.sites.indices]).draw(
+                rng, stage.draws, mirrored=True
+            )
         shape, best, merits = errors / sizes[..., None], errors.copy(), np.full(sizes.shape, np.inf)
         strides = np.full(shape.shape, 0.2 if number else 0.7)
         growth = np.full(sizes.shape, 0.05 if number else 0.35)
         moves, grew = np.zeros(shape.shape), np.zeros(sizes.shape)
         for _ in range(stage.steps):
-            errors = _possible(self.table, sizes[..., None] * shape)
-            scores, slopes = self._run(_shifts(self.table, errors), noise, rivals, rng)
+            errors = self.sites.possible(sizes[..., None] * shape)
+            scores, slopes = self._run(self.sites.shifts(errors), noise, rivals, rng)
             lead = self._lead(scores, number)
             merit = np.where(lead < 0, np.abs(errors).max(axis=2), self.max_size + 1 + lead)
             better = merit < merits
@@ -269,7 +294,7 @@ class _Descent:
     ) -> tuple[Floats, Floats]:
         """Each draw's scores, and a positive multiple of the slopes of the lead over the rival."""
         (size, starts, width), draws = shifts.shape, len(noise)
-        readout, each = self.runner.model.voter, _rows(self.runner, draws)
+        readout, each = self.runner.model.voter, _rows(self.runner, draws, width)
         classes = np.eye(readout.num_classes) / (readout.scale or 1)
         contrasts = classes[self.label][:, None] - classes[rivals]
         draw_of = np.append(np.arange(draws), rng.permutation(each - draws) % draws)

@@ -40,10 +40,11 @@ class _TrialRows(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class _TrialWork:
     table: InputTable
+    columns: Ints
 
     def batch(self, rows: _TrialRows) -> Batch:
-        table, columns, name = self.table, self.table.model.site_columns, rows.chunk.name
-        if rows.precise:
+        table, columns, name = self.table, self.columns, rows.chunk.name
+        if rows.precise and rows.contrasts is None:
             # An engine gives its full precision to rows that are inputs of their own.
             values, ones = table.values_of(rows.inputs), np.ones_like(rows.inputs)
             values[:, columns] += rows.errors
@@ -55,7 +56,9 @@ class _TrialWork:
         batch = Batch(values, states, repeats, columns, rows.errors, 0, name)
         if rows.contrasts is None:
             return batch
-        return replace(batch, cotangent=partial(_contrasts_of, rows.contrasts))
+        return replace(
+            batch, cotangent=partial(_contrasts_of, rows.contrasts), precise=rows.precise
+        )
 
     outline = batch
 
@@ -70,7 +73,8 @@ def _contrasts_of(contrasts: Floats, scores: Floats, rows: slice) -> Floats:
 class Trials(Task[Result]):
     """Gives `use` an open engine for about so many `rows`.
 
-    Its answers have the shape (inputs, rows of each, ...).
+    Errors and slopes are at the given `sites` alone. Answers have the shape (inputs, rows of each,
+    ...).
     """
 
     advice = "pass fewer inputs, or fewer sites="
@@ -79,12 +83,13 @@ class Trials(Task[Result]):
         self,
         runner: Runner,
         table: InputTable,
+        sites: Ints,
         title: str,
         rows: int,
         use: "Callable[[Trials[Any]], Result]",
     ) -> None:
         self.runner, self.states, self.title = runner, table.states, title
-        self.work = _TrialWork(table)
+        self.work = _TrialWork(table, table.model.site_columns[sites])
         self._table, self._rows, self._use = table, rows, use
         max_rows, max_inputs = runner.capacity(table.states)
         # An engine that rehearses a device would take a whole job at once.
@@ -108,10 +113,16 @@ class Trials(Task[Result]):
         return _joined([s.values for s in self._run(inputs, count, errors, precise, None)], count)
 
     def gradients(
-        self, inputs: Ints, count: int, errors: ErrorsOf, contrasts: ErrorsOf
+        self,
+        inputs: Ints,
+        count: int,
+        errors: ErrorsOf,
+        contrasts: ErrorsOf,
+        *,
+        precise: bool = False,
     ) -> tuple[Floats, Floats]:
         """The scores, and each row's slopes of ``contrast @ scores`` by the sites."""
-        parts = list(self._run(inputs, count, errors, False, contrasts))
+        parts = list(self._run(inputs, count, errors, precise, contrasts))
         values, gradients = [s.values for s in parts], [s.gradients for s in parts]
         return _joined(values, count), _joined(gradients, count)
 

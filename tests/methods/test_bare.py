@@ -9,6 +9,7 @@ from qiskit.circuit import Parameter, ParameterVector
 from qiskit.quantum_info import SparsePauliOp, Statevector
 
 from qiskit_smoothcert import SmoothedClassifier
+from qiskit_smoothcert._methods import bare as bare_method
 from qiskit_smoothcert._methods.rates import SPREADS
 from tests.classifiers import ROWS, rotation, three_classes, threshold
 from tests.methods import faulty
@@ -55,6 +56,42 @@ def test_shared_and_scaled_weights_count_at_each_use():
     bare = turned_by(2 * W - V / 2, W * X, X.sin() / 4 + W).certify_bare(x[:, None])
     distance = np.pi / 2 - np.abs(0.25 + 0.1 * x + np.sin(x) / 4)
     np.testing.assert_allclose(bare.largest_error(order=1), distance / (3.5 + np.abs(x)), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("noise_on", "readout"),
+    [
+        ("parameters", "four classes"),
+        ("angles", "one observable"),
+        ("calibration", "four classes"),
+        ("calibration", "one observable"),
+    ],
+)
+def test_slopes_by_the_adjoint_method_are_sound_and_no_looser(noise_on, readout, monkeypatch):
+    _, clf = faulty.random_case(noise_on, readout, 0)
+    x = np.random.default_rng(0).uniform(-3, 3, (3, 1))
+    monkeypatch.setattr(bare_method, "_SITES_A_RIVAL", 10**6)
+    by_differences = clf.certify_bare(x)._limits
+    monkeypatch.setattr(bare_method, "_SITES_A_RIVAL", 0)
+    monkeypatch.delattr(bare_method, "_rises")
+    slopes = clf.certify_bare(x)._limits.slopes
+    assert (slopes <= by_differences.slopes).all()
+    np.testing.assert_allclose(slopes, by_differences.slopes, rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize("width", [1, 13])
+def test_slopes_by_many_sites_lie_just_above_the_closed_form(width):
+    """The parity's expectation is the product of the cosines of the qubits' angles."""
+    circuit, weights = QuantumCircuit(width), ParameterVector("w", 39)
+    factors = np.random.default_rng(0).uniform(-1, 1, 39)
+    for index, weight in enumerate(weights):
+        circuit.ry(weight * (X * factors[index]) / 2, index % width)
+    options = {"input_params": [X], "observables": "Z" * width, "theta": [0.3] * 39}
+    slopes = SmoothedClassifier(circuit, **options).certify_bare([[0.9]])._limits.slopes[0, 0]
+    angles = (0.3 * 0.9 * factors / 2).reshape(-1, width).sum(axis=0)
+    truth = np.abs(np.cos(angles).prod() * np.tile(np.tan(angles), 39 // width) * 0.9 * factors)
+    assert (truth < slopes).all()
+    np.testing.assert_allclose(slopes, truth, rtol=0, atol=1e-6)
 
 
 def test_the_second_order_bound_sees_that_errors_cancel():

@@ -159,3 +159,19 @@ def test_a_head_is_searched_through_but_has_no_bare_bound():
     for call in (clf.certify_bare, lambda X: clf.plan(X, bare=True)):
         with pytest.raises(ValueError, match="has a head"):
             call([[0.5]])
+
+
+@pytest.mark.parametrize("smoothed", [False, True])
+def test_idle_sites_are_not_tried_and_change_no_find(smoothed):
+    def find(width):
+        circuit, weights = QuantumCircuit(width, 1), ParameterVector("w", width)
+        for qubit, weight in enumerate(weights):
+            circuit.ry(weight, width - 1 - qubit)
+        circuit.measure(0, 0)
+        clf = SmoothedClassifier(circuit, theta=[1.0] * width, sigma=0.05, seed=0)
+        return clf.find_error(None, smoothed, num_samples=200)
+
+    narrow, wide = find(1), find(30)
+    assert not wide.error[..., :-1].any()
+    assert wide.size == pytest.approx(np.pi / 2 - 1, abs=0.05 if smoothed else 1e-4)
+    assert smoothed or wide.size == narrow.size

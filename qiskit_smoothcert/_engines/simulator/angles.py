@@ -11,7 +11,17 @@ import numpy as np
 from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter, ParameterExpression
 
-from ..._circuits.expressions import Angle, AngleFunction, linear_form, parameters_of, value_at
+from ..._circuits.expressions import (
+    Angle,
+    AngleFunction,
+    Node,
+    Tree,
+    evaluate,
+    linear_form,
+    parameters_of,
+    read_tree,
+    value_at,
+)
 from ..._numbers import Floats, Ints
 from ..base import Batch
 from .arrays import ANGLE, TERM, AngleRows, Array, extend
@@ -53,7 +63,9 @@ def angle_arrays(angles: Iterable[Affine]) -> tuple[Array, Array]:
 class _Derived(NamedTuple):
     expression: ParameterExpression
     function: AngleFunction
-    columns: frozenset[int]
+    columns: dict[int, Parameter]
+    slopes: dict[int, Tree | None]
+    """By those of the columns that have been asked for."""
 
     def evaluate(self, rows: Floats) -> Floats:
         if not np.isfinite(angles := self.function(rows)).all():
@@ -63,7 +75,18 @@ class _Derived(NamedTuple):
             )
         return angles
 
-    def slope(self, rows: Floats, column: int) -> Floats:
+    def slope(self, rows: Floats, column: int, *, exact: bool) -> Floats:
+        if not exact:
+            return self._difference(rows, column)
+        if column not in self.slopes:
+            tree = read_tree(self.expression)
+            self.slopes[column] = None if tree is None else _derivative(tree, self.columns[column])
+        if (slope := self.slopes[column]) is None:
+            return np.full(len(rows), np.nan)
+        point = {parameter: rows[:, own] for own, parameter in self.columns.items()}
+        return np.broadcast_to(evaluate(slope, point), len(rows))
+
+    def _difference(self, rows: Floats, column: int) -> Floats:
         """A central difference, which serves for abs and sign too; 0 at the edge of the domain."""
         centre = rows[:, column].copy()
         shift = 1e-6 * np.clip(np.abs(centre), 1e-2, 1e2)
@@ -74,6 +97,30 @@ class _Derived(NamedTuple):
             slopes = (rise - self.function(rows)) / (above - below)
         rows[:, column] = centre
         return np.where(np.isfinite(slopes), slopes, 0.0)
+
+
+def _derivative(tree: Tree, parameter: Parameter) -> Tree | None:
+    """None unless the parameter is only in sums, products, numerators and exponentials."""
+    if parameter not in parameters_of(tree):
+        return 0.0
+    if not isinstance(tree, Node):
+        return 1.0
+    terms = []
+    for index, argument in enumerate(tree.arguments):
+        if parameter not in parameters_of(argument):
+            continue
+        if (inner := _derivative(argument, parameter)) is None:
+            return None
+        if tree.function == "exp":
+            terms.append(Node("*", (tree, inner)))
+        elif tree.function == "+":
+            terms.append(inner)
+        elif tree.function == "*" or (tree.function == "/" and index == 0):
+            factors = (*tree.arguments[:index], inner, *tree.arguments[index + 1 :])
+            terms.append(Node(tree.function, factors))
+        else:
+            return None
+    return Node("+", tuple(terms))
 
 
 class AngleTable:
@@ -102,7 +149,9 @@ class AngleTable:
         """The `varying` columns, then the derived columns that depend on them."""
         columns: list[int] = varying.tolist()
         lookup = set(columns)
-        return columns + [column for column, d in self._derived.items() if d.columns & lookup]
+        return columns + [
+            column for column, d in self._derived.items() if d.columns.keys() & lookup
+        ]
 
     def draws(self, batch: Batch) -> AngleRows:
         """The batch with the derived columns added, all of it finite."""
@@ -138,8 +187,9 @@ class AngleTable:
         place = {column: index for index, column in enumerate(self.moving(batch.varying))}
         for column in [*place][count:]:
             derived = self._derived[column]
-            for inner in derived.columns & place.keys():
-                total[:, place[inner]] += slopes[:, place[column]] * derived.slope(rows, inner)
+            for inner in derived.columns.keys() & place.keys():
+                slope = derived.slope(rows, inner, exact=batch.precise)
+                total[:, place[inner]] += slopes[:, place[column]] * slope
         return total
 
     def _form(self, angle: float | ParameterExpression) -> Affine:
@@ -153,7 +203,7 @@ class AngleTable:
         return self._known[text][1]
 
     def _derive(self, angle: ParameterExpression) -> Affine:
-        columns = frozenset(self._column_of[parameter] for parameter in angle.parameters)
+        columns = {self._column_of[parameter]: parameter for parameter in angle.parameters}
         column = self.num_columns
-        self._derived[column] = _Derived(angle, AngleFunction(angle, self._column_of), columns)
+        self._derived[column] = _Derived(angle, AngleFunction(angle, self._column_of), columns, {})
         return Affine(0.0, ((column, 1.0),))

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -88,3 +90,21 @@ def test_a_batch_that_is_taken_in_pieces():
     states = [random_statevector(2**14, seed=seed) for seed in range(2)]
     batch = batch_of(model, (40, 30), states=states, varying=[16])
     assert_matches_finite_differences(model, batch)
+
+
+@pytest.mark.parametrize("width", [1, 14])
+def test_a_precise_slope_has_all_its_digits_or_is_nan(width):
+    """Bare bounds rest on that, whichever kernel runs."""
+    circuit, weights = QuantumCircuit(width), ParameterVector("w", width + 1)
+    for qubit in range(width):
+        circuit.ry(weights[qubit].exp() * 3, qubit)
+    circuit.ry(weights[width].sin(), 0)
+    model = model_of(circuit, observables="Z" * width)
+    batch = replace(batch_of(model, (1,), sigma=0, theta=[-2.0] * (width + 1)), precise=True)
+    batch = replace(batch, cotangent=lambda scores, _: np.array([[0.0, 1.0]]))
+    (slopes,) = StatevectorEngine(model).score(batch).gradients
+    angles = 3 * np.exp(-2) + np.sin(-2) * (np.arange(width) == 0)
+    truth = -np.cos(angles).prod() * np.tan(angles) * 3 * np.exp(-2)
+    assert np.isnan(slopes[-1])
+    assert not (np.abs(slopes[:-1] - truth) > 1e-14).any()
+    assert width > 1 or np.isfinite(slopes[0])
