@@ -55,13 +55,6 @@ def rows(folder):
     yield "First certificate, warm cache", warm
     yield "`import qiskit`", qiskit
     yield "`import qiskit_smoothcert`, after it", ours
-    # A file in a folder's place stops even root, whom permissions do not.
-    for cache in package.rglob("kernels/__pycache__"):
-        shutil.rmtree(cache)
-        cache.touch()
-    shutil.rmtree(folder / "home", ignore_errors=True)
-    (folder / "home").touch()
-    yield "First certificate, read-only installation and home", timed(folder)[2]
 
 
 def main():
