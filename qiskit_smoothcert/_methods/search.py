@@ -58,7 +58,7 @@ class _Sites(NamedTuple):
 
     indices: Ints
     is_factor: Bools
-    gates: Floats
+    gates: Ints
 
     @classmethod
     def of(cls, model: Model, indices: Ints) -> "_Sites":
@@ -138,7 +138,7 @@ def find_error(
     if width:
         search = Trials(runner.single, table, sites.indices, "Search", rows * len(inputs), descend)
         execute(search, controls)
-    all_sites = _Sites.of(runner.model, np.arange(guesses.shape[1]))
+    all_sites = _Sites.of(runner.model, np.arange(len(runner.model.sites)))
     errors, new_label = _confirmed(table, all_sites, guesses, label, answer, checks, max_size)
     flat = {
         "found": new_label != label,

@@ -105,7 +105,7 @@ def _derivative(tree: Tree, parameter: Parameter) -> Tree | None:
         return 0.0
     if not isinstance(tree, Node):
         return 1.0
-    terms = []
+    terms: list[Tree] = []
     for index, argument in enumerate(tree.arguments):
         if parameter not in parameters_of(argument):
             continue

@@ -253,7 +253,8 @@ def parity_sign(bits: int) -> int:
 @inlined
 def choices(free: int) -> int:
     """How many numbers have all their bits among the `free` ones."""
-    return 1 << bit_count(free)
+    count: int = bit_count(free)
+    return 1 << count
 
 
 @inlined

@@ -5,6 +5,7 @@ Out come the scores.
 """
 
 import math
+from typing import Any
 
 from ...._numbers import Floats, Ints
 from ..arrays import AngleRows, Array, StateProgram
@@ -70,7 +71,7 @@ def take_sines(
 
 
 @kernel
-def _form_angles(forms: Array, terms: Array, table: Floats, angles: Floats) -> float:
+def _form_angles(forms: Array, terms: Array, table: Floats, angles: Floats) -> Any:
     """Returns the sum of the angles' squares."""
     vectors, squares = table.shape[1] // _DOUBLES, splat(table, 0.0)
     for index in range(len(forms)):
@@ -83,7 +84,7 @@ def _form_angles(forms: Array, terms: Array, table: Floats, angles: Floats) -> f
                 total = total + splat(table, term.coefficient) * value
             store(angles, vectors * index + part, total)
             squares = squares + total * total
-    return sum_of_lanes(squares)  # type: ignore[no-any-return]
+    return sum_of_lanes(squares)
 
 
 @kernel

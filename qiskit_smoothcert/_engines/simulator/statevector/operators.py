@@ -143,7 +143,7 @@ def _add_weights(paulis: Array, values: Floats, edges: Ints, size: int) -> tuple
     """All weights, and the strings that remain. A long bundle's last one stands for all of it."""
     lengths, kept = np.diff(edges), np.ones(len(paulis), bool)
     longest = np.argsort(-lengths, kind="stable")[: _MAX_TABLE_ENTRIES // size]
-    tables = []
+    tables: list[Floats] = []
     for bundle in longest[lengths[longest] >= _MIN_TABULATED]:
         begin, end = edges[bundle : bundle + 2]
         table = _walsh_transform(np.bincount(paulis["z"][begin:end], values[begin:end], size))
@@ -158,7 +158,7 @@ def _add_weights(paulis: Array, values: Floats, edges: Ints, size: int) -> tuple
     return np.concatenate([*tables, weights.ravel()]), kept
 
 
-def _walsh_transform(values: Floats) -> Floats:
+def _walsh_transform(values: Array) -> Floats:
     """Entry r is the sum over z of ``values[z]``, negated where ``r & z`` has odd parity."""
     for shift in range(len(values).bit_length() - 1):
         zero, one = values.reshape(-1, 2, 1 << shift).transpose(1, 0, 2)
