@@ -32,6 +32,7 @@ from qiskit_smoothcert import (
     SmoothedSampler,
 )
 from qiskit_smoothcert.__main__ import main as command_line
+from qiskit_smoothcert.integrations import SmoothedGradient
 
 from ._sizes import SMOKE, size
 from ._workloads import figure, least_times, parity, print_table
@@ -42,7 +43,6 @@ ROTATIONS = size(160, smoke=8)
 SITES = size(16, smoke=4)
 SIGMA = 0.01
 DRAWS = size(1000, smoke=100)
-SHOTS = 4  # Of SmoothedSampler, each a draw of its own.
 PEER_DRAWS = size(10, smoke=1)  # A peer's time on so many is scaled up to DRAWS.
 ITERATIONS = size(5, smoke=1)
 SHORT_SECONDS = 0.03  # A quicker call is timed again.
@@ -85,6 +85,7 @@ class Case:
                     self.circuit.cx(control, control + 1)
         self.measured = self.circuit.measure_all(inplace=False)
         self.estimator = SmoothedEstimator(SIGMA, num_samples=DRAWS, seed=0)
+        self.sampler = SmoothedSampler(None, SIGMA, seed=0)
 
     def construct(self):
         options = {"interpret": parity, "theta": self.theta, "sigma": SIGMA, "seed": 0}
@@ -123,8 +124,12 @@ def command(*arguments):
 
 
 def sample(case):
-    sampler = SmoothedSampler(SamplerV2(), SIGMA, seed=0)
-    sampler.run([(case.measured, case.values)], shots=SHOTS).result()
+    case.sampler.run([(case.measured, case.values)], shots=DRAWS).result()
+
+
+def differentiate(case):
+    circuits, observables = [case.circuit] * case.inputs, ["Z" * QUBITS] * case.inputs
+    SmoothedGradient(case.estimator).run(circuits, observables, case.values).result()
 
 
 def estimate(case):
@@ -157,8 +162,10 @@ CALLS = {
     "SmoothedClassifier.load": lambda c: SmoothedClassifier.load(c.model_file),
     "SmoothedEstimator.run": estimate,
     "SmoothedSampler.run": sample,
+    "SmoothedGradient.run": differentiate,
     "print(certificates)": lambda c: str(c.result),
     "covers_error": lambda c: c.result.covers_error(SIGMA / 10),
+    "applies_to": lambda c: c.result.applies_to(c.clf),
     "largest_error": lambda c: c.result.largest_error(),
     "covers_over_rotation": lambda c: c.result.covers_over_rotation(0.001),
     "contains": lambda c: c.result.contains(np.full(c.sites, SIGMA / 10)),
@@ -187,9 +194,9 @@ def statevectors(case):
     return seconds(partial(Statevector, next(bound))) * case.inputs
 
 
-def aer_sampler(case, draws=DRAWS):
+def aer_sampler(case):
     pub = case.measured, np.repeat(case.values, PEER_DRAWS, axis=0)
-    return seconds(lambda: SamplerV2().run([pub], shots=1).result()) * draws / PEER_DRAWS
+    return seconds(lambda: SamplerV2().run([pub], shots=1).result()) * DRAWS / PEER_DRAWS
 
 
 def aer_estimator(case):
@@ -212,7 +219,7 @@ PEERS = {
     "predict": ("Aer", aer_sampler),
     "certify": ("Aer", aer_sampler),
     "SmoothedEstimator.run": ("Aer", aer_estimator),
-    "SmoothedSampler.run": ("Aer", partial(aer_sampler, draws=SHOTS)),
+    "SmoothedSampler.run": ("Aer", aer_sampler),
     "SmoothedClassifier.save": ("QPY", qpy_dump),
     "SmoothedClassifier.load": ("QPY", qpy_load),
 }

@@ -55,6 +55,8 @@ class Batch:
     cotangent: Callable[[Floats, slice], Floats] | None = None
     """Asks a differentiable engine for gradients. Given the scores of some rows, and which rows
     they are, it returns the slope of a loss by each of those scores."""
+    precise: bool = False
+    """Whether the gradients must be in double precision, and NaN where that is not possible."""
     bare: bool = False
     """Whether no vote is cast on the scores, so that a simulator need not sample shots."""
     apart: bool = False

@@ -116,6 +116,7 @@ def advise_for_executions(
         )
 
     expected: dict[int, float] = {}
+    simulator: Runner | None = None
     for shots in (2**power for power in range(_MAX_SHOTS.bit_length())):
         try:
             full = fixed(min(for_each // shots, 10_000_000), alpha)
@@ -126,7 +127,9 @@ def advise_for_executions(
                 f"{executions} executions leave {for_each} for each input, too few even at one "
                 f"shot a draw: {error}"
             ) from None
-        simulator = build_runner(runner.model, RunOptions(shots=shots))
+        if simulator is None or not simulator.engine.info.exact:
+            simulator = build_runner(runner.model, RunOptions(shots=shots))
+        simulator = replace(simulator, shots=shots)  # An exact engine serves for all shots.
         votes = Votes(runner.model, fixed(_PILOT_DRAWS, 0.5))
         task = Sampling(simulator, pilot, votes, Purpose.PILOT, seed.value)
         counts = execute(task, Controls(seed)).result.counts

@@ -94,7 +94,7 @@ class Draws:
             repeats=repeats,
             varying=np.empty(0, dtype=np.int64),
             offsets=np.empty((repeats.sum(), 0)),
-            seed=sampler_seed(self.seed, self.purpose, _SAMPLER, *key),
+            seed=sampler_seed(self.seed, self.purpose, _SAMPLER, *key) if self.keys.size else 0,
             name=chunk.name,
             bare=isinstance(self.statistic, ClassScores),
             apart=self.apart,
@@ -175,12 +175,17 @@ class Sampling(ResumableTask[Any]):
             statistic=self.statistic,
             seed=seed,
             purpose=self._purpose,
-            keys=self.statistic.stream_keys(self.table, runner.shots),
+            keys=self._stream_keys(runner),
             simulated_shots=runner.simulated_shots,
             fill_normal=info.fill_normal,
             apart=info.copies > 1 and not shares_rows,
         )
         self.uniforms = self.work.uniforms()
+
+    def _stream_keys(self, runner: Runner) -> Ints:
+        if isinstance(self.statistic, ClassScores) and runner.engine.info.exact:
+            return np.empty((len(self.table), 0), np.int64)  # Nothing is drawn.
+        return self.statistic.stream_keys(self.table, runner.shots)
 
     def notes(self) -> tuple[Note, ...]:
         copies = self.runner.engine.info.copies

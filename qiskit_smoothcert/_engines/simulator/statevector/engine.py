@@ -187,7 +187,7 @@ class StatevectorEngine(LocalEngine):
         slopes = np.empty(call.draws.offsets.shape)
         for rows in call.pieces():
             piece = call.take(rows)
-            run = piece.run(np.float32, keep_states=True)
+            run = piece.run(np.float64 if batch.precise else np.float32, keep_states=True)
             scores[rows] = redo_close_votes(piece, *run.results[:2], self._error(lowered))
             slopes[rows] = run.slopes(cotangent(scores[rows], rows))
             advance(rows.stop - rows.start)
