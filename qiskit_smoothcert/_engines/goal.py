@@ -67,7 +67,7 @@ def read_goal(
     fault_rate: Any,
     no_faults: str | None = None,
 ) -> Goal:
-    """Check the `given` tolerance and the rate. `no_faults` names what, besides a head, takes no fault rate."""
+    """Check the `given` tolerance and the rate. `no_faults` names anything that takes no rate."""
     model, tolerance = runner.model, None
     idle = idle_sites(model, runner.first_copy, has_states=states is not None)
     idle = idle & ~idle.all()  # Under a fixed answer all sites count, so that sizes stay finite.
