@@ -62,11 +62,10 @@ class TargetOnly(BackendV2):
         raise TypeError("a target runs nothing")
 
 
-def alone(wide, whole):
-    """A device's circuit on only the qubits that it uses, and Aer's model of the gates in it."""
+def alone(wide, whole, used):
+    """A device's circuit on only the `used` qubits, in that order, and Aer's model of its gates."""
     steps = [step for step in wide.data if step.name != "barrier"]
     places = [tuple(wide.find_bit(qubit).index for qubit in step.qubits) for step in steps]
-    used = sorted(set().union(*places))
     circuit = QuantumCircuit(len(used), wide.num_clbits)
     calibrated = defaultdict(dict)
     for step, place in zip(steps, places, strict=True):
@@ -86,7 +85,9 @@ def aer_ways(clf):
     """
     compiled = clf._runner.engine.compiled
     bindable = compiled.circuits(None).bindables[0]
-    circuit, noise = alone(bindable.circuit, compiled.adapter.device.target)
+    circuit, noise = alone(
+        bindable.circuit, compiled.adapter.device.target, sorted(compiled.layout)
+    )
     columns = [compiled.column_of[parameter.name] for parameter in bindable.parameters]
 
     def run(simulator: AerSimulator, circuit: QuantumCircuit, draws: int):
@@ -126,7 +127,7 @@ def speed(simulator, qubits, reps, aer_draws, draws):
     finalists = np.argsort(timings(ways, aer_draws // 4, 1)[0])[:4]
     each, ours = timings([ways[index] for index in finalists], aer_draws, 3)
     theirs = each.min()
-    live = clf._runner.engine._lowered(has_states=False).width
+    live = clf._runner.engine.kernel.plan(has_states=False).exact.width
     name = f"`real_amplitudes({qubits}, reps={reps})`"
     return name, str(live), figure(1e6 * theirs), figure(1e6 * ours), f"{figure(theirs / ours)}x"
 

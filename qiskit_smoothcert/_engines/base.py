@@ -68,6 +68,9 @@ class Batch:
     and count as 0 for every term but the identity."""
     close_leads: tuple[float, float] = (0.0, 0.0)
     """The leads at which a vote changes, which an exact engine must resolve as it does a tie."""
+    approximate: bool = False
+    """Whether no claim rests on the scores, so that a simulator may give them shot noise that has
+    only the right mean and covariance."""
 
     def rows(self) -> Floats:
         """The full parameter table, one row for each draw."""

@@ -23,6 +23,7 @@ from .device.measure import BasisMeasurement
 from .device.target import Device
 from .samplers.idle import idle_sites
 from .select import Runner, without_noise
+from .simulator import StatevectorEngine
 from .simulator.noisy.simulator import NoisyAdapter
 
 MAX_FAULT_RATE = 0.5
@@ -101,7 +102,11 @@ def faults_on(runner: Runner, rate: float) -> Faults:
     readout = runner.model.readout
     if not isinstance(readout, ObservableReadout) or runner.shots is None:
         return Faults(rate, readout, runner.shots)
-    bases = cast(list[BasisMeasurement], cast(CompiledEngine, runner.engine).compiled.measurements)
+    if isinstance(engine := runner.engine, CompiledEngine):
+        measurements = engine.compiled.measurements
+    else:
+        measurements = cast(StatevectorEngine, engine).kernel.measurements
+    bases = cast(list[BasisMeasurement], measurements)
     terms = tuple(basis.coefficients[basis.supports.any(axis=0)] for basis in bases)
     return Faults(rate, readout, runner.shots, terms)
 

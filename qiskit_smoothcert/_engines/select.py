@@ -10,10 +10,12 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Literal, cast
 
+import numpy as np
 from qiskit.transpiler import generate_preset_pass_manager
 
 from .._circuits.expressions import parameters_of
 from .._circuits.fingerprint import digest
+from .._circuits.state_preparation import MAX_QUBITS as MAX_PREPARED_QUBITS
 from .._circuits.wires import walk
 from .._model.error_models import ERROR_MODELS
 from .._model.inputs import InputState
@@ -38,9 +40,11 @@ from .samplers.ibm import RuntimeAdapter
 from .samplers.reference import StatevectorAdapter
 from .samplers.wrappers import SmoothingAdapter
 from .simulator import (
+    MAX_QUBITS,
     NoisyEngine,
     NoisySimulator,
     StatevectorEngine,
+    TooManyLiveQubitsError,
     UnsupportedError,
     adapter_for,
     modelled,
@@ -52,6 +56,7 @@ from .simulator.noisy.simulator import CalibrationAdapter
 _log = logging.getLogger(__name__)
 DEFAULT_SHOTS = 1024
 MAX_SHOTS = 10_000_000
+_LEAST_AER_SECONDS = 1e-3  # For a draw. Anything quicker need not be compared with Aer.
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +88,7 @@ class Runner:
     """The engine without any further copies of the circuit."""
     shots: int | None
     fallback_reason: str | None = None
-    """Why the built-in simulator is not used, if the user chose no sampler."""
+    """Why the scores are not exact, if the user chose no sampler."""
 
     @property
     def single(self) -> "Runner":
@@ -118,14 +123,14 @@ class Runner:
         """How fast draws are taken, and why; it refuses `noisy` ones that cannot be simulated."""
         try:
             pace = self.engine.pace(states, thread_count())
-        except ValueError:
-            if noisy:
+        except ValueError as refusal:
+            if noisy or isinstance(refusal, UnsupportedError):
                 raise
             return None  # The bare angles may make a Clifford circuit, which Aer runs at any width.
         if pace is None:
             return None
         reason = pace.reason
-        if self.fallback_reason is not None:
+        if self.fallback_reason is not None and isinstance(self.engine, CompiledEngine):
             reason += f" (the faster built-in simulator is not used, since {self.fallback_reason})"
         if self.options.pool is not None:
             reason += ", unless the pool has more cores than this machine"
@@ -191,27 +196,20 @@ def build_runner(model: Model, options: RunOptions) -> Runner:
     """Check the options, and choose and compile for an engine; nothing is submitted."""
     options = _checked(options)
     sampler, copies = options.sampler, options.copies
-    shots = options.shots if isinstance(options.shots, int) else None
+    if sampler is None:
+        return _default_runner(model, options)
+    shots = DEFAULT_SHOTS if options.shots == "auto" else options.shots
     engine_for: Callable[[CompiledModel], Any] = _sampler_engine
-    if (reason := _why_a_sampler_is_needed(model, sampler, shots)) is None:
-        compiled = None
-    elif isinstance(sampler, NoisySimulator):
-        shots = DEFAULT_SHOTS if options.shots == "auto" else shots
-        compiled = _compile(model, adapter_for(sampler, model), shots or DEFAULT_SHOTS, options)
+    adapter: Adapter
+    if isinstance(sampler, NoisySimulator):
+        adapter = adapter_for(sampler, model)
         engine_for = partial(noisy_engine, exact_votes=shots is None)
-    elif options.shots is None:
-        raise ValueError(
-            f"shots=None asks for exact votes, which only the built-in simulator gives, but "
-            f"{reason}; pass shots={DEFAULT_SHOTS}"
-        )
+    elif shots is None:
+        raise _no_exact_votes("a sampler was given")
     else:
-        shots = shots or DEFAULT_SHOTS
-        compiled = _compile(model, _adapter_for_sampler(model, sampler), shots, options)
-    engine: Engine
-    first_copy: Engine
-    if compiled is None:
-        engine = first_copy = StatevectorEngine(model, options.precision)
-    elif (device := compiled.adapter.device) is None or (
+        adapter = _adapter_for_sampler(model, sampler)
+    compiled = _compile(model, adapter, shots or DEFAULT_SHOTS, options)
+    if (device := compiled.adapter.device) is None or (
         copies.asked == 1 and not model.error_model.calibrated
     ):
         engine = first_copy = engine_for(compiled)
@@ -225,9 +223,64 @@ def build_runner(model: Model, options: RunOptions) -> Runner:
             "a pool cannot be used with an IBM service, whose jobs already run side by side and "
             "whose credentials must stay in this process; pass pool=None"
         )
+    _log.info("Running on %s, since a sampler was given", engine.info.name)
+    return Runner(model, replace(options, copies=copies), engine, first_copy, shots)
+
+
+def _default_runner(model: Model, options: RunOptions) -> Runner:
+    """Exact scores where the built-in simulator has them, and otherwise shots."""
+    shots = options.shots if isinstance(options.shots, int) else None
+    engine: Engine
+    reason: str | None = None
+    try:
+        if shots is not None and isinstance(model.readout, ObservableReadout):
+            raise UnsupportedError("observables are to be estimated from shots")
+        engine = StatevectorEngine(model, options.precision)
+    except UnsupportedError as refusal:
+        if options.shots is None:
+            raise _no_exact_votes(str(refusal)) from None
+        shots = shots or DEFAULT_SHOTS
+        engine, reason = _ideal_shots(model, options, shots, refusal)
     _log.info("Running on %s, since %s", engine.info.name, reason or "no sampler is needed")
-    fallback = reason if sampler is None else None
-    return Runner(model, replace(options, copies=copies), engine, first_copy, shots, fallback)
+    return Runner(model, options, engine, engine, shots, reason)
+
+
+def _ideal_shots(
+    model: Model, options: RunOptions, shots: int, cause: UnsupportedError
+) -> tuple[Engine, str]:
+    """The cheaper of the built-in simulator and Aer, and why it is needed."""
+    own, seconds, reason = None, np.inf, str(cause)
+    if not isinstance(cause, TooManyLiveQubitsError):
+        try:
+            engine = StatevectorEngine(model, shots=shots)
+            engine.kernel.require_room_for_states(MAX_QUBITS)
+            own, seconds = engine, engine.kernel.seconds(has_states=engine.kernel.expects_states)
+        except UnsupportedError as refusal:
+            cause = refusal
+            reason = reason if str(cause) in reason else f"{reason}, and {cause}"
+    if own is not None and seconds < _LEAST_AER_SECONDS:
+        return own, reason
+    try:
+        aer = SamplerEngine(_compile(model, _adapter_for_sampler(model, None), shots, options))
+    except ValueError as refusal:
+        if own is not None:
+            return own, reason
+        if not isinstance(cause, TooManyLiveQubitsError):
+            raise
+        raise ValueError(
+            f"the built-in simulator cannot run this circuit, since {reason}; {cause.remedy}. "
+            f"For Aer, {refusal}"
+        ) from None
+    if own is not None and seconds < (cast(Pace, aer.pace(None, 1)).seconds or np.inf):
+        return own, reason
+    return aer, reason
+
+
+def _no_exact_votes(reason: str) -> ValueError:
+    return ValueError(
+        f"shots=None asks for exact votes, which only the built-in simulator gives, but {reason}; "
+        f"pass shots={DEFAULT_SHOTS}"
+    )
 
 
 def bare_runner(runner: Runner) -> Runner:
@@ -237,7 +290,8 @@ def bare_runner(runner: Runner) -> Runner:
         return runner
     engine: Engine
     if not isinstance(runner.engine, CompiledEngine):
-        engine = StatevectorEngine(model, runner.options.precision)
+        shots = None if runner.engine.info.exact else runner.shots
+        engine = StatevectorEngine(model, runner.options.precision, shots)
         return replace(runner, model=model, engine=engine, first_copy=engine)
     own = runner.engine.compiled
     if (device := own.adapter.device) is not None:
@@ -322,12 +376,11 @@ def model_of_device(runner: Runner, max_copies: int) -> Runner:
     compiled = CompiledModel(own.model, modelled(own.adapter, device), own.shots, own.base)
     try:
         first = NoisyEngine(compiled, exact_votes=False)
-        if not first.info.exact:
-            raise UnsupportedError("it reads observables")
+        first.kernel.require_room_for_states(MAX_PREPARED_QUBITS)
     except UnsupportedError as reason:
         raise ValueError(
-            f"the pilot needs exact probabilities from NoisySimulator, but {reason}; ask "
-            "advise(X, executions=...) and plan(X) instead"
+            f"the pilot needs NoisySimulator, which cannot run this circuit, since {reason}; "
+            "choose the settings yourself, and price them with plan(X)"
         ) from None
     layouts = placed(Copies("auto"), compiled, device).layouts if max_copies > 1 else ()
     if len(layouts) < 2:  # A single copy stays where it was compiled.
@@ -348,6 +401,7 @@ def without_noise(runner: Runner) -> Runner:
             f'fault_rate="device" needs the built-in simulator, but {reason}; pass a number'
         ) from None
     notes = (*engine.info.notes, *([COPIES_NOTE] if runner.engine.info.copies > 1 else []))
+    engine.kernel.uses_threads = False
     engine.info = replace(engine.info, queued=False, threaded=True, notes=notes)
     return replace(runner, engine=engine, first_copy=engine)
 
@@ -364,16 +418,7 @@ def for_pricing(runner: Runner, simulator: Runner, shots: int, copies: int) -> R
 
 def runs_exactly(model: Model, sampler: Any) -> bool:
     """Whether ``shots="auto"`` means no shots at all."""
-    return _why_a_sampler_is_needed(model, sampler, None) is None
-
-
-def _why_a_sampler_is_needed(model: Model, sampler: Any, shots: int | None) -> str | None:
-    if sampler is not None:
-        return "a sampler was given"
-    if shots is not None and isinstance(model.readout, ObservableReadout):
-        return "observables are to be estimated from shots"
-
-    return unsupported_reason(model)
+    return sampler is None and unsupported_reason(model) is None
 
 
 def _adapter_for_sampler(model: Model, sampler: Any) -> Adapter:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from .._engines.base import Scores
+from .._engines.base import Batch, Scores
 from .._engines.device.copies import copy_of_each_draw
 from .._engines.device.target import SECONDS_PER_JOB
 from .._engines.goal import Goal
@@ -24,6 +24,7 @@ from .._execution.execute import Controls, execute
 from .._execution.streams import Purpose, Seed, stream
 from .._execution.task import Session
 from .._model.pubs import InputTable
+from .._model.readout import ObservableReadout
 from .._model.tolerance import Tolerance
 from .._model.votes import sample_shots
 from .._numbers import Floats, Ints
@@ -205,11 +206,8 @@ def _advise_for_device(
 ) -> Advice:
     """The votes are simulated and the layouts are chosen, so only predictions have a price."""
     runner, simulator = goal.runner, goal.voter
-    if runner.shots is None or not simulator.engine.info.exact:
-        raise ValueError(
-            "the pilot needs outcomes that are read with shots; ask clf.with_options(shots=255), "
-            "or for observables compare certify(X, ...) and plan(X, predict=True) yourself"
-        )
+    if runner.shots is None:
+        raise ValueError("the pilot needs votes from shots; ask clf.with_options(shots=255)")
     sigmas, rng = _scaled_sigmas(goal, table), stream(seed.value, Purpose.PILOT)
     some, _, draws = _pilot_size(simulator, table, len(sigmas))
     prices = {}
@@ -281,20 +279,29 @@ def _pilot_size(simulator: Runner, table: InputTable, sigmas: int) -> tuple[Inpu
 
 
 class _PilotScores(NamedTuple):
-    """The exact probabilities of some draws for each input, and the copy that each draw ran on."""
+    """The scores of some draws for each input, and the copy that each draw ran on."""
 
     votes: Votes
     scores: Floats
     """Shape (inputs, draws, classes)."""
     copy: Ints
     """Shape (inputs, draws)."""
+    shot_noise: Floats | None = None
+    """For observables, a deviation from each of the scores with the covariance of one shot."""
 
     def chances(self, shots: int | None, copies: int, rng: np.random.Generator) -> Floats:
         """Those of each input's vote for each class, on the first so many copies."""
         kept = self.copy < copies
-        seen = self.scores[kept] if shots is None else sample_shots(self.scores[kept], shots, rng)
+        seen = self.scores[kept]
+        if shots is not None and self.shot_noise is not None:
+            seen = seen + self.shot_noise[kept] / math.sqrt(shots)
+        elif shots is not None:
+            seen = sample_shots(seen, shots, rng)
         repeats = kept.sum(axis=1)
         faults = self.votes.faults if shots is not None else None
+        if faults is not None and self.shot_noise is not None:  # A ruined shot adds the constant.
+            constants, _ = cast(ObservableReadout, faults.readout).coefficients
+            seen = seen + faults.rate * (constants - seen)
         statistic = replace(self.votes, faults=faults and replace(faults, shots=shots))
         votes = statistic.summarize(seen, repeats, rng, 0.0)
         # A unanimous pilot does not promise a unanimous run: expect half a dissent.
@@ -309,7 +316,14 @@ def _run_pilot(
     return cast(_PilotScores, found._replace(votes=replace(found.votes, faults=goal.faults)))
 
 
+class _BareChunk(Chunk):
+    """The same draws, whose observables are wanted without shot noise."""
+
+
 class _UnreducedDraws(Draws):
+    def batch(self, chunk: Chunk) -> Batch:
+        return replace(super().batch(chunk), bare=isinstance(chunk, _BareChunk))
+
     def reduce(self, chunk: Chunk, answer: Scores) -> Summary:
         return Summary(answer.values)
 
@@ -330,9 +344,12 @@ class _Pilot(Sampling):
         scores = np.concatenate([summary.values for summary, _ in session.run(chunks)])
         copy = np.concatenate([copy_of_each_draw(self.work.outline(c), copies) for c in chunks])
         shape = len(self.table), self.statistic.looks[-1]
-        return _PilotScores(
-            cast(Votes, self.statistic), scores.reshape(*shape, -1), copy.reshape(shape)
-        )
+        scores, noise = scores.reshape(*shape, -1), None
+        if isinstance(self.table.model.readout, ObservableReadout):
+            bare = session.run(_BareChunk(chunk.name, chunk.spans) for chunk in chunks)
+            means = np.concatenate([summary.values for summary, _ in bare]).reshape(scores.shape)
+            scores, noise = means, (scores - means) * math.sqrt(self.runner.shots or 1)
+        return _PilotScores(cast(Votes, self.statistic), scores, copy.reshape(shape), noise)
 
 
 def _rough_share(choice: _Choice, labels: Ints, draws: int, alpha: float) -> float:

@@ -99,6 +99,7 @@ class Draws:
             bare=isinstance(self.statistic, ClassScores),
             apart=self.apart,
             lists_outcomes=self.witnessed and self.table.model.has_wide_interpret,
+            approximate=self.purpose == Purpose.PILOT,
         )
 
     def reduce(self, chunk: Chunk, answer: Scores) -> Summary:

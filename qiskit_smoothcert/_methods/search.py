@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from .._engines.select import Runner
+from .._engines.simulator import unsupported_reason
 from .._execution.execute import Controls, execute, free_receipt
 from .._execution.streams import Purpose, Seed, stream
 from .._model.labels import Labels
@@ -155,13 +156,13 @@ def _require_exact(runner: Runner) -> None:
     if runner.engine.info.exact:
         return
     remedy = "search with clf.with_options(sampler=None), and try its finds here with error="
-    if isinstance(runner.model.readout, ObservableReadout):
+    if (reason := unsupported_reason(runner.model)) is not None:
+        remedy = f"that is because {reason}, so change that or use stress_test"
+    elif isinstance(runner.model.readout, ObservableReadout):
         remedy = "for observables, use a built-in simulator with shots=None"
-    elif runner.fallback_reason is not None:
-        remedy = f"that is because {runner.fallback_reason}, so change that or use stress_test"
     raise ValueError(
-        "find_error needs the exact scores of a built-in simulator, but this classifier runs on "
-        f"{runner.engine.info.name}; {remedy}"
+        "find_error needs the exact scores of a built-in simulator, but this classifier takes "
+        f"shots on {runner.engine.info.name}; {remedy}"
     )
 
 

@@ -1,12 +1,14 @@
 """Gives a `SmoothedSampler` its shots from the built-in simulators.
 
 A circuit becomes a model with a class for each pattern of its measured bits, and its shots are
-drawn from the engine's scores. What no engine can run goes to Aer, with the same noise.
+drawn from the engine's scores. With too many patterns, the engine takes the shots qubit by qubit.
+What no engine can run goes to Aer, with the same noise.
 """
 
 import threading
 from collections.abc import Callable, Collection, Hashable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple, cast
 from weakref import WeakKeyDictionary
 
@@ -24,7 +26,13 @@ from .._engines.device.compiling import CompiledCircuit, CompiledModel, translat
 from .._engines.device.measure import with_plain_registers
 from .._engines.samplers.choose import adapt
 from .._engines.select import Runner, RunOptions
-from .._engines.simulator import NoisyEngine, NoisySimulator, StatevectorEngine, UnsupportedError
+from .._engines.simulator import (
+    NoisyEngine,
+    NoisySimulator,
+    Simulator,
+    StatevectorEngine,
+    UnsupportedError,
+)
 from .._model.model import Model
 from .._model.readout import OutcomeReadout
 from .._numbers import Bools, Floats
@@ -32,6 +40,7 @@ from .recent import cached
 
 _MAX_BITS = 16  # Each draw has a score for each pattern.
 _CACHED_SCORES = 2**17  # A batch with more would be sampled from main memory.
+_MAX_SECONDS_A_SHOT = 1e-3  # Of a wider circuit. Past this, Aer may be faster.
 _MIN_ROWS = 16  # Fewer would leave lanes of the kernels empty.
 
 
@@ -64,9 +73,10 @@ class BuiltInAdapter(Adapter):
         vars(self).update(state, _simulations=WeakKeyDictionary())
 
     def runner_for(self, bindable: BindableCircuit) -> Runner | None:
-        """That of a circuit which has just been prepared; None if Aer runs it."""
+        """That of a circuit which has just been prepared; None unless it gives exact scores."""
         simulation = self._simulation(bindable)
-        return simulation.runner if simulation and simulation.of_source else None
+        is_exact = simulation is not None and simulation.runner.shots is None
+        return simulation.runner if simulation and is_exact and simulation.of_source else None
 
     def _simulation(self, bindable: BindableCircuit) -> _Simulation | None:
         """A classifier adds states and bases to what was prepared, so that gets its own engine."""
@@ -102,21 +112,32 @@ class BuiltInAdapter(Adapter):
 
     def _build_runner(self, circuit: QuantumCircuit) -> Runner:
         """The circuit runs as it is, on its own qubits."""
+        if not (clbits := written_clbits(flattened(circuit))):
+            raise UnsupportedError("it measures nothing")
+        if len(clbits) <= _MAX_BITS:
+            with suppress(UnsupportedError):
+                patterns = np.arange(2 ** len(clbits))
+                return self._runner(circuit, OutcomeReadout(clbits, len(patterns), patterns), None)
+        runner = self._runner(circuit, OutcomeReadout(clbits, 2, None), 1)
+        if (_pace(runner, 1).seconds or 0) > _MAX_SECONDS_A_SHOT:
+            raise UnsupportedError("its shots are too slow one by one")
+        return runner
+
+    def _runner(
+        self, circuit: QuantumCircuit, readout: OutcomeReadout, shots: int | None
+    ) -> Runner:
         flat = flattened(circuit)
-        if not 0 < len(clbits := written_clbits(flat)) <= _MAX_BITS:
-            raise UnsupportedError(f"it measures {len(clbits)} bits")
-        readout = OutcomeReadout(clbits, 2 ** len(clbits), np.arange(2 ** len(clbits)))
         model = Model(flat, (), tuple(circuit.parameters), readout)
         engine: LocalEngine
         if self._is_ideal:
-            engine = StatevectorEngine(model)
+            engine = StatevectorEngine(model, shots=shots)
         elif composite_names(circuit):
             raise UnsupportedError("the noise may know one of its composite gates")
         else:
             qubits = tuple(range(flat.num_qubits))
             base = CompiledCircuit(widened(with_plain_registers(flat), self.device), qubits, qubits)
-            engine = NoisyEngine(CompiledModel(model, self.inner, 1, base), exact_votes=True)
-        return Runner(model, RunOptions(), engine, engine, None)
+            engine = NoisyEngine(CompiledModel(model, self.inner, 1, base), exact_votes=not shots)
+        return Runner(model, RunOptions(), engine, engine, shots)
 
     def check(self, bindable: BindableCircuit, shots: int) -> None:
         if not self._is_ideal or self._simulation(bindable) is None:
@@ -128,7 +149,7 @@ class BuiltInAdapter(Adapter):
     def pace(self, bindable: BindableCircuit, shots: int, cores: int) -> Pace:
         if (simulation := self._simulation(bindable)) is None:
             return self.inner.pace(bindable, shots, cores)
-        return cast(Pace, simulation.runner.engine.pace(None, 1))
+        return _pace(simulation.runner, shots)
 
     def run(
         self,
@@ -157,6 +178,11 @@ class BuiltInAdapter(Adapter):
             yield registers_of(runner.model, _sample_bits(runner, batch, shots, rng, count))
 
 
+def _pace(runner: Runner, shots: int) -> Pace:
+    pace = cast(Pace, runner.engine.pace(None, 1))
+    return pace if runner.shots is None else pace._replace(seconds=shots * (pace.seconds or 0))
+
+
 def batch_of(rows: Floats) -> Batch:
     """The batch whose draws have these values, all columns varying."""
     count, width = rows.shape
@@ -172,6 +198,11 @@ def _sample_bits(
     advance: Callable[[int], None],
 ) -> Bools:
     """The measured bits of each draw's shots, shape (draws, shots, bits), the lowest first."""
+    if runner.shots is not None:
+        seeded = replace(batch, seed=int(rng.integers(2**62)))
+        packed = cast(Simulator, runner.engine).measure(seeded, shots, advance)
+        whole = np.unpackbits(packed[..., ::-1], axis=-1, bitorder="little")
+        return whole[..., cast(OutcomeReadout, runner.model.readout).clbits] > 0
     # The chances of all bits, of all but the highest, and so on down to none.
     marginals = [cast(LocalEngine, runner.engine).score(batch, advance).values]
     while half := marginals[-1].shape[1] // 2:

@@ -7,14 +7,14 @@ import math
 from collections.abc import Sequence
 
 from qiskit import QuantumCircuit
-from qiskit.quantum_info import SparsePauliOp
 
 from .._notes import Note
+from .projectors import AS_BASES, from_terms
 from .readout import ObservableReadout
 
 UNCOVERED = Note("basis-change", "The gates that change the measurement basis are not covered.")
 
-_AS_Z = str.maketrans("XY", "ZZ")
+_AS_Z = str.maketrans("XY+r-l", "ZZ0011")
 
 
 def pulses_into_z(letters: dict[int, str], width: int) -> QuantumCircuit:
@@ -37,6 +37,7 @@ def read_in_z(readout: ObservableReadout, labels: Sequence[str]) -> ObservableRe
     """What these terms add to each expectation, once their qubits are rotated into Z."""
     wanted, operators = set(labels), []
     for operator in readout.operators:
-        terms = [(label.translate(_AS_Z), c) for label, c in operator.to_list() if label in wanted]
-        operators.append(SparsePauliOp.from_list(terms, num_qubits=operator.num_qubits))
+        terms = [term for term in operator.to_list() if term[0].translate(AS_BASES) in wanted]
+        turned = [(label.translate(_AS_Z), coefficient) for label, coefficient in terms]
+        operators.append(from_terms(turned, operator.num_qubits))
     return ObservableReadout(tuple(operators), as_values=True)

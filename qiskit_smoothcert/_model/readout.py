@@ -7,7 +7,7 @@ can name the classes that it is known never to give.
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Real
 from typing import Any, TypeAlias
@@ -18,6 +18,15 @@ from qiskit.quantum_info import Operator, Pauli, PauliList, SparseObservable, Sp
 
 from .._notes import Note
 from .._numbers import Bools, Floats, Ints, whole_number
+from .projectors import (
+    Observable,
+    ProjectorSum,
+    count_projectors,
+    expanded,
+    letter_indices,
+    of_one_kind,
+    split_off_projectors,
+)
 
 MAX_CLASSES = 1024  # Every draw has a score for each class.
 MAX_TABULATED_BITS = 20  # A table calls `interpret` once for each pattern of the measured bits.
@@ -29,6 +38,7 @@ _MAX_MIXED_CLASSES = 64  # Each class takes a least-squares fit over all the oth
 _MAX_DENSE_QUBITS = 10  # An operator that is not diagonal is diagonalized whole.
 _MAX_DIAGONAL_QUBITS = 20  # A diagonal one is only listed.
 _MAX_OPERATIONS = 2**28  # Terms times basis states, which is the cost of building the matrix.
+_MAX_DESCRIBED_PROJECTORS = 16  # Up to here, an observable is known by its Pauli strings.
 
 Interpret: TypeAlias = Callable[[int], Any]
 
@@ -98,7 +108,7 @@ class OutcomeReadout:
 class ObservableReadout:
     """Classes by expectation value; a single observable O stands here as the pair (-O, O)."""
 
-    operators: tuple[SparsePauliOp, ...]
+    operators: tuple[Observable, ...]
     """One for each class, as wide as the circuit, simplified and with real coefficients."""
     as_values: bool = False
     """Whether the expectations themselves are wanted, and no class is chosen by them."""
@@ -126,8 +136,8 @@ class ObservableReadout:
     @cached_property
     def coefficients(self) -> tuple[Floats, Floats]:
         """Each class's multiple of the identity, and its other terms, shape (terms, classes)."""
-        _, table = _tabulate_coefficients(self.operators)
-        return table[:, 0], table[:, 1:].T
+        _, table = self.terms
+        return table[0], table[1:]
 
     @property
     def exhaustive(self) -> bool:
@@ -136,7 +146,21 @@ class ObservableReadout:
     @cached_property
     def unreachable(self) -> list[int]:
         """The classes that are known to win in no state, unless by a tie."""
-        return find_dominated(self.operators)
+        return [] if self.has_projectors else find_dominated(self.operators)
+
+    @cached_property
+    def terms(self) -> tuple[NDArray[np.uint8], Floats]:
+        """The `letter_indices` of all distinct terms, and their coefficients in each class."""
+        letters, table = _tabulate_coefficients(self.operators)
+        return letters, table.T
+
+    @property
+    def has_projectors(self) -> bool:
+        return any(isinstance(operator, ProjectorSum) for operator in self.operators)
+
+    @property
+    def in_pauli_strings(self) -> "ObservableReadout":
+        return replace(self, operators=tuple(map(expanded, self.operators)))
 
 
 Readout: TypeAlias = OutcomeReadout | ObservableReadout
@@ -227,7 +251,7 @@ def observable_readout(
     single = (str, dict, Pauli, SparsePauliOp, SparseObservable, Operator)
     if isinstance(observables, single) or not isinstance(observables, Iterable):
         observables = [observables]
-    operators = [hermitian(given) for given in observables]
+    operators = list(of_one_kind([hermitian(given) for given in observables]))
     notes = []
     if _may_lack_layout([o for o in operators if o.num_qubits == num_qubits], final_qubits):
         notes.append(
@@ -263,7 +287,7 @@ def observable_readout(
     return readout, notes
 
 
-def _may_lack_layout(operators: list[SparsePauliOp], final_qubits: Sequence[int]) -> bool:
+def _may_lack_layout(operators: list[Observable], final_qubits: Sequence[int]) -> bool:
     """Whether observables as wide as a transpiled circuit may be meant for its original qubits."""
     if not operators or list(final_qubits) == list(range(len(final_qubits))):
         return False
@@ -277,17 +301,20 @@ def _may_lack_layout(operators: list[SparsePauliOp], final_qubits: Sequence[int]
     return bool(reads_a_spare and not reads_all_original)
 
 
-def hermitian(given: object) -> SparsePauliOp:
+def hermitian(given: object) -> Observable:
     """An observable in any accepted form, simplified and with real coefficients."""
+    if isinstance(given, ProjectorSum):
+        return given
+    projectors: list[tuple[str, complex]] = []
     try:
         if isinstance(given, SparseObservable):
-            given = SparsePauliOp.from_sparse_observable(given)
+            given, projectors = split_off_projectors(given)
         elif isinstance(given, Operator):
             given = SparsePauliOp.from_operator(given, atol=1e-14, rtol=1e-14)
         elif isinstance(given, dict):
             given = SparsePauliOp.from_list(list(given.items()))
         operator = SparsePauliOp(given).simplify(atol=0, rtol=0)
-        coefficients = np.asarray(operator.coeffs, dtype=complex)
+        coefficients = np.array([*operator.coeffs, *(c for _, c in projectors)], dtype=complex)
     except Exception as error:
         raise TypeError(
             "an observable must be a SparsePauliOp, Pauli, label, SparseObservable or Operator "
@@ -296,6 +323,8 @@ def hermitian(given: object) -> SparsePauliOp:
     size = np.abs(coefficients).sum()
     if not np.isfinite(size) or np.abs(coefficients.imag).sum() > 1e-10 * size:
         raise ValueError(f"an observable needs real, finite coefficients, got {coefficients}")
+    if projectors:
+        return ProjectorSum.of([*operator.to_list(), *projectors])
     return SparsePauliOp(operator.paulis, coefficients.real)
 
 
@@ -303,7 +332,11 @@ def describe_readout(readout: Readout) -> Iterator[object]:
     """The parts that define a readout; one too wide to tabulate is known only by its probes."""
     if isinstance(readout, ObservableReadout):
         for operator in readout.operators:
-            yield sorted((label, float(c.real) + 0.0) for label, c in operator.to_list())
+            terms = operator.to_list()
+            labels = operator.terms if isinstance(operator, ProjectorSum) else ()
+            if 0 < max(map(count_projectors, labels), default=0) <= _MAX_DESCRIBED_PROJECTORS:
+                terms = expanded(operator).to_list()
+            yield sorted((label, float(c.real) + 0.0) for label, c in terms)
         return
     yield readout.clbits, readout.num_classes
     if readout.table is not None:
@@ -351,19 +384,19 @@ def find_dominated(operators: Sequence[SparsePauliOp]) -> list[int]:
     return found
 
 
-def _tabulate_coefficients(operators: Sequence[SparsePauliOp]) -> tuple[Bools, Floats]:
-    """The Z and X bits of all Pauli strings, the identity first, and a row for each operator."""
-    bits = [np.hstack([operator.paulis.z, operator.paulis.x]) for operator in operators]
-    strings, columns = np.unique(
-        np.vstack([np.zeros_like(bits[0][:1]), *bits]), axis=0, return_inverse=True
-    )
+def _tabulate_coefficients(operators: Sequence[Observable]) -> tuple[NDArray[np.uint8], Floats]:
+    """The `letter_indices` of all terms, the identity first, and a row for each operator."""
+    bits = [letter_indices(operator) for operator in operators]
+    stacked = np.ascontiguousarray(np.vstack([np.zeros_like(bits[0][:1]), *bits]))
+    _, first, columns = np.unique(stacked.view(f"V{stacked.shape[1]}"), True, True)
+    strings = stacked[first]
     table = np.zeros((len(operators), len(strings)))
     rows = np.repeat(np.arange(len(operators)), [len(own) for own in bits])
     table[rows, columns.ravel()[1:]] = np.concatenate([o.coeffs.real for o in operators])
     return strings, table
 
 
-def _is_positive(strings: Bools, coefficients: Floats) -> bool:
+def _is_positive(strings: NDArray[np.uint8], coefficients: Floats) -> bool:
     """Whether a sum of Pauli strings is known to have no negative eigenvalue."""
     sizes = np.abs(coefficients[1:])
     slack = coefficients[0] + _TOLERANCE
@@ -371,7 +404,8 @@ def _is_positive(strings: Bools, coefficients: Floats) -> bool:
         return True
     if slack < sizes.max(initial=0):
         return False
-    z, x = np.hsplit(strings[coefficients != 0], 2)
+    letters = strings[coefficients != 0]
+    z, x = letters > 1, (letters == 1) | (letters == 2)
     support = (z | x).any(axis=0)
     width = int(support.sum())
     max_width = _MAX_DENSE_QUBITS if x.any() else _MAX_DIAGONAL_QUBITS

@@ -9,7 +9,6 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from qiskit.circuit import Parameter
-from qiskit.quantum_info import SparsePauliOp
 
 from .._circuits.fingerprint import digest
 from .._circuits.flatten import flattened
@@ -18,6 +17,7 @@ from .._model.arguments import per_site, read_theta
 from .._model.head import NUM_PROBES, Head, HeadFunction
 from .._model.labels import Labels, classes_from_json, classes_to_json, given_classes
 from .._model.model import Model
+from .._model.projectors import from_terms, of_one_kind
 from .._model.readout import (
     MAX_CLASSES,
     NO_CLASS,
@@ -213,7 +213,7 @@ def _readout_of(
     stored: StoredReadout, clbits: tuple[int, ...], interpret: Interpret | None, path: FilePath
 ) -> Readout:
     if stored.observables is not None:
-        return ObservableReadout(tuple(map(SparsePauliOp.from_list, stored.observables)))
+        return ObservableReadout(of_one_kind([*map(from_terms, stored.observables)]))
     if (count := stored.num_classes) is None:
         raise ValueError("its readout has neither observables nor num_classes")
     if stored.table is not None:

@@ -286,6 +286,9 @@ def _parts_of(header: Json) -> list[Json]:
 
 def _require_same(identity: Identity, settings: Json, file: str) -> None:
     """A refusal says how to go on, if these versions meant something else by the same call."""
+    if settings.get("engine") == f"{identity.entries.get('engine')}, on Aer":
+        # It is the same noise and the same shots, of a circuit that the kernel can now hold.
+        settings = settings | {"engine": identity.entries["engine"]}
     try:
         identity.require(_comparable(settings), file)
     except Refusal as refusal:

@@ -185,6 +185,7 @@ class Evaluation:
             name=chunk.name,
             cotangent=cotangent if needs_gradients else None,
             lists_outcomes=self.witnessed and self.model.has_wide_interpret,
+            approximate=True,
         )
 
     outline = batch

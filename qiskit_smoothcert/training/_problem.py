@@ -13,6 +13,7 @@ import numpy as np
 
 from .._circuits.expressions import parameters_of
 from .._engines.select import Runner
+from .._engines.simulator import unsupported_reason
 from .._execution.streams import Purpose, stream
 from .._model.arguments import read_tolerance
 from .._model.inputs import Inputs
@@ -158,10 +159,14 @@ class TrainingProblem:
         iterations, batch_size = SNES_ITERATIONS if fast else SAMPLER_ITERATIONS, SNES_BATCH
         if isinstance(settings, Gradient):
             if not runner.engine.info.differentiable:
+                limit = unsupported_reason(model)
+                reason = (
+                    limit or f"this classifier has noise or shots, on {runner.engine.info.name}"
+                )
+                copy = ", or train a copy from with_options(sampler=None, shots=None)"
                 raise ValueError(
-                    "the gradient optimizer needs the built-in simulator, but this classifier runs "
-                    f'on {runner.engine.info.name}; pass optimizer="snes", or train a copy from '
-                    "with_options(sampler=None), with shots=None if it reads observables"
+                    "the gradient optimizer needs the built-in simulator's exact scores, but "
+                    f'{reason}; pass optimizer="snes"{"" if limit else copy}'
                 )
             iterations, batch_size = GRADIENT_ITERATIONS, GRADIENT_BATCH
         space = _space(runner, data, theta, sigma, seed, options, columns)

@@ -29,7 +29,9 @@ X, y = at_radius(2, -2), [1, 0]
 
 
 def wide(qubits, **options):
-    circuit = efficient_su2(qubits, reps=6)
+    circuit = efficient_su2(
+        qubits, reps=10
+    )  # Fewer would leave few enough live qubits to be quick.
     readout = {"interpret": lambda outcome: outcome.bit_count() % 2, "num_classes": 2}
     return SmoothedClassifier(circuit, theta=np.ones(circuit.num_parameters), **readout, **options)
 
@@ -43,7 +45,7 @@ def test_24_qubits_warn_before_any_work_with_the_reason(monkeypatch, tmp_path):
     monkeypatch.setattr(SamplerEngine, "score", None)
     monkeypatch.setenv("NUMBA_NUM_THREADS", "1")
     classifier = wide(24)
-    said = r"take about \d+ (hours|days).* 10,000 draws.*state vector of 24 qubits.*limit is 20"
+    said = r"take about [\d.]+ (hours|days).* 10,000 draws.*state vector of 24 qubits.*limit is 20"
     # Twice, since the first must release the journal.
     for _ in range(2):
         with pytest.raises(UserWarning, match=said):
@@ -116,7 +118,7 @@ def test_a_pause_is_not_taken_for_the_pace(monkeypatch):
 @pytest.fixture
 def short_steps(monkeypatch):
     monkeypatch.setattr(base, "_rows_in_time", lambda effort, slowdown: 16)
-    monkeypatch.setattr(built_in, "_SECONDS_A_STEP", 0)
+    monkeypatch.setattr(built_in, "SECONDS_A_STEP", 0)
 
 
 @pytest.mark.parametrize(

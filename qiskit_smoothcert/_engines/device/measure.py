@@ -14,6 +14,7 @@ from qiskit.circuit import Clbit
 from qiskit.quantum_info import PauliList
 
 from ..._circuits.rewrite import rewritten
+from ..._model.projectors import AS_BASES, LETTERS
 from ..._model.readout import ObservableReadout, OutcomeReadout
 from ..._numbers import Bools, Floats
 from .adapter import Registers
@@ -108,6 +109,8 @@ class BasisMeasurement:
     """Shape (measured qubits, terms): 1 where a term acts."""
     coefficients: Floats
     """Shape (terms, classes)."""
+    projectors: NDArray[np.float32] | None = None
+    """Like `supports`: 1 where a term projects on the bit 0, and -1 where on the bit 1."""
 
     def scores(self, registers: Registers, kept: Bools | None = None) -> Floats:
         """A shot that is not `kept`, by row and shot, adds 0 to every term but the identity."""
@@ -119,7 +122,11 @@ class BasisMeasurement:
             if kept is not None:
                 counts = kept[first : first + len(bits), :, None] | ~self.supports.any(axis=0)
                 odd, first = np.where(counts, odd, 0.5), first + len(bits)
-            means.append(1 - 2 * odd.mean(axis=1))
+            values = 1 - 2 * odd
+            if self.projectors is not None:
+                wanted = np.count_nonzero(self.projectors < 0, axis=0)
+                values *= (bits @ self.projectors == -wanted) * (-1) ** wanted
+            means.append(values.mean(axis=1))
         scores: Floats = np.concatenate(means) @ self.coefficients
         return scores
 
@@ -140,11 +147,18 @@ def basis_measurements(
     for index, operator in enumerate(readout.operators):
         for label, coefficient in operator.to_list():
             terms.setdefault(label, np.zeros(readout.num_classes))[index] += coefficient.real
+    read_in: dict[str, list[str]] = {}
+    for label in terms:
+        read_in.setdefault(label.translate(AS_BASES), []).append(label)
     measurements = []
-    for labels in bases:
-        letters = {q: p for label in labels for q, p in enumerate(reversed(label)) if p != "I"}
+    for group in bases:
+        letters = {q: p for label in group for q, p in enumerate(reversed(label)) if p != "I"}
         letters = dict(sorted(letters.items())) or {0: "Z"}
-        supports = np.array([[label[-1 - q] != "I" for label in labels] for q in letters], "f4")
+        labels = [label for basis in group for label in read_in[basis]]
+        found = np.array([[LETTERS.index(label[-1 - q]) for label in labels] for q in letters])
         coefficients = np.array([terms[label] for label in labels])
-        measurements.append(BasisMeasurement(register, letters, supports, coefficients))
+        signs = np.select([found > 6, found > 3], [-1, 1]).astype("f4")
+        projectors = signs if signs.any() else None
+        supports = (found > 0).astype("f4")
+        measurements.append(BasisMeasurement(register, letters, supports, coefficients, projectors))
     return measurements

@@ -139,30 +139,36 @@ class AngleRows(NamedTuple):
         return AngleRows(self.values[inputs], owners, self.varying, self.offsets[rows]), inputs
 
 
-# A noisy state has one real number for each Pauli string on the live qubits. A qubit's *stride* is
+# A noisy state has one real number for each Pauli string on some live qubits. A qubit's *stride* is
 # the distance between its letters. Above the qubits' digits, the index counts *branches*: the
-# distinct ways in which the readout's terms weigh the qubits that have left.
+# distinct ways in which the readout's terms weigh the qubits that have left. Qubits that no gate
+# has joined yet are in separate states, which share an array that begins with `FRESH_QUBIT`.
 #
 # `numbers` and `places` say where a record's own part of those arrays begins.
 CHAIN = _record(begin=int, end=int, numbers=int)  # turns
 NOISY_STEP = _record(
-    kind=int, size=int, count=int, a=int, b=int, chain_a=int, chain_b=int, angle=int,
+    kind=int, at=int, size=int, count=int, a=int, b=int, chain_a=int, chain_b=int, angle=int,
     numbers=int, places=int,
 )  # fmt: skip
 ENTRY = _record(term=int, label=int, coefficient=float)
 
 WIDEST_GATE = 3  # In qubits; a wider transfer matrix would have 65,536 entries.
+FRESH_QUBIT = (1.0, 0.0, 0.0, 1.0)
 
-ADMIT, PAIR, SPARSE, RETIRE = range(4)
-"""The kinds of step, on a state of `size` numbers:
+MERGE, PAIR, SPARSE, RETIRE, MEASURE, READ = range(6)
+"""The kinds of step, which write `size` numbers, or `count` branches of that size, from `at` on:
 
-* ADMIT adds a qubit in the state 0, with stride 1.
+* MERGE multiplies `a` numbers of one state by `b` numbers of another, the first having the lower
+  strides. For each branch, two `places` say where those begin.
 * PAIR applies `chain_a` and `chain_b` at the strides `a` and `b`, and ``rzz`` unless `angle` is -1.
   It scales each of the 16 results by one of its `numbers`, and moves it to one of its `places`.
 * SPARSE applies a matrix with `count` entries to the `b` strings on the index bits `a`. Its
   `places` are those of the strings, then each entry's row and column.
-* RETIRE applies `chain_a` at the stride `a`, and removes that qubit. Each of `count` new branches
-  has 4 weights in `numbers`, and its old branch in `places`; a branch had `b` numbers.
+* RETIRE applies `chain_a` at the stride `a`, and removes that qubit. Each branch has 4 weights in
+  `numbers`, and in `places` the beginning of the branch that it comes from.
+* MEASURE is a RETIRE whose weights are those of the measured sign. It draws bit `b` of a shot, and
+  keeps the state that this outcome leaves.
+* READ adds `count` of the program's entries, from number `a` on, to the scores.
 """
 
 
@@ -180,7 +186,7 @@ class NoisyProgram(NamedTuple):
     numbers: Array
     places: Ints
     entries: Array
-    """What each number of the final state adds to each score."""
+    """What the number at the place `term` adds to a score."""
     constants: Array
     size: int
-    """The most numbers that the state ever has."""
+    """The most numbers that the states ever take up."""

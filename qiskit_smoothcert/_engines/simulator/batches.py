@@ -5,7 +5,7 @@ rounding error is computed again in double precision.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol, Self, TypeVar
 
@@ -14,10 +14,12 @@ import numpy as np
 from ..._numbers import Floats, Ints
 from ..base import Advance
 from .angles import NOT_FINITE
-from .arrays import AngleRows
+from .arrays import AngleRows, Array
 
 BYTES_PER_BATCH = 16 << 20  # So that several threads' batches fit in memory with ease.
 MULTIPLY_ADDS_PER_BATCH = 2_500_000_000  # Some tens of milliseconds on one core.
+SECONDS_A_STEP = 0.5  # Between two chances to show progress or to cancel.
+SECONDS_A_FAST_DRAW = 3e-4  # Up to here, an engine declares itself fast.
 _MIN_ROWS = 64  # A multiple of any number of lanes.
 
 DRAWING_COST = 400  # The time of drawing or voting on one number, in multiply-adds.
@@ -61,6 +63,7 @@ class Call(Protocol):
 
 
 AnyCall = TypeVar("AnyCall", bound=Call)
+Piece = TypeVar("Piece")
 
 
 def cut_into_pieces(call: AnyCall, max_rows: float, threads: int = 1) -> Iterator[AnyCall]:
@@ -85,17 +88,24 @@ def score_in_pieces(
             return _exact_scores(piece)
         return redo_close_votes(piece, *piece.scores(np.float32), error)
 
-    pieces = cut_into_pieces(call, max_rows, threads)
+    parts = run_pieces(score, cut_into_pieces(call, max_rows, threads), advance, threads)
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+
+def run_pieces(
+    run: Callable[[Piece], Array], pieces: Iterable[Piece], advance: Advance, threads: int
+) -> list[Array]:
+    """The rows that each piece gives, in order."""
     pool = ThreadPoolExecutor(threads, "smoothcert") if threads > 1 else None
     parts = []
     try:
-        for part in pool.map(score, pieces) if pool else map(score, pieces):
+        for part in pool.map(run, pieces) if pool else map(run, pieces):
             parts.append(part)
             advance(len(part))
     finally:
         if pool:
             pool.shutdown(wait=False, cancel_futures=True)
-    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+    return parts
 
 
 def redo_close_votes(call: Call, scores: Floats, leads: Floats, error: float) -> Floats:

@@ -27,7 +27,7 @@ from ..._circuits.vendor import as_standard
 from ..._circuits.wires import walk
 from ..._model.inert import SeenQubits
 from ..._model.model import Model
-from ..._model.readout import MAX_TABULATED_BITS, OutcomeReadout
+from ..._model.readout import OutcomeReadout
 from ..._numbers import Amplitudes, Ints
 from .angles import Affine, AngleTable, affine_form
 from .arrays import subset_sums
@@ -65,20 +65,13 @@ class ReachingGates:
     gates: list[PlacedGate]
     read: tuple[int, ...]
     classes: Ints
-    """The class of each outcome of the `read` qubits, low bit first; empty for observables."""
+    """The class of each outcome of the `read` qubits, low bit first; empty without a table."""
+    qubit_of: dict[int, int]
+    """The qubit that each clbit is measured from."""
 
     @cached_property
     def qubits(self) -> set[int]:
         return {*self.read, *(qubit for gate in self.gates for qubit in gate.qubits)}
-
-
-def unsupported_reason(model: Model) -> str | None:
-    """Why the built-in simulator cannot run the model, as a clause; None if it can."""
-    try:
-        reaching_gates(model)
-    except UnsupportedError as reason:
-        return str(reason)
-    return None
 
 
 def reaching_gates(model: Model) -> ReachingGates:
@@ -86,19 +79,14 @@ def reaching_gates(model: Model) -> ReachingGates:
     gates, qubit_of = _gates_and_measurements(model)
     seen = SeenQubits(model.readout)
     if isinstance(model.readout, OutcomeReadout):
-        read, classes = _deciding_qubits(model.readout, qubit_of)
+        read, classes = deciding_qubits(model.readout, qubit_of)
     elif qubit_of:
         raise UnsupportedError("the circuit has a mid-circuit measurement")
     else:
         read, classes = tuple(sorted(seen.read)), np.empty(0, int)
     actions = [ideal_action(gate.instruction, gate.qubits) for gate in gates]
     positions = light_cone(actions, read, seen.coherent).positions
-    cone = ReachingGates([gates[position] for position in positions], read, classes)
-    if (width := len(cone.qubits)) > MAX_QUBITS:
-        raise UnsupportedError(
-            f"{width} qubits can affect the readout and the limit is {MAX_QUBITS} qubits"
-        )
-    return cone
+    return ReachingGates([gates[position] for position in positions], read, classes, qubit_of)
 
 
 def _gates_and_measurements(model: Model) -> tuple[list[PlacedGate], dict[int, int]]:
@@ -135,14 +123,12 @@ def _gates_and_measurements(model: Model) -> tuple[list[PlacedGate], dict[int, i
     return gates, qubit_of
 
 
-def _deciding_qubits(
+def deciding_qubits(
     readout: OutcomeReadout, qubit_of: dict[int, int]
 ) -> tuple[tuple[int, ...], Ints]:
     """The measured qubits that the class depends on, and the class of each of their outcomes."""
     if readout.table is None:
-        raise UnsupportedError(
-            f"the circuit measures {len(readout.clbits)} bits and the limit is {MAX_TABULATED_BITS}"
-        )
+        return tuple(dict.fromkeys(qubit_of.values())), np.empty(0, int)
     pattern_of: dict[int, int] = {}
     for clbit in readout.deciding_clbits:
         qubit = qubit_of[clbit]

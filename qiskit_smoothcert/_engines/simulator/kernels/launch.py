@@ -8,6 +8,7 @@ import numpy as np
 
 from ...._numbers import Amplitudes, Floats, Ints
 from ..arrays import (
+    FRESH_QUBIT,
     NO_READOUT,
     WIDEST_GATE,
     AngleRows,
@@ -20,12 +21,13 @@ from ..arrays import (
 from .adjoint import AdjointSpace, backward
 from .compiling import VECTOR_BYTES, entry_point
 from .layers import forward_by_layers
-from .noisy import NoisyWorkspace, forward_with_noise
+from .noisy import NoisyWorkspace, Shots, forward_with_noise
 from .statevector import MATRIX_VECTORS, MOMENTS, SUM, RowResults, StateWorkspace, forward
 
 StartStates: TypeAlias = Amplitudes | list[Amplitudes]
 
 _BYTES_KEPT = 8 << 20  # Of final states, which slopes start from.
+_ONE_PASS = Shots(np.empty((0, 1, 0)), np.empty((0, 1, 0), np.uint8))
 
 
 class KernelCall(NamedTuple):
@@ -158,10 +160,15 @@ class NoisyCall(NamedTuple):
         return scores, leads
 
     def final_state(self) -> Floats:
-        """The state in which a single row ends, and after it numbers without meaning."""
+        """The array of states after a single row."""
         return self._run(np.float64)[2][..., 0].ravel()
 
-    def _run(self, precision: Any) -> tuple[Floats, Floats, Array]:
+    def measure(self, uniforms: Floats) -> Array | None:
+        """The bit that each of the `Shots.uniforms` draws; None if an angle is not finite."""
+        shots = Shots(uniforms, np.empty(uniforms.shape, np.uint8))
+        return None if np.isnan(self._run(np.float64, shots)[1]).any() else shots.bits
+
+    def _run(self, precision: Any, shots: Shots = _ONE_PASS) -> tuple[Floats, Floats, Array]:
         program, draws, starts = self
         rows, lanes = len(draws.owners), VECTOR_BYTES // np.dtype(precision).itemsize
         columns, angles = draws.values.shape[1], len(program.angles)
@@ -175,11 +182,13 @@ class NoisyCall(NamedTuple):
             matrices=aligned(precision, len(program.chains), 12, lanes),
             spare=aligned(precision, 4**WIDEST_GATE, lanes),
             # In pairs, which is the shape that `load_starts` knows.
-            states=aligned(precision, 2, (program.size + 1) // 2, 2, lanes),
+            state=aligned(precision, (program.size + 1) // 2, 2, lanes),
         )
-        first = np.ones((len(draws.values), 2)) if starts is None else [each() for each in starts]
+        first = np.tile(np.array(FRESH_QUBIT, precision), (len(draws.values), 1))
+        if starts is not None:
+            first = np.hstack([first, np.array([each() for each in starts], precision)])
         program = program._replace(numbers=program.numbers.astype(precision))
         scores, leads = np.empty((rows, classes)), np.empty(rows)
         run = entry_point(forward_with_noise, precision.__name__)
-        side = run(program, draws, np.asarray(first, precision), work, scores, leads)
-        return scores, leads, work.states[side]
+        run(program, draws, first, work, shots, scores, leads)
+        return scores, leads, work.state

@@ -1,4 +1,4 @@
-"""Runs draws through a `NoisyProgram` to their scores, one group of lanes after another."""
+"""Runs draws through a `NoisyProgram` to their scores or shots, one group of lanes at a time."""
 
 from typing import Any, NamedTuple, TypeAlias
 
@@ -8,7 +8,7 @@ from ...._numbers import Floats
 from .. import arrays
 from ..arrays import AngleRows, Array, NoisyProgram
 from .compiling import inlined, kernel
-from .lanes import Real, following, load, splat, store
+from .lanes import Real, add_to, following, load, splat, store
 from .rows import fill_table, hand_over, load_starts, take_sines
 
 Four: TypeAlias = tuple[Real, Real, Real, Real]
@@ -26,8 +26,14 @@ class NoisyWorkspace(NamedTuple):
     matrices: Array
     """The last three rows of each chain's matrix."""
     spare: Array
-    states: Array
-    """Two states, since a step that changes the number of qubits copies from one to the other."""
+    state: Array
+
+
+class Shots(NamedTuple):
+    """Both have the shape (rows, shots, measured qubits)."""
+
+    uniforms: Floats
+    bits: Array
 
 
 def forward_with_noise(
@@ -35,34 +41,35 @@ def forward_with_noise(
     draws: AngleRows,
     starts: Array,
     work: NoisyWorkspace,
+    shots: Shots,
     scores: Floats,
     leads: Floats,
-) -> int:
-    """Fill each row's `scores` and `leads`, and say which state the last group ended in."""
-    lanes, side = work.table.shape[1], 0
+) -> None:
+    """Fill each row's `scores` and `leads`, and the bits of its shots, which take a pass each."""
+    lanes, state, totals = work.table.shape[1], work.state, work.totals
     for first in range(0, len(scores), lanes):
         fill_table(draws, first, work.centres, work.table)
-        take_sines(program, work.table, work.angles, work.sines, False)  # type: ignore[arg-type]
+        take_sines(program, work.table, work.angles, work.sines, True)  # type: ignore[arg-type]
         _build_chains(program, work.sines, work.matrices)
-        load_starts(starts, draws.owners, first, work.states[0])
-        side = 0
-        for step in program.steps:
-            state, other = work.states[side], work.states[1 - side]
-            numbers, places = program.numbers[step.numbers :], program.places[step.places :]
-            if step.kind == arrays.PAIR:
-                _pair(step, numbers, places, work.matrices, work.sines, state)
-            elif step.kind == arrays.SPARSE:
-                _sparse(step, numbers, places, work.spare, state)
-            elif step.kind == arrays.ADMIT:
-                _admit(step.size, state, other)
-                side = 1 - side
-            else:
-                _retire(step, numbers, places, work.matrices[step.chain_a], state, other)
-                side = 1 - side
-        _read(program, work.states[side], work.totals)
+        for label in range(len(totals)):
+            for lane in range(lanes):
+                totals[label, lane] = program.constants[label]
+        for shot in range(shots.bits.shape[1]):
+            load_starts(starts, draws.owners, first, state)
+            for step in program.steps:
+                numbers, places = program.numbers[step.numbers :], program.places[step.places :]
+                if step.kind == arrays.PAIR:
+                    _pair(step, numbers, places, work.matrices, work.sines, state)
+                elif step.kind == arrays.MERGE:
+                    _merge(step, places, state)
+                elif step.kind == arrays.SPARSE:
+                    _sparse(step, numbers, places, work.spare, state)
+                elif step.kind == arrays.READ:
+                    _read(step, program.entries, state, totals)
+                else:
+                    _retire(step, numbers, places, work, shots, first, shot)
         for lane in range(min(lanes, len(scores) - first)):
-            leads[first + lane] = hand_over(work.totals, lane, scores[first + lane])
-    return side
+            leads[first + lane] = hand_over(totals, lane, scores[first + lane])
 
 
 @kernel
@@ -94,8 +101,9 @@ def _pair(
 ) -> None:
     """The loop that nearly all time is spent in. Its 16 numbers stay in registers throughout."""
     first, second, a, b = matrices[step.chain_a], matrices[step.chain_b], step.a, step.b
-    angle, free, base = step.angle, ~(3 * a + 3 * b), 0
+    angle, free, at, index = step.angle, ~(3 * a + 3 * b), step.at, 0
     for _ in range(step.size >> 4):
+        base = at + index
         # A tuple is named for its letter on the second qubit, and a number for both its letters.
         i = _applied(first, _four(state, base, a))
         x = _applied(first, _four(state, base + b, a))
@@ -115,13 +123,14 @@ def _pair(
         _scatter(state, base, scales, places, 4, (ix, xx, yx, zx))
         _scatter(state, base, scales, places, 8, (iy, xy, yy, zy))
         _scatter(state, base, scales, places, 12, (iz, xz, yz, zz))
-        base = following(base, free)
+        index = following(index, free)
 
 
 @kernel
 def _sparse(step: Any, values: Array, places: Array, spare: Array, state: Array) -> None:
-    strings, base = step.b, 0
+    strings, index = step.b, 0
     for _ in range(step.size // strings):
+        base = step.at + index
         for string in range(strings):
             store(spare, string, load(state, base + places[string]))
             store(state, base + places[string], splat(state, 0.0))
@@ -129,36 +138,66 @@ def _sparse(step: Any, values: Array, places: Array, spare: Array, state: Array)
             target = base + places[places[strings + 2 * entry]]
             source = load(spare, places[strings + 2 * entry + 1])
             store(state, target, load(state, target) + splat(state, values[entry]) * source)
-        base = following(base, ~step.a)
+        index = following(index, ~step.a)
 
 
 @kernel
-def _admit(size: int, state: Array, grown: Array) -> None:
-    zero = splat(state, 0.0)
-    for index in range(size):
-        value = load(state, index)
-        _put(grown, 4 * index, (value, zero, zero, value))
+def _merge(step: Any, sources: Array, state: Array) -> None:
+    target, low_size, high_size = step.at, step.a, step.b
+    for branch in range(step.count):
+        low, high = sources[2 * branch], sources[2 * branch + 1]
+        for outer in range(high_size):
+            factor = load(state, high + outer)
+            for inner in range(low_size):
+                store(state, target + inner, factor * load(state, low + inner))
+            target += low_size
 
 
 @kernel
 def _retire(
-    step: Any, weights: Array, parents: Array, matrix: Array, state: Array, shrunk: Array
+    step: Any,
+    weights: Array,
+    sources: Array,
+    work: NoisyWorkspace,
+    shots: Shots,
+    first: int,
+    shot: int,
 ) -> None:
+    matrix, state, spare = work.matrices[step.chain_a], work.state, work.spare
     x, y, z = _four(matrix, 0, 1), _four(matrix, 4, 1), _four(matrix, 8, 1)
-    stride, size = step.a, step.b >> 2
+    stride, size, target = step.a, step.size, step.at
     for branch in range(step.count):
-        row, base = _combined(_fixed(weights, 4 * branch), x, y, z), parents[branch] * step.b
-        for index in range(branch * size, (branch + 1) * size):
-            store(shrunk, index, _dot(row, _four(state, base, stride)))
-            base = following(base, ~(3 * stride))
+        row, source, index = _combined(_fixed(weights, 4 * branch), x, y, z), sources[branch], 0
+        if step.kind == arrays.MEASURE:
+            mean = _dot(row, _four(state, source, stride))
+            add_to(work.totals, 0, mean)  # So that an angle that is not finite shows in a score.
+            store(spare, 0, load(state, source))
+            store(spare, 1, mean)
+            _draw_bits(spare, shots, first, shot, step.b)
+            plain, signed = load(spare, 0), load(spare, 1)
+            row = plain + signed * row[0], signed * row[1], signed * row[2], signed * row[3]
+        for place in range(target, target + size):
+            store(state, place, _dot(row, _four(state, source + index, stride)))
+            index = following(index, ~(3 * stride))
+        target += size
+
+
+@inlined
+def _draw_bits(spare: Array, shots: Shots, first: int, shot: int, bit: int) -> None:
+    """Turn each lane's trace and mean sign into their weights in the outcome that it draws."""
+    for lane in range(spare.shape[1]):
+        row, trace, mean = min(first + lane, len(shots.bits) - 1), spare[0, lane], spare[1, lane]
+        is_one = 2 * trace * shots.uniforms[row, shot, bit] >= trace + mean
+        shots.bits[row, shot, bit] = is_one
+        sign = 1.0 - 2.0 * is_one
+        spare[0, lane] = weight = 1 / (trace + sign * mean)
+        spare[1, lane] = sign * weight
 
 
 @kernel
-def _read(program: NoisyProgram, state: Array, totals: Floats) -> None:
-    for label in range(len(program.constants)):
-        for lane in range(totals.shape[1]):
-            totals[label, lane] = program.constants[label]
-    for entry in program.entries:
+def _read(step: Any, entries: Array, state: Array, totals: Floats) -> None:
+    for index in range(step.a, step.a + step.count):
+        entry = entries[index]
         label, term, coefficient = entry.label, entry.term, entry.coefficient
         for lane in range(totals.shape[1]):
             totals[label, lane] += coefficient * state[term >> 1, term & 1, lane]

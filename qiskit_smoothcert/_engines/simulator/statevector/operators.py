@@ -54,7 +54,9 @@ class Observables:
         operators, self._scales = readout.operators, readout.scales
         x = np.concatenate([operator.paulis.x[:, qubits] for operator in operators])
         z = np.concatenate([operator.paulis.z[:, qubits] for operator in operators])
-        self._labels = np.repeat(np.arange(len(operators)), [len(each) for each in operators])
+        self._labels = np.repeat(
+            np.arange(len(operators)), [len(each.coeffs) for each in operators]
+        )
         self._values = np.concatenate([operator.coeffs.real for operator in operators])
         self._values /= np.where(self._scales > 0, self._scales, 1)[self._labels]
         turned = _qubits_to_turn(x, z)

@@ -108,7 +108,7 @@ def dynamic():
     ("circuit", "reason", "chance"),
     [
         (dynamic(), "is dynamic", 0.18),
-        (real_amplitudes(11, "full", reps=1), "more than 10 qubits are live", 0.5 - 0.5 * 0.8**11),
+        (real_amplitudes(11, "full", reps=1), "11 live qubits", 0.5 - 0.5 * 0.8**11),
     ],
 )
 def test_aer_gets_the_same_noise_for_what_it_cannot_run(circuit, reason, chance):

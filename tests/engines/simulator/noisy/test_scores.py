@@ -238,8 +238,8 @@ def test_rounding_stays_within_its_bound_and_no_row_depends_on_its_company():
     circuit, options = encoded_ansatz(4, 3)
     clf = SmoothedClassifier(circuit, noise_on="calibration", sampler=device("cz")[1], **options)
     engine = clf._runner.engine
-    lowered = engine._lowered(has_states=False)
-    draws = engine._table.draws(random_batch(clf, np.random.default_rng(0), repeats=70))
+    lowered = engine.kernel.plan(has_states=False).exact
+    draws = engine.kernel.table.draws(random_batch(clf, np.random.default_rng(0), repeats=70))
     call = NoisyCall(lowered.program, draws, None)
     single, double = call.scores(np.float32)[0], call.scores(np.float64)[0]
     assert 0 < 2 * np.abs(single - double).max() < lowered.error < 0.01

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from qiskit import QuantumCircuit
-from qiskit.circuit import Gate, Parameter, ParameterVector
+from qiskit.circuit import Gate, Parameter
 from qiskit.circuit.library import efficient_su2, real_amplitudes, zz_feature_map
 from qiskit.quantum_info import SparsePauliOp, random_statevector
 
@@ -160,12 +160,9 @@ def branch(circuit):
         circuit.x(1)
 
 
-def chain(width):
-    circuit = QuantumCircuit(width, 1)
-    for qubit, weight in enumerate(ParameterVector("w", width - 1)):
-        circuit.cry(weight, qubit, qubit + 1)
-    circuit.measure(width - 1, 0)
-    return model_of(circuit)
+def dense(width):
+    circuit = real_amplitudes(width, "full", reps=2)
+    return model_of(circuit, observables="X" * width)
 
 
 @pytest.mark.parametrize(
@@ -177,8 +174,8 @@ def chain(width):
         (lambda: with_a(branch), "control flow"),
         (lambda: with_a(lambda c: c.append(Gate("secret", 1, []), [0])), "'secret'"),
         (lambda: model_of(real_amplitudes(21), interpret=parity, num_classes=2), "21 bits"),
-        (lambda: chain(23), "limit is 22 qubits"),
-        (lambda: chain(500), "500 qubits"),
+        (lambda: dense(23), "23 qubits can affect the readout, which is over the limit of 22"),
+        (lambda: dense(23), "23 live qubits at a time and the limit is 10"),
     ],
 )
 def test_reasons_for_another_engine(build, reason):
@@ -186,15 +183,17 @@ def test_reasons_for_another_engine(build, reason):
 
 
 def test_the_widest_circuit_is_accepted():
-    assert unsupported_reason(chain(22)) is None
+    assert unsupported_reason(dense(22)) is None
 
 
 def test_input_states_that_are_too_wide_are_refused_before_they_are_computed():
-    circuit = QuantumCircuit(60, 1)
+    circuit, state = QuantumCircuit(60, 1), QuantumCircuit(60)
     circuit.ry(Parameter("t"), 0)
     circuit.measure(0, 0)
-    with pytest.raises(ValueError, match=r"needs 60 qubits.*pass a sampler"):
-        StatevectorEngine(model_of(circuit)).capacity((InputState(QuantumCircuit(60)),))
+    state.compose(real_amplitudes(14, "full", reps=2).assign_parameters([1] * 42), inplace=True)
+    engine = StatevectorEngine(model_of(circuit))
+    with pytest.raises(ValueError, match=r"needs 14 live qubits.*pass a sampler"):
+        engine.score(batch_of(model_of(circuit), states=[state]))
 
 
 @pytest.mark.parametrize("bits", [np.random.SFC64, np.random.PCG64])

@@ -1,0 +1,78 @@
+"""An input's state after its preparation, with the noise that the preparation has on Aer.
+
+It has no angle noise, so it is computed once, in double precision.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from qiskit import QuantumCircuit
+from qiskit.circuit import Instruction
+
+from ...._circuits.wires import walk
+from ...._model.inputs import InputState
+from ...._numbers import Amplitudes, Floats
+from ..arrays import AngleRows
+from ..gates import UnsupportedError
+from .channels import PAULIS, Channels, Operation, fixed_operations, keep_reaching
+from .lowering import lower_state
+
+_ONE_ROW = AngleRows(np.empty((1, 0)), np.zeros(1, int), np.empty(0, int), np.empty((1, 0)))
+
+
+class Preparation(NamedTuple):
+    """States that are set directly on some qubits, and then operations."""
+
+    states: list[tuple[Amplitudes, Sequence[int]]]
+    operations: list[Operation]
+
+    @classmethod
+    def of(cls, circuit: QuantumCircuit, channels: Channels) -> "Preparation":
+        channels.check_passes(circuit)
+        gates = circuit.copy_empty_like()
+        states: list[tuple[Amplitudes, Sequence[int]]] = []
+        used: set[int] = set()
+        for instruction, qubits, _ in walk(circuit):
+            if instruction.name == "initialize" and used.isdisjoint(qubits):
+                states.append((_amplitudes(instruction.operation), qubits))
+                if channels.error("initialize", tuple(qubits)) is not None:
+                    raise UnsupportedError("the noise model has an error for initialize")
+            else:
+                gates.append(instruction)
+            used.update(qubits)
+        return cls(states, fixed_operations(gates, channels))
+
+    def state_of(self, qubits: Sequence[int]) -> Floats:
+        """The state that it leaves on some qubits, the first having the lowest stride."""
+        from ..kernels.launch import NoisyCall
+
+        operations, needed = keep_reaching(self.operations, qubits)
+        given = [qubit for _, on in self.states for qubit in on if qubit in needed]
+        lowered = lower_state(operations, qubits, given)
+        start: Floats = np.ones(1)
+        for amplitudes, on in self.states:
+            places = [place for place, qubit in enumerate(on) if qubit in needed]
+            start = np.outer(pauli_expectations(amplitudes, places), start).ravel()
+        call = NoisyCall(lowered.program, _ONE_ROW, [lambda: start] if given else None)
+        count = len(qubits)
+        axes = [count - 1 - lowered.live.index(qubit) for qubit in reversed(qubits)]
+        final = call.final_state()[lowered.end : lowered.end + 4**count]
+        return final.reshape([4] * count).transpose(axes).flatten()
+
+
+def _amplitudes(initialize: Instruction) -> Amplitudes:
+    alone = QuantumCircuit(initialize.num_qubits)
+    alone.append(initialize, alone.qubits)
+    return InputState(alone).amplitudes
+
+
+def pauli_expectations(amplitudes: Amplitudes, qubits: Sequence[int]) -> Floats:
+    """The expectation of every Pauli string on some of a pure state's qubits, in rising order."""
+    width, count = len(amplitudes).bit_length() - 1, len(qubits)
+    axes = [width - 1 - qubit for qubit in reversed(qubits)]
+    rows = np.moveaxis(amplitudes.reshape([2] * width), axes, range(count)).reshape(2**count, -1)
+    tensor = (rows @ rows.conj().T).reshape([2] * 2 * count)
+    for left in range(count, 0, -1):
+        tensor = np.tensordot(tensor, PAULIS, ([0, left], [2, 1]))
+    return np.array(tensor.real).ravel()
