@@ -108,8 +108,22 @@ def expanded(operator: Observable) -> SparsePauliOp:
     """As Pauli strings, of which a term has two for each projector."""
     if not isinstance(operator, ProjectorSum):
         return operator
-    observable = SparseObservable.from_list(operator.to_list())
-    return SparsePauliOp.from_sparse_observable(observable).simplify(atol=0, rtol=0)
+    # Qiskit's own conversion builds each string apart, which takes ten times as long.
+    strings = SparseObservable.from_list(operator.to_list()).as_paulis()
+    letters = np.zeros((strings.num_terms, strings.num_qubits), np.uint8)
+    rows = np.repeat(np.arange(len(letters)), np.diff(np.asarray(strings.boundaries, np.int64)))
+    letters[rows, np.asarray(strings.indices)] = np.asarray(strings.bit_terms)
+    z, x = (letters & letter != 0 for letter in (strings.BitTerm.Z, strings.BitTerm.X))
+    paulis = PauliList.from_symplectic(z, x)
+    return SparsePauliOp(paulis, np.asarray(strings.coeffs)).simplify(atol=0, rtol=0)
+
+
+def expanded_terms(operator: Observable) -> list[tuple[str, float]]:
+    """``expanded(operator).to_list()``, without a call for each string."""
+    strings = expanded(operator)
+    letters = np.ascontiguousarray(np.array([*LETTERS])[letter_indices(strings)[:, ::-1]])
+    labels = letters.view(f"U{strings.num_qubits}")[:, 0].tolist()
+    return list(zip(labels, strings.coeffs.real.tolist(), strict=True))
 
 
 def letter_indices(operator: Observable) -> NDArray[np.uint8]:

@@ -23,6 +23,7 @@ from .projectors import (
     ProjectorSum,
     count_projectors,
     expanded,
+    expanded_terms,
     letter_indices,
     of_one_kind,
     split_off_projectors,
@@ -335,7 +336,7 @@ def describe_readout(readout: Readout) -> Iterator[object]:
             terms = operator.to_list()
             labels = operator.terms if isinstance(operator, ProjectorSum) else ()
             if 0 < max(map(count_projectors, labels), default=0) <= _MAX_DESCRIBED_PROJECTORS:
-                terms = expanded(operator).to_list()
+                terms = expanded_terms(operator)
             yield sorted((label, float(c.real) + 0.0) for label, c in terms)
         return
     yield readout.clbits, readout.num_classes

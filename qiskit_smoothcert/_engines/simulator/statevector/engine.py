@@ -269,6 +269,9 @@ class StatevectorEngine(Simulator):
             advance: As for `score`.
         """
         if self._uses_live_qubits(has_states=batch.states is not None, slopes=True):
+            if batch.precise:  # That kernel's slopes are finite differences.
+                scores = self.kernel.score(replace(batch, cotangent=None), advance).values
+                return scores, np.full(batch.offsets.shape, np.nan)
             found = self.kernel.score(replace(batch, cotangent=cotangent), advance)
             return found.values, cast(Floats, found.gradients)
         lowered, call = self._prepared(batch, slopes=True)
