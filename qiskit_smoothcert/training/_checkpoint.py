@@ -15,7 +15,7 @@ from .._storage.identity import require_witnesses
 from .._storage.migrations import Caller
 from .._storage.schemas import CheckpointFile, FitDefaults, StoredState, Witness, parse
 from ._history import QUANTITIES, History
-from ._problem import OptimizerState, TrainingProblem
+from ._problem import Begun, OptimizerState, TrainingProblem
 
 _REMEDY = "Restore it, or delete it to start again"
 
@@ -60,6 +60,7 @@ def write_checkpoint(
         identity=identity,
         defaults=progress.defaults,
         columns=problem.space.columns.tolist(),
+        units=problem.space.all_units,
         starts=progress.starts,
         random_start=progress.random_start,
         state=StoredState(**progress.state._asdict()),
@@ -84,10 +85,8 @@ class Checkpoint:
             defaults = migrations.checkpoint_defaults(self._content, self._version)
             self.defaults = parse(FitDefaults, defaults)
 
-    def resume(
-        self, caller: Caller, start: str, *, has_journal: bool
-    ) -> tuple[FitProgress, list[int]]:
-        """The recorded progress and its columns, if it is of this very fit."""
+    def resume(self, caller: Caller, start: str, *, has_journal: bool) -> tuple[FitProgress, Begun]:
+        """The recorded progress and coordinates, if it is of this very fit."""
         name = f"the checkpoint {self.path}"
         with reading(self.path, _REMEDY):
             content = migrations.upgrade_checkpoint(
@@ -103,6 +102,10 @@ class Checkpoint:
             require_witnesses(caller.identity.model, saved.witnesses, name)
             if saved.state.center.shape != (len(saved.columns),):
                 raise ValueError("its state does not have one number for each of its columns")
+            width = len(caller.identity.model.columns)
+            units = np.ones(width) if saved.units is None else saved.units
+            if units.shape != (width,) or not (units > 0).all():
+                raise ValueError("its units are not one positive number for each parameter")
         progress = FitProgress(
             state=OptimizerState(**dict(saved.state)),
             random_start=saved.random_start,
@@ -113,7 +116,7 @@ class Checkpoint:
             spent=saved.spent,
             witnesses=saved.witnesses,
         )
-        return progress, saved.columns
+        return progress, Begun(saved.columns, units)
 
 
 def _checksum(content: dict[str, Any]) -> str:

@@ -26,6 +26,7 @@ NOISE, VOTES, SAMPLER, ORDER, START = range(5)  # The first key of each kind of 
 _MAX_PARTS = 32
 _UPDATES_IN_A_PART = 2**28
 """Amplitude updates that are worth a chunk of their own: a few milliseconds."""
+_PARTS_IN_A_BATCH = 16  # An engine's largest batch takes some tens of milliseconds.
 _LANES = 16
 """The built-in simulator takes as long for fewer rows than this."""
 _SAMPLED_ROWS_IN_A_PART = 256
@@ -48,7 +49,8 @@ class TrainingRound(NamedTuple):
     inputs: Ints
     draws: int
     normals: Floats | None
-    """The draws that all inputs share under sNES, which ranks them; else each has its own."""
+    """The draws of sNES, shape (inputs, draws, columns), or without the first axis if all inputs
+    share them. For gradients and validation, each chunk makes its own."""
     cut: list[Piece]
     theta: Floats
     scale: Floats
@@ -58,6 +60,9 @@ class TrainingRound(NamedTuple):
         return f"{self.purpose.name.lower()}-{self.iteration}"
 
     def chunks(self) -> "list[TrainingChunk]":
+        normals = self.normals
+        if normals is not None and normals.ndim == 2:
+            normals = np.broadcast_to(normals, (len(self.inputs), *normals.shape))
         return [
             TrainingChunk(
                 f"{self.name}-{part}",
@@ -66,7 +71,7 @@ class TrainingRound(NamedTuple):
                 part,
                 self.inputs[first:last],
                 stop - start,
-                None if self.normals is None else self.normals[start:stop],
+                None if normals is None else normals[first:last, start:stop],
                 self.theta,
                 self.scale,
             )
@@ -100,18 +105,26 @@ class Losses(NamedTuple):
     witnesses: tuple[Witness, ...] = ()
 
 
-def divide(runner: Runner, capacity: tuple[int, int], num_inputs: int, draws: int) -> list[Piece]:
-    """Cut inputs by draws into even pieces. The cut never depends on the threads or the pool."""
+def divide(
+    runner: Runner, capacity: tuple[int, int], num_inputs: int, draws: int, is_drawn: bool
+) -> list[Piece]:
+    """Cut inputs by draws into even pieces. The cut never depends on the threads or the pool.
+
+    A round that `is_drawn` has its normals already, and leaves its chunks only the engine's work.
+    """
+    max_rows, max_inputs = capacity
     rows, info = num_inputs * draws, runner.engine.info
     if runner.remote or info.queued:
         wanted = 1
+    elif info.fast and is_drawn:
+        pairs = min(rows * _PARTS_IN_A_BATCH // (2 * max_rows), rows // (2 * _LANES))
+        wanted = min(_MAX_PARTS, max(1, 2 * pairs))
     elif info.fast:
         updates = rows * len(runner.model.template) * 2 ** min(runner.model.num_active_qubits, 30)
         pairs = min(1 + updates // (2 * _UPDATES_IN_A_PART), rows // (2 * _LANES))
         wanted = min(_MAX_PARTS, 2 * max(1, pairs))
     else:
         wanted = min(_MAX_PARTS, max(2, rows // _SAMPLED_ROWS_IN_A_PART))
-    max_rows, max_inputs = capacity
     slices = min(draws, max(-(-draws // max_rows), wanted // num_inputs))
     fitting = min(max_inputs, max_rows // -(-draws // slices))
     groups = min(num_inputs, max(wanted, -(-num_inputs // fitting)))
@@ -155,15 +168,14 @@ class Evaluation:
 
     def normals(self, chunk: TrainingChunk) -> Floats:
         """Standard normal draws, shape (inputs, draws, columns)."""
-        shape = len(chunk.inputs), chunk.draws, len(self.columns)
         if chunk.normals is not None:
-            return np.broadcast_to(chunk.normals, shape)
-        noise = Noise(chunk.scale)
+            return chunk.normals
+        noise, shape = Noise(chunk.scale), (len(chunk.inputs), chunk.draws)
         if chunk.purpose == Purpose.VALIDATION:
             # The same at every check, so that two checks differ by what was learned alone.
-            return noise.normals(stream(self.seed, chunk.purpose, NOISE, chunk.part), *shape[:2])
+            return noise.normals(stream(self.seed, chunk.purpose, NOISE, chunk.part), *shape)
         rng = stream(self.seed, chunk.purpose, NOISE, chunk.iteration, chunk.part)
-        return noise.normals(rng, *shape[:2], mirrored=self.mirrored)
+        return noise.normals(rng, *shape, mirrored=self.mirrored)
 
     def batch(self, chunk: TrainingChunk) -> Batch:
         inputs, labels = self.data[chunk.purpose]
@@ -221,6 +233,8 @@ class Evaluation:
 
 def assemble(cut: list[Piece], answers: list[Losses]) -> Losses:
     """Join the results of all the pieces of a round."""
+    if len(answers) == 1:
+        return answers[0]
     shape = cut[-1].last_input, cut[-1].stop
     losses, votes = np.empty(shape), np.empty(shape, dtype=np.int64)
     targets = np.empty(shape[0], dtype=np.int64)

@@ -7,10 +7,11 @@ uninterrupted one would. A paid round's draws are in the journal before its jobs
 import os
 import time
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import asdict, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -23,24 +24,25 @@ from .._execution.task import ResumableTask, Round, Session
 from .._model.inputs import InputState
 from .._model.periods import smallest_equivalent
 from .._notes import warn
-from .._numbers import Floats, Ints
+from .._numbers import Floats
 from .._storage.files import check_writable, has_content
 from .._storage.identity import Identity, has_user_function, of_labelled
 from .._storage.journal import Journal
 from .._storage.migrations import Caller, FitData, Unidentifiable
 from .._storage.schemas import Blob, FitDefaults, JournalPart, RoundLine
 from ._checkpoint import Checkpoint, FitProgress, start_hash, write_checkpoint
-from ._evaluation import Losses, Piece, TrainingRound, assemble
+from ._evaluation import Piece, TrainingRound, assemble
 from ._history import History
 from ._objectives import CoverageLoss
-from ._optimizers import REWARD, SNES, AdamDescent
+from ._optimizers import REWARD
 from ._options import FitOptions
-from ._problem import Labelled, OptimizerState, TrainingProblem
+from ._problem import Begun, Labelled, TrainingProblem
+from ._updates import LEAST_SKILL, Figures, assess, chance_level, next_state, skill
 
 _SECONDS_BETWEEN_SAVES = 5.0
 _DRAWS_A_GRADIENT = 3.0  # The time of a draw with its gradient, in plain draws.
-_LEAST_SKILL = 0.05  # So that sigma has some worth from the start.
-_USELESS_SIGMA = 0.01
+_JUDGED_ITERATIONS = 20  # The last ones, whose draws tell whether a fit has learned anything.
+_USELESS_SIGMA = 0.01  # In radians.
 
 Fitted: TypeAlias = tuple[Floats, Floats, History]
 """Theta, sigma and what happened."""
@@ -59,11 +61,16 @@ def fit(
         raise TypeError(f"checkpoint must be the path of a file, got {controls.path!r}")
     path = None if controls.path is None else check_writable(controls.path)
     if path is None or not has_content(path):
+        if path is not None and runner.remote and has_content(_journal_beside(path)):
+            with closing(Journal(_journal_beside(path))) as journal:
+                for identity in journal.earlier_identities():
+                    options = options.with_update_of(identity)
         task = Fit(runner, data, theta, sigma, options, controls.seed.value)
         return execute(task, controls).result
     saved = Checkpoint(path)
     seed = controls.seed.resuming(saved.identity)
-    task = Fit(runner, data, theta, sigma, options.with_defaults(saved.defaults), seed.value)
+    as_begun = options.with_defaults(saved.defaults).with_update_of(saved.identity)
+    task = Fit(runner, data, theta, sigma, as_begun, seed.value)
     try:
         with explaining_refusal(path):
             task.resume(saved)
@@ -71,6 +78,10 @@ def fit(
         beside = replace(controls, path=restart_beside(path, "checkpoint"))
         return fit(runner, data, theta, sigma, options, beside)
     return execute(task, replace(controls, seed=seed)).result
+
+
+def _journal_beside(checkpoint: Path) -> Path:
+    return Path(f"{checkpoint}.journal")
 
 
 class Fit(ResumableTask[Fitted]):
@@ -92,7 +103,7 @@ class Fit(ResumableTask[Fitted]):
     ) -> None:
         self._data, self._theta, self._sigma, self._options = data, theta, sigma, options
         self._path: Path | None = None
-        self._columns: list[int] | None = None
+        self._begun = Begun()
         self._random_start = theta is None
         self.rebind(runner, seed)
         problem = self._problem
@@ -108,7 +119,7 @@ class Fit(ResumableTask[Fitted]):
 
     def rebind(self, runner: Runner, seed: int) -> None:
         start = self._theta, self._sigma
-        problem = TrainingProblem.of(runner, self._data, *start, seed, self._options, self._columns)
+        problem = TrainingProblem.of(runner, self._data, *start, seed, self._options, self._begun)
         self.runner, self.work = runner, replace(problem.work, screens=self._random_start)
         self._problem = replace(problem, work=self.work)
 
@@ -116,7 +127,7 @@ class Fit(ResumableTask[Fitted]):
         caller = Caller(self._identity, self._fit_data, self.runner.engine.info.simulated)
         has_journal = self.runner.remote and has_content(self.journal_beside(saved.path))
         start = self._progress.starts[0]
-        self._progress, self._columns = saved.resume(caller, start, has_journal=has_journal)
+        self._progress, self._begun = saved.resume(caller, start, has_journal=has_journal)
         self._random_start, self.spent_before = self._progress.random_start, self._progress.spent
         self.rebind(self.runner, self._problem.work.seed)
 
@@ -183,12 +194,12 @@ class Fit(ResumableTask[Fitted]):
         return super().journal_part().replace(columns=self._problem.space.columns.tolist())
 
     def journal_beside(self, path: Path) -> Path:
-        return Path(f"{path}.journal")
+        return _journal_beside(path)
 
     def attach(self, journal: Journal, part: int) -> None:
         """A fit that has lost its checkpoint begins as the journal's did, and replays its jobs."""
-        if self._columns is None:
-            self._columns = journal.header.parts[part].columns
+        if self._begun.columns is None:
+            self._begun = Begun(journal.header.parts[part].columns)
             self.rebind(self.runner, self._problem.work.seed)
             self._progress.state = self._problem.first_state()
 
@@ -213,6 +224,8 @@ class Fit(ResumableTask[Fitted]):
         # The caller now holds these, and calling it again must resume as well.
         progress.starts = [*dict.fromkeys([*progress.starts, start_hash(theta, sigma)])]
         self._save()
+        if stopped_by in ("iterations", "patience"):
+            _warn_if_at_chance(problem, progress.records[: kept.iteration])
         return theta, sigma, progress.history(problem, stopped_by)
 
     def consequence_of_shortfall(self) -> str:
@@ -258,37 +271,30 @@ class Fit(ResumableTask[Fitted]):
             if self._options.callback is not None and _callback_stops(problem, progress):
                 return "callback"
 
-    def _run(self, session: Session, purpose: Purpose) -> tuple[TrainingRound, Losses]:
-        work = self._problem.round(purpose, self._progress.state)
+    def _run(self, session: Session, purpose: Purpose) -> tuple[TrainingRound, Figures]:
+        problem, state = self._problem, self._progress.state
+        work = problem.round(purpose, state)
         if session.journal is not None:
             work = _as_journalled(work, session.journal)
-        answers = [losses for losses, _ in session.run(work.chunks())]
-        return work, assemble(work.cut, answers)
+        losses = assemble(work.cut, [answer for answer, _ in session.run(work.chunks())])
+        return work, assess(problem, state, losses, problem.weights(work, state))
 
     def _advance(self, session: Session) -> None:
         """Take one iteration, and record its figures."""
-        problem, progress, state = self._problem, self._progress, self._progress.state
-        work, losses = self._run(session, Purpose.TRAINING)
-        losses, loss, pull = _assess(problem, state, losses)
-        accuracy = float(np.mean(losses.votes == losses.targets[:, None]))
-        if problem.is_screening(state):
-            best = cast(Floats, work.normals)[losses.losses.mean(axis=0).argmin()]
-            center = state.center + work.scale * best * ~problem.space.frozen
-            state = state._replace(iteration=1, center=center)
-        else:
-            skill = _skill(accuracy, losses.targets, self.runner.model.voter.num_classes)
-            state = _update(problem, state, work, losses, skill, pull)
+        problem, progress = self._problem, self._progress
+        work, figures = self._run(session, Purpose.TRAINING)
+        state = next_state(problem, progress.state, work, figures)
         sigma = state.scale[problem.space.smoothed]
         progress.records.append(
             {
-                "loss": loss,
-                "accuracy": accuracy,
+                "loss": figures.loss,
+                "accuracy": figures.accuracy,
                 "sigma_min": float(sigma.min()) if sigma.size else 0.0,
                 "sigma_mean": float(np.exp(np.log(sigma).mean())) if sigma.size else 0.0,
                 "sigma_max": float(sigma.max(initial=0)),
             }
         )
-        progress.state, progress.witnesses = state, list(losses.witnesses)
+        progress.state, progress.witnesses = state, list(figures.losses.witnesses)
 
     def _validate_if_due(self, session: Session) -> None:
         """Validate the current state, unless that is done; a fit may be interrupted just before."""
@@ -298,13 +304,14 @@ class Fit(ResumableTask[Fitted]):
             return
         if "validation_loss" in records[-1]:
             return
-        _, losses = self._run(session, Purpose.VALIDATION)
+        _, figures = self._run(session, Purpose.VALIDATION)
+        losses = figures.losses
         classes = np.arange(self.runner.model.voter.num_classes)
         counts = (losses.votes[:, :, None] == classes).sum(axis=1)
         is_target = classes == losses.targets[:, None]
         wins = counts[is_target] > np.where(is_target, 0, counts).max(axis=1)
         record = records[-1] | {
-            "validation_loss": _assess(problem, state, losses)[1],
+            "validation_loss": figures.loss,
             "validation_accuracy": float(wins.mean()),
         }
         if self._options.patience is not None and (
@@ -337,57 +344,31 @@ def _described(options: FitOptions) -> dict[str, Any]:
 def _as_journalled(work: TrainingRound, journal: Journal) -> TrainingRound:
     """The round as its jobs were sent. One that the journal lacks is recorded first."""
     if (line := journal.first(RoundLine, work.name)) is None:
+        shared = own = None
+        if work.normals is not None and work.normals.ndim == 2:
+            shared = Blob.of_array(work.normals, "<f8")
+        elif work.normals is not None:  # They are many, and a search needs few digits of them.
+            own = Blob.of_array(work.normals, "<f2")
         line = RoundLine(
             name=work.name,
             inputs=work.inputs.tolist(),
             draws=work.draws,
-            normals=None if work.normals is None else Blob.of_array(work.normals, "<f8"),
+            normals=shared,
+            own_normals=own,
             cut=[list(piece) for piece in work.cut],
         )
         journal.append(line)
+    normals = None
+    if line.normals is not None:
+        normals = line.normals.array("<f8").reshape(line.draws, -1)
+    elif line.own_normals is not None:
+        normals = line.own_normals.array("<f2").reshape(len(line.inputs), line.draws, -1)
     return work._replace(
         inputs=np.array(line.inputs, dtype=np.int64),
         draws=line.draws,
-        normals=None if line.normals is None else line.normals.array("<f8").reshape(line.draws, -1),
+        normals=None if normals is None else normals.astype(np.float64),
         cut=[Piece(*piece) for piece in line.cut],
     )
-
-
-def _update(
-    problem: TrainingProblem,
-    state: OptimizerState,
-    work: TrainingRound,
-    losses: Losses,
-    skill: float,
-    pull: Floats | None,
-) -> OptimizerState:
-    space, settings = problem.space, problem.options.settings
-    robustness = problem.options.robustness
-    done, progress = state.iteration, state.iteration / problem.iterations
-    if not isinstance(settings, SNES):
-        slopes, reward = losses.slopes / losses.losses.size, robustness * skill
-        if pull is not None:
-            slopes[1] -= robustness * pull
-            reward = 0.0
-        descent = AdamDescent(
-            settings, state.center, state.scale, space.frozen, reward, state.moments
-        )
-        descent.step(slopes, done - problem.work.screens, progress)
-        scale = np.minimum(descent.sigma, space.ceilings)
-        return OptimizerState(done + 1, descent.theta, scale, descent.moments)
-    search = settings.start(
-        state.center,
-        state.scale,
-        frozen=space.frozen,
-        regularized=space.smoothed,
-        robustness=robustness * (skill if settings.eta_r is None else 1),
-    )
-    search = replace(search, _draws=work.normals)  # In place of `ask`: the points that were scored.
-    if pull is not None:
-        search = replace(search, _pull=pull, _robustness=robustness)
-    search.tell(-losses.losses.mean(axis=0), progress=progress)
-    scale = np.minimum(search.sigma, space.ceilings)
-    return OptimizerState(done + 1, search.theta, scale, state.moments)
 
 
 def _reason_to_stop(problem: TrainingProblem, progress: FitProgress) -> str | None:
@@ -413,33 +394,19 @@ def _callback_stops(problem: TrainingProblem, progress: FitProgress) -> bool:
         return True
 
 
-def _assess(
-    problem: TrainingProblem, state: OptimizerState, losses: Losses
-) -> tuple[Losses, float, Floats | None]:
-    """The losses of the draws, the whole loss, and under a tolerance the pull on each ln scale."""
-    if not isinstance(objective := problem.work.loss, CoverageLoss):
-        return losses, float(losses.losses.mean()), None
-    leads, progress = losses.losses, state.iteration / problem.iterations
-    found = objective.assess(leads, problem.space.sigma(state.scale), progress)
-    # While screening, each draw is another model and not noise about one.
-    ranked = -leads if problem.is_screening(state) else -found.fitness
-    slopes = np.tensordot(found.slopes, losses.row_slopes)
-    return (
-        losses._replace(losses=ranked, slopes=slopes),
-        found.loss,
-        problem.space.per_coordinate(found.pull),
-    )
-
-
-def _skill(accuracy: float, targets: Ints, num_classes: int) -> float:
-    """How far the draws are from guessing the commonest class (0) toward all being right (1).
-
-    The reward for sigma is scaled by it. A constant reward would let sigma drown a weak
-    classifier: once the votes are random, more noise costs nothing and still earns the reward.
-    """
-    commonest = float(np.bincount(targets).max() / len(targets))
-    guess = commonest if commonest < 1 else 1 / num_classes
-    return max(_LEAST_SKILL, (accuracy - guess) / (1 - guess))
+def _warn_if_at_chance(problem: TrainingProblem, records: list[dict[str, float]]) -> None:
+    targets = problem.work.data[Purpose.TRAINING][1]
+    if len(records) < _JUDGED_ITERATIONS or (targets == targets[0]).all():
+        return
+    accuracy = float(np.mean([record["accuracy"] for record in records[-_JUDGED_ITERATIONS:]]))
+    guess = chance_level(targets, problem.importance, problem.runner.model.voter.num_classes)
+    if skill(accuracy, guess) <= LEAST_SKILL:
+        warn(
+            f"the fit ended no better than naming the commonest class: {accuracy:.0%} of its last "
+            f"draws were right, against {guess:.0%}. Scale any features that are gate angles to "
+            "about a radian, or give each a weight, as in ry(a * x + b); else try a lower "
+            "robustness or sigma, more iterations, or another seed or circuit"
+        )
 
 
 def _penalized_loss(problem: TrainingProblem, record: dict[str, float]) -> float:
@@ -447,7 +414,10 @@ def _penalized_loss(problem: TrainingProblem, record: dict[str, float]) -> float
     if problem.options.tolerance is not None:
         return record["validation_loss"]  # It has the worth of sigma in it already.
     targets = problem.work.data[Purpose.VALIDATION][1]
-    skill = _skill(record["validation_accuracy"], targets, problem.runner.model.voter.num_classes)
+    guess = chance_level(targets, None, problem.runner.model.voter.num_classes)
+    worth = problem.options.robustness * REWARD * skill(record["validation_accuracy"], guess)
     # Counted from a sigma too small to be of use, so that more skill never lowers the reward.
-    growth = np.log(max(1, record["sigma_mean"] / _USELESS_SIGMA))
-    return float(record["validation_loss"] - problem.options.robustness * skill * REWARD * growth)
+    units = problem.space.units[problem.space.smoothed]
+    useless = _USELESS_SIGMA * np.prod(units ** (1 / max(1, len(units))))
+    growth = np.log(max(1, record["sigma_mean"] / useless))
+    return float(record["validation_loss"] - worth * growth)

@@ -6,11 +6,11 @@ draws to see an R of 2, so R is estimated as the mean of the true class's lead o
 deviation, which a few draws give.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
-from scipy.special import expit, log_softmax, ndtri, softmax
+from scipy.special import expit, ndtri
 
 from .._engines.select import Runner
 from .._model.readout import ObservableReadout
@@ -18,6 +18,12 @@ from .._numbers import Floats, Ints
 
 _LARGEST_RADIUS = 3.2
 """What unanimous votes certify with the default draws and alpha."""
+_SAFE_RADIUS = 2.4
+"""What a thousand draws can show. A fit that needs more has no room for a skewed lead."""
+_ROOM = 1.3  # How far past the least radius that could do a fit must be able to see.
+_WORTH_OF_BEING_RIGHT = 0.6
+"""The most that a unit of radius is worth to an input that is wrong, however far it is from
+being covered. Without it, giving up a whole class is a cheap way to cover the others."""
 _SHARPENING = (0.3, 0.6)
 """The part of the run over which the next two go from their first to their second value."""
 _WIDTHS = (0.3, 0.15)
@@ -41,6 +47,12 @@ class Assessment(NamedTuple):
     """How much the loss falls with each ln sigma, because a smaller radius then suffices."""
 
 
+def squared_norm(error: Floats, sigma: Floats) -> tuple[float, Floats]:
+    """The squared length of the worst error in units of sigma, and its slope in each ln sigma."""
+    squares = np.divide(error, sigma, out=np.zeros_like(sigma), where=sigma > 0) ** 2
+    return float(squares.sum()), -2 * squares
+
+
 @dataclass(frozen=True, eq=False)
 class CoverageLoss:
     error: Floats
@@ -49,50 +61,73 @@ class CoverageLoss:
     """The range of a difference of expectations; None if the scores are probabilities."""
     shot_variance: float
     """What shots add to the variance of a lead, if the scores do not have it yet."""
+    largest_radius: float = _LARGEST_RADIUS
+    worth_of_being_right: float = 0.0
 
-    def __call__(self, scores: Floats, targets: Ints) -> tuple[Floats, Floats]:
-        """Each draw's lead over the best rival, and its slope in the scores.
+    def cautious(self, largest_sigma: Floats) -> "CoverageLoss":
+        """The loss that keeps every class, and aims at a radius that few draws can show."""
+        least_needed = np.sqrt(squared_norm(self.error, largest_sigma)[0])
+        radius = float(np.clip(_ROOM * least_needed, _SAFE_RADIUS, _LARGEST_RADIUS))
+        return replace(self, largest_radius=radius, worth_of_being_right=_WORTH_OF_BEING_RIGHT)
+
+    def lead(self, own: Floats, rival: Floats) -> tuple[Floats, Floats | float, Floats | float]:
+        """The lead of the right class's score over its best rival's, and its slope in each.
 
         Roots of probabilities move almost linearly with the angles, and have even shot noise.
         """
-        if self.span is None:
-            scores = np.sqrt(2 * (np.maximum(scores, 0) + _FLOOR))
-        rows, others = np.arange(len(scores)), scores.copy()
-        others[rows, targets] = -np.inf
-        signs = np.zeros_like(scores)
-        signs[rows, targets], signs[rows, others.argmax(axis=1)] = 1, -1
-        leads = (signs * scores).sum(axis=1)
-        return (
-            (leads, signs / scores) if self.span is None else (leads / self.span, signs / self.span)
-        )
+        if self.span is not None:
+            return (own - rival) / self.span, 1 / self.span, -1 / self.span
+        own, rival = np.sqrt(2 * (np.maximum([own, rival], 0) + _FLOOR))
+        return own - rival, 1 / own, -1 / rival
 
-    def assess(self, leads: Floats, sigma: Floats, progress: float) -> Assessment:
-        """Judge leads of shape (inputs, draws), which were drawn with this sigma at the sites."""
-        shares = np.divide(self.error, sigma, out=np.zeros_like(sigma), where=sigma > 0) ** 2
-        needed = np.sqrt(shares.sum())
+    def __call__(self, scores: Floats, targets: Ints) -> tuple[Floats, Floats]:
+        """Each draw's lead, and its slope in the scores."""
+        rows, rivals = np.arange(len(scores)), _best_rivals(scores, targets)
+        leads, by_own, by_rival = self.lead(scores[rows, targets], scores[rows, rivals])
+        slopes = np.zeros_like(scores)
+        slopes[rows, targets], slopes[rows, rivals] = by_own, by_rival
+        return leads, slopes
+
+    def assess(self, leads: Floats, sigma: Floats, progress: float, weights: Floats) -> Assessment:
+        """Judge leads of shape (inputs, draws), which were drawn with this sigma at the sites.
+
+        The inputs' `weights` sum to 1.
+        """
+        square, by_sigma = squared_norm(self.error, sigma)
+        needed = np.sqrt(square)
         mean = leads.mean(axis=1, keepdims=True)
         spread = np.sqrt(leads.var(axis=1, keepdims=True) + self.shot_variance + _LEAST_SPREAD**2)
         radius, deviations = mean / spread, (leads - mean) / spread
 
         # The radius that a certificate would show levels off, as its draws become unanimous.
-        levelling = (1 + (np.maximum(radius, 0) / _LARGEST_RADIUS) ** 4) ** -0.25
+        levelling = (1 + (np.maximum(radius, 0) / self.largest_radius) ** 4) ** -0.25
         reach = radius * levelling / needed
         width = float(np.interp(progress, _SHARPENING, _WIDTHS))
         convex = float(np.interp(progress, _SHARPENING, _CONVEX_SHARES))
         excess = (reach - 1) / width
         by_reach = ((1 - convex) / (1 + excess**2) + convex * expit(-excess)) / (np.pi * width)
-        by_radius = by_reach * levelling**5 / needed
+        by_radius = by_reach * levelling**5 / needed + self.worth_of_being_right * expit(
+            -2 * radius
+        )
         # A wrong input would gain from a wider spread, which must not be rewarded.
         right = np.maximum(radius, 0)
         # What is reported is the loss of the run's end, so that iterations can be compared.
         excess, convex = (reach - 1) / _WIDTHS[1], _CONVEX_SHARES[1]
         bounded, unbounded = np.pi / 2 - np.arctan(excess), np.logaddexp(0, -excess)
+        losses = ((1 - convex) * bounded + convex * unbounded) / np.pi
+        losses += self.worth_of_being_right * np.logaddexp(0, -2 * radius) / 2
         return Assessment(
-            loss=float(np.mean((1 - convex) * bounded + convex * unbounded) / np.pi),
+            loss=float(weights @ losses[:, 0]),
             fitness=by_radius * (deviations - right / 2 * deviations**2),
             slopes=-by_radius * (1 - right * deviations) / spread,
-            pull=np.mean(by_reach * np.maximum(reach, 0)) * shares / shares.sum(),
+            pull=weights @ (by_reach * np.maximum(reach, 0)) * -by_sigma / (2 * square),
         )
+
+
+def _best_rivals(scores: Floats, targets: Ints) -> Ints:
+    others = scores.copy()
+    others[np.arange(len(scores)), targets] = -np.inf
+    return np.asarray(others.argmax(axis=1))
 
 
 OBJECTIVES = ("log-loss", "paper")
@@ -108,10 +143,14 @@ class LogLoss:
 
     def __call__(self, scores: Floats, targets: Ints) -> tuple[Floats, Floats]:
         rows = np.arange(len(scores))
-        logits = (scores - scores.max(axis=1, keepdims=True)) / self.temperature
-        chances = softmax(logits, axis=1)
-        chances[rows, targets] -= 1
-        return -log_softmax(logits, axis=1)[rows, targets], chances / self.temperature
+        # NumPy reduces far faster across long rows than along short ones.
+        logits = np.ascontiguousarray(scores.T) / self.temperature
+        logits -= logits.max(axis=0)
+        chances = np.exp(logits)
+        totals = chances.sum(axis=0)
+        chances /= totals
+        chances[targets, rows] -= 1
+        return np.log(totals) - logits[targets, rows], chances.T / self.temperature
 
 
 @dataclass(frozen=True)
@@ -120,10 +159,8 @@ class PaperLoss:
 
     def __call__(self, scores: Floats, targets: Ints) -> tuple[Floats, Floats]:
         rows = np.arange(len(scores))
-        others = scores.copy()
-        others[rows, targets] = -np.inf
         losses, slopes = np.zeros(len(scores)), np.zeros_like(scores)
-        for sign, classes in ((-0.5, targets), (0.5, others.argmax(axis=1))):
+        for sign, classes in ((-0.5, targets), (0.5, _best_rivals(scores, targets))):
             chance = scores[rows, classes]
             quantile = ndtri(np.clip(chance, _CLIP, 1 - _CLIP))
             losses += sign * quantile

@@ -1,6 +1,7 @@
-"""The optimizers of weights and their noise scales, in NumPy alone: sNES, and Adam on gradients.
+"""The settings of the optimizers, and the paper's sNES as a search that anything can drive.
 
-Both value a larger sigma alike, keep it within the same bounds, and anneal in the same way.
+All updates keep sigma within the same bounds, and anneal in the same way. `_updates.py` has the
+steps that ``fit`` takes.
 """
 
 from collections.abc import Callable
@@ -21,11 +22,11 @@ MAX_GROWTH = 1.1
 _ANNEALED_SHARE = 0.5
 
 
-def bounded_step(old: Floats, new: Floats, max_sigma: float) -> Floats:
+def bounded_step(old: Floats, new: Floats, max_sigma: float, units: Floats | float = 1.0) -> Floats:
     """Limit a step of sigma. One that starts outside the bounds may stay there, and 0 stays 0."""
-    low = np.maximum(old / MAX_GROWTH, np.minimum(old, MIN_SIGMA))
-    high = np.minimum(old * MAX_GROWTH, np.maximum(old, max_sigma))
-    return np.clip(new, low, high)
+    low = np.maximum(old / MAX_GROWTH, np.minimum(old, MIN_SIGMA * units))
+    high = np.minimum(old * MAX_GROWTH, np.maximum(old, max_sigma * units))
+    return np.minimum(np.maximum(new, low), high)
 
 
 def annealing(progress: float) -> float:
@@ -48,27 +49,32 @@ def check_common_settings(settings: Any) -> None:
 class SNES:
     """The settings of sNES, the default optimizer, which needs no gradients.
 
-    Each iteration ranks ``population`` draws ``theta + sigma * s`` by their fitness. With
-    utilities ``u`` that fall with the rank and sum to 0, it then sets::
+    In ``fit``, each input gets ``population`` draws ``theta + sigma * s`` of its own. Their losses
+    estimate the slopes in theta and ln sigma, which Adam follows; see :doc:`/training`.
+
+    The paper's update ranks draws that all inputs share by their fitness. With utilities ``u``
+    that fall with the rank and sum to 0, it then sets::
 
         theta += eta_theta * sigma * sum(u * s)
         sigma *= exp(eta_sigma / 2 * sum(u * (s**2 - 1)))
         sigma += eta_r * (sigma if regularizer == "l2" else 1 / sigma)
 
-    Pass it as ``fit(optimizer=SNES(...))``, as the ``optimizer`` of a qiskit-machine-learning
-    model, or drive it yourself through :meth:`start`.
+    That is also the update where there are no inputs to tell apart: as the ``optimizer`` of a
+    qiskit-machine-learning model, or driven through :meth:`start`.
 
     Args:
-        population: The draws in an iteration.
-        eta_theta: The learning rate of theta.
+        population: The draws for each input in an iteration.
+        eta_theta: The learning rate of theta, whose steps go with sigma.
         eta_sigma: The learning rate of sigma. At 0, with no ``eta_r``, sigma stays as it is.
         regularizer: What keeps sigma from collapsing: ``"l2"`` grows every sigma by the same
             factor, and ``"area"`` grows the smallest ones the most.
-        eta_r: The regularizer's strength, which ``robustness`` multiplies. ``None`` sets it in
-            each iteration so that a larger sigma is worth a fixed amount of fitness.
+        eta_r: The regularizer's strength in the paper's update, which a number selects.
+            ``robustness`` multiplies it. With ``None``, a larger sigma is worth a fixed loss.
         mirrored: Whether draws come in pairs ``s`` and ``-s``, which cancels noise.
         anneal: Whether the rates fall to 0 over the last part of a run of known length.
-        max_sigma: No sigma grows past this.
+        max_sigma: No sigma grows past this, which ``fit`` takes in radians of the site's angle.
+        update: ``"paper"`` for the paper's update in ``fit`` too, which takes every weight for an
+            angle. Under ``"auto"``, a resumed fit keeps the update that it began with.
     """
 
     population: int = 32
@@ -79,14 +85,17 @@ class SNES:
     mirrored: bool = True
     anneal: bool = True
     max_sigma: float = 1.0
+    update: str = "auto"
 
     def __post_init__(self) -> None:
         check_common_settings(self)
         one_of("regularizer", self.regularizer, ("area", "l2"))
+        one_of("update", self.update, ("auto", "paper"))
         population = whole_number("population", self.population, least=4, most=100_000)
         object.__setattr__(self, "population", population)
         if self.eta_r is not None:
             object.__setattr__(self, "eta_r", real_number("eta_r", self.eta_r, zero=True))
+            object.__setattr__(self, "update", "paper")
 
     def start(
         self,
@@ -284,9 +293,6 @@ def _worth(fitness: Floats, utility: Floats) -> float:
     return REWARD * float(np.linalg.norm(utility) * np.sqrt(len(utility)) or 1) / spread
 
 
-_MEMORY = np.array([0.9, 0.99])[:, None, None]
-
-
 @dataclass(frozen=True, kw_only=True)
 class Gradient:
     """The settings of ``optimizer="gradient"``, which needs the built-in simulator.
@@ -296,11 +302,11 @@ class Gradient:
 
     Args:
         draws: The draws for each input in an iteration. Every input has its own.
-        eta_theta: The learning rate of theta.
+        eta_theta: The learning rate of theta, in radians of each weight's angle.
         eta_sigma: The learning rate of ln sigma. At 0, sigma stays as it is.
         mirrored: Whether draws come in pairs ``s`` and ``-s``, which cancels noise.
         anneal: Whether the rates fall to 0 over the last part of the run.
-        max_sigma: No sigma grows past this.
+        max_sigma: No sigma grows past this, in radians of the site's angle.
     """
 
     draws: int = 2
@@ -313,32 +319,3 @@ class Gradient:
     def __post_init__(self) -> None:
         check_common_settings(self)
         object.__setattr__(self, "draws", whole_number("draws", self.draws, most=100_000))
-
-
-@dataclass(eq=False)
-class AdamDescent:
-    """A running descent. A step replaces its arrays and never changes them in place."""
-
-    settings: Gradient
-    theta: Floats
-    sigma: Floats
-    frozen: Bools
-    robustness: float
-    moments: Floats
-    """Adam's first and second moments, each for theta and for ln sigma."""
-
-    def step(self, slopes: Floats, done: int, progress: float) -> None:
-        """Follow the mean loss's `slopes` in theta and in ln sigma, after `done` earlier steps."""
-        settings, smoothed = self.settings, self.sigma > 0
-        slopes = slopes.copy()
-        if smoothed.any():
-            # The reward is for the harmonic mean of sigma, so no site is given up for the others.
-            share = 1 / self.sigma[smoothed]
-            slopes[1, smoothed] -= self.robustness * REWARD * share / share.sum()
-        self.moments = _MEMORY * self.moments + (1 - _MEMORY) * np.stack([slopes, slopes**2])
-        mean, square = self.moments / (1 - _MEMORY ** (done + 1))
-        rate = annealing(progress) if settings.anneal else 1.0
-        along_theta, along_sigma = -rate * mean / (np.sqrt(square) + 1e-7)
-        self.theta = self.theta + np.where(self.frozen, 0, settings.eta_theta * along_theta)
-        sigma = self.sigma * np.exp(settings.eta_sigma * along_sigma)
-        self.sigma = bounded_step(self.sigma, sigma, settings.max_sigma)

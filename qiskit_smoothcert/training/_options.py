@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from qiskit.circuit import Parameter, ParameterVector
@@ -54,6 +54,21 @@ class FitOptions:
     @property
     def settings(self) -> SNES | Gradient:
         return _BY_NAME[self.optimizer] if isinstance(self.optimizer, str) else self.optimizer
+
+    @property
+    def draws_per_input(self) -> bool:
+        """Whether this is the default sNES, under which each input has draws of its own."""
+        return isinstance(self.settings, SNES) and not self.follows_paper
+
+    @property
+    def follows_paper(self) -> bool:
+        return isinstance(self.settings, SNES) and self.settings.update == "paper"
+
+    def with_update_of(self, identity: dict[str, Any]) -> "FitOptions":
+        """With the update that a recorded fit began with, if the choice is left open."""
+        if self.draws_per_input and identity.get("optimizer", {}).get("update") == "paper":
+            return replace(self, optimizer=replace(cast(SNES, self.settings), update="paper"))
+        return self
 
     def with_defaults(self, defaults: FitDefaults) -> "FitOptions":
         """With the values that an earlier release gave to the options which are left out."""

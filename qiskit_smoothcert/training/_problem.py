@@ -6,6 +6,7 @@ chunks of each iteration. No sigma may pass what the engine can run.
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import compress
 from typing import NamedTuple, TypeAlias
 
@@ -20,23 +21,31 @@ from .._model.model import Model
 from .._model.noise import Noise
 from .._numbers import Bools, Floats, Ints
 from ._evaluation import NOISE, ORDER, START, Evaluation, TrainingRound, divide
-from ._objectives import build_loss
+from ._objectives import CoverageLoss, build_loss
 from ._optimizers import Gradient
 from ._options import FitOptions
+from ._units import Units
 
 Labelled: TypeAlias = tuple[Inputs, Ints]
 
-SNES_ITERATIONS = 3000
-SNES_BATCH = 16
-GRADIENT_ITERATIONS = 1500
-GRADIENT_BATCH = 32
-SAMPLER_ITERATIONS = 200  # Where a draw takes milliseconds, or costs money.
+# The default iterations, each with its batch size.
+GRADIENT_LENGTH = 1500, 32
+PAPER_LENGTH = 3000, 16
+SAMPLER_LENGTH = 200, 16  # Where a draw takes milliseconds, or costs money.
+SNES_BATCH = 32
+SNES_ITERATIONS = 500, 1500  # The least and the most.
+SNES_ITERATIONS_A_WEIGHT = 25  # The noise in an estimated slope grows with their number.
+
 VALIDATION_DRAWS = 16
 SCREENED_DRAWS = 32  # The random starts that the gradient optimizer chooses among.
 SCREENING_SCALE = 2.0  # Wide enough for those starts to be unrelated.
+GAIN_SCALE = 0.25
+"""That of a weight that multiplies a feature. A large one would scatter alike inputs."""
 DRAWS_FOR_A_SPREAD = 8  # The least that show the spread of a lead, which a tolerance needs.
 SEARCH_SCALE = 0.1
 """The first scale at which sNES searches a weight that has no sigma."""
+SEARCH_LENGTH = 0.4  # The default sNES keeps the norm of all those scales below this.
+EVEN_SHARE = 0.2  # Of the default sNES's batch. The rest goes to inputs whose losses differ.
 
 
 class OptimizerState(NamedTuple):
@@ -46,6 +55,16 @@ class OptimizerState(NamedTuple):
     center: Floats
     scale: Floats
     moments: Floats
+    """Adam's first and second moments, each for the centers and for ln scale."""
+    spreads: Floats
+    """Under the default sNES, the recent spread of each input's losses; 0 before its first."""
+
+
+class Begun(NamedTuple):
+    """The coordinates with which a fit began, and so goes on."""
+
+    columns: list[int] | None = None
+    units: Floats | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +84,11 @@ class SearchSpace:
     """Over the model's sites: those that are smoothed and cannot affect the scores."""
     ceilings: Floats
     """The largest scale that the engine can run."""
+    units: Floats
+    """The change in each coordinate that counts as a radian."""
+    screening_scales: Floats
+    all_units: Floats
+    """The units of all the model's columns."""
     _centers: Floats
     _scales: Floats
 
@@ -79,6 +103,7 @@ class SearchSpace:
         inert: Bools,
         inert_sigma: float | None,
         site_ceilings: Floats,
+        units: Units,
     ) -> "SearchSpace":
         """Start at `theta` and `sigma`; inert sites are raised to `inert_sigma`, if it is given."""
         centers, scales = np.zeros((2, len(model.columns)))
@@ -88,18 +113,27 @@ class SearchSpace:
         ceilings = np.full(len(model.columns), np.inf)
         ceilings[model.site_columns] = site_ceilings
         if inert_sigma is not None:
-            raised = np.maximum(scales, np.minimum(inert_sigma, ceilings))
+            raised = np.maximum(scales, np.minimum(inert_sigma * units.sizes, ceilings))
             scales = np.where(inert & smoothed, raised, scales)
         columns = np.flatnonzero((learned | smoothed) & ~inert)
-        inert_sites = (inert & smoothed)[model.site_columns]
-        frozen, ceilings = ~learned[columns], ceilings[columns]
+        screening_scales = np.where(units.is_gain, GAIN_SCALE, SCREENING_SCALE) * units.sizes
         return cls(
-            model, columns, frozen, smoothed[columns], inert_sites, ceilings, centers, scales
+            model=model,
+            columns=columns,
+            frozen=~learned[columns],
+            smoothed=smoothed[columns],
+            inert_sites=(inert & smoothed)[model.site_columns],
+            ceilings=ceilings[columns],
+            units=units.sizes[columns],
+            screening_scales=screening_scales[columns],
+            all_units=units.sizes,
+            _centers=centers,
+            _scales=scales,
         )
 
     def start(self, search_scale: float) -> tuple[Floats, Floats]:
         """The first center and scale of each coordinate."""
-        scale = np.where(self.smoothed, self._scales[self.columns], search_scale)
+        scale = np.where(self.smoothed, self._scales[self.columns], search_scale * self.units)
         return self._centers[self.columns], scale
 
     def per_coordinate(self, per_site: Floats) -> Floats:
@@ -139,27 +173,26 @@ class TrainingProblem:
         sigma: Floats,
         seed: int,
         options: FitOptions,
-        columns: list[int] | None = None,
+        begun: Begun,
     ) -> "TrainingProblem":
-        """A fit that is resumed goes on with the `columns` that it began with."""
         settings, inputs = options.settings, data[Purpose.TRAINING][0]
-        fast = runner.engine.info.fast
         model, error = runner.model, None
         if options.tolerance is not None:
             error = model.noise(sigma).worst_error(read_goal(options.tolerance, model, sigma))
         loss = build_loss(options.objective, runner, error)
         if options.patience is not None and Purpose.VALIDATION not in data:
             raise ValueError("patience stops on validation data; pass validation=(X, y) with it")
-        iterations, batch_size = SNES_ITERATIONS if fast else SAMPLER_ITERATIONS, SNES_BATCH
-        if isinstance(settings, Gradient):
-            if not runner.engine.info.differentiable:
-                raise ValueError(
-                    "the gradient optimizer needs the built-in simulator, but this classifier runs "
-                    f'on {runner.engine.info.name}; pass optimizer="snes", or train a copy from '
-                    "with_options(sampler=None), with shots=None if it reads observables"
-                )
-            iterations, batch_size = GRADIENT_ITERATIONS, GRADIENT_BATCH
-        space = _space(runner, data, theta, sigma, seed, options, columns)
+        if isinstance(settings, Gradient) and not runner.engine.info.differentiable:
+            raise ValueError(
+                "the gradient optimizer needs the built-in simulator, but this classifier runs "
+                f'on {runner.engine.info.name}; pass optimizer="snes", or train a copy from '
+                "with_options(sampler=None), with shots=None if it reads observables"
+            )
+        space = _space(runner, data, theta, sigma, seed, options, begun)
+        if isinstance(loss, CoverageLoss) and options.draws_per_input:
+            largest = np.minimum(settings.max_sigma * space.units, space.ceilings)
+            loss = loss.cautious(space.sigma(largest if settings.eta_sigma else space.start(0)[1]))
+        iterations, batch_size = _default_length(runner, options, space)
         work = Evaluation(
             model=runner.model,
             data=data,
@@ -190,10 +223,15 @@ class TrainingProblem:
         return self.work.screens and state.iteration == 0
 
     def first_state(self) -> OptimizerState:
-        center, scale = self.space.start(0.0 if self.work.differentiated else SEARCH_SCALE)
-        return OptimizerState(
-            0, center, scale, np.zeros((2, 2, len(center) * self.work.differentiated))
-        )
+        search_scale = 0.0 if self.work.differentiated else SEARCH_SCALE
+        inputs = 0
+        if self.options.draws_per_input:
+            searched = max(1, np.count_nonzero(~self.space.smoothed))
+            search_scale = min(SEARCH_SCALE, SEARCH_LENGTH / np.sqrt(searched))
+            inputs = len(self._targets)
+        center, scale = self.space.start(search_scale)
+        moments = np.zeros((2, 2, 0 if self.options.follows_paper else len(center)))
+        return OptimizerState(0, center, scale, moments, np.zeros(inputs))
 
     def round(self, purpose: Purpose, state: OptimizerState) -> TrainingRound:
         """The engine work of the iteration that starts at `state`, or of a check of it."""
@@ -202,32 +240,75 @@ class TrainingProblem:
             inputs, draws = np.arange(len(self.work.data[purpose][0])), VALIDATION_DRAWS
             scale = scale * self.space.smoothed
         else:
-            inputs, screening = self._mini_batch(state.iteration), self.is_screening(state)
+            inputs, screening = self._mini_batch(state), self.is_screening(state)
             if isinstance(settings, Gradient):
                 least = 0 if self.options.tolerance is None else DRAWS_FOR_A_SPREAD
                 draws = SCREENED_DRAWS if screening else max(settings.draws, least)
             else:
                 draws = settings.population
             if screening:
-                scale = np.where(self.space.frozen, scale, SCREENING_SCALE)
+                scale = np.where(self.space.frozen, scale, self.space.screening_scales)
             if screening or not isinstance(settings, Gradient):
                 rng = stream(self.work.seed, purpose, NOISE, state.iteration)
-                normals = Noise(scale).normals(rng, draws, mirrored=settings.mirrored)
-        cut = divide(self.runner, self.capacity[purpose], len(inputs), draws)
+                is_shared = screening or self.options.follows_paper
+                shape = (draws,) if is_shared else (len(inputs), draws)
+                normals = Noise(scale).normals(rng, *shape, mirrored=settings.mirrored)
+        cut = divide(self.runner, self.capacity[purpose], len(inputs), draws, normals is not None)
         theta = self.space.theta(state.center)
         return TrainingRound(purpose, state.iteration, inputs, draws, normals, cut, theta, scale)
 
-    def _mini_batch(self, iteration: int) -> Ints:
-        """Each class gets a share that goes as the root of its size, or noise drowns rare ones."""
-        targets, size = self.work.data[Purpose.TRAINING][1], self.batch_size
+    def weights(self, work: TrainingRound, state: OptimizerState) -> Floats:
+        """What each of a round's inputs counts for: less, the more often it is picked."""
+        weights = np.ones(len(work.inputs))
+        if work.purpose == Purpose.TRAINING:
+            weights /= self._attention(state)[work.inputs]
+        return weights / weights.sum()
+
+    def _mini_batch(self, state: OptimizerState) -> Ints:
+        targets, size = self._targets, self.batch_size
         if size == len(targets):
             return np.arange(size)
-        rng = stream(self.work.seed, Purpose.TRAINING, ORDER, iteration)
+        rng = stream(self.work.seed, Purpose.TRAINING, ORDER, state.iteration)
         order = np.argsort(targets + rng.random(len(targets)))
-        ends = np.cumsum(np.bincount(targets)[targets[order]] ** -0.5)
+        ends = np.cumsum((self.importance * self._attention(state))[order])
         marks = (np.arange(size) + rng.random()) / size * ends[-1]
         chosen: Ints = order[np.searchsorted(ends, marks)]
         return chosen
+
+    @property
+    def _targets(self) -> Ints:
+        return self.work.data[Purpose.TRAINING][1]
+
+    @cached_property
+    def importance(self) -> Floats:
+        """Each training input's part in the loss, up to a factor.
+
+        In mini-batches a class's share goes as the root of its size, or noise drowns rare ones.
+        """
+        if self.batch_size == len(self._targets):
+            return np.ones(self.batch_size)
+        return np.asarray(np.bincount(self._targets)[self._targets] ** -0.5)
+
+    def _attention(self, state: OptimizerState) -> Floats:
+        """How much more often than its importance asks each training input is picked."""
+        known = np.count_nonzero(state.spreads)
+        if not known or self.batch_size == len(self._targets):
+            return np.ones(len(self._targets))
+        spreads = np.where(state.spreads > 0, state.spreads, state.spreads.sum() / known)
+        typical = self.importance @ spreads / self.importance.sum()
+        return np.asarray(EVEN_SHARE + (1 - EVEN_SHARE) / typical * spreads)
+
+
+def _default_length(runner: Runner, options: FitOptions, space: SearchSpace) -> tuple[int, int]:
+    """The iterations and the batch size."""
+    if isinstance(options.settings, Gradient):
+        return GRADIENT_LENGTH
+    if not runner.engine.info.fast:
+        return SAMPLER_LENGTH
+    if options.follows_paper:
+        return PAPER_LENGTH
+    size = max(np.count_nonzero(~space.frozen), np.count_nonzero(space.smoothed))
+    return int(np.clip(SNES_ITERATIONS_A_WEIGHT * size, *SNES_ITERATIONS)), SNES_BATCH
 
 
 def _space(
@@ -237,10 +318,14 @@ def _space(
     sigma: Floats,
     seed: int,
     options: FitOptions,
-    columns: list[int] | None,
+    begun: Begun,
 ) -> SearchSpace:
     model, settings = runner.model, options.settings
     frozen = options.frozen_mask(model.weights)
+    features = data[Purpose.TRAINING][0].features
+    units = Units.plain(model) if options.follows_paper else Units.measured(model, features)
+    if begun.units is not None:
+        units = units._replace(sizes=begun.units)
     if theta is None:
         if frozen.any():
             raise ValueError(
@@ -248,6 +333,7 @@ def _space(
                 "theta=, or fit once without frozen"
             )
         theta = stream(seed, Purpose.TRAINING, START).uniform(-np.pi, np.pi, len(frozen))
+        theta *= np.where(units.is_gain, 0, units.sizes)[model.weight_columns]
     if frozen.all() and not np.any(sigma):
         raise ValueError(
             "there is nothing to learn: no weight is free and no site has a sigma above 0; "
@@ -255,10 +341,12 @@ def _space(
         )
     learns_sigma = settings.eta_sigma or getattr(settings, "eta_r", None)
     cap = settings.max_sigma if learns_sigma else None
+    if learns_sigma and (sigma == model.error_model.default_sigma).all():
+        sigma = sigma * units.sizes[model.site_columns]
     from_zero = data[Purpose.TRAINING][0].states is None
     inert = model.inert_columns(starts_in_zero=from_zero)
-    if columns is not None:
-        inert = ~np.isin(np.arange(len(model.columns)), columns)
+    if begun.columns is not None:
+        inert = ~np.isin(np.arange(len(model.columns)), begun.columns)
     moving = ~frozen & ~inert[model.weight_columns]
     ceilings = sigma_ceilings(runner, (given.features for given, _ in data.values()), theta, moving)
     if model.error_model.calibrated and cap == type(settings)().max_sigma:
@@ -274,6 +362,7 @@ def _space(
         inert=inert,
         inert_sigma=cap,
         site_ceilings=ceilings,
+        units=units,
     )
 
 

@@ -123,9 +123,9 @@ def sweep(
 ) -> Sweep:
     """Train copies of a classifier with random sNES settings, and certify each on validation data.
 
-    The ranges are those of the method's paper: a population of 10 to 40, either regularizer
-    and, uniform in their logarithms, ``eta_theta`` from 0.02 to 1, ``eta_sigma`` from 0.001 to
-    0.1, ``eta_r`` from 1e-6 to 0.01 and a first sigma from 0.01 to 0.5.
+    The update and the ranges are those of the method's paper: a population of 10 to 40, either
+    regularizer and, uniform in their logarithms, ``eta_theta`` from 0.02 to 1, ``eta_sigma`` from
+    0.001 to 0.1, ``eta_r`` from 1e-6 to 0.01 and a first sigma from 0.01 to 0.5.
 
     Args:
         classifier: The ``SmoothedClassifier``, which is not changed. Every trial starts from its
@@ -168,6 +168,8 @@ def sweep(
     options = FitOptions(**fit_options)
     if not isinstance(base := options.settings, SNES):
         raise ValueError(f'a sweep searches sNES, not {options.optimizer!r}; pass optimizer="snes"')
+    base = replace(base, update="paper")
+    options = replace(options, optimizer=base)
     # Bad data is found here, before a long trial and before it is recorded.
     data, names, _ = classifier._labelled(X, y, classes, (validation_X, validation_y))
     runner, theta, sigma = classifier._runner, classifier.theta, classifier.sigma

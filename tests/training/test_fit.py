@@ -155,9 +155,13 @@ def test_pulses_get_a_sigma_while_virtual_rotations_are_trained(optimizer):
 
 def test_mini_batches_hold_each_class_by_the_root_of_its_size():
     # Every input votes for class 0, so a batch's accuracy is its share of that class.
-    classifier = threshold(theta=[0], sigma=0.01)
-    classifier.fit(np.zeros((50, 1)), [0] * 45 + [1] * 5, batch_size=8, frozen=True, iterations=9)
-    assert classifier.history.accuracy.tolist() == [0.75] * 9
+    data = np.zeros((50, 1)), [0] * 45 + [1] * 5
+    options = {"batch_size": 8, "frozen": True, "iterations": 19}
+    even = threshold(theta=[0], sigma=0.01).fit(*data, optimizer=SNES(update="paper"), **options)
+    assert even.history.accuracy.tolist() == [0.75] * 19
+    # The default picks the wrong inputs, whose losses differ, and makes up for that with weights.
+    weighted = threshold(theta=[0], sigma=0.01).fit(*data, **options)
+    assert weighted.history.accuracy.mean() == pytest.approx(0.75, abs=0.07)
 
 
 def test_it_trains_on_a_sampler():

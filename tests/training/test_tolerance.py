@@ -34,15 +34,17 @@ def test_sigma_takes_the_shape_that_covers_the_most(optimizer):
     assert uniform.certify(X).certified_accuracy(Y, tolerance=0.05) < 1
 
 
-def test_the_slopes_are_those_of_the_loss():
+@pytest.mark.parametrize("is_cautious", [False, True])
+def test_the_slopes_are_those_of_the_loss(is_cautious):
     loss, sigma = CoverageLoss(np.array([0.1, 0.2]), None, 0.01), np.array([0.2, 0.3])
-    leads = np.random.default_rng(0).normal(0.5, 0.3, (3, 8))
-    found, step = loss.assess(leads, sigma, 1.0), 1e-6
+    loss = loss.cautious(np.ones(2)) if is_cautious else loss
+    leads, weights = np.random.default_rng(0).normal(0.5, 0.3, (3, 8)), np.array([0.2, 0.5, 0.3])
+    found, step = loss.assess(leads, sigma, 1.0, weights), 1e-6
     moved = leads.copy()
     moved[1, 2] += step
-    by_lead = (loss.assess(moved, sigma, 1.0).loss - found.loss) / step
-    assert by_lead == pytest.approx(found.slopes[1, 2] / leads.size, rel=1e-3)
-    by_sigma = (loss.assess(leads, sigma * [1, 1 + step], 1.0).loss - found.loss) / step
+    by_lead = (loss.assess(moved, sigma, 1.0, weights).loss - found.loss) / step
+    assert by_lead == pytest.approx(found.slopes[1, 2] * weights[1] / 8, rel=1e-3)
+    by_sigma = (loss.assess(leads, sigma * [1, 1 + step], 1.0, weights).loss - found.loss) / step
     assert by_sigma == pytest.approx(-found.pull[1], rel=1e-3)
 
 
