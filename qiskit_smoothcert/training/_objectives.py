@@ -21,7 +21,7 @@ _LARGEST_RADIUS = 3.2
 _SAFE_RADIUS = 2.4
 """What a thousand draws can show. A fit that needs more has no room for a skewed lead."""
 _ROOM = 1.3  # How far past the least radius that could do a fit must be able to see.
-_WORTH_OF_BEING_RIGHT = 0.6
+_WORTH_OF_BEING_RIGHT = 0.45
 """The most that a unit of radius is worth to an input that is wrong, however far it is from
 being covered. Without it, giving up a whole class is a cheap way to cover the others."""
 _SHARPENING = (0.3, 0.6)
@@ -131,7 +131,6 @@ def _best_rivals(scores: Floats, targets: Ints) -> Ints:
 
 
 OBJECTIVES = ("log-loss", "paper")
-TEMPERATURE = 0.025
 _CLIP = 1e-6
 
 
@@ -172,7 +171,7 @@ class PaperLoss:
 Loss: TypeAlias = LogLoss | PaperLoss | CoverageLoss
 
 
-def build_loss(objective: str, runner: Runner, error: Floats | None) -> Loss:
+def build_loss(objective: str, runner: Runner, error: Floats | None, temperature: float) -> Loss:
     """The loss for the runner's votes; `error` is the worst within a tolerance, if there is one."""
     readout, head, shots = runner.model.readout, runner.model.head, runner.shots
     span = None  # That of a difference of two class scores, unless they are probabilities.
@@ -197,4 +196,4 @@ def build_loss(objective: str, runner: Runner, error: Floats | None) -> Loss:
     # A lead in shots has a deviation near sqrt(0.7 / shots), and a logistic curve of
     # temperature T is close to a normal one of deviation 1.7 T.
     shot_noise = 0.0 if shots is None else 0.5 / np.sqrt(shots)
-    return LogLoss((span or 1.0) * float(np.hypot(TEMPERATURE, shot_noise)))
+    return LogLoss((span or 1.0) * float(np.hypot(temperature, shot_noise)))

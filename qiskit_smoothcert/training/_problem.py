@@ -36,6 +36,10 @@ SNES_BATCH = 32
 SNES_ITERATIONS = 500, 1500  # The least and the most.
 SNES_ITERATIONS_A_WEIGHT = 25  # The noise in an estimated slope grows with their number.
 
+CIRCUIT_SIZES = 16, 48  # The free weights of a small circuit, and of a large one.
+TEMPERATURE = 0.025  # Of the log-loss.
+SMALL_CIRCUITS_TEMPERATURE = 0.05  # Under the default sNES. Few gates leave wide leads.
+
 VALIDATION_DRAWS = 16
 SCREENED_DRAWS = 32  # The random starts that the gradient optimizer chooses among.
 SCREENING_SCALE = 2.0  # Wide enough for those starts to be unrelated.
@@ -136,6 +140,10 @@ class SearchSpace:
         scale = np.where(self.smoothed, self._scales[self.columns], search_scale * self.units)
         return self._centers[self.columns], scale
 
+    def by_size(self, small: float, large: float) -> float:
+        """A setting that goes from its value for a small circuit to that for a large one."""
+        return float(np.interp(np.count_nonzero(~self.frozen), CIRCUIT_SIZES, (small, large)))
+
     def per_coordinate(self, per_site: Floats) -> Floats:
         values = np.zeros(len(self.model.columns))
         values[self.model.site_columns] = per_site
@@ -179,7 +187,6 @@ class TrainingProblem:
         model, error = runner.model, None
         if options.tolerance is not None:
             error = model.noise(sigma).worst_error(read_goal(options.tolerance, model, sigma))
-        loss = build_loss(options.objective, runner, error)
         if options.patience is not None and Purpose.VALIDATION not in data:
             raise ValueError("patience stops on validation data; pass validation=(X, y) with it")
         if isinstance(settings, Gradient) and not runner.engine.info.differentiable:
@@ -189,6 +196,10 @@ class TrainingProblem:
                 "with_options(sampler=None), with shots=None if it reads observables"
             )
         space = _space(runner, data, theta, sigma, seed, options, begun)
+        temperature = TEMPERATURE
+        if options.draws_per_input:
+            temperature = space.by_size(SMALL_CIRCUITS_TEMPERATURE, TEMPERATURE)
+        loss = build_loss(options.objective, runner, error, temperature)
         if isinstance(loss, CoverageLoss) and options.draws_per_input:
             largest = np.minimum(settings.max_sigma * space.units, space.ceilings)
             loss = loss.cautious(space.sigma(largest if settings.eta_sigma else space.start(0)[1]))

@@ -12,8 +12,8 @@ import numpy as np
 from .._numbers import Floats, Ints
 from ._evaluation import Losses, TrainingRound
 from ._objectives import CoverageLoss
-from ._optimizers import REWARD, SNES, annealing, bounded_step
-from ._problem import OptimizerState, TrainingProblem
+from ._optimizers import MAX_GROWTH, REWARD, SNES, annealing, bounded_step
+from ._problem import SEARCH_SCALE, OptimizerState, TrainingProblem
 
 LEAST_SKILL = 0.05  # So that sigma has some worth from the start.
 _ADAM_MEMORY = np.array([0.9, 0.99])[:, None, None]
@@ -21,10 +21,14 @@ _ADAM_MEMORY = np.array([0.9, 0.99])[:, None, None]
 # The rest is for the default sNES.
 _STEP_IN_SCALES = 0.6  # At an eta_theta of 1.
 _STEP_SCALES = (0.05, 0.4)  # A smaller sigma would stall theta, and a larger one scatter it.
-_EXTRA_REWARD = 1.0
-"""What a larger sigma is worth on top at first. The wide noise leaves only broad minima."""
-_COOLING = (0.3, 0.6)  # The part of the run over which that falls to 0.
-_SHARE_POWERS = {"l2": 0, "area": 2}  # The reward is shared out as sigma to minus this power.
+# Factors on the worth of sigma, at first and in the end. Wide noise leaves only the broad ones of a
+# large circuit's many minima. In a small circuit it would only cost accuracy.
+_HEAT = (5.0, 1.25)
+_HEAT_FOR_A_TOLERANCE = (2.5, 1.0)
+_COOLING = (0.3, 0.6)  # The part of the run over which they go from the one to the other.
+_SKILL_FOR_HEAT = (0.25, 0.5)  # Below the first there is none, and above the second all of it.
+_SHARE_POWERS = {"l2": 0, "area": 2.5}  # The reward is shared out as sigma to minus this power.
+_LEAST_FREE_SHARE = 0.25
 _SPREAD_MEMORY = 0.5
 _LEAST_SPREAD = 1e-9  # A spread of 0 marks an input that has had no draws.
 
@@ -132,19 +136,28 @@ def _follow_own_draws(
 
 def _worth_of_sigma(problem: TrainingProblem, state: OptimizerState, figures: Figures) -> Floats:
     """The loss that the default sNES gives up for each ln scale."""
-    options, extra = problem.options, 0.0
-    settings = cast(SNES, options.settings)
-    # A fit that may end at any time cannot count on cooling down.
-    if settings.anneal and options.patience is None:
-        progress = state.iteration / problem.iterations
-        extra = float(np.interp(progress, _COOLING, (_EXTRA_REWARD, 0)))
-    if (pull := figures.pull) is None:
+    settings = cast(SNES, problem.options.settings)
+    pull, heat = figures.pull, _HEAT_FOR_A_TOLERANCE
+    if pull is None:
         shares = _shares(problem, state, _SHARE_POWERS[settings.regularizer])
-        return (REWARD + extra) * figures.skill * shares
-    return pull + extra * figures.skill * pull / (pull.sum() or 1)
+        # A sigma that the device caps cannot use its share, which goes to the others.
+        is_capped = state.scale * MAX_GROWTH > problem.space.ceilings
+        shares /= max(1 - shares[is_capped].sum(), _LEAST_FREE_SHARE)
+        pull, heat = REWARD * figures.skill * shares, _HEAT
+    factor = heat[1]
+    # A fit that may end at any time cannot count on cooling down.
+    if settings.anneal and problem.options.patience is None:
+        hot = problem.space.by_size(heat[1], heat[0])
+        hot = np.interp(figures.skill, _SKILL_FOR_HEAT, (heat[1], hot))
+        factor = np.interp(state.iteration / problem.iterations, _COOLING, (hot, heat[1]))
+    if figures.skill == LEAST_SKILL:
+        # Where noise has drowned the votes, the loss is flat and would never take it back.
+        is_wide = state.scale > SEARCH_SCALE * problem.space.units
+        return np.where(is_wide, -REWARD / len(pull), factor * pull)
+    return factor * pull
 
 
-def _shares(problem: TrainingProblem, state: OptimizerState, power: int) -> Floats:
+def _shares(problem: TrainingProblem, state: OptimizerState, power: float) -> Floats:
     """Each coordinate's share of the reward, which is larger for a smaller sigma."""
     smoothed = problem.space.smoothed
     shares = np.zeros(len(smoothed))
