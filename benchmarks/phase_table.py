@@ -1,8 +1,8 @@
 """Accuracy and robustness on the 12-qubit phase task, as medians over five training sets of 50.
 
-Run ``python -m benchmarks.phase_table`` for both optimizers with their defaults, or name
+Run ``python -m benchmarks.phase_table`` for the rows that have a target, or name
 the rows that you want. Each model is certified on 200 test states with 1,000 draws at alpha
-0.001. It exits with 1 if a default misses its target for accuracy or robustness.
+0.001. It exits with 1 if a row misses its target.
 """
 
 import argparse
@@ -13,7 +13,7 @@ import numpy as np
 
 from qiskit_smoothcert import SmoothedClassifier
 from qiskit_smoothcert.library import cluster_phase_dataset, qcnn
-from qiskit_smoothcert.training import Gradient
+from qiskit_smoothcert.training import SNES, Gradient
 
 from ._sizes import ITERATIONS, PHASE_QUBITS, SMOKE, size
 
@@ -21,8 +21,14 @@ TRAINING_SEEDS = range(size(5, smoke=1))
 VALIDATION_SEED = 500
 TEST_SEED = 1000
 UNIFORM_SIGMAS = (0.07, 0.1, 0.14, 0.2)
-COLUMNS = ("accuracy", "volume_root", "smallest_semi_axis", "semi_axis_mean", "mean_radius")
-TARGETS = {"snes": (0.90, 0.05, 0.06), "gradient": (0.92, 0.08, 0.06)}
+TOLERANCE = 0.03
+# The least median accuracy, V^(1/D), smallest semi-axis and share that is right and covered.
+TARGETS = {
+    "snes": (0.96, 0.115, 0.14, 0),
+    "snes-fifth": (0, 0.091, 0, 0),
+    "snes-tolerance": (0.90, 0, 0, 0.65),
+    "gradient": (0.92, 0.08, 0.06, 0),
+}
 
 
 def certified(classifier, states):
@@ -51,8 +57,12 @@ def best_uniform(seed, training):
 
 ROWS = {
     "snes": fitted(),
+    "snes-fifth": fitted(iterations=size(300, smoke=1)),
+    "snes-tolerance": fitted(tolerance=TOLERANCE),
     "gradient": fitted(optimizer="gradient"),
-    "paper-fitness": fitted(objective="paper"),
+    "gradient-tolerance": fitted(optimizer="gradient", tolerance=TOLERANCE),
+    "paper-update": fitted(optimizer=SNES(update="paper")),
+    "paper-fitness": fitted(optimizer=SNES(update="paper"), objective="paper"),
     "best-uniform": best_uniform,
     "snes-1024-shots": fitted(shots=1024),
     "gradient-1024-shots": fitted(optimizer="gradient", shots=1024),
@@ -60,10 +70,7 @@ ROWS = {
 
 
 def show(name, figures):
-    print(
-        f"{name:28}{figures[0]:9.1%}" + "".join(f"{value:10.3f}" for value in figures[1:-2]), end=""
-    )
-    print(f"{figures[-2]:8.1f}{figures[-1]:8.1f}", flush=True)
+    print(f"{name:28}" + "{:9.1%}{:10.3f}{:10.3f}{:10.1%}{:8.1f}".format(*figures), flush=True)
 
 
 def main():
@@ -76,26 +83,24 @@ def main():
     sets = {seed: cluster_phase_dataset(PHASE_QUBITS, 50, seed=seed) for seed in TRAINING_SEEDS}
     states, labels = cluster_phase_dataset(PHASE_QUBITS, 200, seed=TEST_SEED)
     fitted(optimizer="gradient", iterations=2)(0, sets[0])  # Compiles the kernels, untimed.
-    headings = ("V^(1/D)", "smallest", "mean axis", "mean R", "min sigma", "V, inert")
-    print(f"{'accuracy':>37}{''.join(f'{name:>10}' for name in headings)}  wall s   CPU s")
+    print(f"{'accuracy':>37}  V^(1/D)  smallest   covered   CPU s")
     missed = []
     for name in names:
         runs = []
         for seed, training in sets.items():
-            wall = time.perf_counter()
-            cpu = time.process_time()
+            start = time.process_time()
             model = ROWS[name](seed, training)
-            wall = time.perf_counter() - wall
-            cpu = time.process_time() - cpu
-            certificates = certified(model, states)
-            found, literal = (
-                certificates.metrics(labels, include_inert=on) for on in (False, True)
+            seconds = time.process_time() - start
+            result = certified(model, states)
+            found = result.metrics(labels)
+            covered = result.certified_accuracy(labels, tolerance=TOLERANCE)
+            runs.append(
+                [found.accuracy, found.volume_root, found.smallest_semi_axis, covered, seconds]
             )
-            figures = [getattr(found, column) for column in COLUMNS]
-            runs.append([*figures, model.sigma.min(), literal.volume_root, wall, cpu])
             show(f"  training set {seed}", runs[-1])
         show(f"{name}, median", medians := np.median(runs, axis=0))
-        if name in TARGETS and (medians[:3] < TARGETS[name]).any():
+        show(f"{name}, mean", np.mean(runs, axis=0))
+        if name in TARGETS and (medians[:4] < TARGETS[name]).any():
             missed.append(name)
     if missed and not SMOKE:  # The targets are those of the full size.
         sys.exit(f"below the target: {', '.join(missed)}")

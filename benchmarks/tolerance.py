@@ -1,6 +1,6 @@
 """How many inputs are right and covered at a tolerance, and what ``fit(tolerance=)`` adds to that.
 
-Run ``python -m benchmarks.tolerance`` with any of ``reference``, ``shots`` and ``phases``.
+Run ``python -m benchmarks.tolerance`` with any of ``reference`` and ``shots``.
 """
 
 import argparse
@@ -10,16 +10,13 @@ from qiskit import generate_preset_pass_manager
 from qiskit_ibm_runtime.fake_provider import FakeFez
 
 from qiskit_smoothcert import SmoothedClassifier
-from qiskit_smoothcert.library import cluster_phase_dataset, qcnn
-from qiskit_smoothcert.training import Gradient
 from tests.devices import breast_cancer, encoded_ansatz
 
-from ._sizes import ITERATIONS, PHASE_QUBITS, size
+from ._sizes import ITERATIONS, size
 
 SEEDS = range(size(5, smoke=1))
 SPLITS = size((1, 2, 3), smoke=(1,))
 DRAWS = size(10_000, smoke=100)  # For the reference task; the full size is the default of certify.
-UNIFORM_SIGMAS = (0.1, 0.14, 0.2)
 
 
 def trainings(tolerance):
@@ -86,32 +83,8 @@ def shots():
         show(name, runs, ".2f", ".0%", ".0%")
 
 
-def phases():
-    """The 12-qubit QCNN at a tolerance of 0.03, over five training sets."""
-    sets = [cluster_phase_dataset(PHASE_QUBITS, 50, seed=seed) for seed in SEEDS]
-    validation = cluster_phase_dataset(PHASE_QUBITS, 100, seed=500)
-    test = cluster_phase_dataset(PHASE_QUBITS, 200, seed=1000)
-
-    def fitted(seed, sigma=0.1, **options):
-        model = SmoothedClassifier(qcnn(PHASE_QUBITS), sigma=sigma, seed=seed)
-        return model.fit(*sets[seed], iterations=ITERATIONS, progress=False, **options)
-
-    def figures(model, states, labels):
-        result = model.certify(states, num_samples=1000, progress=False)
-        return result.certified_accuracy(labels, tolerance=0.03), result.metrics(labels).accuracy
-
-    def best_uniform(seed):
-        models = (fitted(seed, sigma, optimizer=Gradient(eta_sigma=0)) for sigma in UNIFORM_SIGMAS)
-        return max(models, key=lambda model: figures(model, *validation))
-
-    print("| Training | Right and covered at 0.03 | Accuracy |")
-    for name, options in reversed([*trainings(0.03)]):
-        show(name, [figures(fitted(seed, **options), *test) for seed in SEEDS], ".1%", ".1%")
-    show("best uniform sigma", [figures(best_uniform(seed), *test) for seed in SEEDS], ".1%", ".1%")
-
-
 if __name__ == "__main__":
-    tables = {table.__name__: table for table in (reference, shots, phases)}
+    tables = {table.__name__: table for table in (reference, shots)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="+", choices=tables)
     for table in parser.parse_args().tables:

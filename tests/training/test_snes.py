@@ -120,6 +120,7 @@ def test_it_trains_a_qiskit_machine_learning_classifier():
         (lambda: SNES(eta_theta=-1), "eta_theta"),
         (lambda: SNES(eta_r=float("nan")), "eta_r"),
         (lambda: SNES(regularizer="l1"), "'area', 'l2'"),
+        (lambda: SNES(update="adam"), "'auto', 'paper'"),
         (lambda: SNES(mirrored="no"), "True or False"),
         (lambda: SNES().start([np.nan]), "theta"),
         (lambda: SNES().start([0, 0], [1, 2, 3]), "2 weights"),
