@@ -389,10 +389,10 @@ class SmoothedClassifier:
             validation: Held-out ``(X, y)``, scored during training.
             tolerance: Train for the share of inputs that are right and survive this error, in any
                 form that :meth:`certify` takes.
-            iterations: By default 3000 for sNES, 1500 for gradients, and 200 on a slow sampler.
+            iterations: By default 500 to 1500 for sNES, 1500 for gradients, and 200 on a sampler.
             robustness: A factor on the worth of a larger sigma, against that of accuracy.
             objective: ``"log-loss"``, or ``"paper"`` for that of Tecot, Luo and Hsieh.
-            batch_size: The inputs of an iteration: by default 16 for sNES and 32 for gradients.
+            batch_size: The inputs of an iteration: by default 32, and 16 on a sampler.
             frozen: The weights that keep their values: ``True`` for all, parameters, their names,
                 or a mask. Their sigma is still learned.
             patience: Stop after so many iterations without a better validation, and keep the best.

@@ -314,6 +314,8 @@ def _comparable(settings: Json) -> Json:
     entries["engine settings"] = entries["engine settings"] or {}
     if entries["engine"] == "gradient":
         entries["engine"] = "built-in simulator"
+    if "population" in entries.get("optimizer", {}):
+        entries["optimizer"] = entries["optimizer"] | {"update": "paper"}
     return entries
 
 

@@ -392,6 +392,8 @@ class StoredState(Schema):
     center: Array
     scale: Array
     moments: Array
+    spreads: Array = np.zeros(0)
+    """Of each training input's recent losses, if the update picks inputs by them."""
 
 
 class FitDefaults(Schema):
@@ -409,6 +411,8 @@ class CheckpointFile(Document):
     defaults: FitDefaults
     columns: list[NonNegativeInt]
     """The model's column for each coordinate of a state."""
+    units: Array | None = None
+    """For each of the model's columns, the change that counts as a radian; without them, 1."""
     starts: list[str]
     random_start: bool
     state: StoredState
@@ -499,6 +503,8 @@ class RoundLine(Line):
     draws: PositiveInt
     normals: Blob | None
     """Those that all inputs share, with a row for each draw. A validation needs none."""
+    own_normals: Blob | None = None
+    """Or those of each input, in half precision."""
     cut: list[list[NonNegativeInt]]
     """For each chunk, the start and stop of its inputs, and those of its draws."""
 

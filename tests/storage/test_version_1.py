@@ -12,7 +12,7 @@ from qiskit_aer import AerSimulator
 
 from qiskit_smoothcert import Certificates, SmoothedClassifier
 from qiskit_smoothcert.__main__ import main
-from qiskit_smoothcert.training import sweep
+from qiskit_smoothcert.training import SNES, sweep
 from tests.classifiers import ROWS, at_radius, three_classes, threshold
 from tests.engines.runtime.calls import assert_paid_once, certify
 from tests.engines.runtime.client import backend_at
@@ -75,7 +75,7 @@ def test_a_checkpoint_resumes(path):
     shutil.copy(STORED / "checkpoint-v1.json", path)
     options, seen = {"iterations": 6, "validation": (X, Y), "patience": 5}, []
     resumed = graded().fit(X, Y, checkpoint=path, callback=seen.append, **options)
-    whole = graded().fit(X, Y, **options)
+    whole = graded().fit(X, Y, optimizer=SNES(update="paper"), **options)
     assert [record["iteration"] for record in seen] == [4, 5, 6]
     assert resumed.theta == pytest.approx(whole.theta, rel=1e-4)
     assert resumed.sigma == pytest.approx(whole.sigma, rel=1e-4)

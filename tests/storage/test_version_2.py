@@ -10,6 +10,7 @@ from qiskit.circuit import Parameter, QuantumCircuit
 from qiskit_smoothcert import Certificates, NoisySimulator, SmoothedClassifier, SmoothedEstimator
 from qiskit_smoothcert._engines.simulator import StatevectorEngine
 from qiskit_smoothcert._results.verification import verify
+from qiskit_smoothcert.training import SNES
 from tests.classifiers import assert_same, at_radius, threshold
 from tests.devices import encoded_ansatz, fractional
 from tests.storage.stored import STORED
@@ -91,7 +92,7 @@ def test_journals_resume_without_a_draw_and_with_the_same_streams(copy_of, monke
 def test_a_fit_for_a_tolerance_resumes(copy_of):
     seen, checkpoint = [], copy_of("checkpoint-v2.json")
     resumed = threshold().fit(X, Y, checkpoint=checkpoint, callback=seen.append, **FIT)
-    whole = threshold().fit(X, Y, **FIT)
+    whole = threshold().fit(X, Y, optimizer=SNES(update="paper"), **FIT)
     assert [record["iteration"] for record in seen] == [4, 5, 6]
     assert resumed.theta == pytest.approx(whole.theta, rel=1e-4)
     assert resumed.sigma == pytest.approx(whole.sigma, rel=1e-4)
