@@ -26,7 +26,7 @@ from ._engines.base import Copies
 from ._engines.select import Runner, RunOptions, bare_runner, build_runner, compiler_for
 from ._engines.simulator import NoisySimulator
 from ._execution.budget import Plan
-from ._execution.execute import Controls, plan
+from ._execution.execute import Controls, plan_for
 from ._execution.job import Job
 from ._execution.streams import Purpose, Seed
 from ._methods.advice import Advice, advise_for_executions, advise_for_tolerance
@@ -365,7 +365,8 @@ class SmoothedClassifier:
         optimizer: str | SNES | Gradient = "snes",
         classes: ArrayLike | None = None,
         validation: tuple[InputsLike, ArrayLike] | None = None,
-        tolerance: BySite | None = None,
+        tolerance: BySite | str | None = None,
+        fault_rate: float | str | None = None,
         iterations: int | None = None,
         robustness: float = 1.0,
         objective: str = "log-loss",
@@ -389,6 +390,7 @@ class SmoothedClassifier:
             validation: Held-out ``(X, y)``, scored during training.
             tolerance: Train for the share of inputs that are right and survive this error, in any
                 form that :meth:`certify` takes.
+            fault_rate: Train for leads that survive ruined shots, as :meth:`certify` asks of them.
             iterations: By default 500 to 1500 for sNES, 1500 for gradients, and 200 on a sampler.
             robustness: A factor on the worth of a larger sigma, against that of accuracy.
             objective: ``"log-loss"``, or ``"paper"`` for that of Tecot, Luo and Hsieh.
@@ -412,6 +414,7 @@ class SmoothedClassifier:
         options = FitOptions(
             optimizer=optimizer,
             tolerance=tolerance,
+            fault_rate=fault_rate,
             iterations=iterations,
             robustness=robustness,
             objective=objective,
@@ -423,8 +426,6 @@ class SmoothedClassifier:
         data, names, columns = self._labelled(X, y, classes, validation)
         theta = None if self._theta is None else read_theta(self._theta, self._model)
         sigma = per_site("sigma", self._sigma, self._model.site_table)
-        if self._carried_sigma(self._model) is None:
-            sigma = sigma * self._model.site_scales(data[Purpose.TRAINING][0].features)
         controls = self._controls(budget, checkpoint, progress)
         theta, self.sigma, self._history = fit(self._runner, data, theta, sigma, options, controls)
         self._theta = read_theta(theta, self._model)
@@ -756,7 +757,8 @@ class SmoothedClassifier:
         # The cost does not depend on the start, which any device must be able to run.
         theta = np.full(len(self._model.weights), 0.5) if self._theta is None else self._theta
         sigma = np.full(len(self._model.sites), 0.01)
-        return plan([Fit(self._runner, data, theta, sigma, settings, self.seed)])
+        task = Fit(self._runner, data, theta, sigma, settings, self.seed)
+        return plan_for(task.goal, task)
 
     def advise(
         self,

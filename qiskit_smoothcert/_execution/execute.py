@@ -25,7 +25,7 @@ from .._storage.journal import Journal
 from .._storage.migrations import Unidentifiable
 from .._storage.schemas import CompiledLine, DoneLine, Line, Receipt
 from . import dispatch
-from .budget import Budget, Plan, price
+from .budget import Budget, Plan, price, with_note
 from .progress import Forecast, Progress
 from .streams import Seed
 from .task import ResumableTask, RunRound, Session, Task
@@ -76,14 +76,18 @@ def execute(task: Task[Result], controls: Controls) -> Outcome[Result]:
 
 def plan(tasks: Sequence[Task[Any]], largest_radius: float | None = None) -> Plan:
     """What the tasks would cost at most. Nothing is submitted."""
-    check_tasks(tasks)
+    _check_angles(tasks)
+    _check_states(tasks)
     return price(tasks, largest_radius)
 
 
-def check_tasks(tasks: Sequence[Task[Any]]) -> None:
-    """Refuse the noise and the states that running would refuse."""
-    _check_angles(tasks)
-    _check_states(tasks)
+def plan_for(goal: Goal, task: Task[Any], largest_radius: float | None = None) -> Plan:
+    """The same for a task with a goal, whose votes are free if they are noiseless."""
+    if not goal.has_device_faults:
+        return plan([task], largest_radius)
+    _check_angles([task])
+    note = f"The votes are simulated, for a fault rate of {goal.fault_rate:.3g}."
+    return with_note(Plan(0, 0, 0.0, largest_radius), note)
 
 
 class Execution(Generic[Result]):

@@ -22,7 +22,7 @@ from .._engines.goal import Goal, read_goal, require_reachable
 from .._engines.select import Runner
 from .._execution.budget import Plan, estimate_seconds, with_note
 from .._execution.chunks import Chunk
-from .._execution.execute import Controls, Execution, check_tasks, execute, plan
+from .._execution.execute import Controls, Execution, execute, plan, plan_for
 from .._execution.streams import Purpose
 from .._model.head import Head
 from .._model.labels import Labels
@@ -248,14 +248,7 @@ def plan_certification(
     """The cost if every input draws up to the cap."""
     goal = options.goal(runner, table)
     task = options.sampling(goal, table, seed)
-    largest_radius = cast(Votes, task.statistic).procedure.largest_radius
-    if not goal.has_device_faults:
-        return plan([task], largest_radius)
-    check_tasks([task])
-    note = f"The votes are simulated, for a fault rate of {goal.fault_rate:.3g}"
-    if goal.tolerance is not None:
-        note += f" and R = {goal.tolerance.radius(goal.noise(table.sigma)).max():.3g}"
-    return with_note(Plan(0, 0, 0.0, largest_radius), f"{note}.")
+    return plan_for(goal, task, cast(Votes, task.statistic).procedure.largest_radius)
 
 
 class Certification:

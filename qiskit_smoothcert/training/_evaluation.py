@@ -19,7 +19,7 @@ from .._model.votes import cast_votes, sample_shots
 from .._numbers import Floats, Ints
 from .._storage.identity import witness
 from .._storage.schemas import Witness
-from ._objectives import CoverageLoss, Loss, PaperLoss
+from ._objectives import CoverageLoss, Loss, PaperLoss, score_span
 
 NOISE, VOTES, SAMPLER, ORDER, START = range(5)  # The first key of each kind of stream.
 
@@ -147,6 +147,7 @@ class Evaluation:
     data: dict[Purpose, tuple[Inputs, Ints]]
     columns: Ints
     loss: Loss
+    fault_rate: float
     seed: int
     mirrored: bool
     differentiated: bool
@@ -165,6 +166,15 @@ class Evaluation:
                 'not give; pass optimizer="snes"'
             )
         self.model.head.check()
+
+    def _losses(self, scores: Floats, targets: Ints) -> tuple[Floats, Floats]:
+        """Each draw's loss and its slopes, if the ruined shots all go to each rival."""
+        if not (rate := self.fault_rate):
+            return self.loss(scores, targets)
+        is_rival = np.arange(scores.shape[1]) != targets[:, None]
+        ruined = rate * (score_span(self.model) or 1.0) * is_rival
+        losses, slopes = self.loss((1 - rate) * scores + ruined, targets)
+        return losses, (1 - rate) * slopes
 
     def normals(self, chunk: TrainingChunk) -> Floats:
         """Standard normal draws, shape (inputs, draws, columns)."""
@@ -185,7 +195,7 @@ class Evaluation:
         needs_gradients = chunk.purpose == Purpose.TRAINING and chunk.normals is None
 
         def cotangent(scores: Floats, rows: slice) -> Floats:
-            return self.loss(scores, targets[rows])[1]
+            return self._losses(scores, targets[rows])[1]
 
         return Batch(
             values=self.model.values(chosen.features, chunk.theta),
@@ -216,7 +226,7 @@ class Evaluation:
         # The other losses allow for shot noise in closed form, which is cheaper than sampling it.
         judged = seen if isinstance(self.loss, PaperLoss) and gradients is None else scores
         targets = self.data[chunk.purpose][1][chunk.inputs]
-        losses, _ = self.loss(judged, np.repeat(targets, shape[1]))
+        losses, _ = self._losses(judged, np.repeat(targets, shape[1]))
         slopes, row_slopes = np.zeros((2, len(self.columns))), np.empty((*shape, 2, 0))
         if gradients is not None and isinstance(self.loss, CoverageLoss):
             by_center = gradients.reshape(*shape, len(self.columns))

@@ -16,7 +16,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from .._engines.base import Batch
-from .._engines.select import Runner
+from .._engines.goal import Goal, read_goal, require_reachable
+from .._engines.select import Runner, RunOptions, build_runner
 from .._engines.usage import BudgetSpent
 from .._execution.execute import Controls, execute, explaining_refusal, restart_beside
 from .._execution.streams import Purpose
@@ -33,8 +34,8 @@ from .._storage.schemas import Blob, FitDefaults, JournalPart, RoundLine
 from ._checkpoint import Checkpoint, FitProgress, start_hash, write_checkpoint
 from ._evaluation import Piece, TrainingRound, assemble
 from ._history import History
-from ._objectives import CoverageLoss
-from ._optimizers import REWARD
+from ._objectives import LARGEST_RADIUS
+from ._optimizers import REWARD, Gradient
 from ._options import FitOptions
 from ._problem import Begun, Labelled, TrainingProblem
 from ._updates import LEAST_SKILL, Figures, assess, chance_level, next_state, skill
@@ -42,6 +43,7 @@ from ._updates import LEAST_SKILL, Figures, assess, chance_level, next_state, sk
 _SECONDS_BETWEEN_SAVES = 5.0
 _DRAWS_A_GRADIENT = 3.0  # The time of a draw with its gradient, in plain draws.
 _JUDGED_ITERATIONS = 20  # The last ones, whose draws tell whether a fit has learned anything.
+_DEFAULT_DRAWS = 10_000  # Those of a certificate, which show the `LARGEST_RADIUS`.
 _USELESS_SIGMA = 0.01  # In radians.
 
 Fitted: TypeAlias = tuple[Floats, Floats, History]
@@ -66,7 +68,7 @@ def fit(
                 for identity in journal.earlier_identities():
                     options = options.with_update_of(identity)
         task = Fit(runner, data, theta, sigma, options, controls.seed.value)
-        return execute(task, controls).result
+        return execute(task, controls.for_goal(task.goal)).result
     saved = Checkpoint(path)
     seed = controls.seed.resuming(saved.identity)
     as_begun = options.with_defaults(saved.defaults).with_update_of(saved.identity)
@@ -77,7 +79,7 @@ def fit(
     except Unidentifiable:
         beside = replace(controls, path=restart_beside(path, "checkpoint"))
         return fit(runner, data, theta, sigma, options, beside)
-    return execute(task, replace(controls, seed=seed)).result
+    return execute(task, replace(controls, seed=seed).for_goal(task.goal)).result
 
 
 def _journal_beside(checkpoint: Path) -> Path:
@@ -105,6 +107,15 @@ class Fit(ResumableTask[Fitted]):
         self._path: Path | None = None
         self._begun = Begun()
         self._random_start = theta is None
+        self.states = _states_of(data)
+        self.goal = read_goal(runner, self.states, sigma, options.tolerance, options.fault_rate)
+        no_angles = np.zeros((1, len(runner.model.columns)))
+        require_reachable(self.goal, no_angles, LARGEST_RADIUS, _DEFAULT_DRAWS)
+        runner = self.goal.voter
+        if self.goal.has_device_faults and isinstance(options.settings, Gradient):
+            runner = build_runner(
+                runner.model, RunOptions(shots=runner.shots)
+            )  # Just as noiseless.
         self.rebind(runner, seed)
         problem = self._problem
         defaults = FitDefaults(
@@ -114,12 +125,12 @@ class Fit(ResumableTask[Fitted]):
         )
         starts = [start_hash(theta, sigma)]
         self._progress = FitProgress(problem.first_state(), self._random_start, starts, defaults)
-        self.states, self.steps = _states_of(data), problem.iterations
+        self.steps = problem.iterations
         self.cost_of_a_draw = _DRAWS_A_GRADIENT if problem.work.differentiated else 1.0
 
     def rebind(self, runner: Runner, seed: int) -> None:
-        start = self._theta, self._sigma
-        problem = TrainingProblem.of(runner, self._data, *start, seed, self._options, self._begun)
+        given = self._data, self._theta, self._sigma, seed, self._options
+        problem = TrainingProblem.of(runner, *given, self._begun, self.goal)
         self.runner, self.work = runner, replace(problem.work, screens=self._random_start)
         self._problem = replace(problem, work=self.work)
 
@@ -165,7 +176,7 @@ class Fit(ResumableTask[Fitted]):
     @cached_property
     def _identity(self) -> Identity:
         """All that defines the fit but its start, with the defaults as they were resolved."""
-        problem, options, loss = self._problem, self._options, self._problem.work.loss
+        problem, options = self._problem, self._options
         request = {
             "optimizer": _described(options),
             "iterations": problem.iterations,
@@ -174,7 +185,7 @@ class Fit(ResumableTask[Fitted]):
             "batch_size": problem.batch_size,
             "frozen": np.flatnonzero(options.frozen_mask(self.runner.model.weights)).tolist(),
             "patience": options.patience,
-            "tolerance": loss.error.tolist() if isinstance(loss, CoverageLoss) else None,
+            **identify_goal(self.goal),
         }
         return identify_training(self.runner, self._data, problem.work.seed, request)
 
@@ -331,6 +342,16 @@ def identify_training(
     labelled = {f"{purpose.name.lower()} data": of_labelled(*data[purpose]) for purpose in data}
     engine = runner.describe(_states_of(data))
     return Identity.of(runner.model, engine, seed, **request, **labelled)
+
+
+def identify_goal(goal: Goal) -> dict[str, Any]:
+    """Its entries in an identity: the worst shift of each site, and any fault rate."""
+    shifts = None
+    if goal.tolerance is not None:
+        shifts = (
+            goal.runner.model.noise(np.empty(0)).worst_error(goal.tolerance.sizes).ravel().tolist()
+        )
+    return {"tolerance": shifts, "fault_rate": goal.fault_rate or None}
 
 
 def _states_of(data: dict[Purpose, Labelled]) -> tuple[InputState, ...] | None:

@@ -12,11 +12,15 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from scipy.special import expit, ndtri
 
+from .._engines.goal import Goal
 from .._engines.select import Runner
+from .._model.model import Model
+from .._model.noise import Noise
 from .._model.readout import ObservableReadout
+from .._model.tolerance import Tolerance
 from .._numbers import Floats, Ints
 
-_LARGEST_RADIUS = 3.2
+LARGEST_RADIUS = 3.2
 """What unanimous votes certify with the default draws and alpha."""
 _SAFE_RADIUS = 2.4
 """What a thousand draws can show. A fit that needs more has no room for a skewed lead."""
@@ -47,27 +51,28 @@ class Assessment(NamedTuple):
     """How much the loss falls with each ln sigma, because a smaller radius then suffices."""
 
 
-def squared_norm(error: Floats, sigma: Floats) -> tuple[float, Floats]:
-    """The squared length of the worst error in units of sigma, and its slope in each ln sigma."""
-    squares = np.divide(error, sigma, out=np.zeros_like(sigma), where=sigma > 0) ** 2
-    return float(squares.sum()), -2 * squares
-
-
 @dataclass(frozen=True, eq=False)
 class CoverageLoss:
-    error: Floats
-    """The worst shift within the tolerance, at each of the model's sites."""
+    tolerance: Tolerance
+    noise: Noise
+    """That of the model's sites, at any sigma."""
     span: float | None
     """The range of a difference of expectations; None if the scores are probabilities."""
     shot_variance: float
     """What shots add to the variance of a lead, if the scores do not have it yet."""
-    largest_radius: float = _LARGEST_RADIUS
+    largest_radius: float = LARGEST_RADIUS
     worth_of_being_right: float = 0.0
+
+    def squared_norm(self, sigma: Floats) -> tuple[float, Floats]:
+        """The worst error's squared length in units of sigma, and its slope in each ln sigma."""
+        error = self.tolerance.worst_error(replace(self.noise, sigma=sigma))
+        squares = np.divide(error, sigma, out=np.zeros_like(sigma), where=sigma > 0) ** 2
+        return float(squares.sum()), -2 * squares
 
     def cautious(self, largest_sigma: Floats) -> "CoverageLoss":
         """The loss that keeps every class, and aims at a radius that few draws can show."""
-        least_needed = np.sqrt(squared_norm(self.error, largest_sigma)[0])
-        radius = float(np.clip(_ROOM * least_needed, _SAFE_RADIUS, _LARGEST_RADIUS))
+        least_needed = np.sqrt(self.squared_norm(largest_sigma)[0])
+        radius = float(np.clip(_ROOM * least_needed, _SAFE_RADIUS, LARGEST_RADIUS))
         return replace(self, largest_radius=radius, worth_of_being_right=_WORTH_OF_BEING_RIGHT)
 
     def lead(self, own: Floats, rival: Floats) -> tuple[Floats, Floats | float, Floats | float]:
@@ -93,7 +98,7 @@ class CoverageLoss:
 
         The inputs' `weights` sum to 1.
         """
-        square, by_sigma = squared_norm(self.error, sigma)
+        square, by_sigma = self.squared_norm(sigma)
         needed = np.sqrt(square)
         mean = leads.mean(axis=1, keepdims=True)
         spread = np.sqrt(leads.var(axis=1, keepdims=True) + self.shot_variance + _LEAST_SPREAD**2)
@@ -171,20 +176,24 @@ class PaperLoss:
 Loss: TypeAlias = LogLoss | PaperLoss | CoverageLoss
 
 
-def build_loss(objective: str, runner: Runner, error: Floats | None, temperature: float) -> Loss:
-    """The loss for the runner's votes; `error` is the worst within a tolerance, if there is one."""
-    readout, head, shots = runner.model.readout, runner.model.head, runner.shots
-    span = None  # That of a difference of two class scores, unless they are probabilities.
-    if head is not None:
-        span = head.span or 1.0
-    elif isinstance(readout, ObservableReadout):
-        span = 2 * readout.scale or 1.0
-    if error is not None:
+def score_span(model: Model) -> float | None:
+    """The range of a difference of two class scores; None if they are probabilities."""
+    if model.head is not None:
+        return model.head.span or 1.0
+    if isinstance(model.readout, ObservableReadout):
+        return 2 * model.readout.scale or 1.0
+    return None
+
+
+def build_loss(objective: str, runner: Runner, goal: Goal, temperature: float) -> Loss:
+    """The loss for the runner's votes, and for the goal's tolerance if it has one."""
+    head, shots, span = runner.model.head, runner.shots, score_span(runner.model)
+    if goal.tolerance is not None:
         if objective == "paper":
             raise ValueError('tolerance brings its own objective; leave objective="paper" out')
         # A head is given scores that have their shot noise already.
         variance = 1 / (runner.simulated_shots or np.inf) if head is None else 0.0
-        return CoverageLoss(error, span, variance)
+        return CoverageLoss(goal.tolerance, goal.noise(np.empty(0)), span, variance)
     if objective == "paper":
         if span is not None:
             source = "observables" if head is None else "a head"

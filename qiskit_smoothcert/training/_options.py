@@ -22,6 +22,7 @@ class FitOptions:
 
     optimizer: str | SNES | Gradient = "snes"
     tolerance: Any = None
+    fault_rate: Any = None
     iterations: int | None = None
     robustness: float = 1.0
     objective: str = "log-loss"

@@ -5,7 +5,7 @@ chunks of each iteration. No sigma may pass what the engine can run.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
 from typing import NamedTuple, TypeAlias
@@ -13,9 +13,10 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from .._circuits.expressions import parameters_of
+from .._engines.goal import Goal
 from .._engines.select import Runner
+from .._engines.simulator import unsupported_reason
 from .._execution.streams import Purpose, stream
-from .._model.arguments import read_goal
 from .._model.inputs import Inputs
 from .._model.model import Model
 from .._model.noise import Noise
@@ -182,24 +183,26 @@ class TrainingProblem:
         seed: int,
         options: FitOptions,
         begun: Begun,
+        goal: Goal,
     ) -> "TrainingProblem":
         settings, inputs = options.settings, data[Purpose.TRAINING][0]
-        model, error = runner.model, None
-        if options.tolerance is not None:
-            error = model.noise(sigma).worst_error(read_goal(options.tolerance, model, sigma))
+        if options.follows_paper:  # Its checkpoints go on with every site in the norm.
+            goal = replace(goal, idle=np.zeros_like(goal.idle))
         if options.patience is not None and Purpose.VALIDATION not in data:
             raise ValueError("patience stops on validation data; pass validation=(X, y) with it")
         if isinstance(settings, Gradient) and not runner.engine.info.differentiable:
+            limit = unsupported_reason(runner.model)
+            reason = limit or f"this classifier has noise or shots, on {runner.engine.info.name}"
+            copy = "" if limit else ", or train a copy from with_options(sampler=None, shots=None)"
             raise ValueError(
-                "the gradient optimizer needs the built-in simulator, but this classifier runs "
-                f'on {runner.engine.info.name}; pass optimizer="snes", or train a copy from '
-                "with_options(sampler=None), with shots=None if it reads observables"
+                "the gradient optimizer needs the built-in simulator's exact scores, but "
+                f'{reason}; pass optimizer="snes"{copy}'
             )
         space = _space(runner, data, theta, sigma, seed, options, begun)
         temperature = TEMPERATURE
         if options.draws_per_input:
             temperature = space.by_size(SMALL_CIRCUITS_TEMPERATURE, TEMPERATURE)
-        loss = build_loss(options.objective, runner, error, temperature)
+        loss = build_loss(options.objective, runner, goal, temperature)
         if isinstance(loss, CoverageLoss) and options.draws_per_input:
             largest = np.minimum(settings.max_sigma * space.units, space.ceilings)
             loss = loss.cautious(space.sigma(largest if settings.eta_sigma else space.start(0)[1]))
@@ -209,6 +212,7 @@ class TrainingProblem:
             data=data,
             columns=space.columns,
             loss=loss,
+            fault_rate=goal.fault_rate,
             seed=seed,
             mirrored=settings.mirrored,
             differentiated=isinstance(settings, Gradient),
@@ -334,7 +338,8 @@ def _space(
     model, settings = runner.model, options.settings
     frozen = options.frozen_mask(model.weights)
     features = data[Purpose.TRAINING][0].features
-    units = Units.plain(model) if options.follows_paper else Units.measured(model, features)
+    is_plain = options.follows_paper and not model.error_model.on_features
+    units = Units.plain(model) if is_plain else Units.measured(model, features)
     if begun.units is not None:
         units = units._replace(sizes=begun.units)
     if theta is None:

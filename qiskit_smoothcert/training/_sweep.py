@@ -18,7 +18,7 @@ from .._execution.budget import UNASKED_SECONDS, require_a_budget
 from .._execution.execute import plan
 from .._execution.progress import progress_bar
 from .._execution.streams import Purpose, Seed, stream
-from .._model.arguments import read_tolerance
+from .._model.tolerance import DEVICE
 from .._numbers import Floats, one_of, real_number, resolve_seed, whole_number
 from .._storage.identity import Hashed
 from .._storage.schemas import SweepResult, SweepTrial
@@ -172,7 +172,7 @@ def sweep(
     # Bad data is found here, before a long trial and before it is recorded.
     data, names, _ = classifier._labelled(X, y, classes, (validation_X, validation_y))
     runner, theta, sigma = classifier._runner, classifier.theta, classifier.sigma
-    Fit(runner, data, theta, sigma, options, classifier.seed)
+    goal = Fit(runner, data, theta, sigma, options, classifier.seed).goal
     if runner.billed and storage is None:
         raise ValueError(
             "a paid sweep must be able to resume, so that no trial is paid for twice; pass "
@@ -186,9 +186,10 @@ def sweep(
         "optimizer": asdict(base),
         **{key: getattr(options, key) for key in _SHARED_OPTIONS},
     }
-    if options.tolerance is not None:
-        goal = read_tolerance(options.tolerance, runner.model, sigma)
-        request["tolerance"] = (goal * runner.model.site_gates).tolist()
+    if goal.tolerance is not None:
+        request["tolerance"] = (goal.tolerance.sizes * runner.model.site_gates).ravel().tolist()
+    if goal.fault_rate:
+        request["fault_rate"] = goal.fault_rate
     identify = partial(identify_training, runner, data, request=request)
     caller = SweepCaller(identify, Seed.of(seed), [theta, *given], runner.engine.info.simulated)
     file = storage_file(storage) if runner.billed else None
@@ -219,7 +220,8 @@ def sweep(
         if model.fit(X, y, progress=False, **keywords).history.stopped_by == "budget":
             raise RuntimeError(_OVERRUN)
         keywords = {"num_samples": num_samples, "journal": journal, "budget": for_certificates}
-        result = model.certify(validation_X, progress=False, **keywords)
+        fault_rate = DEVICE if goal.has_device_faults else goal.fault_rate
+        result = model.certify(validation_X, fault_rate=fault_rate, progress=False, **keywords)
         if not result.metadata["complete"]:
             raise RuntimeError(_OVERRUN)
         found = result.metrics(validation_y)

@@ -24,7 +24,8 @@ class Units(NamedTuple):
     """One entry for each of the model's columns."""
 
     sizes: Floats
-    """The change that turns the column's fastest angle by a radian; 1 if it is no weight."""
+    """The change that turns the column's fastest angle by a radian. For a feature with noise it
+    is its spread, and for any other column 1."""
     is_gain: Bools
     """Whether it is a weight that multiplies a feature."""
 
@@ -49,8 +50,10 @@ class Units(NamedTuple):
                     own, gains = _speeds(function, tables, columns)
                     speeds[columns] = np.maximum(speeds[columns], own)
                     is_gain[columns] |= gains
-        sizes = [1 / float(f"{speed:.{_DIGITS}g}") if speed else 1.0 for speed in speeds]
-        return cls(np.array(sizes), is_gain)
+        sizes = np.array([1 / float(f"{speed:.{_DIGITS}g}") if speed else 1.0 for speed in speeds])
+        if model.error_model.on_features:
+            sizes[model.site_columns] = model.site_scales(features)
+        return cls(sizes, is_gain)
 
 
 def _speeds(angle: AngleFunction, tables: list[Floats], columns: list[int]) -> tuple[Floats, Bools]:

@@ -274,6 +274,31 @@ def test_too_many_couplers_for_any_sigma_are_refused_before_any_work():
     asked = {"tolerance": "device", "fault_rate": 0}
     with pytest.raises(ValueError, match="even with the largest sigma"):
         clf.certify(np.zeros((2, 4)), **asked)
+    with pytest.raises(ValueError, match="even with the largest sigma"):
+        clf.fit(np.zeros((2, 4)), [0, 1], **asked)
+
+
+@pytest.mark.parametrize("optimizer", ["snes", "gradient"])
+def test_training_for_the_device_covers_it_and_costs_nothing(optimizer, tmp_path):
+    circuit, readout = encoded_ansatz(2, reps=1)
+    X, y = [[-1.4, 0.1], [-1.1, -0.2], [1.2, 0.2], [1.5, 0.0]], [0, 0, 1, 1]
+    options = {"noise_on": "calibration", "shots": SHOTS, "sigma": 0.03, "seed": 0}
+    clf = SmoothedClassifier(circuit, **readout, **options, sampler=NoisySimulator(backend(0.5, 2)))
+    asked = {"tolerance": "device", "optimizer": optimizer, "iterations": 150, "budget": 1}
+    assert clf.plan_fit(X, **asked).seconds == 0
+    clf.fit(X, y, **asked, checkpoint=tmp_path / "fit.json")
+    assert clf.certify(X, tolerance="device").certified_accuracy(y, tolerance="device") == 1
+    with pytest.raises(ValueError, match="differs in"):
+        clf.fit(X, y, **asked, checkpoint=tmp_path / "fit.json", fault_rate=0.01)
+
+
+def test_a_fault_rate_in_training_takes_the_ruined_shots_off_each_lead():
+    circuit = QuantumCircuit(1)
+    circuit.ry(Parameter("w"), 0)
+    clf = SmoothedClassifier(circuit, theta=[1.4], sigma=1e-9, seed=0)
+    clf.fit(None, [0], fault_rate=0.2, iterations=1, optimizer="gradient")
+    lead = 0.8 * np.cos(1.4) - 0.2
+    assert clf.history.loss[0] == pytest.approx(np.logaddexp(0, -lead / 0.025), rel=1e-3)
 
 
 def test_the_estimators_band_is_as_wide_as_the_ceiling_of_its_pulses():

@@ -9,6 +9,8 @@ from qiskit.circuit import Parameter, ParameterVector
 
 from qiskit_smoothcert import SmoothCertWarning, SmoothedClassifier
 from qiskit_smoothcert._engines.simulator import StatevectorEngine
+from qiskit_smoothcert._model.noise import Noise
+from qiskit_smoothcert._model.tolerance import Tolerance
 from qiskit_smoothcert.training import SNES
 from qiskit_smoothcert.training._objectives import CoverageLoss
 from qiskit_smoothcert.training._units import Units
@@ -146,7 +148,8 @@ def test_a_checkpoint_keeps_its_update_and_its_units(tmp_path, monkeypatch):
 
 
 def test_for_a_tolerance_a_wrong_input_keeps_its_weight_and_a_large_radius_is_not_sought():
-    plain, sigma = CoverageLoss(np.array([0.2]), None, 0.0), np.array([0.1])
+    sigma = np.array([0.1])
+    plain = CoverageLoss(Tolerance(np.array([[0.2]])), Noise(sigma), None, 0.0)
     cautious = plain.cautious(np.ones(1))
 
     def loss_at(loss, radius, sigma):

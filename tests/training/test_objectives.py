@@ -10,9 +10,9 @@ from qiskit_smoothcert import SmoothedClassifier
 from qiskit_smoothcert._execution.streams import Purpose
 from qiskit_smoothcert.training import Gradient
 from qiskit_smoothcert.training._evaluation import assemble
+from qiskit_smoothcert.training._loop import Fit
 from qiskit_smoothcert.training._objectives import LogLoss, PaperLoss
 from qiskit_smoothcert.training._options import FitOptions
-from qiskit_smoothcert.training._problem import Begun, TrainingProblem
 
 SCORES, TARGETS = np.array([[0.5, 0.3, 0.2], [0.1, 0.6, 0.3]]), np.array([0, 2])
 
@@ -43,7 +43,7 @@ def test_slopes_in_theta_and_ln_sigma_match_finite_differences_of_statevector(ob
     classifier = SmoothedClassifier(circuit)
     data = {Purpose.TRAINING: (classifier._flat_inputs(states), targets)}
     options = FitOptions(optimizer=Gradient(draws=2), objective=objective)
-    problem = TrainingProblem.of(classifier._runner, data, theta, sigma, 0, options, Begun())
+    problem = Fit(classifier._runner, data, theta, sigma, options, 0)._problem
     first, work = problem.round(Purpose.TRAINING, problem.first_state()), problem.work
     chunks, score = first.chunks(), problem.runner.engine.score
     losses = assemble(first.cut, [work.reduce(each, score(work.batch(each))) for each in chunks])

@@ -7,7 +7,9 @@ from qiskit.circuit import Parameter, ParameterVector
 from qiskit.quantum_info import Operator
 
 from qiskit_smoothcert import SmoothedClassifier
+from qiskit_smoothcert._model.noise import Noise
 from qiskit_smoothcert._model.periods import smallest_equivalent
+from qiskit_smoothcert._model.tolerance import Tolerance
 from qiskit_smoothcert.training import SNES
 from qiskit_smoothcert.training._objectives import CoverageLoss
 from tests.devices import encoded_ansatz
@@ -36,7 +38,8 @@ def test_sigma_takes_the_shape_that_covers_the_most(optimizer):
 
 @pytest.mark.parametrize("is_cautious", [False, True])
 def test_the_slopes_are_those_of_the_loss(is_cautious):
-    loss, sigma = CoverageLoss(np.array([0.1, 0.2]), None, 0.01), np.array([0.2, 0.3])
+    sigma = np.array([0.2, 0.3])
+    loss = CoverageLoss(Tolerance(np.array([[0.1, 0.2]])), Noise(sigma), None, 0.01)
     loss = loss.cautious(np.ones(2)) if is_cautious else loss
     leads, weights = np.random.default_rng(0).normal(0.5, 0.3, (3, 8)), np.array([0.2, 0.5, 0.3])
     found, step = loss.assess(leads, sigma, 1.0, weights), 1e-6
