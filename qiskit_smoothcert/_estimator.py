@@ -72,7 +72,6 @@ class _NoisyCircuit:
     model: Model
     sigma: Floats
     tolerance: Floats | None
-    band: MedianBand
     runners: dict[Hashable, Runner] = field(default_factory=dict)
 
 
@@ -198,8 +197,8 @@ class SmoothedEstimator(BaseEstimatorV2):  # type: ignore[misc]
             RuntimeError: If the budget cannot pay for all draws.
         """
         coerced = [EstimatorPub.coerce(pub, precision) for pub in pubs]
-        resumes = ERROR_MODELS[self._noise_on].physical and journal is not None
-        parts, circuits = self._parts(coerced, journal if resumes else None)
+        controls = Controls(self._seed, budget, journal, progress=None)
+        parts, circuits = self._parts(coerced, controls)
         unlisted = DEVICE if self._on_device else None
         given = [
             {
@@ -209,7 +208,6 @@ class SmoothedEstimator(BaseEstimatorV2):  # type: ignore[misc]
             }
             for pub, circuit in zip(coerced, circuits, strict=True)
         ]
-        controls = Controls(self._seed, budget, journal, progress=None)
         estimation = Estimation(parts, [pub.shape for pub in coerced], controls)
 
         def work() -> PrimitiveResult:
@@ -236,15 +234,16 @@ class SmoothedEstimator(BaseEstimatorV2):  # type: ignore[misc]
         return plan_estimation(parts)
 
     def _parts(
-        self, pubs: list[EstimatorPub], journal: FilePath | None
+        self, pubs: list[EstimatorPub], controls: Controls | None
     ) -> tuple[list[EstimatorPart], list[_NoisyCircuit]]:
         """The work by model, and each PUB's circuit. A gradient sends many PUBs of one model."""
         by_id = {id(pub.circuit): pub.circuit for pub in pubs}
         # What is kept between calls may be dropped, but a call's parts must not depend on that.
         by_content: dict[Hashable, _NoisyCircuit] = {}
         with ExitStack() as stack:
-            earlier = None
-            if journal is not None and has_content(Path(journal).expanduser()):
+            earlier, journal = None, controls.path if controls else None
+            is_physical = ERROR_MODELS[self._noise_on].physical
+            if is_physical and journal is not None and has_content(Path(journal).expanduser()):
                 earlier = stack.enter_context(closing(Journal(journal)))
             prepared = {
                 key: self._prepare(each, by_content, earlier) for key, each in by_id.items()
@@ -263,17 +262,22 @@ class SmoothedEstimator(BaseEstimatorV2):  # type: ignore[misc]
                     # A change of basis has added a site.
                     own = circuits[index] = self._smoothed(runner.model)
                 if (circuit, asked) not in parts:
-                    parts[circuit, asked] = self._part(runner, own)
+                    parts[circuit, asked] = self._part(runner, own, controls, len(parts))
                 parts[circuit, asked].requests.append((index, request))
         return list(parts.values()), circuits
 
-    def _part(self, runner: Runner, circuit: _NoisyCircuit) -> EstimatorPart:
-        """A device's tolerance is known only once the circuit has its qubits."""
-        if not (self._on_device and runner.model.sites):
-            return EstimatorPart(runner, circuit.sigma, circuit.band, [])
-        goal = read_goal(runner, None, circuit.sigma, DEVICE, fault_rate=0)
-        radius = cast(Tolerance, goal.tolerance).radius(goal.noise(circuit.sigma))
-        return EstimatorPart(runner, circuit.sigma, self._band_for(float(radius)), [], (_CEILINGS,))
+    def _part(
+        self, runner: Runner, circuit: _NoisyCircuit, controls: Controls | None, number: int
+    ) -> EstimatorPart:
+        """What a tolerance needs is known only once the circuit has its observables and qubits."""
+        sigma, given = circuit.sigma, DEVICE if self._on_device else circuit.tolerance
+        if given is None or not runner.model.sites:
+            return EstimatorPart(runner, sigma, self._band, [])
+        goal = read_goal(runner, None, sigma, given, fault_rate=0)
+        if controls is not None and goal.idle.any():
+            goal = goal.as_begun(sigma, controls.recorded("radius", number))
+        band = self._band_for(float(cast(Tolerance, goal.tolerance).radius(goal.noise(sigma))))
+        return EstimatorPart(runner, sigma, band, [], (_CEILINGS,) if self._on_device else ())
 
     def _band_for(self, radius: float) -> MedianBand:
         goal = f"the tolerance, which is a radius of {radius:.3g} at this sigma,"
@@ -321,7 +325,7 @@ class SmoothedEstimator(BaseEstimatorV2):  # type: ignore[misc]
                 f"angle, where this one has {sigma.max():.3g}"
             )
         key = key, sigma.tobytes()
-        return cached(self._circuits, key, _NoisyCircuit, model, sigma, None, self._band)
+        return cached(self._circuits, key, _NoisyCircuit, model, sigma, None)
 
     def _with_noise(self, model: Model) -> _NoisyCircuit:
         chosen = None
@@ -333,17 +337,15 @@ class SmoothedEstimator(BaseEstimatorV2):  # type: ignore[misc]
         return self._smoothed(model.with_sites(self._noise_on, chosen, compiler))
 
     def _smoothed(self, model: Model) -> _NoisyCircuit:
-        band, tolerance = self._band, None
         if not model.sites:
             if any(instruction.params for instruction in model.circuit.data):
                 model = model.with_notes(announce([_NO_SITES]))
-            return _NoisyCircuit(model, np.empty(0), None, band)
+            return _NoisyCircuit(model, np.empty(0), None)
         sigma = per_site("sigma", self._sigma, model.site_table, default=0)
-        if self._tolerance is not None:
-            tolerance = read_tolerance(self._tolerance, model, sigma)
-            noise = model.noise(sigma)
-            band = self._band_for(float(noise.length(noise.worst_error(tolerance))))
-        return _NoisyCircuit(model, sigma, tolerance, band)
+        if self._tolerance is None:
+            return _NoisyCircuit(model, sigma, None)
+        # Which sites are idle is not known yet, so their sigma is checked with each part.
+        return _NoisyCircuit(model, sigma, read_tolerance(self._tolerance, model, sigma, idle=True))
 
     def _runner(
         self, model: Model, observables: tuple[Terms, ...], precision: float | None

@@ -71,8 +71,8 @@ class EstimatorPart:
 
     def sampling(self, pub: Pub, seed: int, kind: type[Values] = Values) -> Sampling:
         model = self.runner.model
-        table, values = InputTable.of(model, [pub]), kind(model, self.band, self.shared_draws)
-        return Sampling(self.runner, table, values, Purpose.ESTIMATION, seed)
+        values = kind(model, self.band, self.shared_draws, self.runner.shots is not None)
+        return Sampling(self.runner, InputTable.of(model, [pub]), values, Purpose.ESTIMATION, seed)
 
     def num_values(self, sets: int) -> int:
         return sets * self.band.num_samples * self.runner.model.readout.num_classes
@@ -145,6 +145,7 @@ def _entries(part: EstimatorPart, metadata: Metadata) -> dict[str, Any]:
 def _merged(entries: dict[str, Any], more: dict[str, Any]) -> dict[str, Any]:
     """A PUB's parts have the same circuit and noise, and differ only in what they read."""
     joined = {name: [*dict.fromkeys(entries[name] + more[name])] for name in ("notes", "job_ids")}
+    joined["radius"] = min(entries["radius"], more["radius"])  # Each has its own idle sites.
     if entries["layouts"]:  # A qubit without gates is in use only where it is measured.
         joined["layouts"] = [[*dict.fromkeys(entries["layouts"][0] + more["layouts"][0])]]
         joined["depth"] = max(entries["depth"], more["depth"])

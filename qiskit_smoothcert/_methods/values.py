@@ -17,7 +17,7 @@ from .._model.model import Model
 from .._model.pubs import InputTable
 from .._model.readout import ObservableReadout
 from .._numbers import Floats, Ints
-from ..stats._median import MedianBand, smooth_median
+from ..stats._median import MedianBand, plain_median, smooth_median
 from .statistic import Accumulator, Statistic, slices
 
 
@@ -29,6 +29,8 @@ class Values(Statistic):
     procedure: MedianBand
     shared_draws: int
     """If a journal has none, the draws of the band give the median too."""
+    from_shots: bool = False
+    """Such values lie on a grid, and an average of its points is not their median."""
 
     @property
     def own_draws(self) -> int:
@@ -68,7 +70,8 @@ class Values(Statistic):
         scales = cast(ObservableReadout, self.model.readout).scales
         fields = self.procedure.measure(values[: self.own_draws])
         if self.shared_draws:
-            fields[:2] = smooth_median(values[self.own_draws :])
+            median = plain_median if self.from_shots else smooth_median
+            fields[:2] = median(values[self.own_draws :])
         # Rounding moves an order statistic no further than it moves any one draw.
         fields += np.outer([0, 0, -1, 1], rounding * scales)
         return np.asarray(np.clip(fields, -scales, scales))

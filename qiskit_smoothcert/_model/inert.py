@@ -14,6 +14,7 @@ from qiskit.circuit import CircuitInstruction, Parameter
 
 from .._circuits.expressions import parameters_of
 from .._circuits.light_cone import Action, ideal_action, light_cone, only_at, wired_positions
+from .._circuits.state_preparation import MAX_QUBITS
 from .._circuits.wires import walk, written_clbits
 from .readout import ObservableReadout, Readout
 
@@ -78,11 +79,25 @@ def wired_to_readout(flat: QuantumCircuit, readout: Readout, ends: Sequence[int]
     return wired_positions(flat, (), readout.deciding_clbits)
 
 
-def within_light_cone(flat: QuantumCircuit, readout: Readout) -> tuple[QuantumCircuit, Readout]:
-    """The classifier without the gates and measurements that no wire connects to its scores."""
-    positions = wired_to_readout(flat, readout, range(flat.num_qubits))
+def within_light_cone(
+    flat: QuantumCircuit, readout: Readout, *, takes_states: bool
+) -> tuple[QuantumCircuit, Readout]:
+    """The classifier without the gates and measurements that no wire connects to its scores.
+
+    The preparation of an input state has only the sites that the circuit's own gates bring. So a
+    classifier that `takes_states` keeps all gates among the qubits that matter, and stays whole if
+    it is narrow enough for a state vector to be prepared on all its qubits.
+    """
+    if _is_timed(flat) or (takes_states and flat.num_qubits <= MAX_QUBITS):
+        return flat, readout
+    positions = set(wired_to_readout(flat, readout, range(flat.num_qubits)))
+    if takes_states:
+        own = {qubit for position in positions for qubit in flat.data[position].qubits}
+        gates = ((position, step) for position, step in enumerate(flat.data) if not step.clbits)
+        positions.update(position for position, step in gates if own.issuperset(step.qubits))
+    left_out = {step.name for position, step in enumerate(flat.data) if position not in positions}
     # An estimator's observables come later, and a constant readout would leave nothing to run.
-    if not positions or len(positions) == len(flat.data):
+    if not positions or left_out <= {"barrier"}:
         return flat, readout
     cone = only_at(flat, positions)
     if isinstance(readout, ObservableReadout) or readout.table is None:
@@ -92,6 +107,13 @@ def within_light_cone(flat: QuantumCircuit, readout: Readout) -> tuple[QuantumCi
     kept = tuple(slice(None) if clbit in clbits else 0 for clbit in reversed(readout.clbits))
     table = readout.table.reshape((2,) * len(kept))[kept].ravel()
     return cone, replace(readout, clbits=clbits, table=table)
+
+
+def _is_timed(flat: QuantumCircuit) -> bool:
+    """Whether it makes a qubit wait, as a barrier does unless only measurements follow."""
+    names = [step.name for step in flat.data]
+    rest = names[names.index("barrier") :] if "barrier" in names else ()
+    return "delay" in names or not {"barrier", "measure"}.issuperset(rest)
 
 
 def _actions(

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from qiskit import QuantumCircuit
@@ -20,7 +20,7 @@ from .._circuits.flatten import compiled_for_any_state, flattened
 from .._circuits.light_cone import only_at, wired_positions
 from .._circuits.wires import original_qubits, walk
 from .._circuits.zero_state import ASSUMES_ZEROS, assumes_zeros
-from .._notes import Note
+from .._notes import Note, has_note
 from .._numbers import Bools, Floats, Ints, one_of
 from .basis import UNCOVERED, letters_of, pulses_into_z, read_in_z
 from .error_models import ERROR_MODELS
@@ -41,6 +41,18 @@ from .sites import (
     place_again,
     place_sites,
 )
+
+_CUT = Note(
+    "light-cone",
+    "Gates and measurements that no wire connects to the readout were left out, and the result is "
+    "about the circuit without them.",
+)
+
+
+class ConeCompiler(NamedTuple):
+    """A pass manager that schedules nothing, and so needs only the readout's light cone."""
+
+    pass_manager: Any
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,11 +169,13 @@ class Model:
             preparation = self._reaching_the_circuit(preparation, places)
             placed = place_again(preparation, self.error_model, self.sites, numbers)
         if placed.partly_moved and self.chosen_sites is None:
+            remedy = "move that gate into the circuit"
+            if has_note(self.notes, _CUT):
+                remedy = "compile the whole circuit with a pass_manager=, " + remedy
             raise ValueError(
                 f"an input's preparation runs {min(placed.partly_moved).label}, but the circuit "
                 "has no gate of that kind there that reaches the readout, so no site covers its "
-                "error; move that gate into the circuit, or pass sites=clf.sites to have it "
-                "assumed exact"
+                f"error; {remedy}, or pass sites=clf.sites to have it assumed exact"
             )
         self._require_one_kind_of_coupler(self.sites, placed.sites)
         if sites is None and mark is None:
@@ -220,14 +234,17 @@ class Model:
         return replace(self, readout=_apply_layout(readout, self.circuit), uncompiled=uncompiled)
 
     def _compile(self, pass_manager: Any) -> "Model":
-        """Its light cone in a device's gates; a circuit that has a layout is left alone."""
+        """The model in a device's gates; a circuit that has a layout is left alone."""
         if self.circuit.layout is not None:
             return self
-        circuit, readout = within_light_cone(self.circuit, self.readout)
+        circuit, readout = self.circuit, self.readout
+        if isinstance(pass_manager, ConeCompiler):
+            pass_manager = pass_manager.pass_manager
+            circuit, readout = within_light_cone(circuit, readout, takes_states=not self.features)
         flat = flattened(compiled_for_any_state(pass_manager, circuit))
         if isinstance(readout, ObservableReadout):
             readout = _apply_layout(readout, flat)
-        notes = self.notes
+        notes = self.notes if circuit is self.circuit else (*self.notes, _CUT)
         measured = not isinstance(readout, ObservableReadout)
         if not self.features and assumes_zeros(pass_manager, circuit, flat, measured=measured):
             notes += (ASSUMES_ZEROS,)

@@ -78,13 +78,20 @@ class MedianBand:
 
     def measure(self, values: Floats) -> Floats:
         """The median, its standard error, and the band's ends, for draws along the first axis."""
-        count = self.num_samples
         ordered = np.sort(values.T).T
-        if len(ordered) != count:
-            raise ValueError(f"the band needs all {count} draws, got {len(ordered)}")
-        median = (ordered[(count - 1) // 2] + ordered[count // 2]) / 2
-        ends = ordered[self.rank - 1], ordered[-self.rank]
-        return np.array([median, _standard_error(ordered), *ends])
+        if len(ordered) != self.num_samples:
+            raise ValueError(f"the band needs all {self.num_samples} draws, got {len(ordered)}")
+        return np.array([*_middle(ordered), ordered[self.rank - 1], ordered[-self.rank]])
+
+
+def plain_median(values: Floats) -> tuple[Floats, Floats]:
+    """The median of the draws along the first axis, and its standard error."""
+    return _middle(np.sort(values.T).T)
+
+
+def _middle(ordered: Floats) -> tuple[Floats, Floats]:
+    count = len(ordered)
+    return (ordered[(count - 1) // 2] + ordered[count // 2]) / 2, _standard_error(ordered)
 
 
 @lru_cache(maxsize=8)

@@ -25,7 +25,7 @@ def idle_sites(model: Model, engine: Engine, *, has_states: bool) -> Bools:
     if not isinstance(engine, CompiledEngine) or not inert.any():
         return inert
     compiled, capabilities = engine.compiled, engine.compiled.adapter.capabilities
-    if not _acts_along_wires(compiled.adapter):
+    if not acts_along_wires(compiled.adapter):
         return np.zeros_like(inert)
     if capabilities.noise is None and capabilities.device is None and not compiled.pass_manager_ran:
         return inert
@@ -45,10 +45,10 @@ def idle_sites(model: Model, engine: Engine, *, has_states: bool) -> Bools:
     return inert & ~np.isin(names, list(wired))
 
 
-def _acts_along_wires(adapter: Adapter) -> bool:
+def acts_along_wires(adapter: Adapter) -> bool:
     """Whether it is a simulator of known make, on which an instruction changes only its qubits."""
     if not (adapter.capabilities.simulated and adapter.capabilities.trusted):
         return False
     if adapter.inner is not None:
-        return _acts_along_wires(adapter.inner)
+        return acts_along_wires(adapter.inner)
     return not isinstance(adapter, BackendAdapter) or adapter.acts_along_wires
