@@ -4,11 +4,18 @@ The budget and the receipt are both read from one `Usage`. All of it goes into t
 it is whole when the run is resumed.
 """
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from .._storage.journal import Journal
 from .._storage.schemas import ChargeLine, JobReport, UsageLine
+
+PricedJob: TypeAlias = tuple[float, JobReport]
+"""A job's estimate and its report."""
+
+SLACK = 1.25
+"""A device may be this many times slower than expected before a budget costs a call its results."""
 
 
 class BudgetSpent(RuntimeError):
@@ -42,8 +49,9 @@ def _measured_seconds(report: JobReport) -> float | None:
 class Usage:
     """An attempt is charged once, however often the call is repeated."""
 
-    def __init__(self, journal: Journal | None = None) -> None:
-        self._journal = journal
+    def __init__(self, journal: Journal | None = None, earlier: Sequence[PricedJob] = ()) -> None:
+        """The `earlier` jobs are those of the same call that other journals keep."""
+        self._journal, self._earlier = journal, tuple(earlier)
         self.estimates: dict[Attempt, float] = {}
         self.reports: dict[Attempt, JobReport] = {}
         self.limits: dict[Attempt, int | None] = {}
@@ -93,14 +101,14 @@ class Usage:
                 )
                 self.report(attempt, report)
 
-    def jobs(self) -> list[tuple[float, JobReport]]:
+    def jobs(self) -> list[PricedJob]:
         """The estimate and the report of each job, but for those that never started."""
         unknown = JobReport(completed=False, final=False)
         jobs = (
             (seconds, self.reports.get(attempt, unknown))
             for attempt, seconds in self.estimates.items()
         )
-        return [(seconds, report) for seconds, report in jobs if report.ran]
+        return [(seconds, report) for seconds, report in (*self._earlier, *jobs) if report.ran]
 
     @property
     def estimated(self) -> float:

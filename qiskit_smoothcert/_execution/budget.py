@@ -7,13 +7,14 @@ the tasks would run. Nothing here submits a job.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
 from .._engines.base import Batch, Cost, Engine
 from .._engines.device.target import SECONDS_PER_JOB
 from .._engines.select import Runner
-from .._engines.usage import Attempt, BudgetSpent, Usage
+from .._engines.usage import SLACK, Attempt, BudgetSpent, PricedJob, Usage
 from .._numbers import real_number
 from .task import Round, Task
 
@@ -26,6 +27,7 @@ UNASKED_SECONDS = 60.0
 _MAX_PLANNED_JOBS = 100_000
 _QUICKLY_PLANNED_JOBS = 2_000
 _SAMPLED_BATCHES = 100  # In an estimate, so many stand for the rest of their round.
+_SAMPLING_ERROR = 0.01  # How far such an estimate may be above the plan.
 _ROUNDING = 1e-9  # A plan adds up the same estimates in another order, and must be enough.
 
 
@@ -135,15 +137,18 @@ def require_a_budget(seconds: float, plan: object) -> None:
 class Budget:
     """The most QPU seconds that a call may use: as reported, or until then as estimated."""
 
-    def __init__(self, limit: float | None, tasks: Sequence[Task[Any]]) -> None:
-        """Refuse a limit that has no meaning."""
+    def __init__(
+        self, limit: float | None, tasks: Sequence[Task[Any]], earlier: Sequence[PricedJob] = ()
+    ) -> None:
+        """Refuse a limit that has no meaning. The `earlier` jobs of the call count toward it."""
         self._tasks = tasks
         self._limit = math.inf if limit is None else real_number("budget", limit)
         self._spent_before = 0.0
         self._is_journalled = False
         self._is_unasked = limit is None and any(task.runner.billed for task in tasks)
         self._is_price_checked = False
-        self.usage = Usage()
+        self.usage = Usage(earlier=earlier)
+        self._spent_earlier = self.usage.spent
         if limit is None:
             return
         for task in tasks:
@@ -182,7 +187,8 @@ class Budget:
             except ValueError:  # It has too many jobs to list.
                 plan = f"About {seconds:,.0f} QPU s"
             require_a_budget(seconds, plan)
-        self._is_price_checked, self._limit = True, self.spent() + UNASKED_SECONDS
+        self._is_price_checked = True
+        self._limit = self.spent() - self._spent_earlier + UNASKED_SECONDS
 
     def spent(self) -> float:
         return self._spent_before + self.usage.spent
@@ -196,7 +202,7 @@ class Budget:
         if self._limit == math.inf:
             return None
         spent, needed = self.spent(), self.usage.overrun * estimate
-        if spent + needed > self._limit * (1 + _ROUNDING):
+        if spent + needed > self._ceiling * (1 + _ROUNDING):
             budget = f"budget of {self._limit:g}"
             if self._is_unasked:
                 budget = f"default budget of {UNASKED_SECONDS:g}"
@@ -204,7 +210,18 @@ class Budget:
                 f"the {budget} QPU seconds is spent: {spent:.1f} s are used and the next job "
                 f"needs {needed:.1f} s"
             )
-        return None if self._is_unasked else self._limit - spent
+        return None if self._is_unasked else self._ceiling - spent
+
+    @cached_property
+    def _ceiling(self) -> float:
+        """A limit that covers the call's estimate lets it finish on a somewhat slower device."""
+        if self._is_unasked or not any(task.runner.remote for task in self._tasks):
+            return self._limit
+        estimate = self._spent_before + self.usage.estimated
+        for task in self._tasks:
+            estimate += sum(estimate_seconds(task.runner.engine, each) for each in task.rounds())
+        is_covered = estimate <= self._limit * (1 + _SAMPLING_ERROR)
+        return max(self._limit, SLACK * min(estimate, self._limit)) if is_covered else self._limit
 
     def charge(self, engine: Engine, batch: Batch) -> None:
         """Charge a batch that rehearses a device in this process, or raise `BudgetSpent`."""

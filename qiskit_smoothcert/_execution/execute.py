@@ -6,7 +6,7 @@ any work. `plan` makes the same checks, and gives the price instead.
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -14,13 +14,13 @@ from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 import numpy as np
 
-from .._engines.base import Footprint, LocalEngine, PaidCall, RemoteEngine
+from .._engines.base import Copies, Footprint, LocalEngine, PaidCall, RemoteEngine
 from .._engines.goal import Goal
-from .._engines.select import Runner
-from .._engines.usage import Usage
+from .._engines.select import Runner, build_runner
+from .._engines.usage import PricedJob, Usage
 from .._notes import warn
 from .._numbers import real_number
-from .._storage.files import FilePath, has_content, private_temporary_file
+from .._storage.files import FilePath, Refusal, has_content, private_temporary_file
 from .._storage.journal import Journal
 from .._storage.migrations import Unidentifiable
 from .._storage.schemas import CompiledLine, DoneLine, Line, Receipt
@@ -45,10 +45,21 @@ class Controls:
     save_classifier: Callable[[Path, Runner], None] | None = None
     """Saves the caller's classifier as it is on a runner."""
     cancelled: threading.Event = field(default_factory=threading.Event)
+    earlier_jobs: list[PricedJob] | None = None
+    """Given by a call that runs several executions on one budget, and keeps their journals itself.
+    Each execution adds its jobs."""
 
     def __post_init__(self) -> None:
         if self.progress is not None and not isinstance(self.progress, bool | np.bool_):
             raise TypeError(f"progress must be True, False or None, got {self.progress!r}")
+
+    def recorded(self, name: str, part: int = 0) -> Any:
+        """An entry of a part's identity in the journal that the call resumes, if any."""
+        if self.path is None or not has_content(Path(self.path).expanduser()):
+            return None
+        with closing(Journal(self.path)) as journal:
+            identities = journal.earlier_identities()
+        return identities[part].get(name) if part < len(identities) else None
 
     def for_goal(self, goal: Goal) -> "Controls":
         """Noiseless votes are within any budget, and the classifier to keep is the user's own."""
@@ -101,7 +112,7 @@ class Execution(Generic[Result]):
 
         _check_angles(tasks)
         self._forecasts = [_forecast(task) for task in tasks]
-        self._budget = Budget(controls.budget, tasks)
+        self._budget = Budget(controls.budget, tasks, controls.earlier_jobs or ())
         is_resumed = self._path is not None and has_content(self._path)
         if not is_resumed:  # Before any file is made.
             _check_states(tasks)
@@ -137,6 +148,8 @@ class Execution(Generic[Result]):
             if footprints and not any(task.runner.remote for task in self._tasks):
                 self._budget.usage.end_local_jobs(footprints[0] and footprints[0].calibration)
             receipts = list(map(self._receipt, sessions, footprints))
+        if self._controls.earlier_jobs is not None:
+            self._controls.earlier_jobs[:] = self._budget.usage.jobs()
         self._close(finished=all(receipt.complete for receipt in receipts))
         return list(map(Outcome, results, receipts, map(self._calibrated, sessions)))
 
@@ -163,7 +176,8 @@ class Execution(Generic[Result]):
                 self._open_files(self._path, is_remote)
                 return
         journal = self._journal
-        self._budget.resume(None if journal is None else Usage(journal), tasks[0].spent_before)
+        usage = None if journal is None else Usage(journal, self._controls.earlier_jobs or ())
+        self._budget.resume(usage, tasks[0].spent_before)
         if journal is not None:  # Until it has circuits or votes, the run takes the present ones.
             is_new = not journal.lines(CompiledLine) and not journal.lines(DoneLine)
         if is_new and save is not None and tasks[0].runner.may_be_built_otherwise:
@@ -193,11 +207,11 @@ class Execution(Generic[Result]):
             return
         runner, layouts = task.runner.moved_to(resumed), resumed.info.layouts
         if layouts != own.info.layouts and task.is_about_its_qubits and save is not None:
-            save(kept := _classifier_beside(cast(Path, self._path)), runner)
-            raise ValueError(
+            save(_classifier_beside(cast(Path, self._path)), runner)
+            raise Refusal(
                 f"the journal {self._path} belongs to a run on the qubits {_listed(layouts)}, but "
-                f"this classifier lies on {_listed(own.info.layouts)}; go on with the classifier "
-                f"in {kept}, or start anew with another journal"
+                f"this classifier lies on {_listed(own.info.layouts)}; start anew with another "
+                "journal, or go on where it began"
             )
         task.rebind(runner, self._seed.value)
 
@@ -235,6 +249,8 @@ class Execution(Generic[Result]):
         warn(f"{spent}{consequence}, {advice}")
 
     def _resuming_call(self) -> str:
+        if self._controls.earlier_jobs is not None:
+            return "repeat the call in this process, with the same estimator"
         return f"repeat the call with {self._resumable[0].keyword}={str(self._path)!r}"
 
     def _receipt(self, session: Session, footprint: Footprint | None) -> Receipt:
@@ -332,14 +348,42 @@ def explaining_refusal(path: FilePath) -> Iterator[None]:
     """If `path` is refused as another run's, say how to get that run's classifier back."""
     try:
         yield
-    except ValueError as error:
+    except Refusal as refusal:
         if has_content(kept := _classifier_beside(path)):
-            error.add_note(
-                "If the circuit was compiled or laid out differently this time, or a head "
-                "rounds differently, repeat the call on "
-                f"SmoothedClassifier.load({str(kept)!r}, sampler=...)"
+            refusal.args = (
+                f"{refusal}. Building a classifier again can give it other gates or qubits; to "
+                "resume with the run's own, repeat the call on "
+                f"SmoothedClassifier.load({str(kept)!r}, sampler=...)",
             )
         raise
+
+
+def where_begun(runner: Runner, controls: Controls, start: Callable[[Runner], Result]) -> Result:
+    """Start a call, on the qubits that its circuit was compiled for if its file was begun there.
+
+    A run whose qubits were chosen keeps its classifier beside its file. Without one, nothing else
+    leads back to those qubits.
+    """
+    copies, path, save = runner.options.copies, controls.path, controls.save_classifier
+    if copies.asked != 1 or not copies.layouts or save is None or not isinstance(path, str | Path):
+        return start(runner)
+    path = Path(path).expanduser()
+    if not has_content(path) or has_content(_classifier_beside(path)):
+        return start(runner)
+    unmoved = build_runner(runner.model, replace(runner.options, copies=Copies()))
+    there, here = unmoved.engine.info.layouts, runner.engine.info.layouts
+    if there == here:
+        return start(runner)
+    try:
+        result = start(unmoved)
+    except Refusal:
+        return start(runner)
+    save(kept := _classifier_beside(f"{path}.resumed"), unmoved)
+    warn(
+        f"the run in {path} began on the qubits {_listed(there)} and went on there, while this "
+        f"classifier lies on {_listed(here)}; the results are about the classifier in {kept}"
+    )
+    return result
 
 
 def restart_beside(path: Path, kind: str) -> Path:

@@ -4,16 +4,23 @@ The draws of each median run first. The median is a weighted average of the cent
 those are then differentiated.
 """
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
+from .._circuits.fingerprint import digest
 from .._execution.budget import require_a_budget
 from .._execution.chunks import Chunk
 from .._execution.execute import Controls, execute, plan
 from .._execution.streams import Purpose, stream
+from .._execution.task import Task
 from .._model.pubs import InputTable
 from .._numbers import Floats, Ints
+from .._storage.files import private_temporary_file
 from ..stats._median import central_weights
 from .estimate import EstimatorPart
 from .sampling import Sampling
@@ -21,6 +28,33 @@ from .slopes import ExactSlopes, ShiftRule
 from .statistic import ClassScores
 from .subject import checked_angle_lengths
 from .values import SharedValues
+
+_RunRound = Callable[[Task[Floats]], Floats]
+
+_unfinished: dict[str, Path] = {}
+"""The journals of the paid rounds of calls that have failed, by the digest of their identity."""
+
+
+@contextmanager
+def rounds_of_a_call(controls: Controls) -> Iterator[_RunRound]:
+    """Runs rounds on one budget. If the call fails, repeating it pays for none of them twice."""
+    controls, journals = replace(controls, earlier_jobs=[]), dict[str, Path]()
+
+    def run(task: Task[Floats]) -> Floats:
+        path = None
+        if isinstance(task, Sampling) and task.runner.billed:
+            key = digest([repr(task.caller().identity.recorded())])
+            path = journals.get(key) or _unfinished.pop(key, None)
+            path = journals[key] = path or private_temporary_file(".journal")
+        return execute(task, replace(controls, path=path)).result
+
+    try:
+        yield run
+    except BaseException:
+        _unfinished.update(journals)
+        raise
+    for path in journals.values():
+        path.unlink(missing_ok=True)
 
 
 class MedianSlopes:
@@ -47,18 +81,18 @@ class MedianSlopes:
         runs = 2 * len(self._columns) * len(self._weights)
         return [self._values, self._scoring(np.repeat(rows, runs, axis=0))]
 
-    def perform(self) -> Floats:
+    def perform(self, run: _RunRound) -> Floats:
         """Shape (inputs, columns)."""
-        values = execute(self._values, self._controls).result[..., 0]
+        values = run(self._values)[..., 0]
         central = partial(self._central_draws, values)
         num_inputs = values.shape[1]
         if self._rule is None:
             task = ExactSlopes(self._runner, num_inputs, central, self._weights, self._columns)
-            return execute(task, self._controls).result[..., 0]
+            return run(task)[..., 0]
         rng = stream(self._controls.seed.value, Purpose.ESTIMATION)
         shifts = [self._rule.shift(central(index), rng) for index in range(num_inputs)]
         rows, factors = map(np.array, zip(*shifts, strict=True))
-        scores = execute(self._scoring(rows.reshape(-1, rows.shape[-1])), self._controls).result
+        scores = run(self._scoring(rows.reshape(-1, rows.shape[-1])))
         return np.asarray((factors * scores.reshape(factors.shape)).sum(axis=2) @ self._weights)
 
     def _central_draws(self, values: Floats, index: int) -> Floats:

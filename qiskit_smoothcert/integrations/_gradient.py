@@ -21,7 +21,7 @@ from qiskit.quantum_info.operators.base_operator import BaseOperator
 from .._estimator import SmoothedEstimator
 from .._execution.execute import Controls
 from .._execution.job import Job
-from .._methods.median_slopes import MedianSlopes, check_price
+from .._methods.median_slopes import MedianSlopes, check_price, rounds_of_a_call
 from .._numbers import Floats, Ints, real_array, real_number
 from .._sampler import SmoothedSampler
 from ._sampler_slopes import Asked, sampler_slopes
@@ -45,7 +45,7 @@ class SmoothedGradient:
 
     Args:
         primitive: A :class:`.SmoothedEstimator` or a :class:`.SmoothedSampler`.
-        budget: The most QPU seconds that one call may be estimated at on a device. By default
+        budget: The most QPU seconds that one call may use on a device. By default
             that is a sampler's own budget, or else 60 on a paid one.
 
     Example:
@@ -123,8 +123,10 @@ class SmoothedGradient:
 
         def work() -> list[Floats]:
             gradients = {}
-            for task, own, taken in zip(tasks, members, columns, strict=True):
-                for index, slopes in zip(own, task.perform(), strict=True):
+            with rounds_of_a_call(controls) as run:
+                found = [task.perform(run) for task in tasks]
+            for of_part, own, taken in zip(found, members, columns, strict=True):
+                for index, slopes in zip(own, of_part, strict=True):
                     gradients[index] = slopes[np.searchsorted(taken, asked[index].columns)]
             return [gradients[index] for index in range(len(asked))]
 

@@ -15,7 +15,7 @@ from ..._notes import warn
 from ..._storage.schemas import JobReport
 from ..base import PaidCall
 from ..device.target import SECONDS_PER_JOB
-from ..usage import AllowanceSpent, Attempt, BudgetSpent, timestamp
+from ..usage import SLACK, AllowanceSpent, Attempt, BudgetSpent, timestamp
 from .client import (
     CANCEL_DEADLINE,
     JOBS_IN_FLIGHT,
@@ -141,6 +141,7 @@ class Meter:
 
         A job that is cut off is lost whole. So it goes alone, with all that is left, while no
         bill has tested the estimates, and whenever there is too little to give several headroom.
+        Only such a job may take more than is left, if that is less than its `SLACK`.
         """
         self._await_bills()
         usage, overrun = self._usage, self._usage.overrun
@@ -159,7 +160,7 @@ class Meter:
             return math.floor(room / shares - idle)
         if may_wait or math.ceil(room) < needed:
             raise BudgetSpent("the budget is held by jobs that are still in the queue")
-        return math.ceil(room)  # The service takes whole seconds.
+        return math.ceil(max(room, SLACK * needed))  # The service takes whole seconds.
 
     def _await_bills(self) -> None:
         """Until the jobs that have ended are billed, what is left of a budget is a guess."""

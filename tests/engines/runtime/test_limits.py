@@ -1,5 +1,8 @@
 """A budget and the instance's limit hold by the server's own bill, in whichever unit it comes."""
 
+import tempfile
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 from qiskit import QuantumCircuit
@@ -7,9 +10,10 @@ from qiskit.circuit import Parameter
 from qiskit.primitives.containers.sampler_pub import SamplerPub
 from qiskit_ibm_runtime import Sampler, Session
 
-from qiskit_smoothcert import SmoothedClassifier
+from qiskit_smoothcert import SmoothedClassifier, SmoothedEstimator
 from qiskit_smoothcert._engines.device import target
 from qiskit_smoothcert._engines.runtime import client
+from qiskit_smoothcert.integrations import SmoothedGradient
 from tests.engines.runtime.calls import assert_paid_once, certify
 from tests.engines.runtime.client import classifier
 from tests.engines.runtime.parts import SimulatorInParts
@@ -53,6 +57,48 @@ def test_an_ample_budget_is_shared_among_jobs_in_flight(server, backend):
 def test_the_price_of_a_plan_is_budget_enough(server, backend):
     plan = classifier(backend).plan([[0]] * 3, num_samples=10, alpha=0.01)
     assert run(backend, 3, budget=plan.seconds + 1e-3) == 3
+
+
+@pytest.mark.parametrize(("jobs", "paid_for"), [(1, 1), (3, 3), (3, 1)])
+def test_a_slightly_slow_device_gives_what_the_estimates_promised(server, backend, jobs, paid_for):
+    clf, options = classifier(backend, shots=3000), {"num_samples": 10, "alpha": 0.01}
+    budget = paid_for * (each := clf.plan([[0]], **options).seconds)
+    server.seconds_a_job += 0.2 * each
+    with pytest.warns(UserWarning, match="is spent") if jobs > paid_for else nullcontext():
+        result = clf.certify([[0]] * jobs, budget=budget, **options)
+    assert np.count_nonzero(result.data.num_samples) == len(server.jobs) == paid_for
+
+
+def test_a_very_slow_device_is_stopped_near_the_price_of_its_plan(server, backend):
+    clf, options = classifier(backend, shots=3000), {"num_samples": 10, "alpha": 0.01}
+    budget, server.seconds_a_job = clf.plan([[0]], **options).seconds, 100
+    with pytest.raises(RuntimeError, match="cut off"):
+        clf.certify([[0]], budget=budget, **options)
+    assert server.billed <= 1.25 * budget + 1
+
+
+def slope(backend, budget):
+    circuit = QuantumCircuit(1)
+    circuit.ry(Parameter("t"), 0)
+    estimator = SmoothedEstimator(
+        0.01, sampler=backend, shots=200, num_samples=16, alpha=0.2, seed=0
+    )
+    job = SmoothedGradient(estimator, budget=budget).run([circuit], ["Z"], [[1.0]])
+    return job.result().gradients[0][0]
+
+
+def test_a_gradient_has_one_budget_and_pays_for_no_round_twice(
+    server, backend, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(tempfile, "tempdir", str(folder := tmp_path / "kept"))
+    folder.mkdir()
+    server.seconds_a_job = 7
+    with pytest.raises(RuntimeError, match=r"budget of 10.*repeat the call in this process"):
+        slope(backend, 10)
+    assert server.billed < 10
+    assert slope(backend, 20) == pytest.approx(-np.sin(1), abs=0.15)
+    assert len(server.jobs) == 2
+    assert not list(folder.iterdir())
 
 
 def test_a_job_is_cut_off_at_the_budget_and_the_others_are_kept(server, backend, journal):
