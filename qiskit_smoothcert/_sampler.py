@@ -221,7 +221,7 @@ class SmoothedSampler(BaseSamplerV2):  # type: ignore[misc]
                 f"the circuit {circuit.name!r} does not fit the backend: {violation}; "
                 "compile it with generate_preset_pass_manager(backend=backend) first"
             )
-        bindable = self._smoothing.prepare(circuit)
+        bindable = self._smoothing.prepare(self._smoothing.runnable(circuit))
         self._smoothing.check(bindable, shots)
         return bindable
 

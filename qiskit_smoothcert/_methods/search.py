@@ -81,14 +81,14 @@ def find_error(
     controls: Controls,
     *,
     smoothed: bool,
-    max_size: float,
+    max_size: float | None,
     num_samples: int,
     alpha: float,
     rule: str,
 ) -> FoundErrors:
     _require_exact(runner)
-    max_size, alpha = real_number("max_size", max_size), checked_alpha(alpha)
-    table, seed = InputTable.of(runner.model, [pub]), controls.seed
+    table, seed, alpha = InputTable.of(runner.model, [pub]), controls.seed, checked_alpha(alpha)
+    max_size = _half_turn(runner, table) if max_size is None else real_number("max_size", max_size)
     check_movable(runner, table, _DIFFERENCE)
     stages: tuple[_Stage, ...] = _BARE_STAGES
     checks, prediction = _BARE_CHECKS, None
@@ -171,6 +171,17 @@ def _rates(runner: Runner, table: InputTable) -> Floats:
         return site_rates(runner, table)
     except ValueError:  # The search needs no linear angles.
         return np.ones(table.error.shape)
+
+
+def _half_turn(runner: Runner, table: InputTable) -> float:
+    """The error that turns even the slowest site's gates by pi, in that site's unit."""
+    if not runner.model.error_model.on_features:
+        return np.pi
+    try:
+        rates = site_rates(runner.single, table)
+    except ValueError:  # The features enter in a way that is not linear.
+        return float(np.pi * runner.model.site_scales(table.features).max())
+    return float(np.pi / rates[rates > 0].min()) if rates.any() else np.pi
 
 
 def _answering(runner: Runner, seed: Seed, prediction: Procedure | None) -> _Answer:

@@ -175,3 +175,13 @@ def test_idle_sites_are_not_tried_and_change_no_find(smoothed):
     assert not wide.error[..., :-1].any()
     assert wide.size == pytest.approx(np.pi / 2 - 1, abs=0.05 if smoothed else 1e-4)
     assert smoothed or wide.size == narrow.size
+
+
+@pytest.mark.parametrize("unit", [1e-3, 1e3])
+def test_the_search_reaches_as_far_in_any_unit_of_a_feature(unit):
+    circuit, x = QuantumCircuit(1), Parameter("x")
+    circuit.ry(x / unit, 0)
+    clf = SmoothedClassifier(circuit, input_params=[x], noise_on="inputs", seed=0)
+    found = clf.find_error([[0.5 * unit]])
+    assert found.metadata["max_size"] == pytest.approx(np.pi * unit)
+    assert found.size == pytest.approx((np.pi / 2 - 0.5) * unit, rel=0.02)
