@@ -25,7 +25,7 @@ def classifier(*, native, **options):
     (circuit.sx if native else circuit.h)(1)
     options |= {"noise_on": "calibration", "sampler": NoisySimulator(LINE), "shots": 8, "seed": 0}
     return SmoothedClassifier(
-        circuit, input_params=[x], interpret=lambda b: b & 1, theta=[0], **options
+        circuit, input_params=[x], interpret=lambda b: b & 1, theta=[0], sigma=0.05, **options
     )
 
 
@@ -66,5 +66,5 @@ def test_a_run_that_kept_no_classifier_goes_on_where_it_began(call, tmp_path, mo
 def test_an_old_journal_on_calibration_sites_keeps_its_votes(tmp_path):
     path = shutil.copy(Path(__file__).with_name("calibration-b92bb08.jsonl"), tmp_path)
     with pytest.warns(UserWarning, match="went on there"):
-        assert CALLS["journal"](classifier(native=True), path) == 
+        assert CALLS["journal"](classifier(native=True), path) == [[0, 20], [19, 1]]
     assert not list(tmp_path.glob("*.restarted"))
