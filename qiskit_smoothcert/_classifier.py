@@ -5,7 +5,6 @@ runs, and `_methods` and `training` do the work.
 """
 
 import copy
-import math
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
 from contextlib import suppress
@@ -26,7 +25,7 @@ from ._engines.base import Copies
 from ._engines.select import Runner, RunOptions, bare_runner, build_runner, compiler_for
 from ._engines.simulator import NoisySimulator
 from ._execution.budget import Plan
-from ._execution.execute import Controls, plan_for
+from ._execution.execute import Controls, plan_for, where_begun
 from ._execution.job import Job
 from ._execution.streams import Purpose, Seed
 from ._methods.advice import Advice, advise_for_executions, advise_for_tolerance
@@ -427,8 +426,10 @@ class SmoothedClassifier:
         theta = None if self._theta is None else read_theta(self._theta, self._model)
         sigma = per_site("sigma", self._sigma, self._model.site_table)
         controls = self._controls(budget, checkpoint, progress)
-        theta, self.sigma, self._history = fit(self._runner, data, theta, sigma, options, controls)
-        self._theta = read_theta(theta, self._model)
+        fitted, self.sigma, self._history = where_begun(
+            self._runner, controls, lambda on: fit(on, data, theta, sigma, options, controls)
+        )
+        self._theta = read_theta(fitted, self._model)
         self._classes, self._columns = names, columns
         return self
 
@@ -475,7 +476,9 @@ class SmoothedClassifier:
         if num_samples is None:
             num_samples = default_draws(self._runner, table, controls)
         procedure = prediction_procedure(self._runner, num_samples, alpha, rule, table)
-        decision = predict(self._runner, table, procedure, controls)
+        decision = where_begun(
+            self._runner, controls, lambda on: predict(on, table, procedure, controls)
+        )
         if not return_abstained and (unclear := np.count_nonzero(decision.abstained)):
             warn(
                 f"predict abstained on {unclear} of {pub.size} inputs, whose labels are only the "
@@ -518,7 +521,10 @@ class SmoothedClassifier:
         pub, table = self._under_error(self._pub(X, theta), error)
         warn_of_misordered_weights(theta, self._model, self._theta)
         controls = self._controls(budget, journal, progress)
-        return class_scores(self._runner.single, table, controls).reshape(*pub.shape, -1)
+        scores = where_begun(
+            self._runner, controls, lambda on: class_scores(on.single, table, controls)
+        )
+        return scores.reshape(*pub.shape, -1)
 
     def certify(
         self,
@@ -590,8 +596,16 @@ class SmoothedClassifier:
             fault_rate=fault_rate,
         )
         controls = self._controls(budget, journal, progress)
-        certification = Certification(self._runner, [self._pub(X)], options, self.classes, controls)
-        return certification.perform()[0]
+        return self._certification([self._pub(X)], options, controls).perform()[0]
+
+    def _certification(
+        self, pubs: list[Pub], options: CertifyOptions, controls: Controls
+    ) -> Certification:
+        return where_begun(
+            self._runner,
+            controls,
+            lambda on: Certification(on, pubs, options, self.classes, controls),
+        )
 
     def certify_bare(
         self,
@@ -630,7 +644,7 @@ class SmoothedClassifier:
         X: InputsLike,
         smoothed: bool = False,
         *,
-        max_size: float = math.pi,
+        max_size: float | None = None,
         num_samples: int = 1000,
         alpha: float = 0.001,
         rule: str = "votes",
@@ -644,7 +658,8 @@ class SmoothedClassifier:
             X: The inputs.
             smoothed: Whether to change the answer of :meth:`predict`, and not the top class of
                 :meth:`probabilities`.
-            max_size: The largest error to try on any site, in the units of a tolerance.
+            max_size: The largest error to try on any site, in the units of a tolerance. By default
+                it is pi, or for features what turns the slowest one's gates by pi.
             num_samples: If ``smoothed``, the most draws for each prediction. More of them can
                 confirm an error that is nearer to the boundary.
             alpha: If ``smoothed``, the most probability that an input's error is reported and
@@ -691,7 +706,7 @@ class SmoothedClassifier:
         keywords = _with_defaults("certify", options, _CERTIFY_DEFAULTS)
         controls = self._controls(keywords["budget"], keywords["journal"], keywords["progress"])
         settings = _certify_options(keywords)
-        certification = Certification(self._runner, checked, settings, self.classes, controls)
+        certification = self._certification(checked, settings, controls)
 
         def work() -> PrimitiveResult:
             return PrimitiveResult(certification.perform(), {"version": 2})

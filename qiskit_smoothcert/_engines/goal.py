@@ -46,6 +46,14 @@ class Goal:
     def noise(self, sigma: Floats) -> Noise:
         return self.runner.model.noise(sigma, self.idle)
 
+    def as_begun(self, sigma: Floats, recorded_radius: float | None) -> "Goal":
+        """A run whose radius has counted the idle sites goes on counting them."""
+        if self.tolerance is None or recorded_radius is None:
+            return self
+        whole = replace(self, idle=np.zeros_like(self.idle))
+        radius, own = (self.tolerance.radius(goal.noise(sigma)) for goal in (whole, self))
+        return whole if own < radius == recorded_radius else self
+
     @property
     def has_device_faults(self) -> bool:
         """Whether the votes are noiseless, and the faults stand for all the device's noise."""

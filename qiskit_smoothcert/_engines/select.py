@@ -19,7 +19,7 @@ from .._circuits.state_preparation import MAX_QUBITS as MAX_PREPARED_QUBITS
 from .._circuits.wires import walk
 from .._model.error_models import ERROR_MODELS
 from .._model.inputs import InputState
-from .._model.model import Model
+from .._model.model import ConeCompiler, Model
 from .._model.readout import ObservableReadout
 from .._numbers import whole_number
 from .._storage.identity import EngineDescription
@@ -37,6 +37,7 @@ from .samplers.aer import AerAdapter, FakeBackendAdapter, IdealAerAdapter
 from .samplers.choose import adapt
 from .samplers.engine import SamplerEngine, SplitEngine
 from .samplers.ibm import RuntimeAdapter
+from .samplers.idle import acts_along_wires
 from .samplers.reference import StatevectorAdapter
 from .samplers.wrappers import SmoothingAdapter
 from .simulator import (
@@ -467,7 +468,7 @@ def compiler_for(model: Model, noise_on: str, sampler: Any) -> Any:
     """
     if not ERROR_MODELS[noise_on].calibrated or sampler is None:
         return None
-    if (device := adapt(sampler).device) is None:
+    if (device := (adapter := adapt(sampler)).device) is None:
         return None
     circuit = model.placement.circuit if model.noise_on == noise_on else model.circuit
     target, gates = plain_target(device.target), {step.name for step, _, _ in walk(circuit)}
@@ -475,6 +476,9 @@ def compiler_for(model: Model, noise_on: str, sampler: Any) -> Any:
         best_layout(circuit, set(), target) is not None
     ):
         return None
-    return generate_preset_pass_manager(
+    preset = generate_preset_pass_manager(
         2, target=target, seed_transpiler=TRANSPILER_SEED, qubits_initially_zero=False
     )
+    # A simulator's noise may be meant to bring other qubits to the readout.
+    may_cut = acts_along_wires(adapter) or not adapter.capabilities.simulated
+    return ConeCompiler(preset) if may_cut else preset

@@ -6,11 +6,9 @@ arguments, so that no error comes after a draw has been paid for.
 
 import logging
 import math
-from contextlib import closing
 from dataclasses import dataclass, fields, replace
 from functools import partial
 from itertools import compress
-from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
@@ -33,8 +31,6 @@ from .._notes import Note, announce
 from .._numbers import Floats, Ints
 from .._results.certificates import Certificates
 from .._results.record import Record, procedure_metadata
-from .._storage.files import has_content
-from .._storage.journal import Journal
 from .._storage.schemas import CertificateMetadata
 from ..stats._procedure import Decision, Procedure
 from ..stats._settings import FIXED_METHODS, checked_alpha
@@ -128,24 +124,6 @@ class CertifyOptions:
         return Sampling(goal.voter, table, votes, Purpose.CERTIFICATION, seed)
 
 
-def _recorded(controls: Controls, name: str) -> Any:
-    """An entry of the identity of the run that a call resumes, if it resumes one."""
-    if controls.path is None or not has_content(Path(controls.path).expanduser()):
-        return None
-    with closing(Journal(controls.path)) as journal:
-        return next((identity.get(name) for identity in journal.earlier_identities()), None)
-
-
-def _as_begun(goal: Goal, table: InputTable, controls: Controls) -> Goal:
-    """A run whose target radius has counted the idle sites goes on counting them."""
-    if goal.tolerance is None or not goal.idle.any():
-        return goal
-    whole = replace(goal, idle=np.zeros_like(goal.idle))
-    target = goal.tolerance.radius(whole.noise(table.sigma[0]))
-    is_larger = target > goal.tolerance.radius(goal.noise(table.sigma[0]))
-    return whole if is_larger and target == _recorded(controls, "target_radius") else goal
-
-
 def _draws_in(seconds: float, runner: Runner, table: InputTable) -> int:
     """The draws for every input that take so long on a device."""
     a_draw = seconds_a_draw(runner, table) * len(table) / runner.engine.info.copies
@@ -165,7 +143,7 @@ def default_draws(runner: Runner, table: InputTable, controls: Controls) -> int:
 
     Its bounds hold wherever it stops, so the cap has no effect on alpha or on a clear input.
     """
-    if (recorded := _recorded(controls, "num_samples")) in (PREDICTION_DRAWS, PATIENT_DRAWS):
+    if (recorded := controls.recorded("num_samples")) in (PREDICTION_DRAWS, PATIENT_DRAWS):
         return int(recorded)
     # With a budget, a simulator rehearses what the device would do.
     if not runner.engine.info.fast or controls.budget is not None:
@@ -263,7 +241,10 @@ class Certification:
         controls: Controls,
     ) -> None:
         table = InputTable.of(runner.model, pubs)
-        self._goal = goal = _as_begun(options.goal(runner, table), table, controls)
+        goal = options.goal(runner, table)
+        if goal.tolerance is not None and goal.idle.any():
+            goal = goal.as_begun(table.sigma[0], controls.recorded("target_radius"))
+        self._goal = goal
         self._task = options.sampling(goal, table, controls.seed.value)
         self._pubs, self._classes = pubs, classes
         self._angle_lengths = checked_angle_lengths(table, goal.idle)

@@ -331,7 +331,10 @@ def _outline_of(identity: Identity) -> Identity:
 def _require_unambiguous(identity: Identity, file: str, *, simulated: bool) -> None:
     """Starting again is free on a simulator alone, so only there does the engine's doubt count."""
     in_doubt = _has_ambiguous_circuits(identity)
-    if simulated and (in_doubt or identity.entries["engine details"]):
+    engine = identity.entries["engine details"]
+    # Physical sites bring ordinary expressions into the compiled circuit, which leave no doubt.
+    unrecorded = engine and any(detail.kind != "expression" for detail in engine.parts)
+    if simulated and (in_doubt or unrecorded):
         raise Unidentifiable(file)
     if in_doubt:
         raise Refusal(

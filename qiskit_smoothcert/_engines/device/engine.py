@@ -21,6 +21,7 @@ from ..._model.sites import SIGMAS_INSIDE_LIMITS, physical_gates
 from ..._notes import Note, warn
 from ..._numbers import Bools, Floats
 from ..base import Batch, Cost, Engine, EngineInfo, Footprint
+from .binding import BindableCircuit
 from .compiling import CompiledModel
 from .copies import most_draws
 from .measure import BasisMeasurement
@@ -42,6 +43,9 @@ _LOCAL_STATES = 16
 
 class CompiledEngine(Engine):
     """Limits, costs and caveats of a compiled model."""
+
+    _sized: tuple[tuple[BindableCircuit, ...], int] = (), 0
+    """The last circuits whose rows in a job were counted, with that number."""
 
     def __init__(self, compiled: CompiledModel) -> None:
         self.compiled = compiled
@@ -162,11 +166,14 @@ class CompiledEngine(Engine):
             rows = min(_LOCAL_ROWS, _LOCAL_EXECUTIONS // executions, max(32, 2**24 >> qubits))
             return max(1, rows), max(1, rows) if states is None else _LOCAL_STATES
         slowest = max(inputs, key=lambda circuits: circuits.seconds)
-        if states is None:
+        sized, rows = self._sized
+        if sized is not slowest.bindables:
             rows = device.most_rows(slowest.bindables, compiled.shots)
+            self._sized = slowest.bindables, rows
+        if states is None:
             return (rows, rows) if copies == 1 else (most_draws(rows, copies),) * 2
         gates = max(sum(len(r.circuit.data) for r in c.bindables) for c in inputs)
-        return device.most_rows(slowest.bindables, compiled.shots), most_circuits(gates)
+        return rows, most_circuits(gates)
 
     def check_states(self, states: tuple[InputState, ...]) -> None:
         if self.compiled.adapter.device is None:
