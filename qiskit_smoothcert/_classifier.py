@@ -882,7 +882,7 @@ class SmoothedClassifier:
         copies = None
         if options.copies.asked != 1 or options.copies.layouts:
             layouts = [list(layout) for layout in options.copies.layouts]
-            copies = StoredCopies(**options.copies._asdict() | {"layouts": layouts})
+            copies = StoredCopies.model_validate(options.copies._asdict() | {"layouts": layouts})
         saved = SavedClassifier(
             model=self._model,
             theta=self._theta,
@@ -943,7 +943,9 @@ class SmoothedClassifier:
         options = RunOptions(sampler, saved.shots, saved_engine=saved.engine)
         if saved.copies is not None:
             layouts = tuple(map(tuple, saved.copies.layouts))
-            options = replace(options, copies=Copies(**dict(saved.copies) | {"layouts": layouts}))
+            options = replace(
+                options, copies=Copies(**dict(saved.copies))._replace(layouts=layouts)
+            )
         loaded._set_up(with_head(saved.model, head, path), saved.theta, saved.sigma, options)
         return loaded
 

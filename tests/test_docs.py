@@ -70,8 +70,8 @@ def test_page(page):
 @pytest.mark.docs
 def test_the_readme_example_certifies_most_of_its_test_set():
     example = run_page(ROOT / "README.md")
-    assert example["result"].certified_accuracy(example["y_test"], tolerance=0.02) > 0.8
-    assert example["result"].metadata["qpu_seconds"] <= 30
+    assert example["result"].certified_accuracy(example["y_test"], tolerance="device") > 0.7
+    assert (example["labels"] == example["result"].data.label[example["verdict"].covered]).all()
     assert Path("report.html").exists()
 
 

@@ -294,7 +294,7 @@ def _sizes(record: Record, correct: Bools | None) -> Iterator[str]:
             f"the sizes here are not the most that could be proven. To find that, certify without "
             f"a {goal}.",
         )
-    elif count := np.count_nonzero(record.decision.counts.max(axis=1) == procedure.num_samples):
+    elif count := int(np.sum(record.decision.counts.max(axis=1) == procedure.num_samples)):
         yield _tag(
             "p",
             f"All {procedure.num_samples:,} draws agreed for {_count(count, 'result')}. Their "

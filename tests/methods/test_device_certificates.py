@@ -289,7 +289,9 @@ def test_training_for_the_device_covers_it_and_costs_nothing(optimizer, tmp_path
     clf.fit(X, y, **asked, checkpoint=tmp_path / "fit.json")
     assert clf.certify(X, tolerance="device").certified_accuracy(y, tolerance="device") == 1
     with pytest.raises(ValueError, match="differs in"):
-        clf.fit(X, y, **asked, checkpoint=tmp_path / "fit.json", fault_rate=0.01)
+        clf.with_options(sampler=NoisySimulator(backend(0.6, 2))).fit(
+            X, y, **asked, checkpoint=tmp_path / "fit.json"
+        )
 
 
 def test_a_fault_rate_in_training_takes_the_ruined_shots_off_each_lead():

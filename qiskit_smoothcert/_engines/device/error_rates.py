@@ -10,16 +10,14 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
-from qiskit import QuantumCircuit
 
 from ..._circuits.light_cone import Action, light_cone, noisy_action
 from ..._model.inputs import InputState
-from ..._model.readout import OutcomeReadout
+from ..._model.readout import OutcomeReadout, Readout
 from ..._model.sites import AMPLITUDE, VIRTUAL_GATE, Site
 from ..._numbers import Floats
 from .compiling import CompiledModel
-from .placement import moved
-from .target import Device, waits
+from .target import Device, TimedStep, longest_path, waits
 
 DRIFT_FACTOR = 1.5
 """The fault rate to certify takes every operation to be so much worse than it is published."""
@@ -84,16 +82,15 @@ def shot_fault(
     compiled: CompiledModel, device: Device, states: Sequence[InputState] | None, factor: float
 ) -> Fault:
     """That of the worst copy, basis and input, if each operation errs `factor` times as often."""
-    faults, width = [], compiled.base.circuit.num_qubits
+    faults = []
     places = [dict(zip(compiled.layout, layout, strict=True)) for layout in compiled.layouts]
     inputs: Sequence[InputState | None] = states or [None]
     for state in dict.fromkeys(inputs):
         for bindable in compiled.circuits(state).bindables:
-            copies = [bindable.circuit, *(moved(bindable.circuit, p, width) for p in places[1:])]
-            # Copies that run side by side may wait for the slowest.
-            duration = max(device.duration(copy) or 0 for copy in copies)
-            for copy in copies:
-                exposed = exposure(compiled, copy, device, duration)
+            copies = [list(device.timed(bindable.circuit, place)) for place in places]
+            duration = max(map(longest_path, copies))  # Copies may wait for the slowest.
+            for steps in copies:
+                exposed = exposure(compiled.model.readout, steps, duration)
                 hazards = {key: n * hazard(device, key, factor) for key, n in exposed.items() if n}
                 name, qubits = max(hazards, key=hazards.__getitem__)
                 rate = -math.expm1(-sum(hazards.values()))
@@ -101,16 +98,12 @@ def shot_fault(
     return max(faults)
 
 
-def exposure(
-    compiled: CompiledModel, circuit: QuantumCircuit, device: Device, duration: float
-) -> dict[Operation, float]:
+def exposure(readout: Readout, steps: list[TimedStep], duration: float) -> dict[Operation, float]:
     """How much of each operation can ruin a shot; 0 if it runs, but no wire leads to the answer.
 
     A qubit idles for as long as any schedule of this `duration` could make it.
     """
-    readout = compiled.model.readout
-    steps = list(device.timed(circuit))
-    deciding = set(range(circuit.num_clbits))
+    deciding = {clbit for step in steps for clbit in step.clbits}
     if isinstance(readout, OutcomeReadout):
         deciding = set(readout.deciding_clbits)
     actions = []

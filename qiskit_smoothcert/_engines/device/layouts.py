@@ -16,7 +16,7 @@ from ..._model.sites import AMPLITUDE, SIGMAS_INSIDE_LIMITS, Site
 from ..._numbers import Floats
 from .compiling import CompiledModel, Layout
 from .error_rates import DRIFT_FACTOR, Operation, benchmarked_gate, ceiling, exposure, hazard
-from .target import Device
+from .target import Device, longest_path
 
 _SQUARED_RADIUS_IN_FAULTS = 0.05  # One unit of it loses about as many inputs as this fault rate.
 _UNKNOWN_COST = 10.0  # That of a missing rate, so that it is taken only if nothing else fits.
@@ -32,8 +32,8 @@ class LayoutSearch:
         self._costs: dict[tuple[int, ...], Floats] = defaultdict(float)  # type: ignore[arg-type]
         exposed: dict[Operation, float] = defaultdict(float)
         for bindable in compiled.circuits(None).bindables:
-            duration = device.duration(bindable.circuit) or 0
-            for key, amount in exposure(compiled, bindable.circuit, device, duration).items():
+            steps = list(device.timed(bindable.circuit))
+            for key, amount in exposure(compiled.model.readout, steps, longest_path(steps)).items():
                 exposed[key] = max(exposed[key], amount)
         hazards, squares = cache(self._hazards), cache(self._squared_radii)
         for (name, qubits), amount in exposed.items():

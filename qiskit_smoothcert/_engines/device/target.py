@@ -5,7 +5,7 @@ An adapter has a `Device` if its backend has particular qubits and gates, be it 
 
 import math
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -152,9 +152,12 @@ class Device:
                 return f"{self.name} has no {instruction.name} on the qubits {qubits}"
         return None
 
-    def timed(self, circuit: QuantumCircuit) -> Iterator[TimedStep]:
-        """Each instruction, those of every branch once."""
-        for instruction, qubits, clbits in walk(circuit):
+    def timed(
+        self, circuit: QuantumCircuit, places: Mapping[int, int] | None = None
+    ) -> Iterator[TimedStep]:
+        """Each instruction, those of every branch once, with some qubits in other `places`."""
+        for instruction, own, clbits in walk(circuit):
+            qubits = [places.get(qubit, qubit) for qubit in own] if places else own
             seconds = getattr(self.properties_of(instruction.name, tuple(qubits)), "duration", None)
             if instruction.name == "delay":
                 length, unit = instruction.params[0], instruction.operation.unit
@@ -168,7 +171,7 @@ class Device:
         steps = list(self.timed(circuit))
         if all(getattr(self.properties_of(*step[:2]), "duration", None) is None for step in steps):
             return None
-        return max(wait + step.seconds for wait, step in zip(waits(steps), steps, strict=True))
+        return longest_path(steps)
 
     def seconds_per_execution(self, circuit: QuantumCircuit) -> float:
         """The delay between shots, the reset that begins each, and the circuit."""
@@ -285,6 +288,10 @@ def waits(steps: Iterable[TimedStep]) -> list[float]:
         found.append(max((clock.get(qubit, 0.0) for qubit in step.qubits), default=0.0))
         clock.update(dict.fromkeys(step.qubits, found[-1] + step.seconds))
     return found
+
+
+def longest_path(steps: Sequence[TimedStep]) -> float:
+    return max(wait + step.seconds for wait, step in zip(waits(steps), steps, strict=True))
 
 
 def device_of(backend: BackendV2, rep_delay: float | None = None) -> Device | None:

@@ -144,7 +144,9 @@ class _Rounds(NamedTuple):
         was_chosen = self.compiled.model.error_model.calibrated or len(self.compiled.layouts) > 1
         for bindable in bindables:
             violation = device.violation(bindable.circuit)
-            if violation := violation or (was_chosen and device.stale_gate(bindable.circuit)):
+            if violation is None and was_chosen:
+                violation = device.stale_gate(bindable.circuit)
+            if violation:
                 raise ValueError(
                     f"the compiled circuit no longer fits the device: {violation}; wait for its "
                     "next calibration, or start again with a new classifier and journal"

@@ -116,9 +116,8 @@ class RuntimeAdapter(Adapter):
             return self.notes[0].code.replace("-", " ")
         if self.option("experimental") or self.option("simulator.layer_noise_model"):
             return "experimental options or a noise model of its own"
-        return self.first_detail(circuits) or (
-            self.inner and self.inner.beyond_its_calibration(circuits)
-        )
+        local = None if self.inner is None else self.inner.beyond_its_calibration(circuits)
+        return self.first_detail(circuits) or local
 
     @property
     def max_execution_time(self) -> float:

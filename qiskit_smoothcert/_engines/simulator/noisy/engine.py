@@ -199,7 +199,7 @@ class NoisyEngine(CompiledEngine, Simulator):
     def capacity(self, states: tuple[InputState, ...] | None) -> tuple[int, int]:
         """A device's job, or else a batch of some tens of milliseconds."""
         rows, inputs = super().capacity(states)
-        if self.compiled.adapter.device is not None and not self._exact_votes:
+        if self.info.queued:
             return rows, inputs
         rows = self.kernel.capacity(states)
         return rows, rows if states is None else inputs
