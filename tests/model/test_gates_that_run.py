@@ -9,6 +9,7 @@ from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter
 from qiskit.circuit.library import CZGate, SXGate, XGate
 from qiskit.quantum_info import DensityMatrix, Pauli, SparsePauliOp, Statevector, random_statevector
+from qiskit.transpiler import PassManager
 from qiskit_aer import AerSimulator
 from qiskit_aer.noise import LocalNoisePass, NoiseModel, amplitude_damping_error, pauli_error
 
@@ -229,8 +230,9 @@ def test_a_noise_pass_on_a_gate_that_runs_as_a_pulse_is_refused():
 @pytest.mark.parametrize("noise_on", ["calibration", "pulses"])
 def test_a_label_does_not_hide_a_pulse_from_a_backends_error(noise_on):
     backend, circuit = fractional(LINE, noise_info=True), QuantumCircuit(1)
-    backend.target["rx"][0,].error = 0.1  # It shrinks the Bloch vector by a fifth.
-    backend.target["measure"][0,].error = 0.0
+    for qubits, properties in backend.target["rx"].items():
+        properties.error = 0.1  # It shrinks the Bloch vector by a fifth.
+        backend.target["measure"][qubits].error = 0.0
     circuit.append(SXGate(label="first"), [0])
     circuit.sx(0)
     classifier = SmoothedClassifier(circuit, noise_on=noise_on, sampler=NoisySimulator(backend))
@@ -248,9 +250,8 @@ def test_a_bare_bound_on_a_backend_has_each_gates_own_noise():
     state = AerSimulator(noise_model=noise).run(unmeasured).result().data()["density_matrix"]
     contrast = abs(state.expectation_value(Pauli("IZ")))
     contrast *= 1 - 2 * backend.target["measure"][0,].error
-    classifier = calibrated(
-        circuit, sampler=NoisySimulator(backend), sites=["phase:q0-q1:q0", "coupling:q0-q1"]
-    )
+    in_place = {"sampler": NoisySimulator(backend), "pass_manager": PassManager()}
+    classifier = calibrated(circuit, **in_place, sites=["phase:q0-q1:q0", "coupling:q0-q1"])
     found = classifier.certify_bare(None).largest_error(order=1)[0]
     assert found == pytest.approx(np.arcsin(contrast) / 6, rel=0.01)
 

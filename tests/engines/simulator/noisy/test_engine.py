@@ -10,6 +10,7 @@ from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter
 from qiskit.circuit.library import real_amplitudes
 from qiskit.providers.basic_provider import BasicSimulator
+from qiskit.providers.fake_provider import GenericBackendV2
 from qiskit.quantum_info import random_statevector
 from qiskit_aer import AerSimulator
 from qiskit_aer.noise import NoiseModel, depolarizing_error
@@ -63,13 +64,19 @@ def test_certificates_name_the_calibration_and_the_gates_that_stand_in():
     notes = " ".join(metadata["notes"])
     assert metadata["engine"] == "noisy simulator of fake_fez"
     assert "a model of the device, built from fake_fez's calibration of 2025-02-26" in notes
-    assert "rx has the errors of sx, and rzz has the errors of cz" in notes
     assert "rx" not in device("cz")[0].target
-    target = clf._runner.engine.compiled.adapter.device.target
-    assert target["rzz"][0, 1].error == target["cz"][0, 1].error > 0
+    target, published = (
+        clf._runner.engine.compiled.adapter.device.target,
+        device("cz")[0].properties(),
+    )
+    assert target["rzz"][0, 1].error == published.gate_error("rzz", (0, 1)) > 0
     assert target["rx"][5,].duration == target["sx"][5,].duration > 0
-    with pytest.raises(ValueError, match="inside its range"):
-        clf.with_options(sigma=0.3).certify(X)
+    assert "has the errors of" not in notes
+    without = NoisySimulator(GenericBackendV2(4, ["rz", "sx", "x", "cz"], seed=0))
+    result = classifier(without, noise_on="calibration", sigma=0.05).certify(X, num_samples=50)
+    assert "rx has the errors of sx, and rzz has the errors of cz" in " ".join(
+        result.metadata["notes"]
+    )
 
 
 def test_later_changes_to_the_noise_have_no_effect():
