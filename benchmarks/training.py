@@ -37,57 +37,73 @@ def digits(_):
     X, X_test, y, y_test = split_digits()
     circuit, readout = reuploading()
     show("Optimizer", "Components", "Median accuracy", "Worst", "Seconds of a fit")
-    for optimizer in ("snes", "gradient"):
-        for whiten in (True, False):
-            training, test = components(X, X_test, whiten=whiten)
-            accuracies, seconds = [], []
-            for seed in SEEDS:
-                # Other seeds for raw components, which would otherwise repeat the same fits.
-                model = SmoothedClassifier(circuit, seed=seed + 5 * (not whiten), **readout)
-                start = time.process_time()
-                model.fit(training, y, optimizer=optimizer, iterations=ITERATIONS, progress=False)
-                seconds.append(time.process_time() - start)
-                labels, _ = model.predict(test, num_samples=300, return_abstained=True)
-                accuracies.append(np.mean(labels == y_test))
-            figures = f"{np.median(accuracies):.1%}", f"{min(accuracies):.1%}"
-            show(optimizer, "whitened" if whiten else "raw", *figures, f"{np.median(seconds):.1f}")
-
-
-def measure_reference():
-    """For each error model, the mean seconds, accuracy and median tolerance of the default fit."""
-    circuit, readout = encoded_ansatz()
-    X, X_test, y, y_test = breast_cancer()
-    compiler = generate_preset_pass_manager(2, FakeFez(), seed_transpiler=0)
-    rows = {}
-    for noise_on, options in {"calibration": {"pass_manager": compiler}, "parameters": {}}.items():
-        untrained = SmoothedClassifier(circuit, noise_on=noise_on, **options, **readout)
-        untrained.with_options().fit(X, y, iterations=10)  # Loads the kernels, untimed.
-        runs = []
+    for optimizer, whiten in (("snes", True), ("snes", False), ("gradient", False)):
+        training, test = components(X, X_test, whiten=whiten)
+        accuracies, seconds = [], []
         for seed in SEEDS:
-            model, start = untrained.with_options(seed=seed), time.process_time()
-            model.fit(X, y, iterations=ITERATIONS, progress=False)
-            seconds = time.process_time() - start
-            result = model.certify(X_test, num_samples=size(10_000, smoke=100), progress=False)
-            accuracy = result.metrics(y_test).accuracy
-            runs.append([seconds, accuracy, np.median(result.largest_error())])
-        rows[noise_on] = np.mean(runs, axis=0).tolist()
-    return rows
+            # Other seeds for raw components, which would otherwise repeat the same fits.
+            model = SmoothedClassifier(circuit, seed=seed + 5 * (not whiten), **readout)
+            start = time.process_time()
+            model.fit(training, y, optimizer=optimizer, iterations=ITERATIONS, progress=False)
+            seconds.append(time.process_time() - start)
+            labels, _ = model.predict(test, num_samples=300, return_abstained=True)
+            accuracies.append(np.mean(labels == y_test))
+        figures = f"{np.median(accuracies):.1%}", f"{min(accuracies):.1%}"
+        show(optimizer, "whitened" if whiten else "raw", *figures, f"{np.median(seconds):.1f}")
+
+
+def reference_classifiers():
+    circuit, readout = encoded_ansatz()
+    compiler = generate_preset_pass_manager(2, FakeFez(), seed_transpiler=0)
+    return {
+        "calibration": SmoothedClassifier(
+            circuit, noise_on="calibration", pass_manager=compiler, **readout
+        ),
+        "parameters": SmoothedClassifier(circuit, **readout),
+    }
+
+
+def reference_fits(untrained):
+    """The seconds, theta and sigma of each seed's default fit."""
+    X, _, y, _ = breast_cancer()
+    untrained.with_options().fit(X, y, iterations=10)  # Loads the kernels, untimed.
+    fits = []
+    for seed in SEEDS:
+        model, start = untrained.with_options(seed=seed), time.process_time()
+        model.fit(X, y, iterations=ITERATIONS, progress=False)
+        sigma = dict(zip(model.sites, model.sigma.tolist(), strict=True))
+        fits.append((time.process_time() - start, model.theta.tolist(), sigma))
+    return fits
+
+
+def reference_fits_of(checkout, sites):
+    # Its package comes first on the path, and this script's own folder after that is imported.
+    code = (
+        f"import json, sys; sys.path.insert(0, {str(checkout)!r}); import qiskit_smoothcert; "
+        "del sys.path[0]; from benchmarks.training import reference_classifiers, reference_fits; "
+        f"print(json.dumps(reference_fits(reference_classifiers()[{sites!r}])))"
+    )
+    return json.loads(subprocess.check_output([sys.executable, "-c", code]))
 
 
 def reference(beside):
-    found = {"this checkout": measure_reference()}
-    if beside is not None:
-        # Its package comes first on the path, and this script's own folder after it.
-        code = (
-            f"import json, sys; sys.path.insert(0, {str(beside)!r}); import qiskit_smoothcert; "
-            "del sys.path[0]; from benchmarks.training import measure_reference; "
-            "print(json.dumps(measure_reference()))"
-        )
-        found[str(beside)] = json.loads(subprocess.check_output([sys.executable, "-c", code]))
-    show("Code", "Sites", "Seconds of a fit", "Accuracy", "Median tolerance")
-    for name, rows in found.items():
-        for sites, (seconds, accuracy, tolerance) in rows.items():
-            show(name, sites, f"{seconds:.2f}", f"{accuracy:.1%}", f"{tolerance:.3f}")
+    """This checkout certifies all models, since releases may differ in what a tolerance means."""
+    _, X, _, y = breast_cancer()
+    show("Sites", "Code", "Seconds of a fit", "Accuracy", "Median tolerance")
+    for sites, untrained in reference_classifiers().items():
+        found = {"this checkout": reference_fits(untrained)}
+        if beside is not None:
+            found[str(beside)] = reference_fits_of(beside, sites)
+        for name, fits in found.items():
+            runs = []
+            for seed, (seconds, theta, sigma) in enumerate(fits):
+                model = untrained.with_options(theta=theta, sigma=sigma, seed=seed)
+                result = model.certify(X, num_samples=size(10_000, smoke=100), progress=False)
+                runs.append(
+                    [seconds, result.metrics(y).accuracy, np.median(result.largest_error())]
+                )
+            seconds, accuracy, tolerance = np.mean(runs, axis=0)
+            show(sites, name, f"{seconds:.2f}", f"{accuracy:.1%}", f"{tolerance:.3f}")
 
 
 class Finished(Exception):

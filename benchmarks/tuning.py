@@ -1,4 +1,4 @@
-"""The training defaults beside their neighbours, on validation data of three tasks.
+"""The training defaults beside their neighbours, on validation data of four tasks.
 
 Run ``python -m benchmarks.tuning``. Each cell is the mean over three training sets of the
 accuracy, V^(1/D) and smallest semi-axis, from 1,000 draws at alpha 0.001. It uses no test data.
@@ -17,12 +17,14 @@ from qiskit_smoothcert.library import cluster_phase_dataset, qcnn
 from qiskit_smoothcert.training import SNES, Gradient
 
 from ._sizes import ITERATIONS, size
+from ._tasks import components, reuploading, split_digits
 
 RUNS = size(3, smoke=1)
 DRAWS = size(1000, smoke=20)
 PHASE_QUBITS = size(8, smoke=4)
 SETTINGS = {
     "snes": {},
+    "snes, update='paper'": {"optimizer": SNES(update="paper")},
     "snes, robustness=0.2": {"robustness": 0.2},
     "snes, robustness=3": {"robustness": 3},
     "snes, eta_theta=0.5": {"optimizer": SNES(eta_theta=0.5)},
@@ -57,6 +59,15 @@ def digits(run):
     return split(encoding, efficient_su2(6, reps=4), angles, y, 300, run)
 
 
+def ten_digits(run):
+    X, _, y, _ = split_digits()
+    training, validation = np.split(np.random.default_rng(100 + run).permutation(len(y)), [1200])
+    raw = components(X[training], X[validation], whiten=False)
+    circuit, readout = reuploading()
+    classifier = SmoothedClassifier(circuit, seed=100 + run, **readout)
+    return classifier, (raw[0], y[training]), (raw[1], y[validation])
+
+
 def split(encoding, ansatz, X, y, num_training, run):
     classes = len(set(y))
     classifier = SmoothedClassifier(
@@ -79,7 +90,10 @@ def measure(classifier, training, validation, options):
 
 
 def main():
-    tasks = {task.__name__: [task(run) for run in range(RUNS)] for task in (phases, iris, digits)}
+    tasks = {
+        task.__name__: [task(run) for run in range(RUNS)]
+        for task in (phases, iris, digits, ten_digits)
+    }
     print(" " * 26 + "".join(f"{name:>24}" for name in tasks))
     for name, options in SETTINGS.items():
         cells = (
