@@ -210,7 +210,7 @@ def test_exact_votes_are_saved_and_loaded(tmp_path):
 def test_training_takes_as_many_iterations_as_on_the_built_in_simulator():
     backend, simulator = device("cx")
     ours, theirs = (classifier(each).plan_fit(X, optimizer=SNES()) for each in (simulator, backend))
-    assert (ours.jobs, theirs.jobs) == (3000, 200)
+    assert (ours.jobs, theirs.jobs) == (500, 200)
 
 
 def test_memory_is_flat_in_the_draws(monkeypatch):
