@@ -118,14 +118,6 @@ def expanded(operator: Observable) -> SparsePauliOp:
     return SparsePauliOp(paulis, np.asarray(strings.coeffs)).simplify(atol=0, rtol=0)
 
 
-def expanded_terms(operator: Observable) -> list[tuple[str, float]]:
-    """``expanded(operator).to_list()``, without a call for each string."""
-    strings = expanded(operator)
-    letters = np.ascontiguousarray(np.array([*LETTERS])[letter_indices(strings)[:, ::-1]])
-    labels = letters.view(f"U{strings.num_qubits}")[:, 0].tolist()
-    return list(zip(labels, strings.coeffs.real.tolist(), strict=True))
-
-
 def letter_indices(operator: Observable) -> NDArray[np.uint8]:
     """For each term and qubit, its place among the `LETTERS`."""
     if isinstance(operator, ProjectorSum):

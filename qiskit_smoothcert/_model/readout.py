@@ -21,9 +21,7 @@ from .._numbers import Bools, Floats, Ints, whole_number
 from .projectors import (
     Observable,
     ProjectorSum,
-    count_projectors,
     expanded,
-    expanded_terms,
     letter_indices,
     of_one_kind,
     split_off_projectors,
@@ -39,7 +37,6 @@ _MAX_MIXED_CLASSES = 64  # Each class takes a least-squares fit over all the oth
 _MAX_DENSE_QUBITS = 10  # An operator that is not diagonal is diagonalized whole.
 _MAX_DIAGONAL_QUBITS = 20  # A diagonal one is only listed.
 _MAX_OPERATIONS = 2**28  # Terms times basis states, which is the cost of building the matrix.
-_MAX_DESCRIBED_PROJECTORS = 16  # Up to here, an observable is known by its Pauli strings.
 
 Interpret: TypeAlias = Callable[[int], Any]
 
@@ -332,12 +329,9 @@ def hermitian(given: object) -> Observable:
 def describe_readout(readout: Readout) -> Iterator[object]:
     """The parts that define a readout; one too wide to tabulate is known only by its probes."""
     if isinstance(readout, ObservableReadout):
+        # Shots measure a projector otherwise than its Pauli strings, so it is not known by them.
         for operator in readout.operators:
-            terms = operator.to_list()
-            labels = operator.terms if isinstance(operator, ProjectorSum) else ()
-            if 0 < max(map(count_projectors, labels), default=0) <= _MAX_DESCRIBED_PROJECTORS:
-                terms = expanded_terms(operator)
-            yield sorted((label, float(c.real) + 0.0) for label, c in terms)
+            yield sorted((label, float(c.real) + 0.0) for label, c in operator.to_list())
         return
     yield readout.clbits, readout.num_classes
     if readout.table is not None:

@@ -6,7 +6,7 @@ random class, and rounding must never settle a vote.
 
 import numpy as np
 
-from .._numbers import Floats, Ints
+from .._numbers import Bools, Floats, Ints
 from .head import Head, Voter
 
 # Scores closer than this, times the readout's scale, are tied. An exact engine must resolve a
@@ -25,19 +25,28 @@ def sample_shots(probabilities: Floats, shots: int, rng: np.random.Generator) ->
     return rng.multinomial(shots, chances)[..., 1:] / shots
 
 
-def cast_votes(scores: Floats, voter: Voter, rng: np.random.Generator) -> Ints:
-    """The class with the top score in each row, ties going to a uniformly random one of them.
-
-    For a model, the scores are its `class_scores` and the voter is its `voter`.
-    """
+def _leaders(scores: Floats, voter: Voter) -> tuple[Bools, Floats]:
+    """Whether each class, on the first axis, has or ties with a row's top score, and that score."""
     by_class = np.ascontiguousarray(scores.T)
     best = by_class.max(axis=0)
     if not np.isfinite(best).all():
         raise RuntimeError("the engine returned scores that are not finite, so no vote was taken")
     if isinstance(voter, Head):  # Nothing bounds its scores, and it may use single precision.
-        leads = by_class >= best - voter.rounding * np.maximum(np.abs(best), voter.scale)
-    else:
-        leads = by_class >= best - TIE_TOLERANCE * voter.scale
+        return by_class >= best - voter.rounding * np.maximum(np.abs(best), voter.scale), best
+    return by_class >= best - TIE_TOLERANCE * voter.scale, best
+
+
+def count_ties(scores: Floats, voter: Voter) -> int:
+    """The rows whose top scores tie."""
+    return int(np.count_nonzero(_leaders(scores, voter)[0].sum(axis=0) > 1))
+
+
+def cast_votes(scores: Floats, voter: Voter, rng: np.random.Generator) -> Ints:
+    """The class with the top score in each row, ties going to a uniformly random one of them.
+
+    For a model, the scores are its `class_scores` and the voter is its `voter`.
+    """
+    leads, best = _leaders(scores, voter)
     votes: Ints = (leads * np.arange(len(leads))[:, None]).sum(axis=0)
     tied = np.flatnonzero(leads.sum(axis=0) > 1)
     if tied.size:

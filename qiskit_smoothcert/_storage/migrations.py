@@ -292,6 +292,13 @@ def _require_same(identity: Identity, settings: Json, file: str) -> None:
     try:
         identity.require(_comparable(settings), file)
     except Refusal as refusal:
+        readout = identity.model.readout
+        if isinstance(readout, ObservableReadout) and readout.has_projectors:
+            raise Refusal(
+                f"{refusal}. The release that wrote it measured a projector on many qubits as its "
+                "Pauli strings; to go on with the same run, pass "
+                "SparsePauliOp.from_sparse_observable(observable) in its place"
+            ) from None
         if identity.model.turned_qubits or "preparations" in str(refusal):
             refusal.add_note(
                 "The release that wrote it had no sites in a change of basis or a preparation, so "

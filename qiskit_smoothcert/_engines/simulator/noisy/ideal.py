@@ -5,11 +5,13 @@ from functools import partial
 import numpy as np
 from qiskit import QuantumCircuit
 
+from ...._circuits.flatten import flattened
 from ...._model.inputs import InputState
 from ...._model.model import Model
 from ...._model.readout import ObservableReadout, OutcomeReadout
 from ...device.measure import BasisMeasurement, basis_measurements, measurement_bases
 from ..angles import AngleTable
+from ..arrays import WIDEST_GATE
 from ..gates import MAX_QUBITS, ReachingGates
 from .channels import Channels, operations_of
 from .live import LiveQubits
@@ -38,5 +40,6 @@ def _measurements(readout: ObservableReadout) -> list[BasisMeasurement]:
 def _prepare(model: Model, state: InputState) -> Preparation:
     if isinstance(state.given, QuantumCircuit) and state.given.num_qubits > MAX_QUBITS:
         placed = QuantumCircuit(model.template.num_qubits).compose(state.given, model.input_qubits)
-        return Preparation.of(placed, Channels())
+        wide = {s.name for s in placed.data if s.is_standard_gate() and len(s.qubits) > WIDEST_GATE}
+        return Preparation.of(flattened(placed, also=wide), Channels())
     return Preparation([(state.amplitudes, model.input_qubits)], [])

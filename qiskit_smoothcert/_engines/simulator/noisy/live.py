@@ -144,14 +144,10 @@ class LiveQubits:
         """
         is_narrow = len(self._model.input_qubits) <= max_qubits
         if is_narrow and self.expects_states and self._from_states is None:
-            raise UnsupportedError(self._too_wide_for_amplitudes)
-
-    @property
-    def _too_wide_for_amplitudes(self) -> str:
-        return (
-            f"it needs {len(self._qubits)} live qubits if the input is a state, and the limit is "
-            f"{MAX_LIVE_QUBITS}"
-        )
+            raise UnsupportedError(
+                f"it needs {len(self._qubits)} live qubits if the input is a state, and the limit "
+                f"is {MAX_LIVE_QUBITS}"
+            )
 
     def _multiply_adds(self, plan: _Plan, *, approximate: bool = False) -> int:
         """The work of one draw."""
@@ -360,13 +356,10 @@ class LiveQubits:
         """The kernel for the state's own gates and then the circuit's."""
         with self._lock:
             if state not in self._by_state:
-                amplitudes, operations = self._prepare(state)
-                if amplitudes:
-                    raise UnsupportedError(self._too_wide_for_amplitudes)
                 self._by_state[state] = LiveQubits(
                     self._model,
                     self.table,
-                    operations + self._operations,
+                    self._prepare(state).from_zero() + self._operations,
                     self._measured,
                     self._prepare,
                     self.shots,

@@ -8,13 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 from qiskit import QuantumCircuit
-from qiskit.circuit import Instruction
+from qiskit.quantum_info import Statevector
 
+from ...._circuits.flatten import PREPARATIONS
+from ...._circuits.state_preparation import checked_definition, synthesized
 from ...._circuits.wires import walk
-from ...._model.inputs import InputState
 from ...._numbers import Amplitudes, Floats
 from ..arrays import AngleRows
 from ..gates import UnsupportedError
+from .blocks import MAX_LIVE_QUBITS
 from .channels import PAULIS, Channels, Operation, fixed_operations, keep_reaching
 from .lowering import lower_state
 
@@ -32,16 +34,34 @@ class Preparation(NamedTuple):
         channels.check_passes(circuit)
         gates = circuit.copy_empty_like()
         states: list[tuple[Amplitudes, Sequence[int]]] = []
+        exact: list[Operation] = []
         used: set[int] = set()
         for instruction, qubits, _ in walk(circuit):
-            if instruction.name == "initialize" and used.isdisjoint(qubits):
-                states.append((_amplitudes(instruction.operation), qubits))
-                if channels.error("initialize", tuple(qubits)) is not None:
-                    raise UnsupportedError("the noise model has an error for initialize")
-            else:
+            name, params = instruction.name, instruction.params
+            if name not in PREPARATIONS:
                 gates.append(instruction)
+            elif channels.error(name, tuple(qubits)) is not None:
+                raise UnsupportedError(f"the noise model has an error for {name}")
+            elif name.endswith("_dg") or not used.isdisjoint(qubits):
+                gates.compose(checked_definition(instruction.operation), qubits, inplace=True)
+            elif len(params) == 2 ** len(qubits):
+                states.append((np.array(params, complex), qubits))
+            else:  # A label or an integer may be far too wide for amplitudes.
+                exact += _without_noise(checked_definition(instruction.operation), qubits)
             used.update(qubits)
-        return cls(states, fixed_operations(gates, channels))
+        return cls(states, exact + fixed_operations(gates, channels))
+
+    def from_zero(self) -> list[Operation]:
+        """All of it as operations, with gates that do not err in place of the amplitudes."""
+        exact: list[Operation] = []
+        for amplitudes, qubits in self.states:
+            if len(qubits) > MAX_LIVE_QUBITS:
+                raise UnsupportedError(
+                    f"it sets amplitudes on {len(qubits)} qubits at once, and the limit is "
+                    f"{MAX_LIVE_QUBITS} live qubits"
+                )
+            exact += _without_noise(synthesized(Statevector(amplitudes)), qubits)
+        return exact + self.operations
 
     def state_of(self, qubits: Sequence[int]) -> Floats:
         """The state that it leaves on some qubits, the first having the lowest stride."""
@@ -61,10 +81,8 @@ class Preparation(NamedTuple):
         return final.reshape([4] * count).transpose(axes).flatten()
 
 
-def _amplitudes(initialize: Instruction) -> Amplitudes:
-    alone = QuantumCircuit(initialize.num_qubits)
-    alone.append(initialize, alone.qubits)
-    return InputState(alone).amplitudes
+def _without_noise(gates: QuantumCircuit, qubits: Sequence[int]) -> list[Operation]:
+    return fixed_operations(QuantumCircuit(max(qubits) + 1).compose(gates, qubits), Channels())
 
 
 def pauli_expectations(amplitudes: Amplitudes, qubits: Sequence[int]) -> Floats:

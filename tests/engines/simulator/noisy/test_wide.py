@@ -241,10 +241,71 @@ def test_a_projector_is_the_same_on_every_engine_and_in_a_file(tmp_path):
         assert same.probabilities(None)[0, 1] == pytest.approx(expected, abs=1e-9)
     sampled = clf.with_options(sampler=StatevectorSampler(), shots=4000)
     assert sampled.probabilities(None)[0, 1] == pytest.approx(expected, abs=0.06)
-    assert (
-        clf._model.fingerprint
-        == SmoothedClassifier(circuit, observables=expanded)._model.fingerprint
-    )
+    assert SmoothedClassifier.load(tmp_path / "clf.json").fingerprint == clf.fingerprint
+
+
+def with_nine_projectors(expand, **options):
+    circuit = QuantumCircuit(9)
+    circuit.ry(Parameter("w"), circuit.qubits)
+    observables = [SparseObservable.from_label("1" * 9), SparsePauliOp("X" * 9, 0.002)]
+    if expand:
+        observables[0] = SparsePauliOp.from_sparse_observable(observables[0])
+    return SmoothedClassifier(circuit, observables=observables, theta=[1.57], seed=0, **options)
+
+
+def test_a_projector_is_not_certified_by_the_shots_of_its_pauli_strings():
+    whole, strings = (with_nine_projectors(expand, shots=2) for expand in (False, True))
+    result = whole.certify(None, num_samples=20)
+    assert result.applies_to(whole)
+    assert not result.applies_to(strings)
+
+
+def test_an_old_journal_of_a_projector_goes_on_with_its_pauli_strings(tmp_path):
+    """Release b92bb08 took 20 of its 30 draws, of the SparseObservable."""
+    stored = Path(__file__).with_name("journal-v2-of-a-projector.jsonl")
+    options = {"num_samples": 30, "journal": Path(shutil.copy(stored, tmp_path))}
+    with pytest.raises(ValueError, match=r"pass SparsePauliOp\.from_sparse_observable"):
+        with_nine_projectors(expand=False, draws_per_job=10).certify(None, **options)
+    assert options["journal"].read_bytes() == stored.read_bytes()
+    clf = with_nine_projectors(expand=True, draws_per_job=10)
+    engine, rows = clf._runner.engine, []
+    score = engine.score
+    engine.score = lambda batch, advance: rows.extend(batch.repeats) or score(batch, advance)
+    assert (clf.certify(None, **options).data.counts.sum(), sum(rows)) == (30, 10)
+
+
+@pytest.mark.parametrize("sampler", [None, NoisySimulator(NoiseModel(["ry", "u", "cx"]))])
+def test_a_wide_input_may_set_labels_integers_and_a_few_amplitudes(sampler):
+    """Amplitudes of 70 qubits cannot even be asked for, so a fault takes no memory."""
+    circuit, pair = QuantumCircuit(70), random_statevector(4, 3)
+    circuit.ry(Parameter("w"), circuit.qubits)
+    terms = [("Z", [q], (q + 1) / 70) for q in range(70)] + [("XY", [5, 2], 1)]
+    observable = SparsePauliOp.from_sparse_list(terms, 70)
+    options = {"theta": [0], "sampler": sampler, "shots": None}
+    clf = SmoothedClassifier(circuit, observables=observable, **options)
+    states = [QuantumCircuit(70) for _ in range(6)]
+    states[0].initialize("1" + "0" * 63 + "+00l00")
+    # Under a noise model, a wide circuit takes no initialize on several qubits.
+    on_several = QuantumCircuit.prepare_state if sampler else QuantumCircuit.initialize
+    on_several(states[1], 6)
+    on_several(states[2], pair, [5, 2])
+    states[3].prepare_state(pair, [5, 2])
+    states[4].x(0)
+    states[4].prepare_state("1", [0])
+    states[5].x([0, 1, 2])
+    states[5].mcx([0, 1, 2], 3)
+    own = SparsePauliOp(["IZ", "ZI", "YX"], [6 / 70, 3 / 70, 1])
+    of_pair = pair.expectation_value(own).real - 9 / 70
+    changes = [-3 - 9 / 70, -10 / 70, of_pair, of_pair, 0, -20 / 70]
+    np.testing.assert_allclose(clf.probabilities(states)[:, 1] - 35.5, changes, atol=1e-6)
+
+
+def test_amplitudes_on_too_many_qubits_are_refused_with_their_number():
+    clf = SmoothedClassifier(ghz(30), observables=mean_z(range(30), 30), theta=[0])
+    state = QuantumCircuit(30)
+    state.initialize(random_statevector(2**11, 0), range(11))
+    with pytest.raises(ValueError, match=r"amplitudes on 11 qubits.*limit is 10.*AerSimulator"):
+        clf.probabilities([state])
 
 
 @pytest.mark.parametrize("sampler", [None, NoisySimulator(NoiseModel(["ry", "cx"]))])
