@@ -111,7 +111,8 @@ def expanded(operator: Observable) -> SparsePauliOp:
     # Qiskit's own conversion builds each string apart, which takes ten times as long.
     strings = SparseObservable.from_list(operator.to_list()).as_paulis()
     letters = np.zeros((strings.num_terms, strings.num_qubits), np.uint8)
-    rows = np.repeat(np.arange(len(letters)), np.diff(np.asarray(strings.boundaries, np.int64)))
+    boundaries = np.asarray(strings.boundaries, np.int64)
+    rows = np.repeat(np.arange(len(letters)), boundaries[1:] - boundaries[:-1])
     letters[rows, np.asarray(strings.indices)] = np.asarray(strings.bit_terms)
     z, x = (letters & letter != 0 for letter in (strings.BitTerm.Z, strings.BitTerm.X))
     paulis = PauliList.from_symplectic(z, x)
