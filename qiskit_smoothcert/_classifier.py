@@ -23,7 +23,7 @@ from qiskit.transpiler import PassManager
 from ._circuits.flatten import check_pass_manager
 from ._engines.base import Copies
 from ._engines.select import Runner, RunOptions, bare_runner, build_runner, compiler_for
-from ._engines.simulator import NoisySimulator
+from ._engines.simulator import NoisySimulator, StatevectorEngine
 from ._execution.budget import Plan
 from ._execution.execute import Controls, plan_for, where_begun
 from ._execution.job import Job
@@ -54,6 +54,7 @@ from ._model.model import Model
 from ._model.pubs import InputTable, Pub, read_pubs
 from ._model.readout import Interpret, ObservableReadout
 from ._model.sites import SiteChoice
+from ._model.votes import count_ties
 from ._notes import warn
 from ._numbers import Floats, one_of, real_number, whole_number
 from ._results.bare import BareCertificates, FoundErrors
@@ -483,10 +484,23 @@ class SmoothedClassifier:
             warn(
                 f"predict abstained on {unclear} of {pub.size} inputs, whose labels are only the "
                 "top count and may not be the smoothed classifier's; pass return_abstained=True to "
-                "see which, or raise num_samples"
+                f"see which{self._advice_on(table.take(np.flatnonzero(decision.abstained)))}"
             )
         predicted = self.classes[decision.label.reshape(pub.shape)]
         return (predicted, decision.abstained.reshape(pub.shape)) if return_abstained else predicted
+
+    def _advice_on(self, unclear: InputTable) -> str:
+        """The end of a warning about abstentions. Only the built-in simulator is free to ask."""
+        runner, tied = self._runner, 0
+        if isinstance(runner.engine, StatevectorEngine):
+            scores = class_scores(runner, unclear, self._controls(progress=False))
+            tied = count_ties(scores, self._model.voter)
+        if not tied:
+            return ", or raise num_samples"
+        return (
+            f". For {tied} of them the top scores tie even without noise, and a draw that ties "
+            "votes at random; probabilities() shows the scores"
+        )
 
     def probabilities(
         self,

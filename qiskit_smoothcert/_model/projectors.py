@@ -111,20 +111,12 @@ def expanded(operator: Observable) -> SparsePauliOp:
     # Qiskit's own conversion builds each string apart, which takes ten times as long.
     strings = SparseObservable.from_list(operator.to_list()).as_paulis()
     letters = np.zeros((strings.num_terms, strings.num_qubits), np.uint8)
-    ends = np.asarray(strings.boundaries, np.int64)
-    rows = np.repeat(np.arange(len(letters)), ends[1:] - ends[:-1])
+    boundaries = np.asarray(strings.boundaries, np.int64)
+    rows = np.repeat(np.arange(len(letters)), boundaries[1:] - boundaries[:-1])
     letters[rows, np.asarray(strings.indices)] = np.asarray(strings.bit_terms)
     z, x = (letters & letter != 0 for letter in (strings.BitTerm.Z, strings.BitTerm.X))
     paulis = PauliList.from_symplectic(z, x)
     return SparsePauliOp(paulis, np.asarray(strings.coeffs)).simplify(atol=0, rtol=0)
-
-
-def expanded_terms(operator: Observable) -> list[tuple[str, float]]:
-    """``expanded(operator).to_list()``, without a call for each string."""
-    strings = expanded(operator)
-    letters = np.ascontiguousarray(np.array([*LETTERS])[letter_indices(strings)[:, ::-1]])
-    labels = letters.view(f"U{strings.num_qubits}")[:, 0].tolist()
-    return list(zip(labels, strings.coeffs.real.tolist(), strict=True))
 
 
 def letter_indices(operator: Observable) -> NDArray[np.uint8]:

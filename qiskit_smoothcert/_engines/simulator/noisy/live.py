@@ -53,7 +53,7 @@ _APPROXIMATE_SHOTS = 4  # They are enough for the covariance, and for a shape ne
 _DIFFERENCE = 2.0**-24  # The turn at which a difference's truncation and rounding are about equal.
 
 
-class _Plan(NamedTuple):
+class _Programs(NamedTuple):
     """The programs for one kind of batch."""
 
     exact: LoweredNoisyModel | None
@@ -88,25 +88,25 @@ class LiveQubits:
         self._lock = threading.Lock()
         self._from_zero = self._lower([])
 
-    def _lower(self, given: list[int]) -> _Plan:
+    def _lower(self, given: list[int]) -> _Programs:
         measured, operations = self._measured, self._operations
         exact = None
         if self.shots is None or isinstance(measured, MeasuredObservables):
             exact = lower(operations, measured.expectations(), given)
         if self.shots is None:
-            return _Plan(exact)
+            return _Programs(exact)
         if isinstance(measured, MeasuredOutcomes):
-            return _Plan(None, None, self._lower_shots(given))
+            return _Programs(None, None, self._lower_shots(given))
         try:
-            by_qubit = _Plan(exact, None, self._lower_shots(given))
+            by_qubit = _Programs(exact, None, self._lower_shots(given))
         except UnsupportedError as reason:  # The terms may still be narrow one by one.
             with suppress(UnsupportedError):
-                return _Plan(exact, lower(operations, measured.distributions(2**30), given))
+                return _Programs(exact, lower(operations, measured.distributions(2**30), given))
             raise reason
         work = self._multiply_adds(by_qubit)
         with suppress(UnsupportedError):  # A law's table has the square of its outcomes.
             law = measured.distributions(math.isqrt(work // 6))
-            by_law = _Plan(exact, lower(operations, law, given))
+            by_law = _Programs(exact, lower(operations, law, given))
             return min(by_law, by_qubit, key=self._multiply_adds)
         return by_qubit
 
@@ -114,7 +114,7 @@ class LiveQubits:
         return tuple(lower_shots(self._operations, b.signs, given) for b in self._measured.bases)
 
     @cached_property
-    def _from_states(self) -> _Plan | None:
+    def _from_states(self) -> _Programs | None:
         """None if a state on all the qubits is too large, so that its gates must run with ours."""
         if len(self._qubits) <= MAX_LIVE_QUBITS:
             with suppress(UnsupportedError):
@@ -125,7 +125,7 @@ class LiveQubits:
     def _raw_shots(self) -> LoweredNoisyModel:
         return (self._from_zero.by_basis or self._lower_shots([]))[0]
 
-    def plan(self, *, has_states: bool) -> _Plan:
+    def plan(self, *, has_states: bool) -> _Programs:
         return (has_states and self._from_states) or self._from_zero
 
     @property
@@ -144,16 +144,12 @@ class LiveQubits:
         """
         is_narrow = len(self._model.input_qubits) <= max_qubits
         if is_narrow and self.expects_states and self._from_states is None:
-            raise UnsupportedError(self._too_wide_for_amplitudes)
+            raise UnsupportedError(
+                f"it needs {len(self._qubits)} live qubits if the input is a state, and the limit "
+                f"is {MAX_LIVE_QUBITS}"
+            )
 
-    @property
-    def _too_wide_for_amplitudes(self) -> str:
-        return (
-            f"it needs {len(self._qubits)} live qubits if the input is a state, and the limit is "
-            f"{MAX_LIVE_QUBITS}"
-        )
-
-    def _multiply_adds(self, plan: _Plan, *, approximate: bool = False) -> int:
+    def _multiply_adds(self, plan: _Programs, *, approximate: bool = False) -> int:
         """The work of one draw."""
         total = DRAWING_COST * self.table.num_columns
         shots = self._shots_taken(approximate)
@@ -265,7 +261,9 @@ class LiveQubits:
             advance(0)
         return self.table.pull_back(batch, slopes)
 
-    def _sampled_scores(self, plan: _Plan, batch: Batch, shots: int, advance: Advance) -> Scores:
+    def _sampled_scores(
+        self, plan: _Programs, batch: Batch, shots: int, advance: Advance
+    ) -> Scores:
         outcomes: list[Array] = []
 
         def score(call: "NoisyCall", rows: slice) -> Floats:
@@ -360,13 +358,10 @@ class LiveQubits:
         """The kernel for the state's own gates and then the circuit's."""
         with self._lock:
             if state not in self._by_state:
-                amplitudes, operations = self._prepare(state)
-                if amplitudes:
-                    raise UnsupportedError(self._too_wide_for_amplitudes)
                 self._by_state[state] = LiveQubits(
                     self._model,
                     self.table,
-                    operations + self._operations,
+                    self._prepare(state).from_zero() + self._operations,
                     self._measured,
                     self._prepare,
                     self.shots,
@@ -374,7 +369,7 @@ class LiveQubits:
             return self._by_state[state]
 
 
-def _widest(plan: _Plan) -> LoweredNoisyModel:
+def _widest(plan: _Programs) -> LoweredNoisyModel:
     """Of the programs that a vote needs."""
     programs = plan.by_basis or (cast(LoweredNoisyModel, plan.law or plan.exact),)
     return max(programs, key=lambda lowered: lowered.program.size)
