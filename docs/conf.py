@@ -33,4 +33,6 @@ _docs = Path(__file__).parent
 shutil.rmtree(_docs / "tutorials", ignore_errors=True)
 (_docs / "tutorials").mkdir()
 for _notebook in (_docs.parent / "tutorials").glob("*.ipynb"):
-    shutil.copy(_notebook, _docs / "tutorials")
+    # The copies lie inside docs/, so their links to its pages are shorter.
+    _text = _notebook.read_text(encoding="utf-8").replace("](../docs/", "](../")
+    (_docs / "tutorials" / _notebook.name).write_text(_text, encoding="utf-8")

@@ -217,6 +217,7 @@ def plan_prediction(task: Sampling) -> Plan:
     if not task.runner.engine.info.queued:
         return most
     least = estimate_seconds(task.runner.engine, task.rounds()[0])
+    most = replace(most, _notes=())  # They are about what a certificate would claim.
     return with_note(most, f"Inputs that are all clear stop after about {least:,.1f} QPU s.")
 
 

@@ -32,7 +32,7 @@ def applies_to(
     rows = np.flatnonzero(own) if own.any() else slice(None)
     found = list(differences(record, runner.model, theta, sigma, runner.shots, classes, rows))
     if claim.layouts != (layouts := [list(layout) for layout in engine.info.layouts]):
-        found.append(("layouts", in_both(claim.layouts, layouts)))
+        found.append(("the layouts", in_both(claim.layouts, layouts)))
     covered = own & (record.decision.status == "certified")
     subject = f"The classifier on {engine.info.name}"
     facts: list[str] = []
@@ -44,7 +44,7 @@ def applies_to(
     if not claim.has_device_faults:
         found += _engine_differences(record, runner, device)
     elif compiled is None or device is None:
-        found.append(("engine", "the certificates are about devices, and this engine is none"))
+        found.append(("the engine", "the certificates are about devices, and this engine is none"))
     elif not found:
         found += _run_differences(record, compiled, device)
         if not found:
@@ -52,12 +52,12 @@ def applies_to(
                 within, facts = _within_todays_rates(record, compiled, device, sigma)
                 covered = own & within
             except ValueError as reason:
-                found.append(("rates", str(reason)))
+                found.append(("the rates", str(reason)))
     if claim.rule == "mean":
         facts.append(MEAN_RULE)
     if not own.all() and own.any():
         facts.append(f"{np.count_nonzero(~own)} of the results are for another theta or sigma.")
-    facts += [f"They differ in {name}: {how}." for name, how in found]
+    facts += [f"This classifier differs in {name}: {how}." for name, how in found]
     covered = (covered & (not found)).reshape(record.shape)
     return verdict_on(claim, subject, covered, facts)
 
@@ -76,7 +76,7 @@ def _engine_differences(
     """Votes that held an engine's own noise say nothing about any other noise, nor about less."""
     claim, engine = record.metadata, runner.engine
     if claim.engine != engine.info.name:
-        yield "engine", in_both(claim.engine, engine.info.name)
+        yield "the engine", in_both(claim.engine, engine.info.name)
     elif change := first_difference(claim.engine_settings, engine.settings() or {}):
         yield "the engine's settings", change
     elif (details := runner.details_hash) is None:
@@ -87,7 +87,7 @@ def _engine_differences(
     elif not engine.info.simulated:
         today = None if device is None else device.calibration
         if today is None or claim.calibrations != [today]:
-            yield "calibration", in_both(claim.calibrations, [today])
+            yield "the calibration", in_both(claim.calibrations, [today])
 
 
 def _run_differences(
@@ -102,7 +102,7 @@ def _run_differences(
     if extra := compiled.adapter.beyond_its_calibration([compiled.base.circuit]):
         yield "the sampler", f"it has {extra}, which the published rates do not describe"
     if record.metadata.prepares_states and device.rates_hash != claim.rates:
-        yield "rates", "the input states are not known here, so certify them again at today's"
+        yield "the rates", "the input states are not known here, so certify them again at today's"
 
 
 def _within_todays_rates(

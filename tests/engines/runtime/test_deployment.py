@@ -68,7 +68,7 @@ def test_a_devices_own_votes_apply_until_it_is_recalibrated():
         result = clf.certify(X[:1], fault_rate=0.05, num_samples=40)
         assert result.applies_to(clf)
         server.recalibrate()
-        assert "They differ in calibration" in repr(result.applies_to(clf))
+        assert "differs in the calibration" in repr(result.applies_to(clf))
 
 
 def test_a_layout_that_went_stale_sends_no_job_but_keeps_its_finished_ones(server, journal):
