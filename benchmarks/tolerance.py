@@ -72,8 +72,6 @@ def shots():
             )
             for name, options in trainings(0.12)
         }
-        widened = np.minimum(1.5 * models["gradient"].sigma, 1)
-        models["gradient, sigma times 1.5"] = models["gradient"].with_options(sigma=widened)
         for name, model in models.items():
             result = model.certify(X_test, num_samples=1000, progress=False)
             covered = [result.certified_accuracy(y_test, tolerance=t) for t in (0.12, 0.16)]
