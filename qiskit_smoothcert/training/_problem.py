@@ -237,7 +237,7 @@ class TrainingProblem:
         search_scale = 0.0 if self.work.differentiated else SEARCH_SCALE
         inputs = 0
         if self.options.draws_per_input:
-            searched = max(1, np.count_nonzero(~self.space.smoothed))
+            searched = int(np.count_nonzero(~self.space.smoothed)) or 1
             search_scale = min(SEARCH_SCALE, SEARCH_LENGTH / np.sqrt(searched))
             inputs = len(self._targets)
         center, scale = self.space.start(search_scale)
@@ -273,7 +273,7 @@ class TrainingProblem:
         weights = np.ones(len(work.inputs))
         if work.purpose == Purpose.TRAINING:
             weights /= self._attention(state)[work.inputs]
-        return weights / weights.sum()
+        return np.asarray(weights / weights.sum())
 
     def _mini_batch(self, state: OptimizerState) -> Ints:
         targets, size = self._targets, self.batch_size
