@@ -41,6 +41,7 @@ from ._updates import LEAST_SKILL, Figures, assess, chance_level, next_state, sk
 
 _SECONDS_BETWEEN_SAVES = 5.0
 _DRAWS_A_GRADIENT = 3.0  # The time of a draw with its gradient, in plain draws.
+AT_CHANCE = "the fit ended no better than naming the commonest class"
 _JUDGED_ITERATIONS = 20  # The last ones, whose draws tell whether a fit has learned anything.
 _USELESS_SIGMA = 0.01  # In radians.
 
@@ -402,10 +403,10 @@ def _warn_if_at_chance(problem: TrainingProblem, records: list[dict[str, float]]
     guess = chance_level(targets, problem.importance, problem.runner.model.voter.num_classes)
     if skill(accuracy, guess) <= LEAST_SKILL:
         warn(
-            f"the fit ended no better than naming the commonest class: {accuracy:.0%} of its last "
-            f"draws were right, against {guess:.0%}. Scale any features that are gate angles to "
-            "about a radian, or give each a weight, as in ry(a * x + b); else try a lower "
-            "robustness or sigma, more iterations, or another seed or circuit"
+            f"{AT_CHANCE}: {accuracy:.0%} of its last draws were right, against {guess:.0%}. "
+            "Scale any features that are gate angles to about a radian, or give each a weight, as "
+            "in ry(a * x + b); else try a lower robustness or sigma, more iterations, or another "
+            "seed or circuit"
         )
 
 

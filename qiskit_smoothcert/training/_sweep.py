@@ -5,6 +5,7 @@ is missing. `_study.py` keeps the trials.
 """
 
 import shutil
+import warnings
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
@@ -23,7 +24,7 @@ from .._model.sites import AMPLITUDE
 from .._numbers import Floats, one_of, real_number, resolve_seed, whole_number
 from .._storage.identity import Hashed
 from .._storage.schemas import SweepResult, SweepTrial
-from ._loop import Fit, identify_training
+from ._loop import AT_CHANCE, Fit, identify_training
 from ._optimizers import SNES
 from ._options import FitOptions
 from ._study import SweepCaller, open_study, storage_file
@@ -217,7 +218,10 @@ def sweep(
         )
         keywords = vars(options) | {"optimizer": replace(base, **searched)}
         keywords |= {"classes": classes, "checkpoint": checkpoint, "budget": for_fit}
-        if model.fit(X, y, progress=False, **keywords).history.stopped_by == "budget":
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", AT_CHANCE)  # Random settings are bound to fail often.
+            model.fit(X, y, progress=False, **keywords)
+        if model.history.stopped_by == "budget":
             raise RuntimeError(_OVERRUN)
         keywords = {"num_samples": num_samples, "journal": journal, "budget": for_certificates}
         result = model.certify(validation_X, progress=False, **keywords)
