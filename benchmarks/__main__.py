@@ -25,7 +25,8 @@ ARGUMENTS = {
     "noisy": [[], ["--train"]],
     "phase_table": [["all"]],
     "reproduce_paper": [["--output", "{scratch}", "--storage", "{scratch}/paper.sqlite"]],
-    "tolerance": [["reference", "shots", "phases"]],
+    "tolerance": [["reference", "shots"]],
+    "training": [["digits", "reference", "peers"]],
 }
 
 

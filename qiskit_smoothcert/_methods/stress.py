@@ -9,6 +9,7 @@ from .._execution.execute import Controls, execute
 from .._execution.streams import Purpose, stream
 from .._model.noise import Noise
 from .._model.pubs import InputTable
+from .._model.sites import shown_kinds, unit_of
 from .._numbers import Floats, Ints
 from ..stats._procedure import Procedure
 from .sampling import Sampling
@@ -110,5 +111,10 @@ def stress_test(
         accuracy(runner, faulty, prediction),
         errors,
         size,
-        ", or ".join(sorted({site.unit for site in runner.model.sites}, reverse=True)),
+        ", or ".join(
+            sorted(
+                set(map(unit_of, shown_kinds(runner.model.site_kinds, runner.model.scaled_gates))),
+                reverse=True,
+            )
+        ),
     )

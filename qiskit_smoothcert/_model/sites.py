@@ -29,6 +29,8 @@ AMPLITUDE = "amplitude"
 FEATURE = "feature"
 """The one kind of site whose unit is the user's own."""
 FEATURE_UNITS = "feature units"
+SCALED = "scaled weight"
+"""What weights are shown as if some are no angles, such as a in ``ry(a * x)``."""
 SIGMAS_INSIDE_LIMITS = 8
 """How far inside its limits a site must lie, since a draw is never clipped."""
 
@@ -37,7 +39,14 @@ SiteChoice: TypeAlias = Iterable[str | Parameter] | Callable[[str], bool] | None
 
 def unit_of(kind: str) -> str:
     """That of sigma, and of a shift, at a site of this kind."""
-    return {AMPLITUDE: "log factor", FEATURE: FEATURE_UNITS}.get(kind, "rad")
+    return {AMPLITUDE: "log factor", FEATURE: FEATURE_UNITS, SCALED: "weight units"}.get(
+        kind, "rad"
+    )
+
+
+def shown_kinds(kinds: Sequence[str], scaled_gates: Sequence[str]) -> list[str]:
+    """The kinds by which sizes are labelled. Only weights that are sites give `scaled_gates`."""
+    return [SCALED] * len(kinds) if scaled_gates else list(kinds)
 
 
 class GateAngle(NamedTuple):
@@ -95,10 +104,6 @@ class Site:
     moves: tuple[GateAngle, ...] = ()
     gates: int = 1
     """How many gates run for one use of the site. Their errors add up to its own."""
-
-    @property
-    def unit(self) -> str:
-        return unit_of(self.kind)
 
 
 Offset: TypeAlias = Callable[[Site, GateAngle], Parameter | None]

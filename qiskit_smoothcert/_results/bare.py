@@ -137,7 +137,7 @@ class BareCertificates:
             ValueError: If the tolerance does not fit the sites or the inputs.
         """
         metadata, shape = self._metadata, self._shape
-        sites, kinds = metadata.sites, metadata.site_kinds
+        sites, kinds = metadata.sites, metadata.shown_kinds
         sizes = read_tolerances(tolerance, metadata)
         whole = broadcast_shape("tolerance", sizes, shape)
         inputs = np.broadcast_to(np.arange(self.abstained.size).reshape(shape), whole).ravel()

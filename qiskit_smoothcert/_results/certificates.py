@@ -114,7 +114,7 @@ class Certificates(PubResult):  # type: ignore[misc]
             metadata, covered = self._record.metadata, self._record.covers(tolerance)
             error = f"Every error that {table.rates_of(metadata)} allow"
             return verdict_on(metadata, error, self._shaped(covered), ceilings_in_words(metadata))
-        kinds, noise = self._record.metadata.site_kinds, self._noise
+        kinds, noise = self._record.metadata.shown_kinds, self._noise
         sizes = read_tolerances(tolerance, self._record.metadata)
         broadcast_shape("tolerance", sizes, self._record.shape)
         size = table.sizes_in_words(sizes, kinds)

@@ -44,7 +44,7 @@ def accuracy_curve(
     ax = canvas.axes(ax)
     unit, other = _AXIS_NAMES[column], ax.get_xlabel()
     if column == "smallest_semi_axis":
-        unit += f" ({size_unit(record.metadata.site_kinds)})"
+        unit += f" ({size_unit(record.metadata.shown_kinds)})"
     if other != unit and other.startswith(tuple(_AXIS_NAMES.values())):
         raise ValueError(
             f"ax already shows {other!r}, and its curves would be misread as {unit!r}; pass "

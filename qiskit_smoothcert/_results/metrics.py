@@ -81,7 +81,7 @@ def measure(record: Record, correct: Bools, left_out: Bools) -> Metrics:
             float(smallest.mean()),
         )
 
-    units, by_unit = sites_by_unit(record.metadata.site_kinds), {}
+    units, by_unit = sites_by_unit(record.metadata.shown_kinds), {}
     if set(units) != {"rad"}:
         kept = {unit: sites & ~left_out for unit, sites in units.items()}
         by_unit = {

@@ -199,7 +199,7 @@ def _goal(record: Record) -> str:
     if isinstance(metadata.tolerance, str):
         return f"every error on {sites} that {table.rates_of(metadata)} allow"
     if metadata.tolerance is not None:
-        size = table.sizes_in_words(metadata.tolerance, metadata.site_kinds)
+        size = table.sizes_in_words(metadata.tolerance, metadata.shown_kinds)
         if len(metadata.sites) > 1:
             sites += " at once"
         own = (
@@ -447,6 +447,8 @@ def _varies_within_a_kind(tolerance: list[float], kinds: list[str]) -> bool:
 def _unit(record: Record) -> str:
     if FEATURE in record.metadata.site_kinds:
         return "in each feature's own unit"
+    if record.metadata.scaled_gates:
+        return "in each weight's own unit"
     has_drives = AMPLITUDE in record.metadata.site_kinds
     return "as a fraction on amplitudes and in radians elsewhere" if has_drives else "in radians"
 

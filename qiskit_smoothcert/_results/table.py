@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .._model.sites import AMPLITUDE, FEATURE, FEATURE_UNITS, unit_of
+from .._model.sites import AMPLITUDE, unit_of
 from .._numbers import Bools, Floats
 from .._storage.schemas import CertificateMetadata, Receipt
 from .record import Record
@@ -70,7 +70,7 @@ def _caption(record: Record) -> list[str]:
     target = record.procedure.target_radius
     goal = "" if target is None else f" at R = {target:g}"
     if isinstance(metadata.tolerance, list):
-        goal = f" at a tolerance of {sizes_in_words(metadata.tolerance, metadata.site_kinds)}"
+        goal = f" at a tolerance of {sizes_in_words(metadata.tolerance, metadata.shown_kinds)}"
     elif metadata.tolerance is not None:
         goal = f" at the tolerance that {rates_of(metadata)} allow"
     if metadata.fault_rate:
@@ -139,9 +139,9 @@ def text_rows(record: Record, inputs: Iterable[int]) -> list[list[str]]:
 
 
 def sites_by_unit(kinds: Sequence[str]) -> dict[str, Bools]:
-    """Which sites are shown in "rad" or in feature units, and which in "%"."""
+    """Which sites are shown in "rad" or in units of their own, and which in "%"."""
     is_amplitude = np.equal(kinds, AMPLITUDE)
-    units = {FEATURE_UNITS if FEATURE in kinds else "rad": ~is_amplitude, "%": is_amplitude}
+    units = {"rad" if is_amplitude.any() else unit_of(kinds[0]): ~is_amplitude, "%": is_amplitude}
     return {unit: sites for unit, sites in units.items() if sites.any()}
 
 

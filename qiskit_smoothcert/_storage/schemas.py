@@ -31,6 +31,7 @@ from pydantic import (
 from qiskit import QuantumCircuit, qpy
 
 from .._circuits.rewrite import with_labels_as_saved
+from .._model.sites import shown_kinds
 from .._notes import Note
 from .._numbers import Floats, real_array
 
@@ -271,6 +272,10 @@ class Subject(Schema):
     engine_settings: dict[str, Any]
     notes: list[StoredNote]
     versions: dict[str, str]
+
+    @property
+    def shown_kinds(self) -> list[str]:
+        return shown_kinds(self.site_kinds, self.scaled_gates)
 
 
 class Receipt(Schema):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from .._model.sites import AMPLITUDE, unit_of
+from .._model.sites import AMPLITUDE, shown_kinds, unit_of
 from .._numbers import Bools, Floats, real_array, whole_number
 from .._results import canvas, figures
 from .._results.bare import BareCertificates, FoundErrors
@@ -144,7 +144,7 @@ def semi_axes(
         ax.text(0.5, 0.5, "No error is certified", ha="center", transform=ax.transAxes)
     _name_sites(ax, sites)
     ax.set_ylim(0, ceiling)
-    unit = figures.size_unit(metadata["site_kinds"])
+    unit = figures.size_unit(shown_kinds(metadata["site_kinds"], metadata["scaled_gates"]))
     figures.mark_percentages(ax, "y", metadata["site_kinds"])
     quantity = "Mean semi-axis" if index is None and size > 1 else "Semi-axis"
     ax.set_ylabel(f"{quantity} ({unit})")
@@ -349,7 +349,7 @@ def proven_and_found(*results: _Result, ax: Axes | None = None) -> Axes:
                 )  # fmt: skip
     if not any(((own > 0) & (own < np.inf)).any() for own in sizes.values()):
         ax.set_ylim(1e-3, 1)
-    kinds = results[0].metadata["site_kinds"]
+    kinds = shown_kinds(results[0].metadata["site_kinds"], results[0].metadata["scaled_gates"])
     unit = "rad, or fraction of an amplitude" if AMPLITUDE in kinds else unit_of(kinds[0])
     ax.set(xlabel="Input, sorted", ylabel=f"Error on every site\n({unit})", xticks=[])
     ax.set_xlim(-1, len(order))

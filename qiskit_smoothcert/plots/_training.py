@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import numpy as np
 
 from .._methods.stress import StressTest
-from .._model.sites import AMPLITUDE, FEATURE, FEATURE_UNITS
+from .._model.sites import AMPLITUDE, unit_of
 from .._numbers import Bools, Floats, one_of, real_number, whole_number
 from .._results import canvas
 from .._results.metrics import Metrics
@@ -208,11 +208,10 @@ def robustness_variance(
 
 
 def _with_unit(title: str, sweep: Sweep) -> str:
-    if FEATURE in sweep._site_kinds:
-        return title.replace("(rad)", f"({FEATURE_UNITS})")
     if AMPLITUDE in sweep._site_kinds:
         return title.replace(" (rad)", "\n(rad; on an amplitude, 0.01 is 1%)")
-    return title
+    unit = unit_of(sweep._site_kinds[0]) if sweep._site_kinds else "rad"
+    return title.replace("(rad)", f"({unit})")
 
 
 def _read_metrics(

@@ -19,6 +19,7 @@ from .._execution.budget import UNASKED_SECONDS, require_a_budget
 from .._execution.execute import plan
 from .._execution.progress import progress_bar
 from .._execution.streams import Purpose, Seed, stream
+from .._model.sites import shown_kinds
 from .._model.tolerance import DEVICE
 from .._numbers import Floats, one_of, real_number, resolve_seed, whole_number
 from .._storage.identity import Hashed
@@ -264,7 +265,7 @@ def sweep(
             bar.update()
         results = study.results()
     done = tuple(Trial(**dict(results[number])) for number in range(trials))
-    return Sweep(done, runner.model.site_kinds)
+    return Sweep(done, tuple(shown_kinds(runner.model.site_kinds, runner.model.scaled_gates)))
 
 
 def _shares(budget: float | None, trials: int, seconds: list[float]) -> list[float]:

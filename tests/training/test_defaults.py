@@ -162,3 +162,12 @@ def test_for_a_tolerance_a_wrong_input_keeps_its_weight_and_a_large_radius_is_no
     assert loss_at(plain, 9, 0.2 / 2.8 * np.ones(1)) < 0.5 < loss_at(cautious, 9, sigma / 1.4)
     # Where a cap on sigma leaves no smaller radius, it is sought after all.
     assert loss_at(plain.cautious(sigma / 1.4), 9, sigma / 1.4) < 0.5
+
+
+@pytest.mark.parametrize(("angle", "unit"), [(a * x, "weight units"), (a + x, "rad")])
+def test_a_weight_that_multiplies_a_feature_is_not_called_radians(angle, unit, tmp_path):
+    result = rotated(angle, theta=[0.1]).certify(X, num_samples=100)
+    assert f"0.01 {unit} " in str(result.covers_error(0.01))
+    assert unit in str(result.metrics([0] * 4))
+    result.save_report(tmp_path / "report.html")
+    assert ("in radians" in (tmp_path / "report.html").read_text()) == (unit == "rad")
