@@ -322,7 +322,7 @@ def _default_length(runner: Runner, options: FitOptions, space: SearchSpace) -> 
         return SAMPLER_LENGTH
     if options.follows_paper:
         return PAPER_LENGTH
-    size = max(np.count_nonzero(~space.frozen), np.count_nonzero(space.smoothed))
+    size = len(space.columns)
     return int(np.clip(SNES_ITERATIONS_A_WEIGHT * size, *SNES_ITERATIONS)), SNES_BATCH
 
 
