@@ -13,11 +13,7 @@ from functools import partial
 
 import numpy as np
 
-from qiskit_smoothcert._engines.simulator import StatevectorEngine
-from qiskit_smoothcert._model.building import build_model
-
 from . import _peers, _workloads
-from ._peak import peak_multiply_adds
 from ._sizes import size
 from ._workloads import figure, least_times, print_table
 
@@ -44,14 +40,7 @@ def fastest(ways, expected):
     return way, max(1, round(SECONDS_A_TIMING / each))
 
 
-def multiply_adds(workload):
-    """Those that one draw spends on its state; work that was avoided does not count."""
-    model = build_model(workload.circuit, interpret=workload.interpret)
-    plan = StatevectorEngine(model).lowered(model.site_columns, has_states=bool(workload.X))
-    return plan.fastest.multiply_adds
-
-
-def row(workload, peak):
+def row(workload):
     classifier = workload.classifier()
     expected = _peers.final_state(workload)
 
@@ -66,13 +55,11 @@ def row(workload, peak):
         workload.name,
         *(figure(1e6 * seconds) for seconds in (*theirs, ours)),
         f"{figure(min(theirs) / ours)}x",
-        f"{multiply_adds(workload) / ours / peak:.0%}",
     ]
 
 
 def main():
-    peak = peak_multiply_adds()
-    print(f"Peak: {2 * peak / 1e9:.0f} GFLOP/s in single precision. Microseconds a draw:\n")
+    print("Microseconds a draw:\n")
     cases = [
         _workloads.small(),
         _workloads.su2(8, 3, 200_000),
@@ -82,8 +69,8 @@ def main():
         _workloads.su2(16, 2, 1024, entanglement="circular"),
         _workloads.su2_on_a_state(16, 2, 2048),
     ]
-    header = ["Circuit", *PEERS, "`certify`", "Lead over the fastest", "Share of peak"]
-    print_table(header, (row(workload, peak) for workload in cases))
+    header = ["Circuit", *PEERS, "`certify`", "Lead over the fastest"]
+    print_table(header, map(row, cases))
 
 
 if __name__ == "__main__":
