@@ -24,6 +24,8 @@ from ._sizes import ITERATIONS, size
 from ._tasks import components, reuploading, split_digits
 
 SEEDS = range(size(5, smoke=1))
+# The median tolerance varies by a tenth from seed to seed, which five of them do not average out.
+REFERENCE_SEEDS = range(size(25, smoke=1))
 PEER_SEEDS = range(size(3, smoke=1))
 GOAL = size(0.92, smoke=0)  # The test accuracy of the bare circuit that each trainer is timed to.
 PATIENCE = 30  # The CPU seconds after which a trainer has not reached it.
@@ -68,7 +70,7 @@ def reference_fits(untrained):
     X, _, y, _ = breast_cancer()
     untrained.with_options().fit(X, y, iterations=10)  # Loads the kernels, untimed.
     fits = []
-    for seed in SEEDS:
+    for seed in REFERENCE_SEEDS:
         model, start = untrained.with_options(seed=seed), time.process_time()
         model.fit(X, y, iterations=ITERATIONS, progress=False)
         sigma = dict(zip(model.sites, model.sigma.tolist(), strict=True))
