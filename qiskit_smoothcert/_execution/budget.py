@@ -49,6 +49,7 @@ class Plan:
     seconds: float
     largest_radius: float | None
     _instead_of_a_device: str | None = field(default=None, kw_only=True, compare=False)
+    _headline: tuple[str, ...] = field(default=(), kw_only=True, compare=False)
     _notes: tuple[str, ...] = field(default=(), kw_only=True, compare=False)
 
     def __repr__(self) -> str:
@@ -58,11 +59,12 @@ class Plan:
             cost += f" (hypothetical, since {self._instead_of_a_device} is no IBM device)"
         if self.largest_radius is not None:
             cost += f"; can certify up to R = {self.largest_radius:.2f}"
-        return "\n  ".join([cost, *self._notes])
+        return "\n  ".join([*self._headline, cost, *self._notes])
 
 
-def with_note(plan: Plan, text: str) -> Plan:
-    return replace(plan, _notes=(text, *plan._notes))
+def with_headline(plan: Plan, text: str) -> Plan:
+    """The plan with a line before its figures, in place of the notes on a result's claim."""
+    return replace(plan, _headline=(text,), _notes=())
 
 
 def price(

@@ -25,7 +25,7 @@ from .._storage.journal import Journal
 from .._storage.migrations import Unidentifiable
 from .._storage.schemas import CompiledLine, DoneLine, Line, Receipt
 from . import dispatch
-from .budget import Budget, Plan, price, with_note
+from .budget import Budget, Plan, price, with_headline
 from .progress import Forecast, Progress
 from .streams import Seed
 from .task import ResumableTask, RunRound, Session, Task
@@ -98,7 +98,7 @@ def plan_for(goal: Goal, task: Task[Any], largest_radius: float | None = None) -
         return plan([task], largest_radius)
     _check_angles([task])
     note = f"The votes are simulated, for a fault rate of {goal.fault_rate:.3g}."
-    return with_note(Plan(0, 0, 0.0, largest_radius), note)
+    return with_headline(Plan(0, 0, 0.0, largest_radius), note)
 
 
 class Execution(Generic[Result]):

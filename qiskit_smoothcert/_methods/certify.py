@@ -18,7 +18,7 @@ from .._engines.base import Batch
 from .._engines.device.target import SECONDS_PER_JOB
 from .._engines.goal import Goal, read_goal, require_reachable
 from .._engines.select import Runner
-from .._execution.budget import Plan, estimate_seconds, with_note
+from .._execution.budget import Plan, estimate_seconds, with_headline
 from .._execution.chunks import Chunk
 from .._execution.execute import Controls, Execution, execute, plan, plan_for
 from .._execution.streams import Purpose
@@ -212,13 +212,14 @@ def predict(
 
 
 def plan_prediction(task: Sampling) -> Plan:
-    """The cost if no input ever becomes clear, with a note of what clear inputs cost."""
+    """The cost if no input ever becomes clear, under a line with what clear inputs cost."""
     most = plan([task])
     if not task.runner.engine.info.queued:
         return most
     least = estimate_seconds(task.runner.engine, task.rounds()[0])
-    most = replace(most, _notes=())  # They are about what a certificate would claim.
-    return with_note(most, f"Inputs that are all clear stop after about {least:,.1f} QPU s.")
+    return with_headline(
+        most, f"Inputs that are all clear stop after about {least:,.1f} QPU s. For unclear ones:"
+    )
 
 
 def plan_certification(

@@ -220,8 +220,7 @@ ERROR_MODELS = {
             physical=True,
             perturb=_perturb_calibration,
             caveats=(
-                "An error is the same in every use of its qubit or coupler. After a cx or ecr, "
-                "the coupling error is an rzx.",
+                "An error is the same in every use of its qubit or coupler.",
                 "Not covered: detuning and ZZ while idle, crosstalk, axis tilt and leakage.",
             ),
             calibrated=True,

@@ -97,7 +97,10 @@ def _run_differences(
     claim = cast(StoredDevice, record.metadata.device)
     if claim.circuit != compiled.gates_hash:
         lacking = " or ".join(name for name in ("rx", "rzz") if name not in device.target)
-        how = f"{device.name} has no {lacking}, which use_fractional_gates=True may give it"
+        how = (
+            f"{device.name} has no {lacking}; get a real backend with use_fractional_gates=True, "
+            "and wrap a snapshot in NoisySimulator"
+        )
         yield "the compiled circuit", how if lacking else "it has other gates"
     if extra := compiled.adapter.beyond_its_calibration([compiled.base.circuit]):
         yield "the sampler", f"it has {extra}, which the published rates do not describe"

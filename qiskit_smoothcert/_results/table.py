@@ -73,6 +73,7 @@ def _caption(record: Record) -> list[str]:
         goal = f" at a tolerance of {sizes_in_words(metadata.tolerance, metadata.shown_kinds)}"
     elif metadata.tolerance is not None:
         goal = f" at the tolerance that {rates_of(metadata)} allow"
+        goal += f" (R = {record.device_tolerance.radius(record.noise).max():.3f})"
     if metadata.fault_rate:
         goal += f", with a fault rate of {metadata.fault_rate:.3g}"
     count = np.count_nonzero(record.decision.status == "certified")

@@ -68,6 +68,8 @@ def verdict_on(
     """The `facts` about this question come before what holds for all."""
     error_model = ERROR_MODELS[metadata.noise_on]
     notes = [*facts, *error_model.caveats]
+    if "coupling" in metadata.site_kinds and max(metadata.site_gates or [1]) == 1:
+        notes.append("After a cx or ecr, the coupling error is an rzx.")
     if error_model.calibrated or getattr(metadata, "fault_rate", None):
         notes.append(faults_in_words(metadata))
     if gates := metadata.shared_gates:
