@@ -50,6 +50,8 @@ DRAWS_FOR_A_SPREAD = 8  # The least that show the spread of a lead, which a tole
 SEARCH_SCALE = 0.1
 """The first scale at which sNES searches a weight that has no sigma."""
 SEARCH_LENGTH = 0.4  # The default sNES keeps the norm of all those scales below this.
+FIRST_RADIUS = 6.4
+"""The most that a tolerance may need at the first sigma, which a short fit could not grow more."""
 EVEN_SHARE = 0.2  # Of the default sNES's batch. The rest goes to inputs whose losses differ.
 
 
@@ -141,6 +143,11 @@ class SearchSpace:
         scale = np.where(self.smoothed, self._scales[self.columns], search_scale * self.units)
         return self._centers[self.columns], scale
 
+    def starting_at(self, scale: Floats) -> "SearchSpace":
+        scales = self._scales.copy()
+        scales[self.columns] = scale
+        return replace(self, _scales=scales)
+
     def by_size(self, small: float, large: float) -> float:
         """A setting that goes from its value for a small circuit to that for a large one."""
         return float(np.interp(np.count_nonzero(~self.frozen), CIRCUIT_SIZES, (small, large)))
@@ -205,7 +212,12 @@ class TrainingProblem:
         loss = build_loss(options.objective, runner, goal, temperature)
         if isinstance(loss, CoverageLoss) and options.draws_per_input:
             largest = np.minimum(settings.max_sigma * space.units, space.ceilings)
-            loss = loss.cautious(space.sigma(largest if settings.eta_sigma else space.start(0)[1]))
+            first = space.start(0)[1]
+            loss = loss.cautious(space.sigma(largest if settings.eta_sigma else first))
+            needed = np.sqrt(loss.squared_norm(space.sigma(first))[0])
+            if settings.eta_sigma and needed > FIRST_RADIUS:
+                wider = np.minimum(first * needed / FIRST_RADIUS, largest)
+                space = space.starting_at(np.maximum(first, wider))
         iterations, batch_size = _default_length(runner, options, space)
         work = Evaluation(
             model=runner.model,
