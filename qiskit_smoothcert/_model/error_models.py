@@ -220,8 +220,8 @@ ERROR_MODELS = {
             physical=True,
             perturb=_perturb_calibration,
             caveats=(
-                "An error is the same in every use of its qubit or coupler.",
-                "Not covered: detuning and ZZ while idle, crosstalk, axis tilt and leakage.",
+                "Detuning and ZZ while idle, crosstalk, axis tilt and leakage are not covered.",
+                "Neither is an error that differs between the uses of its qubit or coupler.",
             ),
             calibrated=True,
             to_native=_without_fractional_gates,

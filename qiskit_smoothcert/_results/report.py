@@ -32,7 +32,8 @@ _MAX_ROWS = 60
 """A longer table is folded away, and its weakest rows are shown in its place."""
 _WEAKEST_ROWS = 25
 _REMARKS = {
-    "cz-as-pulses", "handed-to-aer", "moved", "precision-missed", "undecided-mixture", "unsmoothed",
+    "cz-as-pulses", "handed-to-aer", "light-cone", "moved", "precision-missed",
+    "undecided-mixture", "unsmoothed",
 }  # fmt: skip
 """The codes of the notes that say how the run went, and not what could change an answer."""
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"

@@ -64,7 +64,7 @@ def test_calibration_sites_are_covered_without_fractional_gates():
     assert bare.largest_error() == pytest.approx(turn / (np.pi + 2))
     assert bare.covers_error({"amplitude": 0.99 * turn / np.pi})
     assert not bare.covers_error({"amplitude": 1.01 * turn / np.pi})
-    assert "Not covered: detuning" in repr(bare.covers_error(0.01))
+    assert "leakage are not covered" in repr(bare.covers_error(0.01))
     with pytest.raises(ValueError, match="fractional gates"):
         clf.probabilities(None, error={"amplitude:q0": 0.1})
 
