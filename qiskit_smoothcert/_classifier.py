@@ -22,7 +22,14 @@ from qiskit.transpiler import PassManager
 
 from ._circuits.flatten import check_pass_manager
 from ._engines.base import Copies
-from ._engines.select import Runner, RunOptions, bare_runner, build_runner, compiler_for
+from ._engines.select import (
+    Runner,
+    RunOptions,
+    bare_runner,
+    build_runner,
+    compiler_for,
+    without_shots,
+)
 from ._engines.simulator import NoisySimulator, StatevectorEngine
 from ._execution.budget import Plan
 from ._execution.execute import Controls, plan_for, where_begun
@@ -991,7 +998,7 @@ class SmoothedClassifier:
         runner = self._runner
         if isinstance(self._model.readout, ObservableReadout) and not runner.engine.info.exact:
             with suppress(ValueError):
-                runner = build_runner(self._model, replace(runner.options, shots=None))
+                runner = without_shots(runner)
         return bare_runner(runner)
 
     def _under_error(self, pub: Pub, error: BySite | None) -> tuple[Pub, InputTable]:

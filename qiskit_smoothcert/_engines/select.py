@@ -284,6 +284,15 @@ def _no_exact_votes(reason: str) -> ValueError:
     )
 
 
+def without_shots(runner: Runner) -> Runner:
+    """The first copy with exact votes, which only the built-in simulators give."""
+    options = replace(runner.options, shots=None)
+    if not isinstance(options.sampler, NoisySimulator):
+        return build_runner(runner.model, options)
+    engine = noisy_engine(cast(CompiledEngine, runner.first_copy).compiled, exact_votes=True)
+    return Runner(runner.model, options, engine, engine, None)
+
+
 def bare_runner(runner: Runner) -> Runner:
     """The runner for the circuit as it runs without smoothing, on the qubits of its first copy."""
     runner, model = runner.single, runner.model.bare

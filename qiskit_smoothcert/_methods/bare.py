@@ -57,6 +57,7 @@ def certify_bare(
         receipt = free_receipt(controls.seed.value)
         metadata = BareMetadata(**dict(subject), **dict(receipt), alpha=0.0)
         return BareCertificates(classes[label], limits, pub.shape, metadata)
+    runner.pace(table.states, noisy=False)  # No other remedy helps a circuit that is too wide.
     task = _shot_counting(runner, table, alpha, controls.seed.value)
     rates, description = site_rates(runner, table), Description(task, pub, bare=True)
     decision, receipt, _ = execute(task, controls)

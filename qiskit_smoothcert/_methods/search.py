@@ -155,6 +155,7 @@ def find_error(
 def _require_exact(runner: Runner) -> None:
     if runner.engine.info.exact:
         return
+    runner.pace(None, noisy=False)  # No other remedy helps a circuit that is too wide.
     remedy = "search with clf.with_options(sampler=None), and try its finds here with error="
     if (reason := unsupported_reason(runner.model)) is not None:
         remedy = f"that is because {reason}, so change that or use stress_test"

@@ -3,6 +3,7 @@
 import copy
 import shutil
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -354,7 +355,9 @@ def test_what_is_too_wide_is_refused_with_its_live_qubits():
     noisy = SmoothedClassifier(
         circuit, theta=[1] * 80, sampler=NoisySimulator(bit_flips()), **options
     )
-    for call in (noisy.probabilities, noisy.certify, noisy.predict):
+    search = partial(noisy.find_error, smoothed=True)
+    bare = (noisy.probabilities, noisy.certify_bare, noisy.find_error)
+    for call in (*bare, noisy.certify, noisy.predict, search):
         with pytest.raises(ValueError, match=r"needs 40 live qubits.*fewer layers"):
             call(None)
     with pytest.raises(ValueError, match=r"needs 40 live qubits.*fewer layers"):
