@@ -121,6 +121,8 @@ SAME_OUTLINE = {
 
 @pytest.mark.parametrize(("first", "second", "kind"), SAME_OUTLINE.values(), ids=SAME_OUTLINE)
 def test_details_tell_apart_what_the_outline_does_not(first, second, kind):
+    if any(step.params for step in first.get_instructions("store")):
+        pytest.skip("Before Qiskit 2.6, a store has arguments, which put its types in the outline.")
     assert digest(outline(parts(first))) == digest(outline(parts(second)))
     assert digest(parts(first)) != digest(parts(second))
     assert kind in kinds(second)

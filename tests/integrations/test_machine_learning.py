@@ -95,7 +95,6 @@ NETWORKS = {
 
 @pytest.mark.parametrize("name", NETWORKS)
 def test_a_bare_network_gives_the_same_outputs(name):
-    warnings.filterwarnings("ignore", "Trying to add QuantumRegister")  # On Qiskit 2.3.
     network = NETWORKS[name]()
     ours = from_machine_learning(network, weights=WEIGHTS).probabilities(X)
     np.testing.assert_allclose(ours, network.forward(X, WEIGHTS).reshape(6, -1), atol=1e-6)

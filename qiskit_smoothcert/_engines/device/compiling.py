@@ -221,12 +221,9 @@ def translated(circuit: QuantumCircuit, adapter: Adapter) -> QuantumCircuit:
     def expand(step: CircuitInstruction) -> Steps | None:
         # Inside a block, Aer fails on a state that is given by its label.
         by_label = step.name == "initialize" and isinstance(step.params[0], str)
-        native = step.name in basis and not by_label
-        if native and step.name != "unitary":  # Qiskit 2.3's translator panics at a unitary.
+        if step.name in basis and not by_label:
             return None
-        if native or (
-            adapter.capabilities.noise is not None and adapter.capabilities.noise.must_keep(step)
-        ):
+        if adapter.capabilities.noise is not None and adapter.capabilities.noise.must_keep(step):
             # The translator goes by name, so it must not see this gate's.
             hidden[name := f"kept gate {len(hidden)}"] = step.operation
             return [(Gate(name, len(step.qubits), []), range(len(step.qubits)))]
