@@ -29,9 +29,6 @@ _COOLING = (0.3, 0.6)  # The part of the run over which they go from the one to 
 _SKILL_FOR_HEAT = (0.25, 0.5)  # Below the first there is none, and above the second all of it.
 _SHARE_POWERS = {"l2": 0, "area": 2.5}  # The reward is shared out as sigma to minus this power.
 _LEAST_FREE_SHARE = 0.25
-_WORTH_UNDER_CAPS = (
-    2.0  # A device's caps keep sigma from drowning the votes, so it may grow faster.
-)
 _SPREAD_MEMORY = 0.5
 _LEAST_SPREAD = 1e-9  # A spread of 0 marks an input that has had no draws.
 
@@ -147,8 +144,6 @@ def _worth_of_sigma(problem: TrainingProblem, state: OptimizerState, figures: Fi
         is_capped = state.scale * MAX_GROWTH > problem.space.ceilings
         shares /= max(1 - shares[is_capped].sum(), _LEAST_FREE_SHARE)
         pull, heat = REWARD * figures.skill * shares, _HEAT
-        if problem.runner.model.error_model.calibrated:
-            pull = _WORTH_UNDER_CAPS * pull
     factor = heat[1]
     # A fit that may end at any time cannot count on cooling down.
     if settings.anneal and problem.options.patience is None:
