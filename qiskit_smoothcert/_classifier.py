@@ -742,8 +742,8 @@ class SmoothedClassifier:
         Args:
             X: The inputs.
             bare: Whether to give the cost of :meth:`certify_bare` instead.
-            predict: Whether to give that of :meth:`predict`. Printed, it also says what inputs
-                cost that are all clear, as certified ones nearly always are.
+            predict: Whether to give that of :meth:`predict`. Printed, it also says what clear
+                inputs cost, such as certified ones.
             **options: Those of the method that is priced.
 
         Returns:

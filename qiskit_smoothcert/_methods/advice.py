@@ -37,6 +37,7 @@ from .certify import (
     procedure_setting,
     seconds_a_draw,
 )
+from .rehearsal import REHEARSALS, rehearse
 from .sampling import Draws, Sampling
 from .statistic import Votes
 
@@ -54,7 +55,6 @@ _RADII = (0.15, 0.25, 0.4, 0.6, 0.85, 1.2, 1.7, 2.3)
 """Sigma is scaled so that the tolerance needs each of these in turn."""
 _SHARES_OF_THE_BUDGET = (1, 0.7, 0.5, 0.35, 0.25, 0.12, 0.06, 0.03, 0.01)
 _MAX_DRAWS = 100_000
-_REHEARSALS = 50
 _MARGIN = 1.02
 """For the call's own deal to the copies, and for gate times that a new calibration changes."""
 _NEGLIGIBLE_SHARE = 0.01
@@ -383,22 +383,8 @@ def _rehearse(
 ) -> Advice:
     """Run the procedure many times on votes with the pilot's chances."""
     procedure, table = cast(Votes, sampling.statistic).procedure, sampling.table
-    chances = np.tile(choice.chances, (_REHEARSALS, 1))
-    with_none = np.column_stack([chances, np.zeros(len(chances))])
-    tracker, seconds = procedure.start(len(chances), np.empty((len(chances), 0))), 0.0
-    for look, count in enumerate(np.diff([0, *procedure.looks])):
-        if not (active := np.asarray(tracker.active)).size:
-            break
-        runs = len(np.unique(active // len(labels)))
-        inputs = round(len(table) * len(active) / (runs * len(labels)))
-        seconds += (
-            runs
-            / _REHEARSALS
-            * estimate_seconds(sampling.runner.engine, sampling.round(look, np.arange(inputs)))
-        )
-        tracker.observe(rng.multinomial(count, with_none[active])[:, :-1])
-    decision = tracker.decision()
-    kept = (decision.status == "certified") & (decision.label == np.tile(labels, _REHEARSALS))
+    seconds, decision = rehearse(sampling, choice.chances, rng)
+    kept = (decision.status == "certified") & (decision.label == np.tile(labels, REHEARSALS))
     return Advice(
         choice.shots,
         procedure.num_samples,

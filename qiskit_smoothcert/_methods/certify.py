@@ -34,6 +34,7 @@ from .._results.record import Record, procedure_metadata
 from .._storage.schemas import CertificateMetadata
 from ..stats._procedure import Decision, Procedure
 from ..stats._settings import FIXED_METHODS, checked_alpha
+from .rehearsal import rehearse
 from .sampling import Sampling
 from .statistic import Votes
 from .subject import (
@@ -48,6 +49,7 @@ _log = logging.getLogger(__name__)
 
 PREDICTION_DRAWS = 1000
 PATIENT_DRAWS = 100_000
+_REHEARSED_INPUTS = 64
 """Ten times a default certificate's, so that the vote at its edge is hardly ever lost by chance."""
 _SECONDS_A_FAST_DRAW = 3e-4  # On one core, so an input that stays unclear takes 30 s at most.
 _LENGTH_STEPS = 32  # In each doubling of an angle length, as far as certificates tell them apart.
@@ -217,9 +219,13 @@ def plan_prediction(task: Sampling) -> Plan:
     if not task.runner.engine.info.queued:
         return most
     least = estimate_seconds(task.runner.engine, task.rounds()[0])
-    return with_headline(
-        most, f"Inputs that are all clear stop after about {least:,.1f} QPU s. For unclear ones:"
-    )
+    clear = f"Inputs that are all clear stop after about {least:,.1f} QPU s"
+    if (procedure := cast(Votes, task.statistic).procedure).rule == "votes":
+        chances = np.zeros((min(len(task.table), _REHEARSED_INPUTS), procedure.num_classes))
+        chances[:, :2] = 0.9, 0.1
+        seconds, _ = rehearse(task, chances, np.random.default_rng(0))
+        clear += f", or {seconds:,.1f} s if one vote in ten dissents"
+    return with_headline(most, f"{clear}. For unclear ones:")
 
 
 def plan_certification(

@@ -23,7 +23,8 @@ class Metrics:
 
     Attributes:
         accuracy: The share of inputs that have votes and the right label, abstained or not.
-        certified_accuracy: The share that is right and certified.
+        certified_accuracy: The share that is right and has any radius above 0, whatever the
+            tolerance that was asked for.
         mean_radius: R, in units of sigma.
         volume_root: The certified area geometric mean, V^(1/D), in radians.
         semi_axis_mean: The mean of an ellipsoid's semi-axes, in radians.
@@ -53,7 +54,7 @@ class Metrics:
         volume, mean, spread, smallest = map(", ".join, zip(*columns, strict=True))
         return (
             f"smoothed accuracy              {self.accuracy:.1%}\n"
-            f"certified accuracy             {self.certified_accuracy:.1%}\n"
+            f"certified accuracy, any R > 0  {self.certified_accuracy:.1%}\n"
             f"mean radius R                  {self.mean_radius:.3f} sigma\n"
             f"certified area geometric mean  {volume}\n"
             f"semi-axis average              {mean}\n"

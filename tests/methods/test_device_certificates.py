@@ -1,6 +1,8 @@
 """Certificates from published rates, tried on devices that Aer builds at the edge of the model."""
 
 import json
+import logging
+import re
 import warnings
 
 import numpy as np
@@ -19,6 +21,7 @@ from qiskit_smoothcert import (
     SmoothedSampler,
 )
 from qiskit_smoothcert.__main__ import main
+from tests.classifiers import threshold
 from tests.devices import encoded_ansatz, rated_line
 
 SX, RZZ, READOUT, T1, T2 = 2e-3, 4e-3, 0.04, 100e-6, 80e-6
@@ -329,6 +332,20 @@ def test_advice_and_plans_price_the_predictions(clf):
     assert f"clear stop after about {advice.seconds:.1f} QPU s" in repr(
         advised.plan(X, predict=True)
     )
+
+
+def test_a_plan_prices_predictions_with_one_dissent_in_ten(caplog):
+    quiet = NoisySimulator(rated_line(2, sx=1e-9, rzz=1e-9, readout=1e-9, t1=1e3, t2=1e3))
+    clf = threshold(sigma=0.5, shots=255, sampler=quiet)
+    inputs = np.full((40, 1), np.pi / 2 - norm.ppf(0.9) * np.hypot(0.5, 255**-0.5))
+    plan = repr(clf.plan(inputs, predict=True))
+    unanimous, likely = map(float, re.search(r"about (\S+) QPU s, or (\S+) s", plan).groups())
+    with caplog.at_level(logging.INFO, "qiskit_smoothcert"):
+        for seed in range(10):
+            clf.with_options(seed=seed).predict(inputs, budget=1000)
+    used = np.array(re.findall(r"used about (\S+) QPU s", caplog.text), dtype=float)
+    assert used.min() > 1.2 * unanimous
+    assert used.mean() == pytest.approx(likely, rel=0.1)
 
 
 @pytest.mark.parametrize("engine", ["default", "noisy", "copies", "sampler with copies"])
