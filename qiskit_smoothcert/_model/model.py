@@ -44,8 +44,8 @@ from .sites import (
 
 _CUT = Note(
     "light-cone",
-    "Gates and measurements that no wire connects to the readout were left out, and the result is "
-    "about the circuit without them.",
+    "What no wire connects to the readout, such as the measurement of an unread qubit, was left "
+    "out, and the result is about the circuit without it.",
 )
 
 

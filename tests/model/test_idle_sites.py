@@ -123,7 +123,7 @@ def ladder(width=4):
 
 def was_cut(clf, X):
     notes = clf.certify(X, num_samples=12).metadata["notes"]
-    return any("were left out" in note for note in notes)
+    return any("was left out" in note for note in notes)
 
 
 @pytest.mark.filterwarnings("error::UserWarning", "ignore:.*affect the readout")
