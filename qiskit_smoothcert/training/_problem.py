@@ -22,7 +22,7 @@ from .._model.model import Model
 from .._model.noise import Noise
 from .._numbers import Bools, Floats, Ints
 from ._evaluation import NOISE, ORDER, START, Evaluation, TrainingRound, divide
-from ._objectives import CoverageLoss, build_loss
+from ._objectives import CoverageLoss, build_loss, score_span
 from ._optimizers import Gradient
 from ._options import FitOptions
 from ._units import Units
@@ -40,6 +40,7 @@ SNES_ITERATIONS_A_WEIGHT = 25  # The noise in an estimated slope grows with thei
 CIRCUIT_SIZES = 16, 48  # The free weights of a small circuit, and of a large one.
 TEMPERATURE = 0.025  # Of the log-loss.
 SMALL_CIRCUITS_TEMPERATURE = 0.05  # Under the default sNES. Few gates leave wide leads.
+FEW_CLASSES = 4  # Among more, each has less of the probability, and so narrower leads.
 
 VALIDATION_DRAWS = 16
 SCREENED_DRAWS = 32  # The random starts that the gradient optimizer chooses among.
@@ -206,9 +207,7 @@ class TrainingProblem:
                 f'{reason}; pass optimizer="snes"{copy}'
             )
         space = _space(runner, data, theta, sigma, seed, options, begun)
-        temperature = TEMPERATURE
-        if options.draws_per_input:
-            temperature = space.by_size(SMALL_CIRCUITS_TEMPERATURE, TEMPERATURE)
+        temperature = _snes_temperature(space) if options.draws_per_input else TEMPERATURE
         loss = build_loss(options.objective, runner, goal, temperature)
         if isinstance(loss, CoverageLoss) and options.draws_per_input:
             largest = np.minimum(settings.max_sigma * space.units, space.ceilings)
@@ -324,6 +323,13 @@ class TrainingProblem:
         spreads = np.where(state.spreads > 0, state.spreads, state.spreads.sum() / known)
         typical = self.importance @ spreads / self.importance.sum()
         return np.asarray(EVEN_SHARE + (1 - EVEN_SHARE) / typical * spreads)
+
+
+def _snes_temperature(space: SearchSpace) -> float:
+    temperature = space.by_size(SMALL_CIRCUITS_TEMPERATURE, TEMPERATURE)
+    if score_span(space.model) is not None:
+        return temperature
+    return temperature * min(1, FEW_CLASSES / space.model.voter.num_classes)
 
 
 def _default_length(runner: Runner, options: FitOptions, space: SearchSpace) -> tuple[int, int]:
