@@ -184,8 +184,8 @@ CALLS = {
 
 
 def seconds(function):
-    """The first call may load kernels or fill a case's caches, so it is never the only one."""
-    least = least_times(function, rounds=size(2, smoke=1))[0]
+    """The first call may load kernels or fill caches, and another may meet a garbage collection."""
+    least = least_times(function, rounds=size(3, smoke=1))[0]
     return least if least > SHORT_SECONDS or SMOKE else min(least, *least_times(function))
 
 
