@@ -49,8 +49,8 @@ _log = logging.getLogger(__name__)
 
 PREDICTION_DRAWS = 1000
 PATIENT_DRAWS = 100_000
-_REHEARSED_INPUTS = 64
 """Ten times a default certificate's, so that the vote at its edge is hardly ever lost by chance."""
+_REHEARSED_INPUTS = 64  # In a plan, these stand for any more.
 _SECONDS_A_FAST_DRAW = 3e-4  # On one core, so an input that stays unclear takes 30 s at most.
 _LENGTH_STEPS = 32  # In each doubling of an angle length, as far as certificates tell them apart.
 

@@ -207,7 +207,9 @@ class TrainingProblem:
                 f'{reason}; pass optimizer="snes"{copy}'
             )
         space = _space(runner, data, theta, sigma, seed, options, begun)
-        temperature = _snes_temperature(space) if options.draws_per_input else TEMPERATURE
+        temperature = TEMPERATURE
+        if options.draws_per_input:
+            temperature = _snes_temperature(space, data[Purpose.TRAINING][1])
         loss = build_loss(options.objective, runner, goal, temperature)
         if isinstance(loss, CoverageLoss) and options.draws_per_input:
             largest = np.minimum(settings.max_sigma * space.units, space.ceilings)
@@ -325,11 +327,11 @@ class TrainingProblem:
         return np.asarray(EVEN_SHARE + (1 - EVEN_SHARE) / typical * spreads)
 
 
-def _snes_temperature(space: SearchSpace) -> float:
+def _snes_temperature(space: SearchSpace, targets: Ints) -> float:
     temperature = space.by_size(SMALL_CIRCUITS_TEMPERATURE, TEMPERATURE)
     if score_span(space.model) is not None:
         return temperature
-    return temperature * min(1, FEW_CLASSES / space.model.voter.num_classes)
+    return temperature * min(1, FEW_CLASSES / len(np.unique(targets)))
 
 
 def _default_length(runner: Runner, options: FitOptions, space: SearchSpace) -> tuple[int, int]:

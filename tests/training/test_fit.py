@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 from qiskit import QuantumCircuit
 from qiskit.circuit import Parameter
+from qiskit.circuit.library import real_amplitudes
 from qiskit.primitives import StatevectorSampler
-from qiskit.quantum_info import SparsePauliOp
+from qiskit.quantum_info import SparsePauliOp, Statevector
+from scipy.special import log_softmax
 
 from qiskit_smoothcert import SmoothedClassifier
 from qiskit_smoothcert.library import cluster_phase_dataset, qcnn
@@ -292,3 +294,14 @@ def test_a_history_survives_strict_json():
 def test_bad_options_are_refused(model, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         threshold(**model).fit(X, Y, **options)
+
+
+@pytest.mark.parametrize(("labels", "temperature"), [(2, 0.05), (4, 0.05), (8, 0.025)])
+def test_the_loss_is_sharper_among_many_classes_of_the_data(labels, temperature):
+    circuit, theta = real_amplitudes(3, reps=0), [1.2, 1.5, 1.8]
+    states = [Statevector.from_int(0, 8)] * labels
+    clf = SmoothedClassifier(circuit, theta=theta, sigma=1e-6, seed=0)
+    clf.fit(states, np.arange(labels), iterations=1)
+    scores = Statevector(circuit.assign_parameters(theta)).probabilities()
+    expected = -log_softmax(scores / temperature)[:labels].mean()
+    assert clf.history.loss[0] == pytest.approx(expected, rel=1e-3)
