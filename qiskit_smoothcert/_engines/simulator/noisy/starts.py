@@ -4,7 +4,7 @@ It has no angle noise, so it is computed once, in double precision.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from qiskit import QuantumCircuit
@@ -47,6 +47,8 @@ class Preparation(NamedTuple):
             elif len(params) == 2 ** len(qubits):
                 states.append((np.array(params, complex), qubits))
             else:  # A label or an integer may be far too wide for amplitudes.
+                if name == "initialize":
+                    _require_flawless_gates(instruction.operation, qubits, channels)
                 exact += _without_noise(checked_definition(instruction.operation), qubits)
             used.update(qubits)
         return cls(states, exact + fixed_operations(gates, channels))
@@ -79,6 +81,18 @@ class Preparation(NamedTuple):
         axes = [count - 1 - lowered.live.index(qubit) for qubit in reversed(qubits)]
         final = call.final_state()[lowered.end : lowered.end + 4**count]
         return final.reshape([4] * count).transpose(axes).flatten()
+
+
+def _require_flawless_gates(initialize: Any, qubits: Sequence[int], channels: Channels) -> None:
+    """Aer runs an ``initialize`` without amplitudes as gates, which then have their errors."""
+    gates = QuantumCircuit(max(qubits) + 1).compose(initialize.definition.decompose(), qubits)
+    channels.check_passes(gates)
+    for instruction, on, _ in walk(gates):
+        if channels.error(instruction.name, tuple(on)) is not None:
+            raise UnsupportedError(
+                f"the noise model has an error for {instruction.name}, which Aer runs for an "
+                "initialize without amplitudes"
+            )
 
 
 def _without_noise(gates: QuantumCircuit, qubits: Sequence[int]) -> list[Operation]:

@@ -13,7 +13,7 @@ from qiskit.providers.basic_provider import BasicSimulator
 from qiskit.providers.fake_provider import GenericBackendV2
 from qiskit.quantum_info import random_statevector
 from qiskit_aer import AerSimulator
-from qiskit_aer.noise import NoiseModel, depolarizing_error
+from qiskit_aer.noise import NoiseModel, depolarizing_error, pauli_error
 from qiskit_ibm_runtime.fake_provider import FakeManilaV2
 
 from qiskit_smoothcert import NoisySimulator, SmoothedClassifier
@@ -230,3 +230,15 @@ def test_an_angle_that_is_not_finite_is_refused():
     clf = SmoothedClassifier(circuit, theta=[0.01], sampler=NoisySimulator(bit_flips()), seed=0)
     with pytest.raises(ValueError, match="not finite"):
         clf.certify(None, num_samples=100)
+
+
+@pytest.mark.parametrize("gate", ["x", "reset"])
+def test_an_initialize_by_integer_is_refused_where_aer_would_give_it_errors(gate):
+    noise, state = NoiseModel(), QuantumCircuit(2)
+    noise.add_all_qubit_quantum_error(pauli_error([("X", 0.3), ("I", 0.7)]), gate)
+    state.initialize(1)
+    clf = SmoothedClassifier(real_amplitudes(2, reps=0), theta=[0, 0], shots=4000, seed=0)
+    on_aer = clf.with_options(sampler=AerSimulator(noise_model=noise)).probabilities([state])
+    assert on_aer[0, 1] < 0.75
+    with pytest.raises(ValueError, match=f"an error for {gate}.*AerSimulator"):
+        clf.with_options(sampler=NoisySimulator(noise)).certify([state], num_samples=20)
