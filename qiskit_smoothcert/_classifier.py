@@ -753,17 +753,18 @@ class SmoothedClassifier:
             ValueError: If that method would refuse the call, or the votes are exact.
         """
         self._require_a_sampler()
-        table = InputTable.of(self._model, [self._pub(X)])
+        pub = self._pub(X)
         if bare and predict:
             raise ValueError("a plan is for one call; pass either bare=True or predict=True")
         if predict:
             keywords = _with_defaults("predict", options, _PREDICT_DEFAULTS)
             if (draws := keywords["num_samples"]) is None:
                 draws = PREDICTION_DRAWS
-            _, table = self._under_error(self._pub(X), keywords["error"])
+            _, table = self._under_error(pub, keywords["error"])
             alpha, rule = keywords["alpha"], keywords["rule"]
             procedure = prediction_procedure(self._runner, draws, alpha, rule, table)
             return plan_prediction(prediction(self._runner, table, procedure, self.seed))
+        table = InputTable.of(self._model, [pub])
         if bare:
             keywords = _with_defaults("certify_bare", options, _BARE_DEFAULTS)
             runner = bare_runner(self._runner)

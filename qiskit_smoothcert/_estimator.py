@@ -10,7 +10,7 @@ from collections.abc import Hashable, Iterable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal, cast
+from typing import Any, Literal
 
 import numpy as np
 from qiskit import QuantumCircuit
@@ -41,7 +41,7 @@ from ._model.error_models import ERROR_MODELS
 from ._model.model import Model
 from ._model.pubs import Terms, operator_of, requests_of
 from ._model.renaming import current_renamings, refuse_gradient, sigma_of_angles
-from ._model.tolerance import DEVICE, Tolerance, means_device
+from ._model.tolerance import DEVICE, means_device
 from ._notes import Note, announce
 from ._numbers import Floats, one_of, whole_number
 from ._storage.files import FilePath, has_content
@@ -276,7 +276,7 @@ class SmoothedEstimator(BaseEstimatorV2):  # type: ignore[misc]
         goal = read_goal(runner, None, sigma, given, fault_rate=0)
         if controls is not None and goal.idle.any():
             goal = goal.as_begun(sigma, controls.recorded("radius", number))
-        band = self._band_for(float(cast(Tolerance, goal.tolerance).radius(goal.noise(sigma))))
+        band = self._band_for(goal.needed_radius(sigma))
         return EstimatorPart(runner, sigma, band, [], (_CEILINGS,) if self._on_device else ())
 
     def _band_for(self, radius: float) -> MedianBand:

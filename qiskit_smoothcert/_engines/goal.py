@@ -46,12 +46,16 @@ class Goal:
     def noise(self, sigma: Floats) -> Noise:
         return self.runner.model.noise(sigma, self.idle)
 
+    def needed_radius(self, sigma: Floats) -> float:
+        """The least R that covers the tolerance, which the goal must have."""
+        return float(cast(Tolerance, self.tolerance).radius(self.noise(sigma)))
+
     def as_begun(self, sigma: Floats, recorded_radius: float | None) -> "Goal":
         """A run whose radius has counted the idle sites goes on counting them."""
         if self.tolerance is None or recorded_radius is None:
             return self
         whole = replace(self, idle=np.zeros_like(self.idle))
-        radius, own = (self.tolerance.radius(goal.noise(sigma)) for goal in (whole, self))
+        radius, own = whole.needed_radius(sigma), self.needed_radius(sigma)
         return whole if own < radius == recorded_radius else self
 
     @property
@@ -225,8 +229,7 @@ def require_reachable(goal: Goal, values: Floats, largest_radius: float, draws: 
     limits = goal.runner.engine.sigma_limits(values)
     if not goal.has_device_tolerance or limits is None:
         return
-    noise = goal.noise(limits.min(axis=0))
-    if (needed := float(cast(Tolerance, goal.tolerance).radius(noise))) > largest_radius:
+    if (needed := goal.needed_radius(limits.min(axis=0))) > largest_radius:
         raise ValueError(
             f"even with the largest sigma that its pulses can take, the device's tolerance needs "
             f"R = {needed:.3g}, but {draws:,} draws can show at most {largest_radius:.3g}, which "

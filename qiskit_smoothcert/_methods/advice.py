@@ -25,7 +25,6 @@ from .._execution.streams import Purpose, Seed, stream
 from .._execution.task import Session
 from .._model.pubs import InputTable
 from .._model.readout import ObservableReadout
-from .._model.tolerance import Tolerance
 from .._model.votes import sample_shots
 from .._numbers import Floats, Ints
 from ..stats._procedure import Procedure
@@ -251,17 +250,13 @@ def _scaled_sigmas(goal: Goal, table: InputTable) -> dict[float, Floats]:
         if (limits := runner.engine.sigma_limits(table.values_of(rows))) is not None:
             ceilings = np.clip(limits.min(axis=0), 0, ceilings)
     found: dict[float, Floats] = {}
-    for scale in (1, *(_needed(goal, sigma) / np.array(_RADII))):
+    for scale in (1, *(goal.needed_radius(sigma) / np.array(_RADII))):
         scaled = np.where(ceilings > 0, np.minimum(scale * sigma, ceilings), sigma)
-        if not np.isclose(radius := _needed(goal, scaled), [*found], rtol=0.1).any():
+        if not np.isclose(radius := goal.needed_radius(scaled), [*found], rtol=0.1).any():
             for rows in table.slices():
                 runner.engine.check_noise(table.values_of(rows), scaled)
             found[radius] = scaled
     return found
-
-
-def _needed(goal: Goal, sigma: Floats) -> float:
-    return float(cast(Tolerance, goal.tolerance).radius(goal.noise(sigma)))
 
 
 def _with_sigma(table: InputTable, sigma: Floats) -> InputTable:

@@ -38,9 +38,10 @@ def applies_to(
     facts: list[str] = []
     compiled = engine.compiled if isinstance(engine, CompiledEngine) else None
     sampler = runner.options.sampler
-    device = None if sampler is None else adapt(sampler).todays_device()
     if compiled is not None and isinstance(compiled.adapter, NoisyAdapter):
         device = compiled.adapter.device  # With the fractional gates that the model was given.
+    else:
+        device = None if sampler is None else adapt(sampler).todays_device()
     if not claim.has_device_faults:
         found += _engine_differences(record, runner, device)
     elif compiled is None or device is None:

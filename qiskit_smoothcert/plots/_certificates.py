@@ -144,7 +144,7 @@ def semi_axes(
         ax.text(0.5, 0.5, "No error is certified", ha="center", transform=ax.transAxes)
     _name_sites(ax, sites)
     ax.set_ylim(0, ceiling)
-    unit = figures.size_unit(shown_kinds(metadata["site_kinds"], metadata["scaled_gates"]))
+    unit = figures.size_unit(record.metadata.shown_kinds)
     figures.mark_percentages(ax, "y", metadata["site_kinds"])
     quantity = "Mean semi-axis" if index is None and size > 1 else "Semi-axis"
     ax.set_ylabel(f"{quantity} ({unit})")

@@ -17,7 +17,7 @@ from qiskit.circuit import Parameter
 
 from .._classifier import SmoothedClassifier
 from .._model.labels import Labels, class_indices
-from .._model.sites import shown_kinds, unit_of
+from .._model.sites import unit_of
 from .._numbers import Floats, Ints, real_array, whole_number
 from .._results import canvas
 from .._results.certificates import Certificates
@@ -110,8 +110,7 @@ def certified_slice(
     ax.set(xlim=(-width, width), ylim=(-height, height))
     ax.set_aspect("equal" if width == height else "auto")
     for site, axis in zip(pair, (ax.xaxis, ax.yaxis), strict=True):
-        metadata = certificates.metadata
-        unit = unit_of(shown_kinds(metadata["site_kinds"], metadata["scaled_gates"])[site])
+        unit = unit_of(certificates._record.metadata.shown_kinds[site])
         axis.set_label_text(f"Error in {canvas.verbatim(simulated.sites[site])} ({unit})")
     longest = max(map(len, ax.get_legend_handles_labels()[1]))
     canvas.legend_above(ax, 2 if longest <= _MAX_LABEL_IN_TWO_COLUMNS else 1)

@@ -29,6 +29,15 @@ def subset_sums(values: list[int]) -> Ints:
     return sums
 
 
+def walsh_transform(values: NDArray[Any]) -> Floats:
+    """Row r is the sum over z of ``values[z]``, negated where ``r & z`` has odd parity."""
+    table = np.array(values, dtype=float)
+    for bit in range(len(table).bit_length() - 1):
+        halves = table.reshape(-1, 2, 1 << bit, *table.shape[1:])
+        halves[:, 0], halves[:, 1] = halves[:, 0] + halves[:, 1], halves[:, 0] - halves[:, 1]
+    return table
+
+
 # `begin` and `end` always delimit a record's part of the array that is named beside it.
 ANGLE = _record(constant=float, begin=int, end=int)  # terms
 TERM = _record(column=int, coefficient=float)

@@ -15,7 +15,7 @@ from ...._model.inert import SeenQubits
 from ...._model.readout import MAX_TABULATED_BITS, ObservableReadout, OutcomeReadout
 from ...._numbers import Floats, Ints
 from ...device.measure import BasisMeasurement, Measurement, OutcomeMeasurement
-from ..arrays import Array
+from ..arrays import Array, walsh_transform
 from ..gates import UnsupportedError, deciding_qubits
 
 TRACE = np.array([1.0, 0, 0, 0])
@@ -109,12 +109,8 @@ def too_many_bits(readout: OutcomeReadout) -> str:
 
 
 def _by_parities(table: Floats) -> Floats:
-    """The Walsh-Hadamard transform of each column. For whole numbers it is exact."""
-    table = np.array(table, dtype=float)
-    for bit in range(len(table).bit_length() - 1):
-        halves = table.reshape(-1, 2, 1 << bit, table.shape[1])
-        halves[:, 0], halves[:, 1] = halves[:, 0] + halves[:, 1], halves[:, 0] - halves[:, 1]
-    return table / len(table)
+    """Each column's coefficients on the parities. For whole numbers they are exact."""
+    return walsh_transform(table) / len(table)
 
 
 class MeasuredObservables:

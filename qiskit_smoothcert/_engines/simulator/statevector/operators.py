@@ -148,7 +148,7 @@ def _add_weights(paulis: Array, values: Floats, edges: Ints, size: int) -> tuple
     tables: list[Floats] = []
     for bundle in longest[lengths[longest] >= _MIN_TABULATED]:
         begin, end = edges[bundle : bundle + 2]
-        table = _walsh_transform(np.bincount(paulis["z"][begin:end], values[begin:end], size))
+        table = arrays.walsh_transform(np.bincount(paulis["z"][begin:end], values[begin:end], size))
         kept[begin : end - 1] = False
         last = paulis[end - 1]
         last["z"], last["rows"], last["weights"] = 0, size - 1, size * len(tables)
@@ -158,11 +158,3 @@ def _add_weights(paulis: Array, values: Floats, edges: Ints, size: int) -> tuple
     bits = paulis["z"][plain, None] & (paulis["x"][plain, None] ^ np.arange(RUN))
     weights = np.where(np.bitwise_count(bits) % 2, -1, 1) * values[plain, None]
     return np.concatenate([*tables, weights.ravel()]), kept
-
-
-def _walsh_transform(values: Array) -> Floats:
-    """Entry r is the sum over z of ``values[z]``, negated where ``r & z`` has odd parity."""
-    for shift in range(len(values).bit_length() - 1):
-        zero, one = values.reshape(-1, 2, 1 << shift).transpose(1, 0, 2)
-        zero[:], one[:] = zero + one, zero - one
-    return values
